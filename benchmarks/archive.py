@@ -1,0 +1,100 @@
+"""Stores nested arrays in an npz file without pickling: checkpoints and frozen networks."""
+
+import collections
+import contextlib
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data import files
+from data.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+class Damaged(InputError):
+    """A stored file cannot be read back."""
+
+
+def check_version(found: Any, supported: int, path: Path) -> None:
+    if not isinstance(found, int) or found > supported:
+        raise InputError(
+            f"{path} has format version {found}, and this fedgenbench reads up to version "
+            f"{supported}. Upgrade fedgenbench."
+        )
+
+
+def save(path: Path, value: Any) -> None:
+    """Writes arrays, numbers, text and None, nested in dictionaries, lists and tuples."""
+    arrays: dict[str, np.ndarray] = {}
+    structure = json.dumps(_describe(value, arrays))
+    with files.replacing(path) as file:
+        text = np.frombuffer(structure.encode(), np.uint8)
+        np.savez(file, format_version=FORMAT_VERSION, structure=text, **arrays)
+
+
+def load(path: Path) -> Any:
+    with opened(path) as arrays:
+        return _rebuild(json.loads(arrays["structure"].tobytes()), arrays)
+
+
+@contextlib.contextmanager
+def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """The arrays of a file that `save` or `export` wrote."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            check_version(int(arrays["format_version"]), FORMAT_VERSION, path)
+            yield arrays
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise Damaged(f"{path} is missing or damaged ({error}).") from None
+
+
+def export(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Writes plain named arrays, for users to open with `numpy.load`."""
+    with files.replacing(path) as file:
+        np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
+
+
+def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if isinstance(value, Mapping):
+        return {"dict": [[_describe(k, arrays), _describe(v, arrays)] for k, v in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [_describe(item, arrays) for item in value]
+        if hasattr(value, "_fields"):
+            return {"record": items, "name": type(value).__name__, "fields": value._fields}
+        return {"list" if isinstance(value, list) else "tuple": items}
+    if not hasattr(value, "__array__") or np.asarray(value).dtype == object:
+        raise TypeError(
+            "A state may hold arrays, numbers and text, in dictionaries, lists and tuples; "
+            f"a {type(value).__name__} cannot be checkpointed."
+        )
+    key = str(len(arrays))
+    arrays[key] = np.asarray(value)
+    return {"scalar" if isinstance(value, np.generic) else "array": key}
+
+
+def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    match node:
+        case {"array": key}:
+            return arrays[key]
+        case {"scalar": key}:
+            return arrays[key][()]
+        case {"dict": pairs}:
+            return {_rebuild(k, arrays): _rebuild(v, arrays) for k, v in pairs}
+        case {"list": items}:
+            return [_rebuild(item, arrays) for item in items]
+        case {"tuple": items}:
+            return tuple(_rebuild(item, arrays) for item in items)
+        case {"record": items, "name": name, "fields": fields}:
+            kind: Any = collections.namedtuple(name, fields)
+            return kind(*(_rebuild(item, arrays) for item in items))
+    return node

@@ -1,0 +1,98 @@
+"""Takes one job from start to result, whatever goes wrong on the way."""
+
+import contextlib
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import plugins, progress, provenance, results
+from benchmarks.jobs import Job
+from benchmarks.results import Result
+from benchmarks.running import Run
+from data import files
+from data.errors import InputError
+from federated.protocol import Diverged
+from federated.runtime.context import Runtime, visible_gpus
+
+
+def check_gpus(gpus: Sequence[int] | None) -> None:
+    visible = visible_gpus()
+    if missing := sorted(set(gpus or ()) - set(visible)):
+        seen = f"only {visible}" if visible else "no GPU"
+        raise InputError(f"--gpus names {missing}, but TensorFlow sees {seen}. Leave --gpus out.")
+
+
+def estimate(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | None) -> float:
+    with Runtime(workers, gpus) as runtime:
+        return job.benchmark.estimate(Run(job, folder, runtime))
+
+
+def attempt(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | None) -> Result:
+    """Runs or resumes `job` in `folder`, which the caller has locked."""
+    for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
+        leftover.unlink(missing_ok=True)
+    started = time.monotonic()
+    status, error, trace = "completed", None, ""
+    with Runtime(workers, gpus) as runtime:
+        run = Run(job, folder, runtime)
+        try:
+            job.benchmark.execute(run)
+            _check_complete(run)
+        except (Diverged, FloatingPointError) as cause:
+            status, error = "diverged", f"{run.activity}: {cause}"
+        except Exception as cause:
+            where = plugins.authors_line(cause, job.generator.code)
+            status, error = "failed", f"{run.activity}: {plugins.describe(cause)}{where}"
+            trace = traceback.format_exc()
+    result = _result(run, status, error, time.monotonic() - started + run.restored_seconds)
+    try:
+        results.write_history(folder, run.history)
+        results.write_result(result)
+    except OSError as cause:
+        progress.say(f"  The result could not be saved: {cause}")
+        return _result(run, "failed", error or f"saving: {cause}", result.timing["total_seconds"])
+    if trace:
+        with contextlib.suppress(OSError):  # The result already holds the cause.
+            files.write_text(folder / "error.txt", trace)
+    return result
+
+
+def _check_complete(run: Run) -> None:
+    declared = {metric.name for metric in run.job.benchmark.metrics}
+    if odd := declared ^ (run.metrics.keys() | run.notes.keys()):
+        raise RuntimeError(f"The metrics {sorted(odd)} are undeclared, or lack a value or reason.")
+
+
+def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
+    job = run.job
+    names = [metric.name for metric in job.benchmark.metrics]
+    unfinished = f"the run {status} before this was measured"
+    return Result(
+        folder=run.folder,
+        benchmark=job.benchmark.name,
+        benchmark_version=job.benchmark.version,
+        generator=job.generator.name,
+        reference=job.generator.reference,
+        dataset=job.dataset,
+        preset=job.preset,
+        seed=job.seed,
+        status=status,
+        error=error,
+        settings=dict(job.settings),
+        metrics={name: run.metrics.get(name) for name in names},
+        metric_notes={n: run.notes.get(n, unfinished) for n in names if n not in run.metrics},
+        communication=results.communication(run.history),
+        privacy=None,
+        timing={"total_seconds": round(seconds, 2), "train_seconds": round(run.train_seconds, 2)},
+        provenance={
+            **provenance.environment(),
+            "code_hash": job.code_hash,
+            "plug_in": job.generator.origin is not None,
+            "data_source": job.data.source,
+            "data_hash": job.data.fingerprint,
+            "device": ", ".join(device.strip("/") for device in run.runtime.devices),
+            "workers": run.runtime.pool.workers,
+            **run.provenance,
+        },
+    )

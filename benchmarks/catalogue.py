@@ -1,0 +1,63 @@
+"""The answers to `--list` and `--describe`."""
+
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+
+from benchmarks.definitions import Benchmark, Generator
+from benchmarks.settings import PRESETS, Setting, allowed_values, preset_value
+from benchmarks.table import WIDTH
+
+_MARGIN = 34
+
+
+def _entry(name: str, text: str) -> str:
+    head = f"  {name} ".ljust(_MARGIN)
+    return textwrap.fill(text or "-", WIDTH, initial_indent=head, subsequent_indent=" " * _MARGIN)
+
+
+def _generator_entry(benchmark: Benchmark, generator: Generator) -> str:
+    star = " *" if generator.name in benchmark.line_up else ""
+    kind = "Reference row. " if generator.reference else ""
+    return _entry(generator.name + star, kind + generator.summary)
+
+
+def listing(benchmarks: Iterable[Benchmark]) -> str:
+    lines = []
+    for benchmark in benchmarks:
+        lines.append(textwrap.fill(f"{benchmark.name}: {benchmark.summary}", WIDTH))
+        lines += [_generator_entry(benchmark, generator) for generator in benchmark.generators]
+        lines.append("")
+    return "\n".join([*lines, "* In the line-up, which runs when --generator is left out."])
+
+
+def _setting_entries(settings: Mapping[str, Setting]) -> list[str]:
+    def show(value: object) -> str:
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    entries = []
+    for name, setting in settings.items():
+        values = {preset: preset_value(setting, preset) for preset in PRESETS}
+        others = [f"{p} {show(v)}" for p, v in values.items() if v != setting.default]
+        default = show(setting.default) + (f" ({', '.join(others)})" if others else "")
+        allowed = allowed_values(setting)
+        entries.append(
+            _entry(name, f"= {default}. {setting.help} {allowed[0].upper()}{allowed[1:]}.")
+        )
+    return entries
+
+
+def description(benchmark: Benchmark, generators: Sequence[Generator]) -> str:
+    lines = [textwrap.fill(f"{benchmark.name} v{benchmark.version}: {benchmark.summary}", WIDTH)]
+    lines += ["", "Data sets (--dataset; the first is the default)"]
+    lines += [_entry(name, text) for name, text in benchmark.datasets.items()]
+    if benchmark.own_data:
+        lines.append(_entry("PATH", f"Your own: {benchmark.own_data}."))
+    lines += ["", "Settings (--set name=value)", *_setting_entries(benchmark.settings)]
+    for generator in generators:
+        heading = textwrap.fill(f"Generator {generator.name}: {generator.summary}", WIDTH)
+        lines += ["", heading, *_setting_entries(generator.settings)]
+    lines += ["", "Metrics"]
+    for metric in benchmark.metrics:
+        direction = f" {metric.better.capitalize()} is better." if metric.better else ""
+        lines.append(_entry(metric.name, metric.help + direction))
+    return "\n".join(lines)

@@ -1,0 +1,47 @@
+"""What all commands share: flag parsing, and exit statuses."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from data.errors import InputError
+
+Command = Callable[[Sequence[str]], int]
+"""Takes the arguments that are not flags, and returns the exit status."""
+
+
+def execute(command: Command, own_flags: flags.FlagValues, usage: str, argv: Sequence[str]) -> int:
+    """Parses `argv` and runs `command`. Bad input gives one message and the status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+            entries = own_flags.get_help(include_special_flags=False).strip().partition("\n")[2]
+            print(f"{usage.strip()}\n\nFlags:\n{entries}")
+            return 0
+        status = command(own_flags(["fedgenbench", *argv])[1:])
+        sys.stdout.flush()
+    except flags.Error as error:
+        print(f"error: {str(error).rstrip('.')}. --help lists the flags.", file=sys.stderr)
+        return 2
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command again resumes.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def whole_numbers(flag: str, texts: Sequence[str]) -> list[int]:
+    if not all(text.isascii() and text.isdigit() for text in texts):
+        raise InputError(
+            f"--{flag} takes whole numbers from 0, as in --{flag}=0,1; got {','.join(texts)!r}."
+        )
+    return [int(text) for text in texts]

@@ -1,0 +1,119 @@
+"""What a benchmark, a generator and a metric declare. None of it needs TensorFlow."""
+
+import dataclasses
+import difflib
+import pkgutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Protocol
+
+from benchmarks.settings import Setting, Settings
+from data.errors import InputError
+
+
+def lazy(target: str, **options: Any) -> Callable[..., Any]:
+    """The function `module:name`, imported when first called, so that `--list` stays quick."""
+    return lambda *arguments: pkgutil.resolve_name(target)(*arguments, **options)
+
+
+def unknown(kind: str, name: str, known: Iterable[str], also: str = "") -> InputError:
+    names = list(known)
+    close = difflib.get_close_matches(name, names, 1)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    return InputError(f"There is no {kind} {name!r}.{guess} Choose from {', '.join(names)}{also}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A score. `better` is None for a figure that describes a run without ranking it."""
+
+    name: str
+    better: Literal["higher", "lower"] | None
+    help: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """How the closing table shows a metric."""
+
+    metric: str
+    heading: str
+    format: str = ".3f"
+
+
+@dataclasses.dataclass(frozen=True)
+class Generator:
+    """One row of a benchmark's table.
+
+    Attributes:
+      name: What `--generator` and the table call it.
+      summary: One line for `--list`.
+      build: Makes its protocol from the data's description and the run's settings.
+      settings: Its own settings, by scoped name.
+      reference: Whether it only frames the other rows, and so is shown but never ranked.
+      origin: A plug-in's class.
+      code: A plug-in's source files; a change in them makes it a new run.
+    """
+
+    name: str
+    summary: str
+    build: Callable[[Any, Settings], Any]
+    settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
+    reference: bool = False
+    origin: type | None = None
+    code: Sequence[Path] = ()
+
+
+class Data(Protocol):
+    """A benchmark's data, divided among its clients."""
+
+    @property
+    def source(self) -> str:
+        """Says where the examples came from."""
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of all the examples that a run uses."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Benchmark:
+    """Data, clients, protocol and scoring.
+
+    Attributes:
+      name: What `--benchmark` calls it.
+      version: Rises with every change that moves scores.
+      summary: One line for `--list`.
+      datasets: Describes each name that `--dataset` takes. The first is the default.
+      own_data: Describes the files that `--dataset` takes, if it takes any.
+      settings: What holds for all rows alike.
+      generators: The built-in rows.
+      line_up: The rows that run when none is named.
+      metrics: Every run reports each of them, or why it cannot.
+      columns: The closing table's. The first ranks the rows.
+      adopt: Makes a row of a user's class, given its name and its `model.*` settings.
+      load: Makes the `Data` from the settings, the data set's name or path, and the data folder.
+      check: Raises `InputError` if a row's settings do not suit each other or the data.
+      execute: Trains and scores one `Run`.
+      estimate: Predicts the seconds of training that a `Run` needs.
+      resample: Draws from a finished `Run`, given a count and a checkpoint.
+      compare: Draws finished runs side by side into a file.
+    """
+
+    name: str
+    version: int
+    summary: str
+    datasets: Mapping[str, str]
+    own_data: str
+    settings: Mapping[str, Setting]
+    generators: Sequence[Generator]
+    line_up: Sequence[str]
+    metrics: Sequence[Metric]
+    columns: Sequence[Column]
+    adopt: Callable[[type, str, Mapping[str, Setting]], Generator]
+    load: Callable[[Settings, str, Path], Data]
+    check: Callable[[Settings, Any], None]
+    execute: Callable[[Any], None]
+    estimate: Callable[[Any], float]
+    resample: Callable[[Any, int, float | None], Mapping[str, Any]]
+    compare: Callable[[Sequence[Any], Path], None]

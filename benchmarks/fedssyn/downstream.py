@@ -1,0 +1,79 @@
+"""Trains the shape classifier that the synthetic images are meant to help."""
+
+import dataclasses
+import math
+from typing import Any
+
+from benchmarks import results
+from benchmarks.fedssyn import clients
+from benchmarks.fedssyn.definition import TO_TARGET
+from benchmarks.metrics import declared, features
+from benchmarks.running import Run
+from benchmarks.settings import scope
+from benchmarks.training import trainer_of
+from data.examples import Examples
+from federated.algorithms.base import Strategy
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.feddyn import FedDyn
+from federated.algorithms.fedprox import FedProx
+from federated.algorithms.local import Local
+from federated.algorithms.scaffold import Scaffold
+from federated.protocol import Tree
+
+STAGE = "downstream"
+
+
+def is_centralized(run: Run) -> bool:
+    return run.job.generator.name == "centralized"
+
+
+def strategy(run: Run, client_size: int) -> Strategy:
+    """The chosen algorithm, for clients that hold `client_size` images, real and synthetic."""
+    own = scope(run.settings, STAGE)
+    trainer = trainer_of(features.classifier(run.data.spec, own["classifier"]), run.settings, STAGE)
+    schedule = trainer.schedule
+    if is_centralized(run):  # One party does the work of all.
+        schedule = dataclasses.replace(
+            schedule, local_steps=schedule.local_steps * len(run.data.real)
+        )
+        return Local(dataclasses.replace(trainer, schedule=schedule))
+    if schedule.local_epochs:  # More data must not mean more work.
+        epochs = max(1, schedule.local_epochs * run.settings["clients.size"] // client_size)
+        trainer = dataclasses.replace(
+            trainer, schedule=dataclasses.replace(schedule, local_epochs=epochs)
+        )
+    algorithms: dict[str, tuple[type[FedAvg], dict[str, Any]]] = {
+        "fedavg": (FedAvg, {}),
+        "fedprox": (FedProx, {"strength": own["proximal_strength"]}),
+        "scaffold": (Scaffold, {}),
+        "fedpvr": (Scaffold, {"corrected": 2 * own["corrected_layers"]}),  # Kernels and biases.
+        "feddyn": (FedDyn, {"alpha": own["alpha"]}),
+    }
+    algorithm, options = algorithms[own["algorithm"]]
+    return algorithm(trainer, participation=own["participation"], **options)
+
+
+def train(run: Run, data: list[Examples]) -> None:
+    """Trains on each client's `data`, and records accuracy and the cost of reaching the target."""
+    method = strategy(run, len(data[0]))
+    population = run.population(STAGE, data)
+    held_out = clients.pooled(run.data.held_out, run.settings["evaluation.accuracy_images"])
+
+    def observe(number: int, state: Tree) -> dict[str, float]:
+        weights = method.weights(method.publish(state), population.client(0, number, "accuracy"))
+        network = method.trainer.network
+        return {"accuracy": features.accuracy(run.runtime.pool, network, weights, held_out)}
+
+    run.rounds(STAGE, method, population, observe)
+
+    curve = [line["accuracy"] for line in run.history if line["stage"] == STAGE]
+    final = curve[-math.ceil(len(curve) / 10) :]  # Single rounds can dip by 0.25.
+    run.record(accuracy=sum(final) / len(final))
+    target = run.settings["downstream.target"]
+    for index, line in enumerate(run.history):
+        if line["stage"] == STAGE and line["accuracy"] >= target:
+            spent = results.communication(run.history[: index + 1])
+            total = spent["bytes_up"] + spent["bytes_down"]
+            run.record(rounds_to_target=line["round"], bytes_to_target=total)
+            return
+    run.omit(declared.names(TO_TARGET), f"accuracy {target} not reached in {len(curve)} rounds")

@@ -1,0 +1,84 @@
+"""Measures how unlike the clients' gradients are, which is what shuffling is meant to lower."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from benchmarks.metrics import features
+from benchmarks.running import Run
+from data.examples import Examples, concatenate
+from federated.protocol import Client
+from federated.runtime.meter import Meter
+from models.base import Batch, chunks
+
+_NOISE_BATCHES = 32
+
+Gradient = Callable[[Examples], np.ndarray]
+
+
+class ClientGradients(NamedTuple):
+    """Exact gradients of a client's mean loss, and the mean squared error of a batch's."""
+
+    real: np.ndarray
+    synthetic: np.ndarray
+    mixed: np.ndarray
+    noise: float
+
+
+def client_gradients(
+    gradient: Gradient,
+    real: Examples,
+    synthetic: Examples,
+    batch_size: int,
+    rng: np.random.Generator,
+) -> ClientGradients:
+    def summed(examples: Examples) -> np.ndarray:
+        parts = [examples[chunk] for chunk in chunks(len(examples))]
+        return sum(len(part) * gradient(part).astype(np.float64) for part in parts)
+
+    everything = concatenate([real, synthetic])
+    of_real = summed(real)
+    of_synthetic = summed(synthetic) if len(synthetic) else 0 * of_real
+    mixed = (of_real + of_synthetic) / len(everything)
+    batches = rng.integers(len(everything), size=(_NOISE_BATCHES, batch_size))
+    noise = np.mean([np.square(gradient(everything[batch]) - mixed).sum() for batch in batches])
+    return ClientGradients(of_real / len(real), of_synthetic / max(len(synthetic), 1), mixed, noise)
+
+
+def scores(clients: Sequence[ClientGradients]) -> dict[str, float]:
+    real, synthetic, mixed, noise = map(np.array, zip(*clients, strict=True))
+    return {
+        "gradient_dissimilarity": np.square(mixed - mixed.mean(axis=0)).sum(axis=1).mean(),
+        "gradient_noise": noise.mean(),
+        "gradient_bias": np.square(synthetic.mean(axis=0) - real.mean(axis=0)).sum(),
+    }
+
+
+def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
+    """Records the scores at one untrained classifier, which all rows with this seed share."""
+    network = features.classifier(run.data.spec, run.settings["downstream.classifier"])
+    weights = network.initial_weights(run.rng("gradients"))
+    model, variables, _ = network.loaded(weights)
+    types = tf.TensorSpec((None, *run.data.spec.shape)), tf.TensorSpec((None,), tf.int32)
+
+    @tf.function(input_signature=types, autograph=False)
+    def flat_gradient(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        loss = model.loss(Batch(images, labels, None, None))
+        return tf.concat([tf.reshape(part, [-1]) for part in tf.gradients(loss, variables)], 0)
+
+    def gradient(examples: Examples) -> np.ndarray:
+        return flat_gradient(examples.images, examples.labels).numpy()
+
+    def on_client(client: Client, message: None) -> ClientGradients:
+        batch_size = run.settings["downstream.batch_size"]
+        return client_gradients(gradient, *client.examples, batch_size, client.rng)
+
+    population = run.population("gradients", list(zip(real, synthetic, strict=True)))
+    with run.one_round(Meter.SCORING, population) as federation:
+        measured = scores(federation.collect(on_client))
+    if not len(synthetic[0]):
+        del measured["gradient_bias"]
+        run.omit(["gradient_bias"], "this row has no synthetic images")
+    run.record(**measured)

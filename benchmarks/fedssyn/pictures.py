@@ -1,0 +1,81 @@
+"""Samples, latent traversals and learning curves."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import pictures
+from benchmarks.results import Line, Result
+from data.dsprites import CLIENT_NAMES
+from data.examples import Examples
+
+TRAVERSED_CLIENTS = (0, 5, 11)  # One of each shape.
+
+
+def samples(path: Path, name: str, real: Sequence[Examples], made: Sequence[Examples]) -> None:
+    panels = {"real": [own[:6].images for own in real]}
+    if len(made[0]):
+        panels["synthetic (the first, unsorted)"] = [own[:12].images for own in made]
+    pictures.side_by_side(path, f"{name}: each client's images", panels, CLIENT_NAMES)
+
+
+def traversal_codes(codes: np.ndarray, steps: int = 7, most: int = 10) -> np.ndarray:
+    """Moves the first code along each of its most varied entries: (entries, steps, code size)."""
+    entries = np.argsort(-codes.std(axis=0), kind="stable")[:most]
+    grid = np.tile(codes[0], (len(entries), steps, 1))
+    for row, entry in zip(grid, entries, strict=True):
+        row[:, entry] = np.linspace(*np.percentile(codes[:, entry], [1, 99]), steps)
+    return grid
+
+
+def traversals(path: Path, name: str, decoded: Mapping[int, np.ndarray]) -> None:
+    panels: dict[str, Any] = {CLIENT_NAMES[client]: rows for client, rows in decoded.items()}
+    names = [f"code {rank + 1}" for rank in range(len(next(iter(decoded.values()))))]
+    title = f"{name}: one code at a time, from its 1st to its 99th percentile; most varied first"
+    pictures.side_by_side(path, title, panels, names)
+
+
+def generator_curves(path: Path, name: str, history: Sequence[Line]) -> None:
+    labels = {"loss": "training loss", "elbo": "held-out ELBO (nats)"}
+    lines = [line for line in history if line["stage"] == "generator"]
+    shown = [key for key in labels if any(key in line for line in lines)]
+    if shown:
+        canvas = pictures.figure(5 * len(shown), 3.6, f"{name}: training the generator")
+        for axes, key in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+            points = [(line["round"], line[key]) for line in lines if key in line]
+            axes.plot(*zip(*points, strict=True), marker=".")
+            pictures.style_curves(axes, "round", labels[key])
+        pictures.save(canvas, path)
+
+
+def accuracy_curves(
+    path: Path, histories: Sequence[tuple[str, Sequence[Line]]], target: float
+) -> None:
+    """Accuracy against rounds and against bytes. Runs of the same name share a colour."""
+    canvas = pictures.figure(11, 4, "Accuracy of the federated shape classifier")
+    by_round, by_bytes = canvas.subplots(1, 2, sharey=True)
+    colours: dict[str, str] = {}
+    for name, history in histories:
+        label = None if name in colours else name
+        colour = colours.setdefault(name, f"C{len(colours)}")
+        spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history]) / 1e6
+        scored = [index for index, line in enumerate(history) if line["stage"] == "downstream"]
+        accuracy = [history[index]["accuracy"] for index in scored]
+        by_round.plot(range(1, len(scored) + 1), accuracy, color=colour, label=label, lw=1.2)
+        by_bytes.plot(spent[scored], accuracy, color=colour, lw=1.2)
+    by_round.axhline(target, color="grey", linestyle=":", label="target")
+    by_bytes.axhline(target, color="grey", linestyle=":")
+    by_bytes.set_xscale("symlog", linthresh=1)
+    by_bytes.set_xlim(left=0)
+    by_round.set_ylim(0.25, 1.02)
+    pictures.style_curves(by_round, "round", "held-out accuracy")
+    pictures.style_curves(by_bytes, "MB sent so far, both ways, the generator's included", "")
+    canvas.legend(loc="outside right center", frameon=False)
+    pictures.save(canvas, path)
+
+
+def compare(results: Sequence[Result], path: Path) -> None:
+    histories = [(result.generator, result.history()) for result in results]
+    accuracy_curves(path, histories, results[0].settings["downstream.target"])

@@ -1,0 +1,121 @@
+"""Scores the generators and their samples."""
+
+from typing import Any
+
+import numpy as np
+
+from benchmarks.fedssyn import clients
+from benchmarks.fedssyn.definition import DCI, DISENTANGLEMENT
+from benchmarks.metrics import declared, disentanglement, features, memorisation
+from benchmarks.running import Run
+from data import dsprites
+from data.examples import Examples, concatenate
+from federated.algorithms.local import Local
+from federated.batching import Schedule
+from federated.federation import Federation, Population
+from federated.optimizers import Adam
+from federated.protocol import Client, Protocol, Tree
+from federated.trainer import Trainer
+from models.base import apply_in_batches
+
+
+def compared_count(run: Run) -> int:
+    """How many samples of each client are compared with as many real images."""
+    supply = len(run.data.held_out[0].examples), run.settings["clients.size"]
+    return min(run.settings["evaluation.samples"], *supply)
+
+
+def score_samples(run: Run, samples: list[Examples], shared: list[Examples]) -> None:
+    """Scores each client's `samples` against real images, and the `shared` ones as training data."""
+    each = compared_count(run)
+    synthetic = concatenate([own[:each] for own in samples])
+    held_out = clients.pooled(run.data.held_out, each)
+    judge = features.FeatureNetwork(run, "dsprites")
+    judge.score(held_out, synthetic, clients.pooled(run.data.real, each))
+
+    shape, _, x, y = judge.apply("predict", synthetic).T
+    blank = synthetic.pixels.max(axis=(1, 2, 3)) < 128
+    agrees = dsprites.client_of(shape, x, y) == np.repeat(np.arange(len(samples)), each)
+    run.record(label_agreement=np.mean(agrees & ~blank), blank_share=blank.mean())
+
+    unseen = [client.examples for client in run.data.held_out]
+    sets = zip(samples, run.data.for_generators(run.settings), unseen, strict=True)
+    parts = run.runtime.pool.map(lambda s: memorisation.nearness(s[0][:each], s[1], s[2]), sets)
+    run.record(**memorisation.scores(parts))
+
+    on_synthetic, on_real = _accuracies_after_training(
+        run, [concatenate(shared), clients.pooled(run.data.real, len(shared[0]))], held_out
+    )
+    run.record(train_on_synthetic_accuracy=on_synthetic, train_on_real_accuracy=on_real)
+
+
+def _accuracies_after_training(run: Run, sets: list[Examples], held_out: Examples) -> list[float]:
+    """Trains a fresh classifier on each set, side by side."""
+    network = features.classifier(run.data.spec, "pooled")
+    steps = run.settings["evaluation.classifier_steps"]
+    rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
+    method = Local(Trainer(network, Adam(2e-3), Schedule(rounds, 32, -(-steps // rounds))))
+    population = run.population("fresh classifiers", sets)
+    method.initial_state(Federation(population, 0))
+    for number in range(1, rounds + 1):
+        method.round({}, Federation(population, number))
+    trained = (state["weights"] for state in population.states)
+    return [features.accuracy(run.runtime.pool, network, w, held_out) for w in trained]
+
+
+def mean_over_held_out(
+    run: Run, protocol: Protocol, state: Tree, population: Population, method: str, *arguments: Any
+) -> float | None:
+    """The mean of a model's per-image `method` on its own client's held-out images, if it has it."""
+    published = protocol.publish(state)
+
+    def on_client(client: Client) -> float | None:
+        function = getattr(protocol.model(published, client), method, None)
+        if function is None:
+            return None
+        images = run.data.held_out[client.index].examples[
+            : run.settings["evaluation.likelihood_images"]
+        ]
+        values = apply_in_batches(lambda batch: function(batch, *arguments), images, client.rng, 50)
+        return float(values.mean(dtype=np.float64))
+
+    means = population.inspect(method, on_client)
+    return None if None in means else float(np.mean(means))
+
+
+def score_models(run: Run, protocol: Protocol, state: Tree, population: Population) -> None:
+    """Records likelihoods and disentanglement, as means over the clients."""
+    draws = run.settings["evaluation.importance_draws"]
+    for name, sign, call in (("elbo", 1, ("elbo",)), ("nll", -1, ("log_likelihood", draws))):
+        value = mean_over_held_out(run, protocol, state, population, *call)
+        if value is None:
+            run.omit([name], f"the generator has no `{call[0]}` method")
+        else:
+            run.record(**{name: sign * value})
+
+    published = protocol.publish(state)
+
+    def on_client(client: Client) -> dict[str, float]:
+        model, held_out = protocol.model(published, client), run.data.held_out[client.index]
+        if not hasattr(model, "encode"):
+            return {}
+        codes, factors = (
+            apply_in_batches(model.encode, held_out.examples, client.rng),
+            held_out.factors,
+        )
+        return {
+            "mig": disentanglement.mutual_information_gap(codes, factors),
+            "factor_vae_score": disentanglement.factor_vae_score(codes, factors, client.rng),
+            **(
+                disentanglement.dci(codes, factors, client.rng)
+                if run.settings["evaluation.dci"]
+                else {}
+            ),
+        }
+
+    scores = population.inspect("disentanglement", on_client)
+    run.record(**{name: np.mean([own[name] for own in scores]) for name in scores[0]})
+    if not scores[0]:
+        run.omit(declared.names(DISENTANGLEMENT), "the generator has no `encode` method")
+    elif not run.settings["evaluation.dci"]:
+        run.omit(declared.names(DCI), "off, being slow; --set evaluation.dci=true computes it")

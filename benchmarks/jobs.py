@@ -1,0 +1,95 @@
+"""Turns a request into checked jobs, before any training starts."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import numbers
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import provenance, registry, settings
+from benchmarks.definitions import Benchmark, Generator, unknown
+from benchmarks.settings import PRESETS, Settings
+from data.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """Everything that decides one run's numbers."""
+
+    benchmark: Benchmark
+    generator: Generator
+    preset: str
+    seed: int
+    settings: Settings
+    dataset: str
+    data: Any
+
+    @functools.cached_property
+    def code_hash(self) -> str:
+        return provenance.code_hash(self.generator)
+
+    @property
+    def label(self) -> str:
+        return f"{self.generator.name}, seed {self.seed}"
+
+    def folder(self, output_dir: Path) -> Path:
+        """The run's own folder, whose name changes with its settings, data and code."""
+        identity = [self.benchmark.version, self.settings, self.data.fingerprint, self.code_hash]
+        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+        name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{key}"
+        return output_dir / self.benchmark.name / name
+
+
+def plan(
+    benchmark: Benchmark,
+    generators: Sequence[str | type],
+    preset: str,
+    seeds: Sequence[int],
+    overrides: Settings,
+    dataset: str | None,
+    data_dir: Path,
+) -> list[Job]:
+    """One job for each seed and generator, or an `InputError`."""
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if not seeds or not all(isinstance(s, numbers.Integral) and s >= 0 for s in seeds):
+        raise InputError(f"Seeds are whole numbers from 0, as in --seed=0,1,2; got {list(seeds)}.")
+    rows = [
+        registry.find_generator(benchmark, g)
+        for g in dict.fromkeys(generators or benchmark.line_up)
+    ]
+    if len({row.name for row in rows}) < len(rows):
+        raise InputError("Two of the generators have the same name. Rename one of the classes.")
+
+    known = [name for owner in (benchmark, *rows) for name in owner.settings]
+    overrides = settings.with_full_names(overrides, known)
+    shared = settings.resolve(benchmark.settings, preset, overrides)
+    values = [shared | settings.resolve(row.settings, preset, overrides) for row in rows]
+
+    dataset = locate_dataset(benchmark, dataset)
+    data = benchmark.load(shared, dataset, data_dir)
+    for row_values in values:
+        benchmark.check(row_values, data)
+    return [
+        Job(benchmark, row, preset, int(seed), row_values, dataset, data)
+        for seed in dict.fromkeys(seeds)
+        for row, row_values in zip(rows, values, strict=True)
+    ]
+
+
+def locate_dataset(benchmark: Benchmark, dataset: str | None) -> str:
+    """A data set's name, or the absolute path of the user's own."""
+    if dataset is None:
+        return next(iter(benchmark.datasets))
+    if dataset in benchmark.datasets:
+        return dataset
+    path = Path(dataset).expanduser()
+    if benchmark.own_data and dataset and path.exists():
+        return str(path.resolve())
+    if not benchmark.own_data:
+        raise unknown("data set", dataset, benchmark.datasets)
+    also = f", or give the path of {benchmark.own_data}"
+    raise unknown("data set or file", dataset, benchmark.datasets, also)

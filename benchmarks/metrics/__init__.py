@@ -1,0 +1,1 @@
+"""Scores that several benchmarks can share."""

@@ -1,0 +1,80 @@
+"""Distances between two sets of feature vectors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.spatial import distance
+
+NEIGHBOURS = 5
+
+
+def frechet_distance(real: np.ndarray, synthetic: np.ndarray) -> float:
+    """The squared 2-Wasserstein distance between Gaussians fitted to the two sets."""
+    real, synthetic = real.astype(np.float64), synthetic.astype(np.float64)
+    first, second = (np.atleast_2d(np.cov(x, rowvar=False)) for x in (real, synthetic))
+    values, vectors = np.linalg.eigh(first)
+    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
+    overlap = np.sqrt(np.linalg.eigvalsh(root @ second @ root).clip(0)).sum()
+    shift = real.mean(axis=0) - synthetic.mean(axis=0)
+    return float(shift @ shift + np.trace(first) + np.trace(second) - 2 * overlap)
+
+
+def kernel_distance(
+    real: np.ndarray,
+    synthetic: np.ndarray,
+    rng: np.random.Generator,
+    subsets: int = 100,
+    subset_size: int = 1000,
+) -> tuple[float, float]:
+    """Mean and standard deviation, over subsets, of the unbiased MMD² under (a·b/d + 1)³."""
+    size = min(subset_size, len(real), len(synthetic))
+    if size == len(real) == len(synthetic):
+        subsets = 1  # They would all be the same.
+
+    def mean_kernel(a: np.ndarray, b: np.ndarray) -> float:
+        base = (a / a.shape[1]) @ b.T
+        base += 1
+        if a is b:
+            np.fill_diagonal(base, 0)
+        return np.vdot(base * base, base) / (size * (size - (a is b)))
+
+    estimates = []
+    for _ in range(subsets):
+        x, y = (rng.choice(s, size, replace=False).astype(np.float64) for s in (real, synthetic))
+        estimates.append(mean_kernel(x, x) + mean_kernel(y, y) - 2 * mean_kernel(x, y))
+    return float(np.mean(estimates)), float(np.std(estimates))
+
+
+def _squared_distances(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """In blocks of rows. Summed directly, so that equal points are at exactly equal distances."""
+    for start in range(0, len(rows), 500):
+        block = slice(start, start + 500)
+        yield block, distance.cdist(rows[block], columns, "sqeuclidean")
+
+
+def _squared_radii(points: np.ndarray, k: int) -> np.ndarray:
+    blocks = _squared_distances(points, points)
+    return np.concatenate([np.partition(d, k, axis=1)[:, k].copy() for _, d in blocks])
+
+
+def neighbourhood_scores(
+    real: np.ndarray, synthetic: np.ndarray, k: int = NEIGHBOURS
+) -> dict[str, float]:
+    """Precision, recall, density and coverage (Naeem et al., 2020).
+
+    Each point has an open ball that reaches to the k-th nearest other point of its own set.
+    """
+    real_radii, synthetic_radii = _squared_radii(real, k), _squared_radii(synthetic, k)
+    balls_around = np.zeros(len(synthetic), np.int64)
+    recalled = covered = 0
+    for block, distances in _squared_distances(real, synthetic):
+        in_real_ball = distances < real_radii[block, None]
+        balls_around += in_real_ball.sum(axis=0)
+        covered += in_real_ball.any(axis=1).sum()
+        recalled += (distances < synthetic_radii).any(axis=1).sum()
+    return {
+        "precision": float((balls_around > 0).mean()),
+        "recall": recalled / len(real),
+        "density": float(balls_around.mean() / k),
+        "coverage": covered / len(real),
+    }

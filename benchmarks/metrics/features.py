@@ -1,0 +1,81 @@
+"""The frozen networks in whose features samples are compared, and the scores built on them."""
+
+import functools
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import archive
+from benchmarks.metrics import distances
+from benchmarks.running import Run
+from data import files
+from data.examples import DataSpec, Examples
+from federated.network import Network, Weights
+from federated.runtime.pool import Pool
+from models.base import apply_in_batches, chunks
+from models.classifiers import Classifier
+
+WEIGHTS = Path(__file__).parent / "weights"
+
+
+def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> Network:
+    make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
+    return Network(make, spec.shape)
+
+
+def apply(
+    pool: Pool, network: Network, weights: Weights, method: str, examples: Examples
+) -> np.ndarray:
+    """A classifier's `features` or `predict`, over all workers."""
+
+    def on_part(part: slice) -> np.ndarray:
+        function = getattr(network.loaded(weights).model, method)
+        return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
+
+    return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
+
+
+def accuracy(pool: Pool, network: Network, weights: Weights, examples: Examples) -> float:
+    predicted = apply(pool, network, weights, "predict", examples)
+    return float(np.mean(predicted[:, 0] == examples.labels))
+
+
+class FeatureNetwork:
+    """A classifier trained once by `benchmarks.metrics.train_features`, the same for every run."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        path = WEIGHTS / f"{name}.npz"
+        stored = archive.load(path)
+        self._run = run
+        self._weights = stored["weights"]
+        self._network = classifier(run.data.spec, "dense", stored["heads"])
+        run.provenance["feature_network"] = {
+            "name": name,
+            "sha256": files.digest(path),
+            "accuracy": stored["accuracy"],
+        }
+
+    def apply(self, method: str, examples: Examples) -> np.ndarray:
+        return apply(self._run.runtime.pool, self._network, self._weights, method, examples)
+
+    def score(self, held_out: Examples, synthetic: Examples, training: Examples) -> None:
+        """Records how far the samples are from held-out images, and how far real images are."""
+        real = self.apply("features", held_out)
+
+        def compare(side: tuple[str, np.ndarray]) -> dict[str, float]:
+            prefix, other = side
+            mean, spread = distances.kernel_distance(real, other, self._run.rng("kernel", prefix))
+            scores = {
+                "frechet_distance": distances.frechet_distance(real, other),
+                "kernel_distance": mean,
+                "kernel_distance_sd": spread,
+                **distances.neighbourhood_scores(real, other),
+            }
+            return {prefix + name: value for name, value in scores.items()}
+
+        sides = [
+            ("", self.apply("features", synthetic)),
+            ("real_", self.apply("features", training)),
+        ]
+        for scores in self._run.runtime.pool.map(compare, sides):
+            self._run.record(**scores)

@@ -1,0 +1,55 @@
+"""Drawing that several benchmarks share."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from data import files
+
+
+def figure(width: float, height: float, title: str) -> Figure:
+    canvas = Figure((width, height), dpi=110, layout="constrained")
+    canvas.suptitle(title, parse_math=False)
+    return canvas
+
+
+def save(canvas: Figure, path: Path) -> None:
+    with files.replacing(path) as file:
+        canvas.savefig(file, format="png")
+
+
+def image_grid(
+    axes: Axes, rows: Sequence[np.ndarray], title: str, row_names: Sequence[str] = ()
+) -> None:
+    """Shows rows of images in [0, 1], each of shape (images, height, width, channels)."""
+    height, width, channels = rows[0].shape[1:]
+    sheet = np.full((len(rows), height + 1, max(map(len, rows)), width + 1, channels), 0.45)
+    for index, row in enumerate(rows):
+        sheet[index, :height, : len(row), :width] = row.transpose(1, 0, 2, 3)
+    sheet = sheet.reshape(len(rows) * (height + 1), -1, channels)[:-1, :-1]
+    axes.imshow(sheet.squeeze(), cmap="gray", vmin=0, vmax=1, interpolation="antialiased")
+    axes.set_title(title, fontsize=10)
+    axes.set_xticks([])
+    axes.set_yticks((np.arange(len(row_names)) + 0.5) * (height + 1), row_names, fontsize=8)
+    axes.tick_params(length=0)
+
+
+def side_by_side(
+    path: Path, title: str, panels: dict[str, Sequence[np.ndarray]], row_names: Sequence[str]
+) -> None:
+    """Several grids with the same rows, such as real images beside synthetic ones."""
+    widths = [max(map(len, rows)) for rows in panels.values()]
+    canvas = figure(0.6 * sum(widths) + 1.6, 0.6 * len(row_names) + 0.8, title)
+    all_axes = canvas.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0]
+    for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
+        image_grid(axes, rows, name, () if index else row_names)
+    save(canvas, path)
+
+
+def style_curves(axes: Axes, x_label: str, y_label: str) -> None:
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.grid(alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)

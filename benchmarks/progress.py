@@ -1,0 +1,47 @@
+"""Tells the user, on standard error, what is going on and how long it will take."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import tqdm
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 100 * 60 else f"{seconds / 3600:.1f} h"
+
+
+@contextlib.contextmanager
+def rounds(label: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each finished round: a bar on a terminal, else a few lines."""
+    if sys.stderr.isatty():
+        layout = "  {desc} {bar:30} round {n}/{total}, {remaining} left"
+        with tqdm.tqdm(
+            desc=label, initial=done, total=total, bar_format=layout, leave=False
+        ) as bar:
+            yield lambda number: bar.update(number - bar.n)
+        return
+
+    first_finished = last_line = 0.0
+
+    def report(number: int) -> None:
+        nonlocal first_finished, last_line
+        now = time.monotonic()
+        if number == done + 1:  # The first round also compiles, so it predicts nothing.
+            first_finished = now
+        elif number < total and (not last_line or now - last_line >= _SECONDS_BETWEEN_LINES):
+            left = (now - first_finished) / (number - done - 1) * (total - number)
+            if left >= 1:
+                say(f"  {label}: round {number}/{total}, {duration(left)} left")
+                last_line = now
+
+    yield report

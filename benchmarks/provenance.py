@@ -1,0 +1,76 @@
+"""Identifies the code and the libraries behind a result."""
+
+import functools
+import hashlib
+import importlib.metadata
+import json
+import marshal
+import platform
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import benchmarks
+from benchmarks.definitions import Generator
+
+_ROOT = Path(benchmarks.__file__).resolve().parent.parent
+_LIBRARIES = (
+    "numpy",
+    "scikit-learn",
+    "scipy",
+    "tensorflow",
+    "tensorflow-federated",
+    "tensorflow-probability",
+)
+
+
+@functools.cache
+def _own_code_hash() -> bytes:
+    digest = hashlib.sha256()
+    for package in ("benchmarks", "data", "federated", "models"):
+        for path in sorted((_ROOT / package).rglob("*")):
+            if path.suffix in (".py", ".npz"):
+                digest.update(path.read_bytes())
+    return digest.digest()
+
+
+def code_hash(generator: Generator) -> str:
+    """A hash of this package's code, and of the generator's if it is a plug-in."""
+    digest = hashlib.sha256(_own_code_hash())
+    for path in generator.code:
+        digest.update(path.read_bytes())
+    if generator.origin and not generator.code:  # Typed into a notebook, so it has no file.
+        for kind in generator.origin.__mro__:
+            if kind.__module__ == generator.origin.__module__:
+                for name, member in vars(kind).items():
+                    if hasattr(member, "__code__"):
+                        digest.update(marshal.dumps(member.__code__, 2))
+                    elif not name.startswith("_"):
+                        digest.update(repr(member).encode())
+    return digest.hexdigest()
+
+
+def _commit() -> str | None:
+    """The checkout's commit, or the one that pip installed from a git URL."""
+    if (_ROOT / ".git").exists():
+        command = ["git", "-C", str(_ROOT), "describe", "--always", "--dirty", "--abbrev=40"]
+        try:
+            described = subprocess.run([*command, "--exclude=*"], capture_output=True, text=True)
+        except OSError:
+            return None
+        return described.stdout.strip() or None
+    try:
+        origin = importlib.metadata.distribution("fedgenbench").read_text("direct_url.json")
+    except importlib.metadata.PackageNotFoundError:
+        return None
+    return json.loads(origin or "{}").get("vcs_info", {}).get("commit_id")
+
+
+@functools.cache
+def environment() -> dict[str, Any]:
+    libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {
+        "package_version": benchmarks.__version__,
+        "commit": _commit(),
+        "libraries": {"python": platform.python_version(), **libraries},
+    }

@@ -1,0 +1,60 @@
+"""Draws more synthetic data from a finished run."""
+
+from typing import Any
+
+from benchmarks import jobs, plugins, registry
+from benchmarks.results import load_result
+from benchmarks.runner import AnyPath, data_folder
+from benchmarks.settings import resolve
+from data.errors import InputError
+
+
+def sample(
+    run: AnyPath,
+    count: int,
+    *,
+    seed: int = 0,
+    checkpoint: float | None = None,
+    generator: str | type | None = None,
+    dataset: AnyPath | None = None,
+    data_dir: AnyPath | None = None,
+) -> dict[str, Any]:
+    """Draws `count` new examples from a finished run, spread evenly over its clients.
+
+    Args:
+      run: The run's folder.
+      count: How many to draw.
+      seed: Another seed gives other examples.
+      checkpoint: A share of training at which the run kept its generator; by default, the last.
+      generator: The plug-in that the run used, if any. A run's folder never makes code load.
+      dataset: Where the run's own data file is now, if it has moved.
+      data_dir: Where data sets are looked for.
+
+    Returns:
+      The arrays of a `synthetic.npz`, by name.
+    """
+    if count < 1 or seed < 0:
+        raise InputError(f"The count must be at least 1 and the seed at least 0: {count}, {seed}.")
+    result = load_result(run)
+    if result.status != "completed":
+        raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
+    benchmark = registry.find_benchmark(result.benchmark)
+    if generator is None and result.provenance["plug_in"]:
+        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
+    row = registry.find_generator(benchmark, generator or result.generator)
+    if row.name != result.generator:
+        raise InputError(f"This run used {result.generator}, not {row.name}.")
+
+    settings = resolve({**benchmark.settings, **row.settings}, result.preset, result.settings)
+    located = jobs.locate_dataset(benchmark, str(dataset or result.dataset))
+    data = benchmark.load(settings, located, data_folder(data_dir))
+    if data.fingerprint != result.provenance["data_hash"]:
+        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
+
+    plugins.require_tensorflow()
+    from benchmarks.running import Run
+    from federated.runtime.context import Runtime
+
+    job = jobs.Job(benchmark, row, result.preset, seed, settings, located, data)
+    with Runtime() as runtime:
+        return dict(benchmark.resample(Run(job, result.folder, runtime), count, checkpoint))

@@ -1,0 +1,102 @@
+"""Reads and writes a run's `result.json` and `history.jsonl`."""
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from benchmarks import archive
+from data import files
+from federated.runtime.meter import Meter
+
+FORMAT_VERSION = 1
+
+Line = dict[str, Any]
+"""One round of the history."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """The outcome of one run: its `folder`, and the fields of its `result.json`."""
+
+    folder: Path
+    benchmark: str
+    benchmark_version: int
+    generator: str
+    reference: bool
+    dataset: str
+    preset: str
+    seed: int
+    status: str
+    error: str | None
+    settings: dict[str, Any]
+    metrics: dict[str, float | None]
+    metric_notes: dict[str, str]
+    communication: dict[str, Any]
+    privacy: dict[str, Any] | None
+    timing: dict[str, float]
+    provenance: dict[str, Any]
+
+    def history(self) -> list[Line]:
+        """One dictionary for each round of each stage."""
+        lines = (self.folder / "history.jsonl").read_text("utf-8").splitlines()
+        return [json.loads(line) for line in lines]
+
+
+def write_result(result: Result) -> None:
+    fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(result)}
+    del fields["folder"]
+    text = json.dumps(fields, indent=2, allow_nan=False)
+    files.write_text(result.folder / "result.json", text + "\n")
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """Reads the result in a run's folder."""
+    path = Path(folder).expanduser()
+    path = path if path.name == "result.json" else path / "result.json"
+    try:
+        fields = json.loads(path.read_bytes())
+        archive.check_version(fields["format_version"], FORMAT_VERSION, path)
+        names = [field.name for field in dataclasses.fields(Result)[1:]]
+        return Result(path.parent, *(fields[name] for name in names))
+    except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise archive.Damaged(
+            f"Cannot read {path} ({reason}). Give the folder of one finished run."
+        ) from None
+
+
+def write_history(folder: Path, lines: Iterable[Line]) -> None:
+    records = ({"format_version": FORMAT_VERSION, **_strict(line)} for line in lines)
+    files.write_text(folder / "history.jsonl", "".join(json.dumps(r) + "\n" for r in records))
+
+
+def _strict(value: Any) -> Any:
+    """Replaces what JSON has no number for with null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def communication(history: Sequence[Line]) -> dict[str, Any]:
+    """Adds up the traffic that the runtime counted. A round counts if anything crossed in it."""
+    phases: dict[str, dict[str, int]] = {}
+    for line in history:
+        for phase, traffic in line["traffic"].items():
+            total = phases.setdefault(phase, {"bytes_up": 0, "bytes_down": 0, "rounds": 0})
+            total["bytes_up"] += traffic["bytes_up"]
+            total["bytes_down"] += traffic["bytes_down"]
+            total["rounds"] += 1
+    scoring = phases.pop(Meter.SCORING, {"bytes_up": 0, "bytes_down": 0, "rounds": 0})
+    return {
+        "bytes_up": sum(line["bytes_up"] for line in history),
+        "bytes_down": sum(line["bytes_down"] for line in history),
+        "rounds": sum(1 for line in history if line["bytes_up"] or line["bytes_down"]),
+        "by_phase": phases,
+        "scoring": scoring,
+    }

@@ -1,0 +1,77 @@
+"""Runs a benchmark and prints its table.
+
+  python -m benchmarks.run --benchmark=fedssyn_dsprites
+
+The same command again resumes unfinished runs and reuses finished ones. The exit status is 0; 1
+if a run failed or diverged; 2 for bad input.
+"""
+
+import sys
+from collections.abc import Sequence
+
+from absl import flags
+
+from benchmarks import catalogue, cli, registry, runner, settings, table
+from data.errors import InputError
+
+
+def _define_flags() -> flags.FlagValues:
+    own = flags.FlagValues()
+    flags.DEFINE_string("benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}.", own)
+    flags.DEFINE_list(
+        "generator", None, "Names, file.py:Name or module:Name. Default: the line-up.", own
+    )
+    flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", own)
+    flags.DEFINE_list("seed", "0", "One run is made for each.", own)
+    flags.DEFINE_multi_string("set", [], "name=value; --describe lists the names.", own)
+    flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", own)
+    flags.DEFINE_string(
+        "data_dir", None, "Holds data sets. Default: $FEDGENBENCH_DATA, else your cache.", own
+    )
+    flags.DEFINE_string("output_dir", "runs", "Each run gets a folder below it.", own)
+    flags.DEFINE_integer(
+        "workers", None, "How many clients train at once. Default: the cores.", flag_values=own
+    )
+    flags.DEFINE_list("gpus", None, "The GPUs to use; empty for none. Default: all.", own)
+    flags.DEFINE_bool("list", False, "List the benchmarks and their generators.", own)
+    flags.DEFINE_bool("describe", False, "Show a benchmark's settings and metrics.", own)
+    return own
+
+
+def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+    if arguments:
+        raise InputError(f"Unexpected argument {arguments[0]!r}. Flags look like --name=value.")
+    if given.benchmark is None and not given.list:
+        raise InputError(f"Choose a benchmark: --benchmark={' or '.join(registry.BENCHMARKS)}.")
+    if given.list:
+        names = [given.benchmark] if given.benchmark else registry.BENCHMARKS
+        print(catalogue.listing(map(registry.find_benchmark, names)))
+        return 0
+    benchmark = registry.find_benchmark(given.benchmark)
+    if given.describe:
+        chosen = [registry.find_generator(benchmark, name) for name in given.generator or ()]
+        print(catalogue.description(benchmark, chosen or benchmark.generators))
+        return 0
+    results = runner.run(
+        given.benchmark,
+        given.generator,
+        preset=given.preset,
+        seed=cli.whole_numbers("seed", given.seed),
+        settings=settings.split_assignments(given.set),
+        dataset=given.dataset,
+        data_dir=given.data_dir,
+        output_dir=given.output_dir,
+        workers=given.workers,
+        gpus=None if given.gpus is None else cli.whole_numbers("gpus", given.gpus),
+    )
+    print(table.render(benchmark, results))
+    return int(any(result.status != "completed" for result in results))
+
+
+def main(argv: Sequence[str]) -> int:
+    given = _define_flags()
+    return cli.execute(lambda arguments: _run(given, arguments), given, __doc__, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

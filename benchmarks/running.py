@@ -1,0 +1,178 @@
+"""One run in progress: its round loop, checkpoints, history and scores."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import archive, progress, results
+from benchmarks.jobs import Job
+from benchmarks.results import Line
+from federated import seeds
+from federated.algorithms.base import SCRATCH
+from federated.federation import Federation, Population, check_numbers
+from federated.protocol import Diverged, Protocol, Tree
+from federated.runtime.context import Runtime
+from federated.runtime.meter import Meter
+
+CHECKPOINT_SECONDS = 10.0
+_CHECKPOINT_SHARE = 0.03  # Large states are saved less often, to cost at most this share of time.
+
+Observer = Callable[[int, Tree], Mapping[str, Any]]
+"""Scores the server's state after a round, and returns figures for that round's line."""
+
+
+class Run:
+    """What a benchmark's pipeline works with.
+
+    A pipeline is deterministic and is run from its start after every interruption. Its `rounds`
+    are restored from checkpoints; the short steps between them are simply repeated.
+    """
+
+    def __init__(self, job: Job, folder: Path, runtime: Runtime) -> None:
+        self.job = job
+        self.settings = job.settings
+        self.data = job.data
+        self.folder = folder
+        self.runtime = runtime
+        self.history: list[Line] = []
+        self.metrics: dict[str, float] = {}
+        self.notes: dict[str, str] = {}
+        self.provenance: dict[str, Any] = {}
+        self.activity = "set-up"  # Named in the error, should there be one.
+        self.train_seconds = 0.0
+        self.restored_seconds = 0.0
+
+    def rng(self, *path: int | str) -> np.random.Generator:
+        return seeds.generator(self.job.seed, "benchmark", *path)
+
+    def population(self, name: str, examples: Sequence[Any]) -> Population:
+        return Population(self.runtime, examples, self.job.seed, name)
+
+    def build_generator(self) -> Any:
+        return self.job.generator.build(self.data.spec, self.settings)
+
+    def record(self, **metrics: Any) -> None:
+        for name, value in metrics.items():
+            if not math.isfinite(value):
+                raise Diverged(f"{name} is {value}")
+            self.metrics[name] = np.asarray(value).item()
+
+    def omit(self, names: Sequence[str], reason: str) -> None:
+        """Says why these metrics have no value."""
+        self.notes |= dict.fromkeys(names, reason)
+
+    @contextlib.contextmanager
+    def one_round(
+        self, stage: str, population: Population, number: int = 1
+    ) -> Iterator[Federation]:
+        """Yields the federation of a round, and adds the round's traffic to the history."""
+        self.activity = f"{stage}, round {number}"
+        federation = Federation(population, number)
+        with self.runtime.meter.phase(stage):
+            yield federation
+        traffic = self.runtime.meter.take()
+        charged = [bytes_ for phase, bytes_ in traffic.items() if phase != Meter.SCORING]
+        books = {
+            "stage": stage,
+            "round": number,
+            "bytes_up": sum(bytes_.up for bytes_ in charged),
+            "bytes_down": sum(bytes_.down for bytes_ in charged),
+            "traffic": {p: {"bytes_up": t.up, "bytes_down": t.down} for p, t in traffic.items()},
+        }
+        if clash := books.keys() & federation._figures.keys():
+            raise ValueError(f"{sorted(clash)} cannot be logged: the runner keeps those itself.")
+        if number or traffic or federation._figures:
+            self.history.append(books | federation._figures)
+
+    def rounds(
+        self,
+        stage: str,
+        protocol: Protocol,
+        population: Population,
+        observe: Observer | None = None,
+        *,
+        until: int | None = None,
+        snapshots: Sequence[int] = (),
+    ) -> Tree:
+        """Runs a protocol, or what an earlier attempt left of it, and returns its final state.
+
+        Args:
+          stage: Names the checkpoint, the history's lines and the phase of the traffic.
+          protocol: The method.
+          population: Its clients, whose states are filled in.
+          observe: Called after each round.
+          until: Stops after this round, short of the protocol's own last one.
+          snapshots: Rounds whose states are kept for `restore`, besides the last.
+        """
+        last = protocol.rounds if until is None else until
+        if last < 1:
+            raise ValueError(f"A protocol needs at least one round, not {last}.")
+        first_line, path = len(self.history), self._checkpoint_path(stage)
+        saved = self._resume(stage, population)
+        if saved is None:
+            with self.one_round(stage, population, 0) as federation:
+                saved = {"round": 0, "server": protocol.initial_state(federation), "seconds": 0.0}
+        state, seconds = saved["server"], saved["seconds"]
+
+        def save(to: Path, number: int, resumable: bool) -> None:
+            clients = [
+                {name: tree for name, tree in own.items() if resumable or name != SCRATCH}
+                for own in population.states
+            ]
+            fields = {"round": number, "server": state, "clients": clients, "seconds": seconds}
+            archive.save(to, fields | {"history": self.history[first_line:]})
+
+        next_save = time.monotonic() + CHECKPOINT_SECONDS
+        with progress.rounds(stage, saved["round"], last) as report:
+            for number in range(saved["round"] + 1, last + 1):
+                started = time.monotonic()
+                with self.one_round(stage, population, number) as federation:
+                    state = protocol.round(state, federation)
+                    check_numbers(state, "the server's state")
+                    elapsed = time.monotonic() - started
+                    federation.log(**(observe(number, state) if observe else {}))
+                seconds += elapsed
+                self.train_seconds += elapsed
+                if number in snapshots and number < last:
+                    save(self._checkpoint_path(stage, number), number, resumable=False)
+                if number == last or time.monotonic() >= next_save:
+                    saving = time.monotonic()
+                    save(path, number, resumable=number < last)
+                    results.write_history(self.folder, self.history)
+                    cost = time.monotonic() - saving
+                    next_save = saving + max(CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
+                report(number)
+        for own in population.states:
+            own.pop(SCRATCH, None)
+        return state
+
+    def restore(self, stage: str, population: Population, snapshot: int | None = None) -> Tree:
+        """The server's state at the end of a stage, or at a snapshot. Fills in the clients' too."""
+        saved = archive.load(self._checkpoint_path(stage, snapshot))
+        population.states[:] = saved["clients"]
+        return saved["server"]
+
+    def _checkpoint_path(self, stage: str, snapshot: int | None = None) -> Path:
+        name = stage if snapshot is None else f"{stage}-round{snapshot}"
+        return self.folder / "checkpoint" / f"{name}.npz"
+
+    def _resume(self, stage: str, population: Population) -> dict[str, Any] | None:
+        path = self._checkpoint_path(stage)
+        if not path.exists():
+            return None
+        try:
+            saved = archive.load(path)
+        except archive.Damaged as error:
+            progress.say(f"  {error} Starting {stage} again.")
+            return None
+        progress.say(f"  {stage}: resuming after round {saved['round']}")
+        population.states[:] = saved["clients"]
+        self.history += saved["history"]
+        self.train_seconds += saved["seconds"]
+        self.restored_seconds += saved["seconds"]
+        return saved

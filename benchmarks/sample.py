@@ -1,0 +1,59 @@
+"""Draws more synthetic data from a finished run.
+
+python -m benchmarks.sample RUN_FOLDER --count=1000 --output=more.npz
+"""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from benchmarks import archive, cli, resampling
+from data.errors import InputError
+
+
+def _define_flags() -> flags.FlagValues:
+    own = flags.FlagValues()
+    flags.DEFINE_integer("count", 1000, "How many examples to draw.", flag_values=own)
+    flags.DEFINE_string("output", "samples.npz", "The new file to write.", own)
+    flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=own)
+    flags.DEFINE_float(
+        "checkpoint", None, "A kept share of training. Default: the last.", flag_values=own
+    )
+    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
+    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", own)
+    flags.DEFINE_string("data_dir", None, "Holds data sets.", own)
+    return own
+
+
+def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+    if len(arguments) != 1:
+        raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
+    output = Path(given.output).expanduser()
+    if output.exists():
+        raise InputError(f"{output} exists already. Choose another --output.")
+    arrays = resampling.sample(
+        arguments[0],
+        given.count,
+        seed=given.seed,
+        checkpoint=given.checkpoint,
+        generator=given.generator,
+        dataset=given.dataset,
+        data_dir=given.data_dir,
+    )
+    try:
+        archive.export(output, arrays)
+    except OSError as error:
+        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
+    print(f"Wrote {given.count} examples to {output}")
+    return 0
+
+
+def main(argv: Sequence[str]) -> int:
+    given = _define_flags()
+    return cli.execute(lambda arguments: _sample(given, arguments), given, __doc__, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

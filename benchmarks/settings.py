@@ -1,0 +1,145 @@
+"""Declares settings, and turns `--set name=value` into checked values."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from data.errors import InputError
+
+PRESETS = ("smoke", "quick", "paper")
+
+Settings = Mapping[str, Any]
+"""Values by their scoped names, such as `model.beta`."""
+
+_BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Something that a user can set. Its type is that of its default.
+
+    Attributes:
+      default: A bool, int, float or str: the value under the `quick` preset.
+      help: One line for `--describe`.
+      choices: If given, the only values allowed.
+      minimum: The least value allowed.
+      above: A bound that values must exceed.
+      maximum: The greatest value allowed.
+      smoke: The value under the `smoke` preset, if it differs.
+      paper: The value under the `paper` preset, if it differs.
+    """
+
+    default: bool | int | float | str
+    help: str = ""
+    _: dataclasses.KW_ONLY
+    choices: Sequence[Any] = ()
+    minimum: float | None = None
+    above: float | None = None
+    maximum: float | None = None
+    smoke: Any = None
+    paper: Any = None
+
+    def __post_init__(self) -> None:
+        if type(self.default) not in (bool, int, float, str):
+            raise TypeError(f"A setting is a bool, int, float or str, not {self.default!r}.")
+
+
+def preset_value(setting: Setting, preset: str) -> Any:
+    value = {"smoke": setting.smoke, "paper": setting.paper}.get(preset)
+    return setting.default if value is None else value
+
+
+def allowed_values(setting: Setting) -> str:
+    if setting.choices:
+        return "one of " + ", ".join(map(str, setting.choices))
+    kinds = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+    bounds = {"at least": setting.minimum, "above": setting.above, "at most": setting.maximum}
+    limits = " and ".join(f"{word} {bound}" for word, bound in bounds.items() if bound is not None)
+    return kinds[type(setting.default)] + (f", {limits}" if limits else "")
+
+
+def parse(name: str, setting: Setting, given: Any) -> Any:
+    """Converts text, or a Python value, to the setting's type, and checks it."""
+    value = _converted(given, type(setting.default))
+    if (
+        value is None
+        or (setting.choices and value not in setting.choices)
+        or (setting.minimum is not None and value < setting.minimum)
+        or (setting.above is not None and value <= setting.above)
+        or (setting.maximum is not None and value > setting.maximum)
+    ):
+        raise InputError(f"{name} cannot be {given!r}: it must be {allowed_values(setting)}.")
+    return value
+
+
+def _converted(given: Any, kind: type) -> Any:
+    if kind is str:
+        return given.strip() if isinstance(given, str) else None
+    if kind is bool:
+        return _BOOLEANS.get(str(given).strip().lower())
+    if isinstance(given, bool) or not isinstance(given, str | numbers.Real):
+        return None
+    try:
+        number = float(given)
+    except (ValueError, OverflowError):
+        return None
+    if not math.isfinite(number) or (kind is int and (number % 1 or abs(number) >= 2**53)):
+        return None
+    return kind(number)
+
+
+def split_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """Reads `name=value` texts. Of two for the same name, the later counts."""
+    result = {}
+    for text in assignments:
+        name, equals, value = text.partition("=")
+        if not equals or not name.strip():
+            raise InputError(f"--set takes name=value, as in --set model.beta=4; got {text!r}.")
+        result[name.strip()] = value
+    return result
+
+
+def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]:
+    """Expands names given by their last part alone, and refuses unknown or ambiguous ones."""
+    names = sorted(set(known))
+    result = {}
+    for given, value in overrides.items():
+        matches = [name for name in names if given in (name, _last_part(name))]
+        if len(matches) > 1:
+            raise InputError(f"The setting {given} is ambiguous: say {' or '.join(matches)}.")
+        if not matches:
+            close = difflib.get_close_matches(
+                _last_part(given), set(map(_last_part, names)), 3, 0.5
+            )
+            nearest = [name for part in close for name in names if _last_part(name) == part]
+            hint = f" The nearest are {', '.join(nearest)}." if nearest else ""
+            raise InputError(
+                f"Neither the benchmark nor a chosen generator has the setting {given}.{hint} "
+                "--describe lists them all."
+            )
+        result[matches[0]] = value
+    return result
+
+
+def _last_part(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def resolve(declared: Mapping[str, Setting], preset: str, overrides: Settings) -> dict[str, Any]:
+    """The value of every declared setting. Overrides of other settings are passed over."""
+    return {
+        name: parse(name, setting, overrides.get(name, preset_value(setting, preset)))
+        for name, setting in sorted(declared.items())
+    }
+
+
+def scope(settings: Settings, prefix: str) -> dict[str, Any]:
+    """The settings below `prefix`, by their last part: ready to be keyword arguments."""
+    return {_last_part(n): value for n, value in settings.items() if n.startswith(f"{prefix}.")}
+
+
+def scoped(prefix: str, **declared: Setting) -> dict[str, Setting]:
+    return {f"{prefix}.{name}": setting for name, setting in declared.items()}

@@ -1,0 +1,129 @@
+"""The closing table."""
+
+import statistics
+import textwrap
+from collections.abc import Callable, Sequence
+
+from benchmarks.definitions import Benchmark
+from benchmarks.results import Result
+
+WIDTH = 100
+_ARROWS = {"higher": "↑", "lower": "↓", None: ""}
+_LONGEST_NAME = 28
+
+
+def size(count: float) -> str:
+    """Bytes, in decimal units."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def summary(benchmark: Benchmark, result: Result) -> str:
+    """One run on one line, shown as soon as it ends."""
+    if result.status != "completed":
+        return f"{result.generator} {result.status} in {result.error}"
+    scores = [
+        f"{column.metric} {value:{column.format}}"
+        for column in benchmark.columns[:3]
+        if (value := result.metrics[column.metric]) is not None
+    ]
+    traffic = result.communication["bytes_up"] + result.communication["bytes_down"]
+    costs = [size(traffic), f"{result.timing['total_seconds']:.0f} s"]
+    return f"{result.generator}: {', '.join(scores + costs)}"
+
+
+def render(benchmark: Benchmark, results: Sequence[Result]) -> str:
+    """One row a generator, best first, with the mean and standard deviation over seeds."""
+    by_generator: dict[str, list[Result]] = {}
+    for result in results:
+        by_generator.setdefault(result.generator, []).append(result)
+    directions = {metric.name: metric.better for metric in benchmark.metrics}
+    ranking, first = benchmark.columns[0], results[0]
+
+    def standing(runs: list[Result]) -> tuple[bool, bool, bool, float]:
+        scores = _values(runs, ranking.metric)
+        score = statistics.fmean(scores) if scores else 0.0
+        sign = -1 if directions[ranking.metric] == "higher" else 1
+        return _broken(runs), runs[0].reference, not scores, sign * score
+
+    headings = [c.heading + _ARROWS[directions[c.metric]] for c in benchmark.columns]
+    rows = [["#", "generator", *headings, "up", "down", "seconds"]]
+    for place, runs in enumerate(sorted(by_generator.values(), key=standing), 1):
+        ranked = first.preset != "smoke" and not any(standing(runs)[:3])
+        mark = (
+            "!" if _broken(runs) else "ref" if runs[0].reference else str(place) if ranked else ""
+        )
+        rows += _rows(benchmark, mark, runs)
+
+    seeds = sorted({result.seed for result in results})
+    title = (
+        f"{benchmark.name} v{benchmark.version}, preset {first.preset}, "
+        f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
+        f"Data: {first.provenance['data_source']}."
+    )
+    notes = [*_wrapped(title), "", *_aligned(rows), ""]
+    return "\n".join(notes + [line for note in _footnotes(results) for line in _wrapped(note)])
+
+
+def _broken(runs: Sequence[Result]) -> bool:
+    return any(run.status != "completed" for run in runs)
+
+
+def _values(runs: Sequence[Result], metric: str) -> list[float]:
+    """The metric over seeds; nothing unless all have it, since a mean of the rest would flatter."""
+    values = [value for run in runs if (value := run.metrics[metric]) is not None]
+    return values if len(values) == len(runs) else []
+
+
+def _rows(benchmark: Benchmark, mark: str, runs: Sequence[Result]) -> list[list[str]]:
+    """A generator's line of means and, with several seeds, a line of deviations below it."""
+    columns: list[tuple[list[float], Callable[[float], str]]] = [
+        (_values(runs, column.metric), f"{{:{column.format}}}".format)
+        for column in benchmark.columns
+    ]
+    columns += [
+        ([run.communication[way] for run in runs], size) for way in ("bytes_up", "bytes_down")
+    ]
+    columns.append(([run.timing["total_seconds"] for run in runs], "{:.0f}".format))
+    name = runs[0].generator
+    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    means = [show(statistics.fmean(values)) if values else "-" for values, show in columns]
+    if _broken(runs):
+        means[0] = next(run.status for run in runs if run.status != "completed")
+    if len(runs) == 1 or _broken(runs):
+        return [[mark, name, *means]]
+    spreads = [f"±{show(statistics.stdev(values))}" if values else "" for values, show in columns]
+    return [[mark, name, *means], ["", "", *spreads]]
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
+    lines = [
+        gap.join(
+            cell.ljust(width) if index == 1 else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+    return [lines[0], "-" * len(lines[0]), *lines[1:]]
+
+
+def _footnotes(results: Sequence[Result]) -> list[str]:
+    notes = [
+        f"! {result.generator}, seed {result.seed}, {result.status} in {result.error}"
+        for result in results
+        if result.status != "completed"
+    ]
+    if results[0].preset == "smoke":
+        notes.append("The smoke preset only shows that everything runs; its rows are not ranked.")
+    legend = "ref: a reference row, never ranked. " * any(result.reference for result in results)
+    notes.append(f"{legend}-: no value; result.json gives the reason.")
+    return [*notes, f"Results and pictures: {results[0].folder.parent}"]
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(text, WIDTH, subsequent_indent="  ", break_on_hyphens=False)

@@ -1,0 +1,120 @@
+"""Finds a data set's files on this machine, or downloads and verifies them."""
+
+import dataclasses
+import gzip
+import hashlib
+import http.client
+import io
+import os
+import time
+import urllib.error
+import urllib.request
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import tqdm
+
+from data import files
+from data.errors import InputError
+
+ATTEMPTS = 3
+TIMEOUT_SECONDS = 30.0
+PAUSE_SECONDS = 1.0
+
+
+@dataclasses.dataclass(frozen=True)
+class RemoteFile:
+    """A published file.
+
+    Attributes:
+      path: Its place below the data folder.
+      urls: Mirrors, tried in turn.
+      checksum: "algorithm:hex digest". For a .gz file it is that of the unpacked bytes, since
+        mirrors and Linux distributions pack the same content differently.
+      system_folders: Where operating-system packages put it.
+      hint: Another way to get it.
+    """
+
+    path: str
+    urls: Sequence[str]
+    checksum: str
+    system_folders: Sequence[str] = ()
+    hint: str = ""
+
+    def matches(self, file: IO[bytes]) -> bool:
+        algorithm, expected = self.checksum.split(":")
+        content = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
+        digest = hashlib.new(algorithm)
+        try:
+            while block := content.read(1 << 20):
+                digest.update(block)
+        except (gzip.BadGzipFile, EOFError, zlib.error):
+            return False
+        return digest.hexdigest() == expected
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgenbench"
+
+
+def default_data_dir() -> Path:
+    return Path(os.environ.get("FEDGENBENCH_DATA") or user_cache()).expanduser()
+
+
+def fetch(remote: RemoteFile, data_dir: Path) -> Path:
+    """The path of a verified copy. A download goes to the user's cache if `data_dir` is read-only."""
+    own_places = [data_dir / remote.path, user_cache() / remote.path]
+    system_places = [Path(folder, own_places[0].name) for folder in remote.system_folders]
+    for place in own_places + system_places:
+        if place.is_file():
+            with place.open("rb") as file:
+                if remote.matches(file):
+                    return place
+            raise InputError(
+                f"{place} is damaged or is another file: its checksum is not {remote.checksum}. "
+                "Move it away, and it will be downloaded again."
+            )
+    content = _download(remote, own_places[0])
+    for place in own_places:
+        try:
+            with files.replacing(place) as file:
+                file.write(content)
+        except OSError as error:
+            reason = error
+        else:
+            return place
+    raise InputError(f"Cannot store {remote.path}: {reason}. Give a writable --data_dir.")
+
+
+def _download(remote: RemoteFile, destination: Path) -> bytes:
+    failures = {}
+    for attempt in range(ATTEMPTS):
+        time.sleep(attempt * PAUSE_SECONDS)
+        for url in remote.urls:
+            try:
+                content = _read(url, destination.name)
+            except (OSError, http.client.HTTPException) as error:
+                failures[url] = str(error.reason if type(error) is urllib.error.URLError else error)
+                continue
+            if remote.matches(io.BytesIO(content)):
+                return content
+            failures[url] = "wrong checksum"
+    tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
+    raise InputError(
+        f"{destination} is missing, and {ATTEMPTS} attempts to download it failed: {tried}. "
+        f"Fetch it on another machine and save it there. {remote.hint}".strip()
+    )
+
+
+def _read(url: str, name: str) -> bytes:
+    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
+        size, content = response.length, bytearray()
+        with tqdm.tqdm(desc=name, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
+            while block := response.read(1 << 16):
+                content += block
+                bar.update(len(block))
+    if size is not None and len(content) < size:
+        raise ConnectionError(f"cut off after {len(content)} of {size} bytes")
+    return bytes(content)

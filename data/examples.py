@@ -1,0 +1,93 @@
+"""Labelled images, held compactly."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class DataSpec:
+    """What is public about a data set, and all that a generator is told of it.
+
+    Attributes:
+      shape: The (height, width, channels) of an image.
+      classes: Labels run from 0 to `classes - 1`.
+      binary: Whether every pixel is 0 or 1.
+    """
+
+    shape: tuple[int, int, int]
+    classes: int
+    binary: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Examples:
+    """Images and their labels. Index it with a slice or an array to get a subset.
+
+    Attributes:
+      spec: Describes the images.
+      rows: One row of bytes per image: a bit a pixel if they are binary, else a byte.
+      labels: int32, one per image.
+    """
+
+    spec: DataSpec
+    rows: np.ndarray
+    labels: np.ndarray
+
+    @classmethod
+    def from_images(cls, spec: DataSpec, images: np.ndarray, labels: np.ndarray) -> "Examples":
+        """Stores images in [0, 1], thresholded at 0.5 or rounded to 256 levels."""
+        flat = images.reshape(len(images), math.prod(spec.shape))
+        rows = np.packbits(flat > 0.5, axis=1) if spec.binary else np.rint(flat * 255.0)
+        return cls(spec, rows.astype(np.uint8, copy=False), labels.astype(np.int32))
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, which: Any) -> "Examples":
+        return Examples(self.spec, self.rows[which], self.labels[which])
+
+    @property
+    def pixels(self) -> np.ndarray:
+        """uint8 from 0 to 255, of shape (examples, height, width, channels)."""
+        flat = self.rows
+        if self.spec.binary:
+            flat = np.unpackbits(flat, axis=1, count=math.prod(self.spec.shape))
+            flat *= 255
+        return flat.reshape(len(self), *self.spec.shape)
+
+    @property
+    def images(self) -> np.ndarray:
+        """float32 in [0, 1], of shape (examples, height, width, channels)."""
+        return self.pixels / np.float32(255)
+
+    def exported(self) -> np.ndarray:
+        """The images as files hold them: in [0, 1], uint8 if binary, with no axis for grey."""
+        images = self.images if not self.spec.binary else self.pixels & 1
+        return images[..., 0] if self.spec.shape[-1] == 1 else images
+
+    def in_grey(self) -> "Examples":
+        spec = dataclasses.replace(self.spec, binary=False)
+        return Examples(spec, self.pixels.reshape(len(self), math.prod(spec.shape)), self.labels)
+
+
+def concatenate(parts: Sequence[Examples]) -> Examples:
+    """Joins sets of examples. If only some are binary, the result is grey."""
+    if len({part.spec for part in parts}) > 1:
+        parts = [part.in_grey() for part in parts]
+    rows = np.concatenate([part.rows for part in parts])
+    return Examples(parts[0].spec, rows, np.concatenate([part.labels for part in parts]))
+
+
+def fingerprint(parts: Iterable[Examples]) -> str:
+    """A SHA-256 of the images, their labels and how they are divided."""
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(f"{len(part)} {part.spec.shape}".encode())
+        digest.update(np.ascontiguousarray(part.rows).data)
+        digest.update(np.ascontiguousarray(part.labels).data)
+    return digest.hexdigest()

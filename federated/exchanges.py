@@ -1,0 +1,143 @@
+"""TFF computations that carry flat lists of arrays, for steps written in Python."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from federated.runtime.handles import AtClients
+
+Arrays = Sequence[np.ndarray]
+_Signature = tuple[tuple[np.dtype, tuple[int | None, ...]], ...]
+_POSITIONS = tff.FederatedType(np.int32, tff.CLIENTS)
+
+
+def _signature(arrays: Arrays, *, fixed_shapes: bool) -> _Signature:
+    return tuple((a.dtype, a.shape if fixed_shapes else (None,) * a.ndim) for a in arrays)
+
+
+def _type(signature: _Signature) -> tff.Type:
+    return tff.to_type(tuple(tff.TensorType(dtype, shape) for dtype, shape in signature))
+
+
+def broadcast(arrays: Arrays, clients: int) -> AtClients:
+    """Sends every client the same arrays."""
+    computation = _broadcast(_signature(arrays, fixed_shapes=False))
+    return computation(tuple(arrays), AtClients(clients, np.int32))
+
+
+@functools.lru_cache(256)
+def _broadcast(signature: _Signature) -> tff.Computation:
+    # The second argument only tells TFF how many clients there are.
+    @tff.federated_computation(tff.FederatedType(_type(signature), tff.SERVER), _POSITIONS)
+    def send(message: Any, positions: Any) -> Any:
+        return tff.federated_broadcast(message)
+
+    return send
+
+
+def total(replies: AtClients, like: Arrays) -> Arrays:
+    """Adds up the clients' arrays, which all have the types and shapes of `like`."""
+    return _total(_signature(like, fixed_shapes=True))(replies)
+
+
+@functools.lru_cache(256)
+def _total(signature: _Signature) -> tff.Computation:
+    @tff.federated_computation(tff.FederatedType(_type(signature), tff.CLIENTS))
+    def add(replies: Any) -> Any:
+        return tff.federated_sum(replies)
+
+    return add
+
+
+# Arrays of differing shapes travel as a bundle: all their entries end to end, and their shapes.
+
+
+def _bundle(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    shapes = np.array([array.shape for array in arrays], np.int64)
+    return np.concatenate([array.ravel() for array in arrays]), shapes
+
+
+def _unbundle(entries: np.ndarray, shapes: np.ndarray) -> Arrays:
+    pieces = np.split(entries, np.cumsum(shapes.prod(axis=1))[:-1])
+    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+
+
+def _bundles_type(signature: _Signature) -> tff.Type:
+    return tff.to_type(
+        tuple(
+            (tff.TensorType(dtype, [None]), tff.TensorType(np.int64, [None, len(shape)]))
+            for dtype, shape in signature
+        )
+    )
+
+
+def collect(replies: AtClients, like: Arrays) -> list[Arrays]:
+    """Brings each client's arrays to the server. They have the types and ranks of `like`."""
+    bundles = _collect(_signature(like, fixed_shapes=False))(replies)
+    return list(zip(*(_unbundle(*bundle) for bundle in bundles), strict=True))
+
+
+@functools.lru_cache(256)
+def _collect(signature: _Signature) -> tff.Computation:
+    reply, bundles = _type(signature), _bundles_type(signature)
+
+    def join(left: Any, right: Any) -> Any:
+        return tf.nest.map_structure(lambda a, b: tf.concat([a, b], 0), left, right)
+
+    @tff.tensorflow.computation
+    def empty() -> Any:
+        return tuple(
+            (tf.zeros([0], dtype), tf.zeros([0, len(shape)], tf.int64))
+            for dtype, shape in signature
+        )
+
+    @tff.tensorflow.computation(bundles, reply)
+    def append(so_far: Any, arrays: Any) -> Any:
+        return join(
+            so_far, tuple((tf.reshape(a, [-1]), tf.shape(a, tf.int64)[None]) for a in arrays)
+        )
+
+    merge = tff.tensorflow.computation(join, bundles, bundles)
+    report = tff.federated_computation(lambda joined: joined, bundles)
+
+    @tff.federated_computation(tff.FederatedType(reply, tff.CLIENTS))
+    def gather(replies: Any) -> Any:
+        return tff.federated_aggregate(replies, empty(), append, merge, report)
+
+    return gather
+
+
+def deal(messages: Sequence[Arrays]) -> AtClients:
+    """Sends each client its own arrays, which it asks for with a 4-byte key."""
+    bundles = tuple(_bundle(column) for column in zip(*messages, strict=True))
+    keys = AtClients(len(messages), lambda position: np.int32([position]))
+    computation = _deal(_signature(messages[0], fixed_shapes=False))
+    return computation(keys, len(messages) - 1, bundles).map(lambda slices: slices[0])
+
+
+@functools.lru_cache(256)
+def _deal(signature: _Signature) -> tff.Computation:
+    bundles = _bundles_type(signature)
+
+    @tff.tensorflow.computation(bundles, np.int32)
+    def pick(table: Any, key: tf.Tensor) -> Any:
+        arrays = []
+        for entries, shapes in table:
+            sizes = tf.reduce_prod(shapes, axis=1)
+            start = tf.reduce_sum(sizes[:key])
+            arrays.append(tf.reshape(entries[start : start + sizes[key]], shapes[key]))
+        return tuple(arrays)
+
+    @tff.federated_computation(
+        tff.FederatedType(tff.TensorType(np.int32, [1]), tff.CLIENTS),
+        tff.FederatedType(np.int32, tff.SERVER),
+        tff.FederatedType(bundles, tff.SERVER),
+    )
+    def select(keys: Any, max_key: Any, table: Any) -> Any:
+        return tff.federated_select(keys, max_key, table, pick)
+
+    return select

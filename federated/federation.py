@@ -1,0 +1,198 @@
+"""The clients of a run, and the server's view of them in one round."""
+
+import contextlib
+import copy
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import tree
+
+from federated import exchanges, seeds
+from federated.protocol import Client, Diverged, Tree
+from federated.runtime.context import Runtime
+from federated.runtime.handles import AtClients, open_at
+
+T = TypeVar("T")
+ClientStep = Callable[[Client, Tree], Tree]
+
+
+class Population:
+    """All clients' data and kept state. The benchmark holds it; generators never do.
+
+    Args:
+      runtime: Runs the exchanges.
+      examples: Each client's data.
+      seed: The run's seed.
+      name: Sets this population's random streams apart from those of others in the run.
+    """
+
+    def __init__(self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str) -> None:
+        self.runtime = runtime
+        self.examples = examples
+        self.states: list[dict[str, Tree]] = [{} for _ in examples]
+        self.seed = seed, name
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def renamed(self, name: str) -> "Population":
+        """The same clients with the same states, for a stage that needs randomness of its own."""
+        other = copy.copy(self)
+        other.seed = self.seed[0], name
+        return other
+
+    def client(self, index: int, round_number: int, exchange: int | str) -> Client:
+        data, state = self.examples[index], self.states[index]
+        return Client(index, data, state, round_number, self.seed, exchange)
+
+    def inspect(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
+        """Looks at every client, in parallel, as a scorer that is no party to the federation."""
+        return self.runtime.pool.map(
+            lambda index: function(self.client(index, 0, purpose)), range(len(self))
+        )
+
+
+class Federation:
+    """What server-side code can do with its clients in one round.
+
+    An exchange sends a message, runs `step(client, message)` on each member, and brings back what
+    the steps return. The runtime counts the bytes in both directions.
+
+    Attributes:
+      round: The current round, from 1; 0 while the first state is made.
+      members: The indices of the clients in this cohort.
+      rng: The server's randomness for this round.
+    """
+
+    def __init__(self, population: Population, round_number: int) -> None:
+        self.round = round_number
+        self.members = tuple(range(len(population)))
+        self.rng = seeds.generator(*population.seed, "server", round_number)
+        self._population = population
+        self._exchanges = itertools.count()
+        self._figures: dict[str, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def cohort(self, members: Sequence[int]) -> "Federation":
+        """The same federation, narrowed to the clients with these indices."""
+        chosen = tuple(map(int, members))
+        if len(set(chosen)) < len(chosen) or not set(chosen) <= set(self.members):
+            raise ValueError(f"A cohort takes distinct members of its federation, not {chosen}.")
+        narrowed = copy.copy(self)
+        narrowed.members = chosen
+        return narrowed
+
+    def random_cohort(self, participation: float) -> "Federation":
+        """A uniform draw of this share of the members, rounded up."""
+        size = math.ceil(round(participation * len(self), 9))
+        return self.cohort(sorted(self.rng.choice(self.members, size, replace=False)))
+
+    def run(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> None:
+        """An exchange without replies. Give one `message` for all, or `messages`, one a member."""
+        results = self._steps(step, message, messages)
+        self._population.runtime.pool.for_each(len(self), lambda at: open_at(results, at))
+
+    def sum(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> Tree:
+        """An exchange in which the server learns only the entrywise sum of the replies."""
+        if not self.members:
+            raise ValueError("A sum needs at least one client.")
+        replies, first = self._replies(self._steps(step, message, messages), same_shapes=True)
+        return tree.unflatten_as(first, exchanges.total(replies, _arrays(first)))
+
+    def collect(
+        self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()
+    ) -> list[Tree]:
+        """An exchange that returns each member's reply. Their arrays may differ in size."""
+        if not self.members:
+            return []
+        replies, first = self._replies(self._steps(step, message, messages), same_shapes=False)
+        return [tree.unflatten_as(first, r) for r in exchanges.collect(replies, _arrays(first))]
+
+    def log(self, **figures: Any) -> None:
+        """Adds numbers, or lists of them, to this round's line of the history."""
+        self._figures.update({name: np.asarray(value).tolist() for name, value in figures.items()})
+
+    def _phase(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Books traffic under another phase. Not for generators, which do not keep their books."""
+        return self._population.runtime.meter.phase(name)
+
+    def _clients(self) -> AtClients:
+        """The members, for one exchange."""
+        exchange = next(self._exchanges)
+        return AtClients(
+            len(self), lambda at: self._population.client(self.members[at], self.round, exchange)
+        )
+
+    def _steps(self, step: ClientStep, message: Tree, messages: Sequence[Tree]) -> AtClients:
+        def run_step(client: Client, received: Tree) -> Tree:
+            reply = step(client, received)
+            check_numbers(client.state, f"the state of client {client.index}")
+            return reply
+
+        return self._clients().map(run_step, self._deliver(message, messages))
+
+    def _deliver(self, message: Tree, messages: Sequence[Tree]) -> AtClients:
+        if len(messages):
+            if message is not None or len(messages) != len(self):
+                raise ValueError(f"Give one `message`, or {len(self)} `messages`: one a member.")
+            message = messages[0]
+            delivered = exchanges.deal([_arrays_like(m, message, False) for m in messages])
+        elif message is None or not tree.flatten(message):
+            return AtClients(len(self), lambda at: message)
+        else:
+            delivered = exchanges.broadcast(_arrays(message), len(self))
+        # Clients share the memory of what they receive, so none may write to it.
+        return delivered.map(lambda got: tree.unflatten_as(message, list(map(_read_only, got))))
+
+    def _replies(self, results: AtClients, same_shapes: bool) -> tuple[AtClients, Tree]:
+        """Runs the first few steps, since TFF must know the replies' type before it sums them."""
+        pool = self._population.runtime.pool
+        head = range(min(pool.workers, len(self)))
+        early = dict(zip(head, pool.map(lambda at: open_at(results, at), head), strict=True))
+        first = early[0]
+
+        def reply(at: int) -> list[np.ndarray]:
+            value = early.pop(at) if at in head else open_at(results, at)
+            return _arrays_like(value, first, same_shapes)
+
+        return AtClients(len(self), reply), first
+
+
+def _arrays(message: Tree) -> list[np.ndarray]:
+    arrays = [np.asarray(leaf) for leaf in tree.flatten(message)]
+    for leaf, array in zip(tree.flatten(message), arrays, strict=True):
+        if array.dtype.kind not in "biuf":
+            raise TypeError(f"Only numbers and arrays of them can be sent, not {leaf!r:.80}.")
+    return arrays
+
+
+def _arrays_like(message: Tree, like: Tree, same_shapes: bool) -> list[np.ndarray]:
+    tree.assert_same_structure(like, message)
+    arrays = _arrays(message)
+    for got, want in zip(arrays, _arrays(like), strict=True):
+        shapes_agree = got.shape == want.shape if same_shapes else got.ndim == want.ndim
+        if got.dtype != want.dtype or not shapes_agree:
+            raise ValueError(
+                f"The clients' messages must be alike, but one holds {want.dtype}{want.shape} "
+                f"where another holds {got.dtype}{got.shape}."
+            )
+    return arrays
+
+
+def _read_only(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    return value
+
+
+def check_numbers(values: Tree, what: str) -> None:
+    """Raises `Diverged` if there is a NaN among `values`."""
+    for array in map(np.asarray, tree.flatten(values)):
+        if array.dtype.kind == "f" and np.isnan(array).any():
+            raise Diverged(f"NaN in {what}")

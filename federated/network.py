@@ -1,0 +1,97 @@
+"""Separates a model's weights, which travel as arrays, from the variables that compute with them."""
+
+import contextlib
+import random
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from models.base import Batch, Model
+
+Weights = list[np.ndarray]
+
+_BUILDING = threading.RLock()  # Keras seeds new layers from global state.
+
+
+class Instance(NamedTuple):
+    """A built model, with its variables in the order of its weights."""
+
+    model: Any
+    variables: list[tf.Variable]
+    first_values: list[tf.Tensor]
+
+
+class Network:
+    """Makes instances of one model: for first weights, inside graphs, and for inference.
+
+    Args:
+      make_model: Returns a new model each time.
+      image_shape: The (height, width, channels) of its examples.
+    """
+
+    def __init__(self, make_model: Callable[[], Model], image_shape: Sequence[int]) -> None:
+        self.image_shape = tuple(image_shape)
+        self._make_model = make_model
+        self._thread = threading.local()
+
+    def _build(self, first_value: Callable[[tf.Tensor], tf.Tensor]) -> Instance:
+        """Builds the model, passing each variable's initial value through `first_value`."""
+        created = []
+
+        def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
+            value = arguments["initial_value"]
+            value = tf.convert_to_tensor(value() if callable(value) else value, arguments["dtype"])
+            value = first_value(value)
+            created.append((next_creator(**arguments | {"initial_value": value}), value))
+            return created[-1][0]
+
+        with _BUILDING, tf.variable_creator_scope(create):
+            model = self._make_model()
+            # Keras layers create their variables when first called.
+            images = tf.zeros((2, *self.image_shape))
+            model.loss(Batch(images, tf.zeros(2, tf.int32), tf.zeros(2, tf.int32), tf.ones(())))
+
+        if not model.trainable_variables:
+            raise ValueError(f"{type(model).__name__} has no trainable variable as an attribute.")
+        for variable in model.variables:
+            if variable.dtype != tf.float32:
+                raise ValueError(f"The variable {variable.name} must be float32.")
+        # `model.variables` is ordered differently inside graphs; the order of creation is not.
+        own = {variable.ref() for variable in model.variables}
+        created = [pair for pair in created if pair[0].ref() in own]
+        if len(created) < len(own):
+            raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
+        return Instance(model, [pair[0] for pair in created], [pair[1] for pair in created])
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        with _BUILDING, _global_seed(int(rng.integers(2**31))):
+            return [np.array(value) for value in self._build(lambda value: value).first_values]
+
+    def blank(self) -> Instance:
+        """An instance whose variables are yet to be assigned, eager or in the current graph."""
+        # TFF initialises a leaf's variables at every call; zeros cost nothing, random draws do.
+        return self._build(lambda value: tf.zeros(value.shape, value.dtype))
+
+    def loaded(self, weights: Weights) -> Instance:
+        """This thread's eager instance, holding `weights` until the thread's next call."""
+        if not hasattr(self._thread, "instance"):
+            self._thread.instance = self.blank()
+        for variable, value in zip(self._thread.instance.variables, weights, strict=True):
+            variable.assign(value, read_value=False)
+        return self._thread.instance
+
+
+@contextlib.contextmanager
+def _global_seed(seed: int) -> Iterator[None]:
+    """Seeds what initialisers draw from, and then gives the caller's random state back."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    tf.keras.utils.set_random_seed(seed)
+    try:
+        yield
+    finally:
+        tf.random.set_seed(None)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,0 +1,58 @@
+"""The execution context itself."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_federated as tff
+import threadpoolctl
+
+from federated.runtime import tff_tree
+from federated.runtime.execution import Execution, Program
+from federated.runtime.meter import Meter
+from federated.runtime.pool import Pool, available_cores
+
+
+def visible_gpus() -> list[int]:
+    return list(range(len(tf.config.get_visible_devices("GPU"))))
+
+
+class Runtime(tff_tree.SyncContext):
+    """Runs the TFF computations that are called inside its `with` block, in this process.
+
+    Client-placed arguments are lists or `AtClients` handles. If any is a handle, so are the
+    client-placed results.
+
+    Args:
+      workers: How many clients compute at once; by default, one per core.
+      gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
+    """
+
+    def __init__(self, workers: int | None = None, gpus: Sequence[int] | None = None) -> None:
+        self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
+        self.devices = self.devices or ["/CPU:0"]
+        self.pool = Pool(workers or available_cores(), self.devices)
+        self.meter = Meter()
+        self._reader = tff_tree.TreeReader()
+        # Keyed by identity, since hashing a computation serialises it. Holding the computation
+        # keeps its id from being reused.
+        self._programs: dict[int, tuple[tff.Computation, Program]] = {}
+        self._cleanup = contextlib.ExitStack()
+
+    def invoke(self, comp: tff.Computation, arg: Any) -> Any:
+        if id(comp) not in self._programs:
+            self._programs[id(comp)] = comp, Program(comp, self._reader)
+        return Execution(self._programs[id(comp)][1], self.pool, self.meter).run(arg)
+
+    def __enter__(self) -> "Runtime":
+        self._cleanup.enter_context(tff_tree.install(self))
+        self._cleanup.enter_context(threadpoolctl.threadpool_limits(1))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.pool.close()
+        for leaf in self._reader.leaves.values():
+            leaf.close()
+        self._programs.clear()
+        self._cleanup.close()

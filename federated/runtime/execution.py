@@ -1,0 +1,147 @@
+"""Runs the plan of one computation on one cohort."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow_federated as tff
+
+from federated.runtime import values
+from federated.runtime.handles import AtClients, open_at
+from federated.runtime.intrinsics import Symbolic, shaped, slots_of
+from federated.runtime.meter import Meter
+from federated.runtime.plan import Fold, Planner, Site, Slot, Stage
+from federated.runtime.pool import Pool, TreeFold
+from federated.runtime.tff_tree import TreeReader
+
+
+def _varies_by_client(spec: tff.Type) -> bool:
+    return isinstance(spec, tff.FederatedType) and not spec.all_equal
+
+
+def _parameter_slots(spec: tff.Type | None) -> list[Slot]:
+    if spec is None:
+        return []
+    if isinstance(spec, tff.StructType):
+        return [slot for child in spec.children() for slot in _parameter_slots(child)]
+    return [Slot(_varies_by_client(spec), 0) for _ in values.leaf_types(spec)]
+
+
+class Program:
+    """A computation, planned once and run many times."""
+
+    def __init__(self, computation: tff.Computation, reader: TreeReader) -> None:
+        self.spec = computation.type_signature
+        self.parameter: Symbolic = None
+        if self.spec.parameter is not None:
+            self.parameter = shaped(_parameter_slots(self.spec.parameter), self.spec.parameter)
+        planner = Planner()
+        self.result: Symbolic = reader.plan(computation, self.parameter, planner)
+        self.stages = planner.stages
+
+        # After each stage, a client keeps only what a later stage or the result needs.
+        needed = set(slots_of(self.result))
+        self.kept: list[list[Slot]] = []
+        for index, stage in reversed(list(enumerate(self.stages))):
+            self.kept.insert(0, [s for s in needed if s.at_clients and s.stage <= index])
+            needed |= stage.read_by_clients()
+
+
+@dataclasses.dataclass(frozen=True)
+class _ClientArgument:
+    handle: AtClients
+    member: tff.Type
+    slots: Sequence[Slot]
+
+
+class Execution:
+    """One call of a program."""
+
+    def __init__(self, program: Program, pool: Pool, meter: Meter) -> None:
+        self._program = program
+        self._pool = pool
+        self._meter = meter
+        self._server: dict[Slot, Any] = {}
+        self._clients: list[dict[Slot, Any]] = []
+        self._client_arguments: list[_ClientArgument] = []
+        self._opaque = False
+
+    def run(self, argument: Any) -> Any:
+        program = self._program
+        if program.spec.parameter is not None:
+            self._bind(argument, program.spec.parameter, program.parameter)
+        sizes = {len(argument.handle) for argument in self._client_arguments}
+        if len(sizes) > 1:
+            raise ValueError(f"The arguments disagree on the number of clients: {sorted(sizes)}.")
+        self._clients = [{} for _ in range(max(sizes, default=0))]
+
+        site = Site(self._pool.device)
+        for index, stage in enumerate(program.stages):
+            for step in stage.server_steps:
+                step.run(site, self._server)
+            if index == 0 or stage.client_steps or stage.folds:
+                self._visit_clients(stage, program.kept[index], first=index == 0)
+        return self._result(program.result, program.spec.result)
+
+    def _bind(self, value: Any, spec: tff.Type, symbolic: Symbolic) -> None:
+        if isinstance(spec, tff.StructType):
+            for child in zip(values.children(value, spec), spec.children(), symbolic, strict=True):
+                self._bind(*child)
+        elif _varies_by_client(spec):
+            self._opaque |= isinstance(value, AtClients)
+            handle = value if isinstance(value, AtClients) else AtClients.of(value)
+            self._client_arguments.append(_ClientArgument(handle, spec.member, slots_of(symbolic)))
+        elif isinstance(value, AtClients):
+            raise TypeError(f"Values that live at the clients cannot be passed as {spec}.")
+        else:
+            member = spec.member if isinstance(spec, tff.FederatedType) else spec
+            self._server.update(zip(slots_of(symbolic), values.flatten(value, member), strict=True))
+
+    def _visit_clients(self, stage: Stage, kept: Sequence[Slot], first: bool) -> None:
+        trees = [self._tree(fold) for fold, _ in stage.folds]
+
+        def visit(position: int) -> None:
+            site = Site(self._pool.device)
+            memory = self._server | self._clients[position]
+            for argument in self._client_arguments if first else ():
+                leaves = values.flatten(open_at(argument.handle, position), argument.member)
+                memory.update(zip(argument.slots, leaves, strict=True))
+            for step in stage.client_steps:
+                step.run(site, memory)
+            for (fold, _), tree in zip(stage.folds, trees, strict=True):
+                sent = [memory[slot] for slot in fold.inputs]
+                tree.add(position, fold.lift(site, sent, self._shared(fold)))
+            self._clients[position] = {slot: memory[slot] for slot in kept}
+            self._meter.add(site.traffic)
+
+        self._pool.for_each(len(self._clients), visit)
+        for (fold, outputs), tree in zip(stage.folds, trees, strict=True):
+            aggregate = fold.finish(Site(self._pool.device), tree.result, self._shared(fold))
+            self._server.update(zip(outputs, aggregate, strict=True))
+
+    def _shared(self, fold: Fold) -> list[Any]:
+        return [self._server[slot] for slot in fold.shared]
+
+    def _tree(self, fold: Fold) -> TreeFold[Any]:
+        shared = self._shared(fold)
+        return TreeFold(
+            len(self._clients),
+            lambda left, right: fold.merge(Site(self._pool.device), left, right, shared),
+        )
+
+    def _result(self, symbolic: Symbolic, spec: tff.Type) -> Any:
+        if isinstance(spec, tff.StructType):
+            pairs = zip(symbolic, spec.children(), strict=True)
+            return values.container([self._result(*pair) for pair in pairs], spec)
+
+        def leaves(client: dict[Slot, Any]) -> Iterator[Any]:
+            return ((client if s.at_clients else self._server)[s] for s in slots_of(symbolic))
+
+        if not isinstance(spec, tff.FederatedType):
+            return values.unflatten(leaves({}), spec)
+        if spec.placement is tff.SERVER:
+            return values.unflatten(leaves({}), spec.member)
+        members = [values.unflatten(leaves(client), spec.member) for client in self._clients]
+        if self._opaque:
+            return AtClients.of(members)
+        return members[0] if spec.all_equal and members else members

@@ -1,0 +1,39 @@
+"""Values that live at the clients."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class AtClients:
+    """One value per member of a cohort, opaque to server-side code.
+
+    It can be mapped client by client, or passed to a TFF computation. It has no indexing and no
+    iteration, so the only way from it to the server is an aggregation, which is metered.
+    """
+
+    def __init__(self, count: int, produce: Callable[[int], Any]) -> None:
+        """`produce(position)` runs on the client's thread, each time that the value is needed."""
+        self._count = count
+        self._produce = produce
+
+    @classmethod
+    def of(cls, values: Sequence[Any]) -> "AtClients":
+        return cls(len(values), values.__getitem__)
+
+    def map(self, function: Callable[..., Any], *others: "AtClients") -> "AtClients":
+        """Lazily applies `function` to each client's value here and in `others`."""
+        handles = (self, *others)
+        return AtClients(
+            self._count, lambda position: function(*(open_at(h, position) for h in handles))
+        )
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __repr__(self) -> str:
+        return f"<values at {self._count} clients>"
+
+
+def open_at(handle: AtClients, position: int) -> Any:
+    """Opens a handle. Only for code that is acting as the client at `position`."""
+    return handle._produce(position)

@@ -1,0 +1,48 @@
+"""The ledger of bytes that cross between clients and server."""
+
+import contextlib
+import dataclasses
+import threading
+from collections.abc import Iterator
+
+
+@dataclasses.dataclass
+class Traffic:
+    """Bytes from the clients to the server (`up`) and back (`down`)."""
+
+    up: int = 0
+    down: int = 0
+
+
+class Meter:
+    """Adds traffic up by phase. The round loop empties it after every round."""
+
+    SCORING = "scoring"
+    """The phase of traffic that exists only to score a run, and is not charged to it."""
+
+    def __init__(self) -> None:
+        self._phase = "training"
+        self._traffic: dict[str, Traffic] = {}
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """Books the traffic inside the block under `name`."""
+        outer, self._phase = self._phase, name
+        try:
+            yield
+        finally:
+            self._phase = outer
+
+    def add(self, traffic: Traffic) -> None:
+        if traffic.up or traffic.down:
+            with self._lock:
+                total = self._traffic.setdefault(self._phase, Traffic())
+                total.up += traffic.up
+                total.down += traffic.down
+
+    def take(self) -> dict[str, Traffic]:
+        """Returns the traffic of each phase since the last call."""
+        with self._lock:
+            taken, self._traffic = self._traffic, {}
+        return taken

@@ -1,0 +1,107 @@
+"""The threads that play the clients, and the fixed tree along which their values are merged."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from concurrent import futures
+from typing import Any, Generic, TypeVar
+
+import threadpoolctl
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+class Pool:
+    """Long-lived worker threads, each tied to one TensorFlow device.
+
+    They outlive a round because oneDNN caches its compiled kernels per thread.
+    """
+
+    def __init__(self, workers: int, devices: Sequence[str]) -> None:
+        self.workers = workers
+        self._devices = devices
+        self._unassigned = itertools.cycle(devices)
+        self._thread = threading.local()
+        self._executor = futures.ThreadPoolExecutor(workers, "client", self._start_thread)
+
+    def _start_thread(self) -> None:
+        self._thread.device = next(self._unassigned)
+        # OpenMP's limit is per thread, and its sums depend on how many threads share them.
+        threadpoolctl.threadpool_limits(1, user_api="openmp")
+
+    @property
+    def device(self) -> str:
+        """The device of the calling thread."""
+        return getattr(self._thread, "device", self._devices[0])
+
+    def for_each(self, count: int, work: Callable[[int], None]) -> None:
+        """Calls `work(0)` to `work(count - 1)`, started in order. An error stops the rest."""
+        positions = iter(range(count))
+        stop = threading.Event()
+
+        def drain() -> None:
+            for position in positions:
+                if stop.is_set():
+                    return
+                try:
+                    work(position)
+                except BaseException:
+                    stop.set()
+                    raise
+
+        if hasattr(self._thread, "device"):  # A worker that waited for workers could deadlock.
+            drain()
+            return
+        tasks = [self._executor.submit(drain) for _ in range(min(self.workers, count))]
+        try:
+            futures.wait(tasks)
+        finally:
+            stop.set()
+        for task in tasks:
+            task.result()
+
+    def map(self, function: Callable[[T], U], items: Iterable[T]) -> list[U]:
+        results: list[Any] = list(items)
+
+        def replace(position: int) -> None:
+            results[position] = function(results[position])
+
+        self.for_each(len(results), replace)
+        return results
+
+    def close(self) -> None:
+        self._executor.shutdown(cancel_futures=True)
+
+
+class TreeFold(Generic[T]):
+    """Merges one value per position along a fixed binary tree, in whatever order they arrive.
+
+    Positions 0 and 1 are merged, 2 and 3, then those two results, and so on; so the result does
+    not depend on the number of threads. Only values still waiting for their sibling are held.
+    """
+
+    def __init__(self, count: int, merge: Callable[[T, T], T]) -> None:
+        self._count = count
+        self._merge = merge
+        self._waiting: dict[tuple[int, int], T] = {}
+        self._lock = threading.Lock()
+        self.result: T | None = None
+
+    def add(self, position: int, value: T) -> None:
+        width = self._count
+        while width > 1:
+            if position ^ 1 < width:
+                with self._lock:
+                    if (width, position ^ 1) not in self._waiting:
+                        self._waiting[width, position] = value
+                        return
+                    sibling = self._waiting.pop((width, position ^ 1))
+                value = self._merge(sibling, value) if position & 1 else self._merge(value, sibling)
+            position, width = position // 2, (width + 1) // 2
+        self.result = value

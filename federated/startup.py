@@ -1,0 +1,27 @@
+"""Loads TensorFlow quietly, configured for one client per thread."""
+
+import contextlib
+import functools
+import importlib.util
+import logging
+import os
+
+TFF_INSTALL_LINE = "pip install --no-deps tensorflow-federated==0.87.0"
+
+
+def tff_is_installed() -> bool:
+    return importlib.util.find_spec("tensorflow_federated") is not None
+
+
+@functools.cache
+def load_tensorflow() -> None:
+    """Imports TensorFlow. Call it before anything else does, since its pools are sized once."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    import tensorflow as tf
+
+    tf.get_logger().setLevel(logging.ERROR)
+    # This fails if the caller has already used TensorFlow, whose pools then stay as they are.
+    with contextlib.suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(1)
+        tf.config.threading.set_inter_op_parallelism_threads(-1)

@@ -1,0 +1,160 @@
+"""A client's gradient steps in one round, as a single TensorFlow graph."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from federated.batching import Schedule
+from federated.network import Network, Weights
+from federated.optimizers import Optimizer
+from federated.protocol import Client
+from models.base import Batch, Model, draw_seed
+
+Gradients = dict[int, tf.Tensor]
+"""Gradients by the position of their variable among the weights; frozen variables have none."""
+
+Correction = Callable[[Gradients, Sequence[tf.Variable]], Gradients]
+"""Changes a step's gradients, given the current weights."""
+
+
+class Lesson(NamedTuple):
+    """What one client trains on in one round. It is made on the client and never travels."""
+
+    pixels: Any  # uint8, (steps, batch size, height, width, channels)
+    labels: Any  # (steps, batch size)
+    seed: Any
+    progress: Any  # The share of training done before this round, and after it.
+    size: Any  # How many examples the client holds.
+
+
+class OptimizerState(NamedTuple):
+    steps: Any
+    slots: Any
+
+
+class Report(NamedTuple):
+    """Figures about a client's round that add up over clients."""
+
+    summed_loss: Any  # Over examples.
+    examples: Any
+
+
+def type_of(value: Any) -> tff.Type:
+    """The TFF type of a nest of arrays."""
+    specs = tf.nest.map_structure(lambda a: tf.TensorSpec(np.shape(a), np.asarray(a).dtype), value)
+    return tff.types.tensorflow_to_type(specs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """A network, and how a client trains it."""
+
+    network: Network
+    optimizer: Optimizer
+    schedule: Schedule
+
+    def lesson(self, client: Client) -> Lesson:
+        """Picks the batches of this round. Runs on the client."""
+        size = len(client.examples)
+        indices = self.schedule.batches(size, client.round, lambda e: client.stream("epoch", e))
+        chosen = client.examples[indices.ravel()]
+        return Lesson(
+            chosen.pixels.reshape(*indices.shape, *self.network.image_shape),
+            chosen.labels.reshape(indices.shape),
+            draw_seed(client.rng),
+            np.float32([client.round - 1, client.round]) / np.float32(self.schedule.rounds),
+            np.float32(size),
+        )
+
+    @property
+    def lesson_type(self) -> tff.Type:
+        return tff.to_type(
+            Lesson(
+                tff.TensorType(np.uint8, (None, None, *self.network.image_shape)),
+                tff.TensorType(np.int32, (None, None)),
+                tff.TensorType(np.int32, (2,)),
+                tff.TensorType(np.float32, (2,)),
+                tff.TensorType(np.float32),
+            )
+        )
+
+    def fresh_optimizer(self, weights: Weights) -> OptimizerState:
+        slots = [[np.zeros_like(w) for _ in range(self.optimizer.SLOTS)] for w in weights]
+        return OptimizerState(np.int32(0), slots)
+
+    def train(
+        self,
+        weights: Sequence[tf.Tensor],
+        optimizer_state: OptimizerState,
+        lesson: Lesson,
+        correct: Correction = lambda gradients, weights: gradients,
+    ) -> tuple[list[tf.Tensor], OptimizerState, Report]:
+        """Takes one step per batch of the lesson. To be called while tracing a TFF leaf."""
+        model, variables, _ = self.network.blank()
+        slots = tf.nest.map_structure(_blank_variable, optimizer_state.slots)
+
+        def step(index: tf.Tensor, summed_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            loss, gradients = loss_and_gradients(model, variables, batch_of(lesson, index))
+            for position, gradient in correct(gradients, variables).items():
+                count = optimizer_state.steps + index + 1
+                self.optimizer.apply(variables[position], slots[position], gradient, count)
+            return index + 1, summed_loss + loss
+
+        @tf.function(autograph=False)
+        def run() -> tuple[list[tf.Tensor], OptimizerState, Report]:
+            tf.nest.map_structure(
+                _assign, (variables, slots), (list(weights), optimizer_state.slots)
+            )
+            steps, size = tf.unstack(tf.shape(lesson.labels))
+            _, loss = tf.while_loop(lambda i, _: i < steps, step, (0, 0.0), parallel_iterations=1)
+            trained, kept = tf.nest.map_structure(tf.convert_to_tensor, (variables, slots))
+            report = Report(loss * tf.cast(size, tf.float32), tf.cast(steps * size, tf.int64))
+            return trained, OptimizerState(optimizer_state.steps + steps, kept), report
+
+        return run()
+
+
+def _blank_variable(like: tf.Tensor) -> tf.Variable:
+    return tf.Variable(tf.zeros(like.shape), trainable=False)
+
+
+def _assign(variable: tf.Variable, value: tf.Tensor) -> None:
+    variable.assign(value, read_value=False)
+
+
+def batch_of(lesson: Lesson, index: tf.Tensor | int) -> Batch:
+    done = tf.cast(index + 1, tf.float32) / tf.cast(tf.shape(lesson.labels)[0], tf.float32)
+    return Batch(
+        tf.cast(lesson.pixels[index], tf.float32) / 255,
+        lesson.labels[index],
+        tf.random.experimental.stateless_fold_in(lesson.seed, index),
+        lesson.progress[0] + done * (lesson.progress[1] - lesson.progress[0]),
+    )
+
+
+def loss_and_gradients(
+    model: Model, variables: Sequence[tf.Variable], batch: Batch
+) -> tuple[tf.Tensor, Gradients]:
+    """The sum of the model's losses, and each group's gradient of its own loss."""
+    groups = model.variable_groups()
+    with tf.GradientTape(persistent=len(groups) > 1) as tape:
+        losses = model.loss(batch)
+    if not isinstance(losses, Mapping):
+        losses = {"loss": losses}
+    if losses.keys() != groups.keys():
+        raise ValueError(f"The losses {list(losses)} do not match the groups {list(groups)}.")
+    positions = {variable.ref(): position for position, variable in enumerate(variables)}
+    gradients = {}
+    for name, group in groups.items():
+        if losses[name].shape.rank:
+            raise ValueError(
+                f"A loss must be a scalar, but `{name}` has shape {losses[name].shape}."
+            )
+        for variable, gradient in zip(group, tape.gradient(losses[name], list(group)), strict=True):
+            if gradient is not None:
+                gradients[positions[variable.ref()]] = tf.convert_to_tensor(gradient)
+    return tf.add_n(list(losses.values())), gradients

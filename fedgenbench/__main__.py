@@ -1,0 +1,33 @@
+"""The `fedgenbench COMMAND` script, which does the same as `python -m benchmarks.COMMAND`."""
+
+import importlib
+import os
+import sys
+
+import fedgenbench
+
+_COMMANDS = {
+    "run": "Run a benchmark and print its table.",
+    "sample": "Draw more synthetic data from a finished run.",
+}
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or [""]
+    if name in _COMMANDS:
+        sys.path.append(os.getcwd())  # For `module:Name`; last, so that it hides nothing.
+        return importlib.import_module(f"benchmarks.{name}").main(arguments)
+    if name == "--version":
+        print(fedgenbench.__version__)
+        return 0
+    entries = "".join(f"\n  {command:8}{text}" for command, text in _COMMANDS.items())
+    usage = f"usage: fedgenbench COMMAND [--help] [FLAGS]\n{entries}"
+    if name in ("-h", "--help"):
+        print(usage)
+        return 0
+    print(f"error: there is no command {name!r}.\n{usage}" if name else usage, file=sys.stderr)
+    return 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""Small convolutional classifiers: the downstream learners and the frozen feature networks."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from models.base import Batch, Model
+
+layers = tf.keras.layers
+_HIDDEN = {"activation": "relu", "kernel_initializer": "he_normal"}
+
+
+def _pooled_trunk() -> list[layers.Layer]:
+    """Ends in a global maximum, so what it learns in one corner holds in the others."""
+    return [
+        layers.Conv2D(16, 8, 4, "same", **_HIDDEN),
+        layers.Conv2D(32, 3, 2, "same", **_HIDDEN),
+        layers.Conv2D(32, 3, 1, "same", **_HIDDEN),
+        layers.GlobalMaxPool2D(),
+    ]
+
+
+def _dense_trunk() -> list[layers.Layer]:
+    """Ends in a dense layer, so it keeps position."""
+    convolutions = [layers.Conv2D(width, 4, 2, "same", **_HIDDEN) for width in (16, 32, 32, 32)]
+    return [*convolutions, layers.Flatten(), layers.Dense(64, **_HIDDEN)]
+
+
+class Classifier(Model):
+    """A `pooled` or `dense` trunk under one linear layer.
+
+    Args:
+      spec: Describes the data.
+      architecture: The kind of trunk.
+      heads: The class counts of several attributes to predict at once. Each label then is the
+        row-major index of an example's combination of them.
+    """
+
+    def __init__(self, spec: Any, *, architecture: str, heads: Sequence[int] = ()) -> None:
+        super().__init__()
+        self._heads = tuple(heads) or (spec.classes,)
+        trunk = {"pooled": _pooled_trunk, "dense": _dense_trunk}[architecture]()
+        self.trunk = tf.keras.Sequential(trunk)
+        self.head = layers.Dense(sum(self._heads), kernel_initializer="he_normal")
+
+    def features(self, batch: Batch) -> tf.Tensor:
+        return self.trunk(batch.images)
+
+    def _logits(self, batch: Batch) -> list[tf.Tensor]:
+        return tf.split(self.head(self.features(batch)), self._heads, axis=1)
+
+    def predict(self, batch: Batch) -> tf.Tensor:
+        """The likeliest class under each head, of shape (examples, heads)."""
+        return tf.stack([tf.argmax(logits, 1) for logits in self._logits(batch)], axis=1)
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        total, labels = 0.0, batch.labels
+        for classes, logits in reversed(list(zip(self._heads, self._logits(batch), strict=True))):
+            total += tf.nn.sparse_softmax_cross_entropy_with_logits(labels % classes, logits)
+            labels //= classes
+        return tf.reduce_mean(total)

@@ -1,0 +1,94 @@
+"""Gaussian mixtures over an autoencoder's codes (Ghosh et al., 2020).
+
+They are fitted from sums alone, so the codes may lie with one client or with many.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from models.base import draw_seed
+
+tfd = tfp.distributions
+
+_RIDGE = 1e-5  # Relative to the mean variance. Dead code units leave the covariance singular.
+
+
+class Mixture(NamedTuple):
+    """Weights (components,), means (components, size), covariances (components, size, size)."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    covariances: np.ndarray
+
+
+class Moments(NamedTuple):
+    """Per component: Σr, Σr·z and the upper triangle of Σr·zzᵀ, r being the responsibilities."""
+
+    counts: np.ndarray
+    sums: np.ndarray
+    products: np.ndarray
+
+
+def _components(mixture: Mixture) -> tfd.Distribution:
+    return tfd.MultivariateNormalTriL(mixture.means, np.linalg.cholesky(mixture.covariances))
+
+
+def moments(codes: np.ndarray, mixture: Mixture | None) -> Moments:
+    """The E step. Without a mixture, one component takes all the codes."""
+    codes = codes.astype(np.float64)
+    shares = np.ones((len(codes), 1))
+    if mixture is not None:
+        log_joint = _components(mixture).log_prob(codes[:, None]) + np.log(mixture.weights)
+        shares = tf.nn.softmax(log_joint).numpy()
+    upper = np.triu_indices(codes.shape[1])
+    products = [((codes.T * share) @ codes)[upper] for share in shares.T]
+    return Moments(shares.sum(axis=0), shares.T @ codes, np.stack(products))
+
+
+def from_moments(total: Moments) -> Mixture:
+    """The M step."""
+    counts = total.counts + 1e-9  # A component may have lost all its codes.
+    components, size = total.sums.shape
+    means = total.sums / counts[:, None]
+    second = np.zeros((components, size, size))
+    rows, columns = np.triu_indices(size)
+    second[:, rows, columns] = second[:, columns, rows] = total.products / counts[:, None]
+    covariances = second - means[:, :, None] * means[:, None, :]
+    weights = counts / counts.sum()
+    scale = weights @ np.trace(covariances, axis1=1, axis2=2) / size
+    return Mixture(weights, means, covariances + (_RIDGE * scale + 1e-9) * np.eye(size))
+
+
+def fit(
+    summed_moments: Callable[[Mixture | None], Moments],
+    components: int,
+    steps: int,
+    rng: np.random.Generator,
+) -> Mixture:
+    """Fits one Gaussian, and then, for more components, takes `steps` of EM from draws of it.
+
+    Args:
+      summed_moments: Returns `moments` of all the codes under a mixture, wherever they lie.
+      components: The size of the mixture.
+      steps: The number of EM steps.
+      rng: Draws the first means.
+    """
+    mixture = from_moments(summed_moments(None))
+    if components == 1:
+        return mixture
+    weights = np.full(components, 1 / components)
+    covariances = np.repeat(mixture.covariances, components, axis=0)
+    mixture = Mixture(weights, draw(mixture, components, rng), covariances)
+    for _ in range(steps):
+        mixture = from_moments(summed_moments(mixture))
+    return mixture
+
+
+def draw(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
+    choice = tfd.Categorical(probs=mixture.weights)
+    density = tfd.MixtureSameFamily(choice, _components(mixture))
+    return density.sample(count, seed=draw_seed(rng)).numpy()

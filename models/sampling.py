@@ -1,0 +1,54 @@
+"""The rules by which a client draws images from a trained model."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from models import code_density
+from models.base import apply_in_batches, chunks, draw_seed
+
+_MIXTURE_COMPONENTS = 10
+_EM_STEPS = 25
+
+
+def sample(
+    model: Any, rule: str, examples: Any, labels: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draws one image for each label.
+
+    The rule `model` is the model's own sampler. The others decode draws from a density fitted to
+    the codes of the `examples` of each class: `class_mean` is a unit Gaussian around their mean,
+    `gaussian` has their covariance too, and `mixture` has ten components.
+    """
+    if rule == "model":
+        parts = [tf.constant(labels[chunk]) for chunk in chunks(len(labels))]
+        return np.concatenate([model.sample(p, tf.constant(draw_seed(rng))) for p in parts])
+    known = apply_in_batches(model.encode, examples, rng)
+    if not np.isfinite(known).all():
+        raise FloatingPointError("NaN in the codes of the training examples")
+    codes = np.zeros((len(labels), known.shape[1]), np.float32)
+    for label in np.unique(labels):
+        wanted = labels == label
+        codes[wanted] = _draw_codes(model, rule, known[examples.labels == label], wanted.sum(), rng)
+    return decode(model, codes, labels)
+
+
+def _draw_codes(
+    model: Any, rule: str, known: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    # A code may end in entries that are observed rather than learnt; those are resampled.
+    learnt, observed = np.split(known, [getattr(model, "latent_size", known.shape[1])], axis=1)
+    components = _MIXTURE_COMPONENTS if rule == "mixture" else 1
+    density = code_density.fit(
+        lambda m: code_density.moments(learnt, m), components, _EM_STEPS, rng
+    )
+    if rule == "class_mean":
+        density = density._replace(covariances=np.eye(learnt.shape[1])[None])
+    return np.hstack([code_density.draw(density, count, rng), rng.choice(observed, count)])
+
+
+def decode(model: Any, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    codes = codes.astype(np.float32)
+    parts = [(tf.constant(codes[c]), tf.constant(labels[c])) for c in chunks(len(codes))]
+    return np.concatenate([model.decode(*part) for part in parts])

@@ -1,0 +1,68 @@
+"""The variational autoencoder that the image models share (Kingma and Welling, 2014)."""
+
+import math
+
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from models.base import Batch, Model
+
+tfd = tfp.distributions
+
+
+class Vae(Model):
+    """A standard normal prior, a diagonal Gaussian posterior and Bernoulli pixels.
+
+    Args:
+      encoder: Maps images to the posterior's means and log-variances, side by side.
+      decoder: Maps codes to the logits of the pixels.
+      latent_size: The length of a code.
+    """
+
+    def __init__(self, encoder: tf.keras.Model, decoder: tf.keras.Model, latent_size: int) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.decoder = decoder
+        self.latent_size = latent_size
+
+    def _prior(self) -> tfd.Normal:
+        return tfd.Normal(tf.zeros(self.latent_size), 1.0)
+
+    def _posterior(self, images: tf.Tensor) -> tfd.Normal:
+        mean, log_variance = tf.split(self.encoder(images), 2, axis=-1)
+        return tfd.Normal(mean, tf.exp(0.5 * log_variance))
+
+    def _log_pixels(self, images: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
+        """log p(image | code), summed over the pixels."""
+        pixels = tfd.Bernoulli(logits=self.decoder(codes), dtype=tf.float32)
+        return tf.reduce_sum(pixels.log_prob(images), axis=[1, 2, 3])
+
+    def rate_and_distortion(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
+        """Each example's KL from the prior, and its cross-entropy under one drawn code."""
+        posterior = self._posterior(batch.images)
+        rate = tf.reduce_sum(tfd.kl_divergence(posterior, self._prior()), axis=-1)
+        return rate, -self._log_pixels(batch.images, posterior.sample(seed=batch.seed))
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        return -tf.reduce_mean(self.elbo(batch))
+
+    def elbo(self, batch: Batch) -> tf.Tensor:
+        rate, distortion = self.rate_and_distortion(batch)
+        return -rate - distortion
+
+    def log_likelihood(self, batch: Batch, draws: int) -> tf.Tensor:
+        """The importance-weighted bound of Burda et al. (2016), which tightens with `draws`."""
+        posterior = self._posterior(batch.images)
+        codes = posterior.sample(draws, seed=batch.seed)
+        log_ratio = tf.reduce_sum(self._prior().log_prob(codes) - posterior.log_prob(codes), -1)
+        log_pixels = tf.stack([self._log_pixels(batch.images, draw) for draw in codes])
+        return tf.reduce_logsumexp(log_pixels + log_ratio, axis=0) - math.log(draws)
+
+    def encode(self, batch: Batch) -> tf.Tensor:
+        return self._posterior(batch.images).loc
+
+    def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(self.decoder(codes))
+
+    def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return self.decode(self._prior().sample(len(labels), seed=seed), labels)
