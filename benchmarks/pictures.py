@@ -30,7 +30,7 @@ def image_grid(
     for index, row in enumerate(rows):
         sheet[index, :height, : len(row), :width] = row.transpose(1, 0, 2, 3)
     sheet = sheet.reshape(len(rows) * (height + 1), -1, channels)[:-1, :-1]
-    axes.imshow(sheet.squeeze(), cmap="gray", vmin=0, vmax=1, interpolation="antialiased")
+    axes.imshow(sheet.squeeze(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set_title(title, fontsize=10)
     axes.set_xticks([])
     axes.set_yticks((np.arange(len(row_names)) + 0.5) * (height + 1), row_names, fontsize=8)
@@ -42,7 +42,7 @@ def side_by_side(
 ) -> None:
     """Several grids with the same rows, such as real images beside synthetic ones."""
     widths = [max(map(len, rows)) for rows in panels.values()]
-    canvas = figure(0.6 * sum(widths) + 1.6, 0.6 * len(row_names) + 0.8, title)
+    canvas = figure(0.62 * sum(widths) + 1.6, 0.62 * len(row_names) + 0.8, title)
     all_axes = canvas.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0]
     for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
         image_grid(axes, rows, name, () if index else row_names)

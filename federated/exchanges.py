@@ -1,7 +1,7 @@
 """TFF computations that carry flat lists of arrays, for steps written in Python."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from federated.runtime.handles import AtClients
 
 Arrays = Sequence[np.ndarray]
 _Signature = tuple[tuple[np.dtype, tuple[int | None, ...]], ...]
+_Function = Callable[..., Any]
 _POSITIONS = tff.FederatedType(np.int32, tff.CLIENTS)
 
 
@@ -44,13 +45,40 @@ def total(replies: AtClients, like: Arrays) -> Arrays:
     return _total(_signature(like, fixed_shapes=True))(replies)
 
 
+def _wide(dtype: np.dtype) -> np.dtype:
+    return np.promote_types(dtype, np.float32) if dtype.kind == "f" else np.dtype(np.int64)
+
+
 @functools.lru_cache(256)
 def _total(signature: _Signature) -> tff.Computation:
-    @tff.federated_computation(tff.FederatedType(_type(signature), tff.CLIENTS))
-    def add(replies: Any) -> Any:
-        return tff.federated_sum(replies)
+    replies_type = tff.FederatedType(_type(signature), tff.CLIENTS)
+    wide = tuple((_wide(dtype), shape) for dtype, shape in signature)
+    if wide == signature:
+        return tff.federated_computation(lambda replies: tff.federated_sum(replies), replies_type)
 
-    return add
+    # Narrow types travel as they are, but are added in wide ones, where they cannot overflow.
+    def zeros() -> Any:
+        return tuple(tf.zeros(shape, dtype) for dtype, shape in wide)
+
+    def add(so_far: Any, arrays: Any) -> Any:
+        return tuple(a + tf.cast(b, a.dtype) for a, b in zip(so_far, arrays, strict=True))
+
+    return _aggregation(_type(signature), _type(wide), zeros, add, add)
+
+
+def _aggregation(
+    reply: tff.Type, partial: tff.Type, zero: _Function, accumulate: _Function, merge: _Function
+) -> tff.Computation:
+    leaf = tff.tensorflow.computation
+    first = leaf(zero)
+    steps = leaf(accumulate, partial, reply), leaf(merge, partial, partial)
+    report = tff.federated_computation(lambda result: result, partial)
+
+    @tff.federated_computation(tff.FederatedType(reply, tff.CLIENTS))
+    def aggregate(replies: Any) -> Any:
+        return tff.federated_aggregate(replies, first(), *steps, report)
+
+    return aggregate
 
 
 # Arrays of differing shapes travel as a bundle: all their entries end to end, and their shapes.
@@ -83,32 +111,20 @@ def collect(replies: AtClients, like: Arrays) -> list[Arrays]:
 
 @functools.lru_cache(256)
 def _collect(signature: _Signature) -> tff.Computation:
-    reply, bundles = _type(signature), _bundles_type(signature)
-
-    def join(left: Any, right: Any) -> Any:
-        return tf.nest.map_structure(lambda a, b: tf.concat([a, b], 0), left, right)
-
-    @tff.tensorflow.computation
     def empty() -> Any:
         return tuple(
             (tf.zeros([0], dtype), tf.zeros([0, len(shape)], tf.int64))
             for dtype, shape in signature
         )
 
-    @tff.tensorflow.computation(bundles, reply)
+    def join(left: Any, right: Any) -> Any:
+        return tf.nest.map_structure(lambda a, b: tf.concat([a, b], 0), left, right)
+
     def append(so_far: Any, arrays: Any) -> Any:
-        return join(
-            so_far, tuple((tf.reshape(a, [-1]), tf.shape(a, tf.int64)[None]) for a in arrays)
-        )
+        bundles = tuple((tf.reshape(a, [-1]), tf.shape(a, tf.int64)[None]) for a in arrays)
+        return join(so_far, bundles)
 
-    merge = tff.tensorflow.computation(join, bundles, bundles)
-    report = tff.federated_computation(lambda joined: joined, bundles)
-
-    @tff.federated_computation(tff.FederatedType(reply, tff.CLIENTS))
-    def gather(replies: Any) -> Any:
-        return tff.federated_aggregate(replies, empty(), append, merge, report)
-
-    return gather
+    return _aggregation(_type(signature), _bundles_type(signature), empty, append, join)
 
 
 def deal(messages: Sequence[Arrays]) -> AtClients:

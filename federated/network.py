@@ -1,6 +1,7 @@
 """Separates a model's weights, which travel as arrays, from the variables that compute with them."""
 
 import contextlib
+import functools
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -69,6 +70,11 @@ class Network:
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         with _BUILDING, _global_seed(int(rng.integers(2**31))):
             return [np.array(value) for value in self._build(lambda value: value).first_values]
+
+    @functools.cached_property
+    def zeros(self) -> Weights:
+        """Zeros in the shape of the weights."""
+        return [np.array(value) for value in self.blank().first_values]
 
     def blank(self) -> Instance:
         """An instance whose variables are yet to be assigned, eager or in the current graph."""

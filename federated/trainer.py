@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from federated.batching import Schedule
-from federated.network import Network, Weights
+from federated.network import Network
 from federated.optimizers import Optimizer
 from federated.protocol import Client
 from models.base import Batch, Model, draw_seed
@@ -82,8 +82,8 @@ class Trainer:
             )
         )
 
-    def fresh_optimizer(self, weights: Weights) -> OptimizerState:
-        slots = [[np.zeros_like(w) for _ in range(self.optimizer.SLOTS)] for w in weights]
+    def fresh_optimizer(self) -> OptimizerState:
+        slots = [[zeros] * self.optimizer.SLOTS for zeros in self.network.zeros]
         return OptimizerState(np.int32(0), slots)
 
     def train(

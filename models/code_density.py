@@ -33,8 +33,21 @@ class Moments(NamedTuple):
     products: np.ndarray
 
 
-def _components(mixture: Mixture) -> tfd.Distribution:
-    return tfd.MultivariateNormalTriL(mixture.means, np.linalg.cholesky(mixture.covariances))
+def _components(means: tf.Tensor, covariances: tf.Tensor) -> tfd.Distribution:
+    return tfd.MultivariateNormalTriL(means, tf.linalg.cholesky(covariances))
+
+
+def _doubles(*ranks: int) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec([None] * rank, tf.float64) for rank in ranks]
+
+
+# Compiled once for all sizes: building a distribution eagerly costs more than evaluating it.
+@tf.function(input_signature=_doubles(2, 1, 2, 3), autograph=False)
+def _responsibilities(
+    codes: tf.Tensor, weights: tf.Tensor, means: tf.Tensor, covariances: tf.Tensor
+) -> tf.Tensor:
+    log_densities = _components(means, covariances).log_prob(codes[:, None])
+    return tf.nn.softmax(log_densities + tf.math.log(weights))
 
 
 def moments(codes: np.ndarray, mixture: Mixture | None) -> Moments:
@@ -42,8 +55,7 @@ def moments(codes: np.ndarray, mixture: Mixture | None) -> Moments:
     codes = codes.astype(np.float64)
     shares = np.ones((len(codes), 1))
     if mixture is not None:
-        log_joint = _components(mixture).log_prob(codes[:, None]) + np.log(mixture.weights)
-        shares = tf.nn.softmax(log_joint).numpy()
+        shares = _responsibilities(codes, *mixture).numpy()
     upper = np.triu_indices(codes.shape[1])
     products = [((codes.T * share) @ codes)[upper] for share in shares.T]
     return Moments(shares.sum(axis=0), shares.T @ codes, np.stack(products))
@@ -90,5 +102,5 @@ def fit(
 
 def draw(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
     choice = tfd.Categorical(probs=mixture.weights)
-    density = tfd.MixtureSameFamily(choice, _components(mixture))
+    density = tfd.MixtureSameFamily(choice, _components(mixture.means, mixture.covariances))
     return density.sample(count, seed=draw_seed(rng)).numpy()

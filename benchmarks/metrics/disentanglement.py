@@ -33,18 +33,18 @@ def factor_vae_score(
 ) -> float:
     """How often the least varying code tells which factor a group of images has in common."""
     factors, spread = _varying(factors), codes.std(axis=0)
-    active = codes[:, spread >= 0.05] / spread[spread >= 0.05]
+    active = np.ascontiguousarray(codes.T[spread >= 0.05] / spread[spread >= 0.05, None])
     if not active.size:
         return 0.0
 
     def tally(count: int) -> np.ndarray:
-        table = np.zeros((active.shape[1], factors.shape[1]), np.int64)
+        table = np.zeros((len(active), factors.shape[1]), np.int64)
         fixed = rng.integers(factors.shape[1], size=count)
         values = factors[rng.integers(len(factors), size=count), fixed]
         groups, sizes = np.unique(np.stack([fixed, values], axis=1), axis=0, return_counts=True)
         for (factor, value), size in zip(groups, sizes, strict=True):
             members = rng.choice(np.flatnonzero(factors[:, factor] == value), (size, group_size))
-            np.add.at(table[:, factor], active[members].var(axis=1).argmin(axis=1), 1)
+            np.add.at(table[:, factor], active.take(members, axis=1).var(axis=2).argmin(axis=0), 1)
         return table
 
     majority = tally(votes).argmax(axis=1)

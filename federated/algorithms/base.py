@@ -47,20 +47,20 @@ class Strategy(Protocol):
         shape = steps, min(trainer.schedule.batch_size, int(max(sizes)))
         pixels = np.zeros(shape + trainer.network.image_shape, np.uint8)
         lesson = Lesson(pixels, np.zeros(shape, np.int32), [0, 0], [0.0, 1.0], 1.0)
-        train = training_leaf(trainer, weights)
+        train = training_leaf(trainer)
         for _ in range(2):  # The first call compiles.
             started = time.perf_counter()
-            train(weights, trainer.fresh_optimizer(weights), lesson)
+            train(weights, trainer.fresh_optimizer(), lesson)
         per_step = (time.perf_counter() - started) / steps
         total_steps = self.rounds * sum(trainer.schedule.steps(int(size)) for size in sizes)
         return per_step * total_steps / min(workers, len(sizes))
 
 
-def training_leaf(trainer: Trainer, weights: Weights) -> tff.Computation:
+def training_leaf(trainer: Trainer) -> tff.Computation:
     """Plain training as a TFF leaf: (weights, optimiser, lesson) to (weights, optimiser, report)."""
 
     @tff.tensorflow.computation(
-        type_of(weights), type_of(trainer.fresh_optimizer(weights)), trainer.lesson_type
+        type_of(trainer.network.zeros), type_of(trainer.fresh_optimizer()), trainer.lesson_type
     )
     def train(weights: Any, optimizer: OptimizerState, lesson: Lesson) -> Any:
         trained, optimizer, report = trainer.train(weights, optimizer, lesson)

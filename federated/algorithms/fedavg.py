@@ -73,7 +73,7 @@ class FedAvg(Strategy):
         return self.participation * super().estimate_seconds(sizes, workers)
 
     def first_scratch(self, weights: Weights) -> Tree:
-        return self.trainer.fresh_optimizer(weights), self.blank_memory(weights)
+        return self.trainer.fresh_optimizer(), self.blank_memory(weights)
 
     def computation(self, state: Tree) -> tff.Computation:
         """The round: (state, share, clients' scratch, lessons) to (state, scratch, reports)."""

@@ -11,25 +11,22 @@ from federated.protocol import Client, Tree
 
 
 class Local(Strategy):
-    """Each client trains a model of its own, from first weights that it draws itself."""
+    """Each client trains a model of its own. The first weights follow from the public seed."""
 
     _computation: tff.Computation | None = None
 
     def initial_state(self, federation: Federation) -> Tree:
-        def start(client: Client, message: None) -> None:
-            client.state["weights"] = self.trainer.network.initial_weights(client.rng)
-
-        federation.run(start)
+        weights = self.trainer.network.initial_weights(federation.rng)
+        federation.run(lambda client, _: client.state.update(weights=weights))
         return {}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         if self._computation is None:
-            self._like = self.trainer.network.initial_weights(federation.rng)
-            self._computation = self._build(self._like)
+            self._computation = self._build()
         clients = federation._clients()
         weights, optimizers, reports = self._computation(
             clients.map(lambda client: client.state["weights"]),
-            kept(clients, SCRATCH, lambda: self.trainer.fresh_optimizer(self._like)),
+            kept(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
             clients.map(self.trainer.lesson),
         )
         keep(clients, "weights", weights)
@@ -40,8 +37,8 @@ class Local(Strategy):
     def weights(self, published: Tree, client: Client) -> Weights:
         return client.state["weights"]
 
-    def _build(self, like: Weights) -> tff.Computation:
-        train = training_leaf(self.trainer, like)
+    def _build(self) -> tff.Computation:
+        train = training_leaf(self.trainer)
         types = [tff.FederatedType(t, tff.CLIENTS) for t in train.type_signature.parameter]
 
         @tff.federated_computation(*types)

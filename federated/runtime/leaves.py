@@ -91,9 +91,12 @@ class _Session:
         # which also makes its sums independent of the number of cores.
         config = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=1,
-            inter_op_parallelism_threads=-1,
+            inter_op_parallelism_threads=1,
+            use_per_session_threads=True,
             allow_soft_placement=True,
         )
+        rewrites = config.graph_options.rewrite_options
+        rewrites.meta_optimizer_iterations = rewrites.ONE  # A second pass only delays the start.
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=graph, config=config)
         self._compute = self._callable(feed=feeds, fetch=fetches) if fetches else None

@@ -1,0 +1,41 @@
+"""A plain dense autoencoder."""
+
+import math
+from typing import Any
+
+import tensorflow as tf
+
+from models.base import Batch, Model
+
+layers = tf.keras.layers
+
+
+class Autoencoder(Model):
+    """Pixels → hidden → code → hidden → pixels, trained on per-pixel binary cross-entropy.
+
+    Nothing ties its codes to a prior, so it generates only through a density fitted to them.
+    """
+
+    def __init__(self, spec: Any, *, hidden_size: int, code_size: int) -> None:
+        super().__init__()
+        self.encoder = tf.keras.Sequential(
+            [layers.Flatten(), layers.Dense(hidden_size, "relu"), layers.Dense(code_size, "relu")]
+        )
+        self.decoder = tf.keras.Sequential(
+            [
+                layers.Dense(hidden_size, "relu"),
+                layers.Dense(math.prod(spec.shape)),
+                layers.Reshape(spec.shape),
+            ]
+        )
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        logits = self.decoder(self.encoder(batch.images))
+        return tf.reduce_mean(tf.nn.sigmoid_cross_entropy_with_logits(batch.images, logits))
+
+    def encode(self, batch: Batch) -> tf.Tensor:
+        return self.encoder(batch.images)
+
+    def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        # Real codes come out of a ReLU, but draws from a fitted Gaussian can be negative.
+        return tf.sigmoid(self.decoder(tf.nn.relu(codes)))

@@ -1,0 +1,79 @@
+"""Times the same TFF computation on both runtimes, in turns, so that they meet the same noise."""
+
+import argparse
+import contextlib
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from federated.runtime.pool import available_cores
+from scripts.timing import stock
+from scripts.timing.workloads import WORKLOADS
+
+
+def _peak_gigabytes(pid: int) -> float:
+    """The peak resident memory of a process, plus that of its children."""
+    pids = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
+    statuses = "".join(Path(f"/proc/{one}/status").read_text() for one in pids)
+    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e9
+
+
+def _measure(workload: str, rounds: int, prefixes: dict[str, list[str]]) -> None:
+    with contextlib.ExitStack() as stack:
+        log = stack.enter_context(tempfile.TemporaryFile("w+"))
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+        children = {
+            name: stack.enter_context(
+                stock.process(prefix, "scripts.timing.workloads", workload, name, **pipes)
+            )
+            for name, prefix in prefixes.items()
+        }
+
+        def answer(name: str) -> str:
+            if line := children[name].stdout.readline():
+                return line
+            log.seek(0)
+            sys.exit(f"The {name} runtime stopped:\n{log.read()}")
+
+        for name in children:
+            answer(name)
+        seconds: dict[str, list[float]] = {name: [] for name in children}
+        for _ in range(1 + rounds):
+            for name, child in children.items():
+                print(file=child.stdin, flush=True)
+                seconds[name].append(float(answer(name)))
+        print(f"\n{workload}: {WORKLOADS[workload]}")
+        for name, (first, *rest) in seconds.items():
+            print(
+                f"  {name:6}{statistics.median(rest):6.3f} s a round (the first: {first:.1f} s), "
+                f"peak memory {_peak_gigabytes(children[name].pid):.2f} GB"
+            )
+    if "stock" in seconds:
+        ratios = [a / b for a, b in zip(seconds["stock"][1:], seconds["ours"][1:], strict=True)]
+        print(f"  speed-up {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("scripts/speed", description=__doc__)
+    parser.add_argument("--workload", choices=WORKLOADS, action="append")
+    parser.add_argument("--rounds", type=int, default=12, help="timed rounds, after a first one")
+    arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    prefixes: dict[str, list[str]] = {"ours": []}
+    if isolation := stock.isolation():
+        prefixes["stock"] = isolation
+    else:
+        print("Skipping the stock runtime: this machine allows no private network namespace.")
+    print(f"Medians of {arguments.rounds} FedAvg rounds on {available_cores()} cores.")
+    for workload in arguments.workload or WORKLOADS:
+        _measure(workload, arguments.rounds, prefixes)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""TFF's own runtime, as the baseline for timings and the oracle for tests.
+
+Its worker listens on every network interface without authentication, and outlives Python. So it
+is only ever started in a private network namespace, in a process group that is ended by its id.
+"""
+
+import contextlib
+import fcntl
+import os
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+
+def isolation() -> list[str] | None:
+    """The command prefix that gives a private network namespace, if this machine allows one."""
+    for prefix in (["unshare", "-n"], ["unshare", "-rn"]):
+        with contextlib.suppress(OSError):
+            if subprocess.run([*prefix, "true"], capture_output=True).returncode == 0:
+                return prefix
+    return None
+
+
+@contextlib.contextmanager
+def process(prefix: list[str], module: str, *arguments: str, **options: Any) -> Iterator[Any]:
+    """Runs a Python module, and ends it and all that it started when the block is left."""
+    command = [*prefix, sys.executable, "-m", module, *arguments]
+    with subprocess.Popen(command, start_new_session=True, text=True, **options) as child:
+        try:
+            yield child
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def context() -> Any:
+    """The stock execution context. Call it only in a `process` with the `isolation` prefix."""
+    import tensorflow_federated as tff
+
+    # A new namespace has no address at all until its loopback interface is raised.
+    get_flags, set_flags, up = 0x8913, 0x8914, 1
+    with socket.socket() as control:
+        reply = fcntl.ioctl(control, get_flags, struct.pack("16sH22x", b"lo", 0))
+        (flags,) = struct.unpack_from("H", reply, 16)
+        if flags & up:
+            raise RuntimeError("The stock runtime may only start in a new network namespace.")
+        fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", flags | up))
+    return tff.backends.native.create_sync_local_cpp_execution_context()

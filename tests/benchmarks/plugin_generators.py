@@ -1,0 +1,82 @@
+"""Plug-ins for the runner's tests, through both doors, sound and broken."""
+
+import os
+import signal
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import fedgenbench as fgb
+
+
+class PixelCoins(fgb.Model):
+    """Independent pixels."""
+
+    settings = {"start": fgb.Setting(-3.0, "The first logit.")}
+
+    def __init__(self, spec, start):
+        super().__init__()
+        self.logits = tf.Variable(tf.fill(spec.shape, start))
+
+    def log_likelihood(self, batch, draws):
+        logits = self.logits + 0 * batch.images
+        return -tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(batch.images, logits), [1, 2, 3])
+
+    def loss(self, batch):
+        return -tf.reduce_mean(self.log_likelihood(batch, 1))
+
+    def sample(self, labels, seed):
+        draws = tf.random.stateless_uniform((len(labels), *self.logits.shape), seed)
+        return tf.cast(draws < tf.sigmoid(self.logits), tf.float32)
+
+
+class MeanImage(fgb.Protocol):
+    """A running mean of random images, with state on both sides."""
+
+    rounds = 4
+
+    def initial_state(self, federation):
+        return np.zeros(self.spec.shape, np.float32)
+
+    def round(self, state, federation):
+        def contribute(client, mean):
+            client.state["visits"] = client.state.get("visits", 0) + 1
+            image = client.rng.choice(client.examples.images)
+            return (image - mean) / np.float32(client.state["visits"])
+
+        return state + federation.sum(contribute, state) / np.float32(len(federation))
+
+    def sample(self, published, client, labels):
+        return client.rng.random((len(labels), *published.shape)) < 3 * published
+
+
+class Killed(MeanImage):
+    """Is killed in round 3, once, if $KILL_SWITCH names a file."""
+
+    def round(self, state, federation):
+        switch = Path(os.environ.get("KILL_SWITCH", "/nonexistent"))
+        if federation.round == 3 and switch.exists():
+            switch.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().round(state, federation)
+
+
+class TurnsNan(MeanImage):
+    def round(self, state, federation):
+        return state * np.nan if federation.round == 3 else state
+
+
+class Raises(MeanImage):
+    def round(self, state, federation):
+        return {}["forgotten"]
+
+
+class TooFew(MeanImage):
+    def sample(self, published, client, labels):
+        return super().sample(published, client, labels[1:])
+
+
+class TooBright(MeanImage):
+    def sample(self, published, client, labels):
+        return 255 * super().sample(published, client, labels)

@@ -1,0 +1,40 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from federated import startup
+
+startup.load_tensorflow()
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def runtime():
+    from federated.runtime.context import Runtime
+
+    with Runtime(workers=2) as context:
+        yield context
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Finds a file below $FEDGENBENCH_DATA, or skips the test."""
+
+    def find(relative):
+        path = Path(os.environ.get("FEDGENBENCH_DATA", "/nonexistent"), relative)
+        if not path.exists():
+            pytest.skip(f"needs {relative} below $FEDGENBENCH_DATA")
+        return path
+
+    return find

@@ -1,0 +1,89 @@
+import gzip
+import hashlib
+import http.server
+import threading
+
+import pytest
+
+from data import download, files
+from data.errors import InputError
+
+CONTENT = bytes(range(256)) * 400
+CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
+
+
+@pytest.fixture
+def serve(monkeypatch, tmp_path):
+    """Starts a loopback server that answers successive requests in the given ways."""
+    monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
+    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    script, finished = [], threading.Event()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            way = script.pop(0)
+            if way == "missing":
+                return self.send_error(404)
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(CONTENT)))
+            self.end_headers()
+            self.wfile.write({"whole": CONTENT, "wrong": CONTENT[::-1]}.get(way, CONTENT[:1000]))
+            return way == "stall" and finished.wait(30)
+
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=[0.01]).start()
+
+    def start(*ways):
+        script.extend(ways)
+        url = f"http://127.0.0.1:{server.server_port}/file"
+        return download.RemoteFile("set/file.bin", [url], CHECKSUM, hint="Or ask a friend.")
+
+    yield start
+    finished.set()
+    server.shutdown()
+    server.server_close()
+    assert not script, "every scripted request was made"
+
+
+@pytest.mark.parametrize("fault", ["stall", "truncate", "wrong", "missing"])
+def test_a_fault_is_retried_and_the_file_is_fetched_only_once(serve, tmp_path, fault):
+    remote = serve(fault, "whole")
+    for _ in range(2):
+        assert download.fetch(remote, tmp_path) == tmp_path / "set/file.bin"
+    assert (tmp_path / "set/file.bin").read_bytes() == CONTENT
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [("stall", "timed out"), ("truncate", "cut off"), ("wrong", "checksum"), ("missing", "404")],
+)
+def test_a_lasting_fault_is_named_with_the_cure_and_leaves_no_file(serve, tmp_path, fault, words):
+    with pytest.raises(InputError, match=f"set/file.bin is missing.*{words}.*ask a friend"):
+        download.fetch(serve(fault, fault, fault), tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_unwritable_data_folder_sends_the_file_to_the_cache(serve, tmp_path):
+    (tmp_path / "set").write_text("in the way, even of root")
+    assert download.fetch(serve("whole"), tmp_path) == tmp_path / "cache/fedgenbench/set/file.bin"
+
+
+def test_the_unpacked_bytes_are_checked_and_a_damaged_file_is_left_alone(tmp_path):
+    remote = download.RemoteFile("set/file.gz", [], CHECKSUM, system_folders=[str(tmp_path)])
+    for level in (1, 9):
+        (tmp_path / "file.gz").write_bytes(gzip.compress(CONTENT, level))
+        assert download.fetch(remote, tmp_path / "empty") == tmp_path / "file.gz"
+    (tmp_path / "file.gz").write_bytes(gzip.compress(CONTENT)[:-20])
+    with pytest.raises(InputError, match="damaged"):
+        download.fetch(remote, tmp_path / "empty")
+    assert (tmp_path / "file.gz").exists()
+
+
+def test_an_interrupted_write_keeps_the_old_file(tmp_path):
+    files.write_text(tmp_path / "file", "old")
+    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "file") as file:
+        file.write(b"ne")
+        raise KeyboardInterrupt
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
