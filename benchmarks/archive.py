@@ -16,6 +16,8 @@ from data.errors import InputError
 
 FORMAT_VERSION = 1
 
+_READING_ERRORS = OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error
+
 
 class Damaged(InputError):
     """A stored file cannot be read back."""
@@ -47,12 +49,12 @@ def load(path: Path) -> Any:
 def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """The arrays of a file that `save` or `export` wrote."""
     try:
-        with np.load(path, allow_pickle=False) as arrays:
+        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
             check_version(int(arrays["format_version"]), FORMAT_VERSION, path)
             yield arrays
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except _READING_ERRORS as error:
         raise Damaged(f"{path} is missing or damaged ({error}).") from None
 
 

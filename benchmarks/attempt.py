@@ -60,13 +60,15 @@ def attempt(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | N
 
 def _check_complete(run: Run) -> None:
     declared = {metric.name for metric in run.job.benchmark.metrics}
-    if odd := declared ^ (run.metrics.keys() | run.notes.keys()):
+    reported = {name.partition("/")[0] for name in [*run.metrics, *run.notes]}
+    if odd := declared ^ reported:
         raise RuntimeError(f"The metrics {sorted(odd)} are undeclared, or lack a value or reason.")
 
 
 def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
     job = run.job
     names = [metric.name for metric in job.benchmark.metrics]
+    names += [name for name in run.metrics if name not in names]  # Parts, such as `bce/4_dress`.
     unfinished = f"the run {status} before this was measured"
     return Result(
         folder=run.folder,

@@ -37,6 +37,7 @@ def _setting_entries(settings: Mapping[str, Setting]) -> list[str]:
     entries = []
     for name, setting in settings.items():
         values = {preset: preset_value(setting, preset) for preset in PRESETS}
+        values |= setting.datasets
         others = [f"{p} {show(v)}" for p, v in values.items() if v != setting.default]
         default = show(setting.default) + (f" ({', '.join(others)})" if others else "")
         allowed = allowed_values(setting)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
+from benchmarks.results import Result
 from data.errors import InputError
 
 Command = Callable[[Sequence[str]], int]
@@ -37,6 +38,30 @@ def execute(command: Command, own_flags: flags.FlagValues, usage: str, argv: Seq
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     return status
+
+
+def define_data_dir(own: flags.FlagValues) -> None:
+    text = "Holds data sets. Default: $FEDGENBENCH_DATA, else your cache."
+    flags.DEFINE_string("data_dir", None, text, own)
+
+
+def define_run_flags(own: flags.FlagValues) -> None:
+    """The flags of every command that makes runs."""
+    define_data_dir(own)
+    flags.DEFINE_multi_string("set", [], "name=value; --describe lists the names.", own)
+    flags.DEFINE_string("output_dir", "runs", "Each run gets a folder below it.", own)
+    flags.DEFINE_integer(
+        "workers", None, "How many clients train at once. Default: the cores.", flag_values=own
+    )
+    flags.DEFINE_list("gpus", None, "The GPUs to use; empty for none. Default: all.", own)
+
+
+def gpus(given: flags.FlagValues) -> list[int] | None:
+    return None if given.gpus is None else whole_numbers("gpus", given.gpus)
+
+
+def status_of(results: Sequence[Result]) -> int:
+    return int(any(result.status != "completed" for result in results))
 
 
 def whole_numbers(flag: str, texts: Sequence[str]) -> list[int]:

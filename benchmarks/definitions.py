@@ -10,6 +10,9 @@ from typing import Any, Literal, Protocol
 from benchmarks.settings import Setting, Settings
 from data.errors import InputError
 
+YES_OR_NO = "yes or no"
+"""The format of a column of 0s and 1s."""
+
 
 def lazy(target: str, **options: Any) -> Callable[..., Any]:
     """The function `module:name`, imported when first called, so that `--list` stays quick."""
@@ -39,6 +42,11 @@ class Column:
     metric: str
     heading: str
     format: str = ".3f"
+
+    def show(self, value: float) -> str:
+        if self.format == YES_OR_NO:
+            return "yes" if value else "no"
+        return format(value, self.format)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -98,6 +106,7 @@ class Benchmark:
       estimate: Predicts the seconds of training that a `Run` needs.
       resample: Draws from a finished `Run`, given a count and a checkpoint.
       compare: Draws finished runs side by side into a file.
+      refused_datasets: Names that users may expect to work, each with the reason why it does not.
     """
 
     name: str
@@ -117,3 +126,4 @@ class Benchmark:
     estimate: Callable[[Any], float]
     resample: Callable[[Any, int, float | None], Mapping[str, Any]]
     compare: Callable[[Sequence[Any], Path], None]
+    refused_datasets: Mapping[str, str] = dataclasses.field(default_factory=dict)

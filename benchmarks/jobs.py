@@ -48,11 +48,11 @@ def plan(
     generators: Sequence[str | type],
     preset: str,
     seeds: Sequence[int],
-    overrides: Settings,
+    layers: Sequence[Settings],
     dataset: str | None,
     data_dir: Path,
 ) -> list[Job]:
-    """One job for each seed and generator, or an `InputError`."""
+    """One job for each seed and generator, or an `InputError`. Later `layers` of settings win."""
     if preset not in PRESETS:
         raise unknown("preset", preset, PRESETS)
     if not seeds or not all(isinstance(s, numbers.Integral) and s >= 0 for s in seeds):
@@ -65,11 +65,13 @@ def plan(
         raise InputError("Two of the generators have the same name. Rename one of the classes.")
 
     known = [name for owner in (benchmark, *rows) for name in owner.settings]
-    overrides = settings.with_full_names(overrides, known)
-    shared = settings.resolve(benchmark.settings, preset, overrides)
-    values = [shared | settings.resolve(row.settings, preset, overrides) for row in rows]
-
+    overrides: dict[str, Any] = {}
+    for layer in layers:
+        overrides |= settings.with_full_names(layer, known)
     dataset = locate_dataset(benchmark, dataset)
+    shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
+    values = [shared | settings.resolve(row.settings, preset, dataset, overrides) for row in rows]
+
     data = benchmark.load(shared, dataset, data_dir)
     for row_values in values:
         benchmark.check(row_values, data)
@@ -86,6 +88,9 @@ def locate_dataset(benchmark: Benchmark, dataset: str | None) -> str:
         return next(iter(benchmark.datasets))
     if dataset in benchmark.datasets:
         return dataset
+    if reason := benchmark.refused_datasets.get(dataset):
+        others = ", ".join(benchmark.datasets)
+        raise InputError(f"{dataset} cannot be run: {reason}. Choose from {others}.")
     path = Path(dataset).expanduser()
     if benchmark.own_data and dataset and path.exists():
         return str(path.resolve())

@@ -1,22 +1,26 @@
 """Drawing that several benchmarks share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from data import files
 
 
 def figure(width: float, height: float, title: str) -> Figure:
     canvas = Figure((width, height), dpi=110, layout="constrained")
-    canvas.suptitle(title, parse_math=False)
+    canvas.suptitle(title)
     return canvas
 
 
 def save(canvas: Figure, path: Path) -> None:
+    for text in canvas.findobj(Text):  # Names come from users, so a $ must not start a formula.
+        text.set_parse_math("mathdefault" in text.get_text() or not text.get_text())
     with files.replacing(path) as file:
         canvas.savefig(file, format="png")
 
@@ -41,12 +45,46 @@ def side_by_side(
     path: Path, title: str, panels: dict[str, Sequence[np.ndarray]], row_names: Sequence[str]
 ) -> None:
     """Several grids with the same rows, such as real images beside synthetic ones."""
-    widths = [max(map(len, rows)) for rows in panels.values()]
+    height, width = next(iter(panels.values()))[0].shape[1:3]
+    widths = [max(map(len, rows)) * width / height for rows in panels.values()]
     canvas = figure(0.62 * sum(widths) + 1.6, 0.62 * len(row_names) + 0.8, title)
     all_axes = canvas.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0]
     for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
         image_grid(axes, rows, name, () if index else row_names)
     save(canvas, path)
+
+
+def heat_map(
+    axes: Axes,
+    values: np.ndarray,
+    rows: Iterable[Any],
+    columns: Iterable[Any],
+    form: str,
+    **scale: Any,
+) -> None:
+    """Colours a matrix, and writes its numbers in. NaN leaves a cell empty."""
+    image = axes.imshow(values, **scale)
+    for (row, column), value in np.ndenumerate(values):
+        if np.isfinite(value) and len(values) <= 20:
+            ink = "white" if sum(image.to_rgba(value)[:3]) < 1.4 else "black"
+            axes.text(column, row, format(value, form), ha="center", va="center", size=8, color=ink)
+    axes.set_yticks(range(values.shape[0]), list(map(str, rows)), fontsize=8)
+    axes.set_xticks(range(values.shape[1]), list(map(str, columns)), fontsize=8)
+    axes.spines[:].set_visible(False)
+
+
+class Colours:
+    """Gives runs of the same name one colour, and one entry in the legend."""
+
+    def __init__(self) -> None:
+        self._names: list[str] = []
+
+    def of(self, name: str) -> dict[str, str]:
+        """The keyword arguments for the next line of this name."""
+        if name in self._names:
+            return {"color": f"C{self._names.index(name)}"}
+        self._names.append(name)
+        return {"color": f"C{len(self._names) - 1}", "label": name}
 
 
 def style_curves(axes: Axes, x_label: str, y_label: str) -> None:

@@ -1,10 +1,12 @@
 """Finds benchmarks and generators by name."""
 
 from benchmarks import plugins
+from benchmarks.clustered.definition import CLUSTERED
+from benchmarks.continual.definition import CONFEDMADE
 from benchmarks.definitions import Benchmark, Generator, unknown
 from benchmarks.fedssyn.definition import FEDSSYN
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (FEDSSYN,)}
+BENCHMARKS = {benchmark.name: benchmark for benchmark in (FEDSSYN, CLUSTERED, CONFEDMADE)}
 
 
 def find_benchmark(name: str) -> Benchmark:

@@ -45,8 +45,9 @@ def sample(
     if row.name != result.generator:
         raise InputError(f"This run used {result.generator}, not {row.name}.")
 
-    settings = resolve({**benchmark.settings, **row.settings}, result.preset, result.settings)
     located = jobs.locate_dataset(benchmark, str(dataset or result.dataset))
+    declared = {**benchmark.settings, **row.settings}
+    settings = resolve(declared, result.preset, located, result.settings)
     data = benchmark.load(settings, located, data_folder(data_dir))
     if data.fingerprint != result.provenance["data_hash"]:
         raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")

@@ -23,16 +23,8 @@ def _define_flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", own)
     flags.DEFINE_list("seed", "0", "One run is made for each.", own)
-    flags.DEFINE_multi_string("set", [], "name=value; --describe lists the names.", own)
     flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", own)
-    flags.DEFINE_string(
-        "data_dir", None, "Holds data sets. Default: $FEDGENBENCH_DATA, else your cache.", own
-    )
-    flags.DEFINE_string("output_dir", "runs", "Each run gets a folder below it.", own)
-    flags.DEFINE_integer(
-        "workers", None, "How many clients train at once. Default: the cores.", flag_values=own
-    )
-    flags.DEFINE_list("gpus", None, "The GPUs to use; empty for none. Default: all.", own)
+    cli.define_run_flags(own)
     flags.DEFINE_bool("list", False, "List the benchmarks and their generators.", own)
     flags.DEFINE_bool("describe", False, "Show a benchmark's settings and metrics.", own)
     return own
@@ -62,10 +54,10 @@ def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         data_dir=given.data_dir,
         output_dir=given.output_dir,
         workers=given.workers,
-        gpus=None if given.gpus is None else cli.whole_numbers("gpus", given.gpus),
+        gpus=cli.gpus(given),
     )
     print(table.render(benchmark, results))
-    return int(any(result.status != "completed" for result in results))
+    return cli.status_of(results)
 
 
 def main(argv: Sequence[str]) -> int:

@@ -52,8 +52,6 @@ def run(
     Raises:
       InputError: The request is wrong. Nothing was run.
     """
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be at least 1, not {workers}.")
     definition = registry.find_benchmark(benchmark)
     if isinstance(generator, str):
         generator = [name.strip() for name in generator.split(",")]
@@ -62,29 +60,43 @@ def run(
         [generator] if isinstance(generator, type) else generator or (),
         preset,
         list(seed) if hasattr(seed, "__iter__") else [seed],
-        settings or {},
+        [settings or {}],
         None if dataset is None else os.fspath(dataset),
         data_folder(data_dir),
     )
     output = Path(output_dir).expanduser()
-    pending = [job for job in planned if _finished(job.folder(output)) is None]
-    if pending:
+    fresh = unfinished(planned, output)
+    results = run_jobs(planned, output, workers, gpus)
+    completed = [result for result in results if result.status == "completed"]
+    if fresh and len(completed) > 1:
+        definition.compare(completed, output / benchmark / f"comparison-{preset}.png")
+    return results
+
+
+def unfinished(planned: Sequence[Job], output: Path) -> list[Job]:
+    return [job for job in planned if _finished(job.folder(output)) is None]
+
+
+def run_jobs(
+    planned: Sequence[Job], output: Path, workers: int | None, gpus: Sequence[int] | None
+) -> list[Result]:
+    """Runs checked jobs one after the other, and tells how each one ended."""
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be at least 1, not {workers}.")
+    if pending := unfinished(planned, output):
         _check_writable(output)
         plugins.require_tensorflow()
         from benchmarks import attempt
 
         attempt.check_gpus(gpus)
-        if preset == "paper":
+        if pending[0].preset == "paper":
             _announce_durations(pending, output, workers, gpus)
 
     results = []
     for number, job in enumerate(planned, 1):
         progress.say(f"[{number}/{len(planned)}] {job.label}")
         results.append(_run_job(job, job.folder(output), workers, gpus))
-        progress.say(f"  {table.summary(definition, results[-1])}")
-    completed = [result for result in results if result.status == "completed"]
-    if pending and len(completed) > 1:
-        definition.compare(completed, output / benchmark / f"comparison-{preset}.png")
+        progress.say(f"  {table.summary(job.benchmark, results[-1])}")
     return results
 
 
@@ -115,7 +127,7 @@ def _announce_durations(
     for name, job in {job.generator.name: job for job in pending}.items():
         try:
             seconds[name] = attempt.estimate(job, job.folder(output), workers, gpus)
-            progress.say(f"  {name}: about {progress.duration(seconds[name])} a seed")
+            progress.say(f"  {name}: about {progress.duration(seconds[name])} a run")
         except Exception as error:  # The run itself will fail, and leave a result that says so.
             progress.say(f"  {name}: unknown ({plugins.describe(error)})")
     total = sum(seconds.get(job.generator.name, 0) for job in pending)

@@ -12,10 +12,10 @@ import numpy as np
 from benchmarks import archive, progress, results
 from benchmarks.jobs import Job
 from benchmarks.results import Line
+from data.errors import InputError
 from federated import seeds
-from federated.algorithms.base import SCRATCH
 from federated.federation import Federation, Population, check_numbers
-from federated.protocol import Diverged, Protocol, Tree
+from federated.protocol import SCRATCH, Diverged, Protocol, Tree
 from federated.runtime.context import Runtime
 from federated.runtime.meter import Meter
 
@@ -24,6 +24,16 @@ _CHECKPOINT_SHARE = 0.03  # Large states are saved less often, to cost at most t
 
 Observer = Callable[[int, Tree], Mapping[str, Any]]
 """Scores the server's state after a round, and returns figures for that round's line."""
+
+
+def is_milestone(number: int, last: int) -> bool:
+    """Picks about ten rounds, with the first and last, for scores too slow for every round."""
+    return number in (1, last) or number % math.ceil(last / 10) == 0
+
+
+def refuse_earlier_checkpoint(checkpoint: float | None) -> None:
+    if checkpoint not in (None, 1):
+        raise InputError("This benchmark keeps only the last checkpoint. Leave --checkpoint out.")
 
 
 class Run:
@@ -106,7 +116,7 @@ class Run:
           protocol: The method.
           population: Its clients, whose states are filled in.
           observe: Called after each round.
-          until: Stops after this round, short of the protocol's own last one.
+          until: The last round, if it is not the protocol's own.
           snapshots: Rounds whose states are kept for `restore`, besides the last.
         """
         last = protocol.rounds if until is None else until

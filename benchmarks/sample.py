@@ -23,7 +23,7 @@ def _define_flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
     flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", own)
-    flags.DEFINE_string("data_dir", None, "Holds data sets.", own)
+    cli.define_data_dir(own)
     return own
 
 

@@ -30,6 +30,7 @@ class Setting:
       maximum: The greatest value allowed.
       smoke: The value under the `smoke` preset, if it differs.
       paper: The value under the `paper` preset, if it differs.
+      datasets: Values for particular data sets, by name, which hold under every preset.
     """
 
     default: bool | int | float | str
@@ -41,6 +42,7 @@ class Setting:
     maximum: float | None = None
     smoke: Any = None
     paper: Any = None
+    datasets: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if type(self.default) not in (bool, int, float, str):
@@ -128,12 +130,15 @@ def _last_part(name: str) -> str:
     return name.rpartition(".")[2]
 
 
-def resolve(declared: Mapping[str, Setting], preset: str, overrides: Settings) -> dict[str, Any]:
+def resolve(
+    declared: Mapping[str, Setting], preset: str, dataset: str, overrides: Settings
+) -> dict[str, Any]:
     """The value of every declared setting. Overrides of other settings are passed over."""
-    return {
-        name: parse(name, setting, overrides.get(name, preset_value(setting, preset)))
-        for name, setting in sorted(declared.items())
-    }
+    values = {}
+    for name, setting in sorted(declared.items()):
+        default = setting.datasets.get(dataset, preset_value(setting, preset))
+        values[name] = parse(name, setting, overrides.get(name, default))
+    return values
 
 
 def scope(settings: Settings, prefix: str) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def summary(benchmark: Benchmark, result: Result) -> str:
     if result.status != "completed":
         return f"{result.generator} {result.status} in {result.error}"
     scores = [
-        f"{column.metric} {value:{column.format}}"
+        f"{column.metric} {column.show(value)}"
         for column in benchmark.columns[:3]
         if (value := result.metrics[column.metric]) is not None
     ]
@@ -81,8 +81,7 @@ def _values(runs: Sequence[Result], metric: str) -> list[float]:
 def _rows(benchmark: Benchmark, mark: str, runs: Sequence[Result]) -> list[list[str]]:
     """A generator's line of means and, with several seeds, a line of deviations below it."""
     columns: list[tuple[list[float], Callable[[float], str]]] = [
-        (_values(runs, column.metric), f"{{:{column.format}}}".format)
-        for column in benchmark.columns
+        (_values(runs, column.metric), column.show) for column in benchmark.columns
     ]
     columns += [
         ([run.communication[way] for run in runs], size) for way in ("bytes_up", "bytes_down")
@@ -96,6 +95,7 @@ def _rows(benchmark: Benchmark, mark: str, runs: Sequence[Result]) -> list[list[
     if len(runs) == 1 or _broken(runs):
         return [[mark, name, *means]]
     spreads = [f"±{show(statistics.stdev(values))}" if values else "" for values, show in columns]
+    spreads = [spread if any(map(str.isdigit, spread)) else "" for spread in spreads]
     return [[mark, name, *means], ["", "", *spreads]]
 
 

@@ -1,7 +1,8 @@
 """Builds trainers from settings, and draws checked samples from any protocol."""
 
 import functools
-from collections.abc import Callable
+import pkgutil
+from typing import Any
 
 import numpy as np
 
@@ -14,17 +15,20 @@ from federated.network import Network
 from federated.optimizers import OPTIMIZERS
 from federated.protocol import Client, Diverged, Protocol, Tree
 from federated.trainer import Trainer
-from models.base import Model
 
 
-def network_of(kind: Callable[..., Model], spec: DataSpec, settings: Settings) -> Network:
+def network_of(model: Any, spec: DataSpec, settings: Settings) -> Network:
+    """Takes a `Model` subclass, or its `module:Name`."""
+    kind = pkgutil.resolve_name(model) if isinstance(model, str) else model
     return Network(functools.partial(plugins.construct, kind, spec, settings), spec.shape)
 
 
 def trainer_of(network: Network, settings: Settings, prefix: str) -> Trainer:
     """Reads the settings that `training_settings.declare` made under `prefix`."""
     own = scope(settings, prefix)
-    optimizer = OPTIMIZERS[own.get("optimizer", "sgd")](own["learning_rate"])
+    optimizer = OPTIMIZERS[own.get("optimizer", "sgd")](
+        own["learning_rate"], own.get("rate_decay", 0)
+    )
     work = own.get("local_steps", 0), own.get("local_epochs", 0)
     return Trainer(network, optimizer, Schedule(own["rounds"], own["batch_size"], *work))
 

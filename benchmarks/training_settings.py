@@ -11,9 +11,15 @@ _SCHEDULE = {
     "local_epochs": Setting(0, "Epochs of a client in a round; 0 to count in steps.", minimum=0),
     "batch_size": Setting(1, "Examples in a step.", minimum=1),
     "learning_rate": Setting(1e-3, "The clients' learning rate.", above=0),
+    "rate_decay": Setting(
+        0.0, "The closing share of rounds over which it falls to 0.", minimum=0, maximum=1
+    ),
     "optimizer": Setting("adam", "The clients' optimiser.", choices=("adam", "sgd")),
     "participation": Setting(1.0, "The share of clients drawn for a round.", above=0, maximum=1),
 }
+
+
+SPLIT = Setting("test", "Choose settings on validation.", choices=("test", "validation"))
 
 
 def declare(prefix: str, **values: object) -> dict[str, Setting]:
@@ -25,6 +31,15 @@ def declare(prefix: str, **values: object) -> dict[str, Setting]:
             _SCHEDULE[name], default=quick, smoke=smoke, paper=paper
         )
     return scoped(prefix, **declared)
+
+
+def sampling_rule(default: str, *others: str) -> dict[str, Setting]:
+    text = "The model's own sampler, or a density fitted to the codes of its training images."
+    return scoped("sampling", rule=Setting(default, text, choices=(default, *others)))
+
+
+def has_codes(model: object) -> bool:
+    return hasattr(model, "encode") and hasattr(model, "decode")
 
 
 def check_local_work(settings: Settings, prefix: str) -> None:

@@ -32,18 +32,21 @@ class RemoteFile:
       path: Its place below the data folder.
       urls: Mirrors, tried in turn.
       checksum: "algorithm:hex digest". For a .gz file it is that of the unpacked bytes, since
-        mirrors and Linux distributions pack the same content differently.
+        mirrors and Linux distributions pack the same content differently. None if nobody has
+        recorded one.
       system_folders: Where operating-system packages put it.
       hint: Another way to get it.
     """
 
     path: str
     urls: Sequence[str]
-    checksum: str
+    checksum: str | None
     system_folders: Sequence[str] = ()
     hint: str = ""
 
     def matches(self, file: IO[bytes]) -> bool:
+        if self.checksum is None:
+            return True
         algorithm, expected = self.checksum.split(":")
         content = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
         digest = hashlib.new(algorithm)
@@ -63,8 +66,13 @@ def default_data_dir() -> Path:
     return Path(os.environ.get("FEDGENBENCH_DATA") or user_cache()).expanduser()
 
 
+def find(path: str, data_dir: Path) -> Path | None:
+    """A file that is on this machine already, unverified."""
+    return next((p for p in (data_dir / path, user_cache() / path) if p.is_file()), None)
+
+
 def fetch(remote: RemoteFile, data_dir: Path) -> Path:
-    """The path of a verified copy. A download goes to the user's cache if `data_dir` is read-only."""
+    """The path of a verified copy. Downloads go to the user's cache if `data_dir` is read-only."""
     own_places = [data_dir / remote.path, user_cache() / remote.path]
     system_places = [Path(folder, own_places[0].name) for folder in remote.system_folders]
     for place in own_places + system_places:

@@ -81,6 +81,17 @@ def _aggregation(
     return aggregate
 
 
+def weighted_mean(replies: AtClients, weights: AtClients, like: Arrays) -> Arrays:
+    """The mean of arrays like `like`, under float32 weights that travel with them."""
+    return _weighted_mean(_signature(like, fixed_shapes=True))(replies, weights)
+
+
+@functools.lru_cache(256)
+def _weighted_mean(signature: _Signature) -> tff.Computation:
+    types = (tff.FederatedType(member, tff.CLIENTS) for member in (_type(signature), np.float32))
+    return tff.federated_computation(lambda x, weight: tff.federated_mean(x, weight), *types)
+
+
 # Arrays of differing shapes travel as a bundle: all their entries end to end, and their shapes.
 
 
@@ -91,7 +102,7 @@ def _bundle(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
 
 def _unbundle(entries: np.ndarray, shapes: np.ndarray) -> Arrays:
     pieces = np.split(entries, np.cumsum(shapes.prod(axis=1))[:-1])
-    return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    return [piece.reshape(shape)[()] for piece, shape in zip(pieces, shapes, strict=True)]
 
 
 def _bundles_type(signature: _Signature) -> tff.Type:

@@ -11,7 +11,7 @@ import numpy as np
 import tree
 
 from federated import exchanges, seeds
-from federated.protocol import Client, Diverged, Tree
+from federated.protocol import SCRATCH, Client, Diverged, Tree
 from federated.runtime.context import Runtime
 from federated.runtime.handles import AtClients, open_at
 
@@ -44,15 +44,39 @@ class Population:
         other.seed = self.seed[0], name
         return other
 
+    def task(self, round_number: int) -> int:
+        return 0
+
     def client(self, index: int, round_number: int, exchange: int | str) -> Client:
-        data, state = self.examples[index], self.states[index]
-        return Client(index, data, state, round_number, self.seed, exchange)
+        task, state = self.task(round_number), self.states[index]
+        return Client(
+            index, self._held(index, task), state, round_number, task, self.seed, exchange
+        )
+
+    def _held(self, index: int, task: int) -> Any:
+        return self.examples[index]
 
     def inspect(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
         """Looks at every client, in parallel, as a scorer that is no party to the federation."""
         return self.runtime.pool.map(
             lambda index: function(self.client(index, 0, purpose)), range(len(self))
         )
+
+
+class TaskPopulation(Population):
+    """Clients whose `examples` are lists of tasks. All hold the same one of them at a time."""
+
+    def __init__(
+        self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str, rounds_per_task: int
+    ) -> None:
+        super().__init__(runtime, examples, seed, name)
+        self._rounds_per_task = rounds_per_task
+
+    def task(self, round_number: int) -> int:
+        return max(round_number - 1, 0) // self._rounds_per_task
+
+    def _held(self, index: int, task: int) -> Any:
+        return self.examples[index][task]
 
 
 class Federation:
@@ -63,12 +87,14 @@ class Federation:
 
     Attributes:
       round: The current round, from 1; 0 while the first state is made.
+      task: In a stream of tasks, the current one, from 0. Otherwise 0.
       members: The indices of the clients in this cohort.
       rng: The server's randomness for this round.
     """
 
     def __init__(self, population: Population, round_number: int) -> None:
         self.round = round_number
+        self.task = population.task(round_number)
         self.members = tuple(range(len(population)))
         self.rng = seeds.generator(*population.seed, "server", round_number)
         self._population = population
@@ -131,7 +157,8 @@ class Federation:
     def _steps(self, step: ClientStep, message: Tree, messages: Sequence[Tree]) -> AtClients:
         def run_step(client: Client, received: Tree) -> Tree:
             reply = step(client, received)
-            check_numbers(client.state, f"the state of client {client.index}")
+            lasting = [tree for name, tree in client.state.items() if name != SCRATCH]
+            check_numbers(lasting, f"the state of client {client.index}")
             return reply
 
         return self._clients().map(run_step, self._deliver(message, messages))

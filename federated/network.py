@@ -1,4 +1,4 @@
-"""Separates a model's weights, which travel as arrays, from the variables that compute with them."""
+"""Separates a model's weights, which travel as arrays, from the variables that hold them."""
 
 import contextlib
 import functools

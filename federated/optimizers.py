@@ -2,65 +2,72 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import tensorflow as tf
 
 
+class Clock(NamedTuple):
+    """The number of a step, from 1, and its learning rate."""
+
+    step: tf.Tensor
+    rate: tf.Tensor
+
+
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """An update rule that keeps `SLOTS` arrays beside each variable."""
+    """An update rule that keeps `SLOTS` arrays beside each variable.
+
+    Attributes:
+      learning_rate: The rate at the start.
+      decay: The closing share of training over which the rate falls linearly, round by round.
+    """
 
     learning_rate: float
+    decay: float = 0.0
     SLOTS: ClassVar[int] = 0
 
+    def rate(self, progress: tf.Tensor) -> tf.Tensor | float:
+        """The rate of a round, given the share of training done before it."""
+        if not self.decay:
+            return self.learning_rate
+        return self.learning_rate * tf.minimum(1.0, (1 - progress) / self.decay)
+
     def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        step: tf.Tensor,
+        self, variable: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, clock: Clock
     ) -> None:
-        """Updates `variable` and its slots. `step` counts from 1."""
+        """Updates `variable` and its slots."""
         raise NotImplementedError
 
 
 class Sgd(Optimizer):
     def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        step: tf.Tensor,
+        self, variable: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, clock: Clock
     ) -> None:
         tf.raw_ops.ResourceApplyGradientDescent(
-            var=variable.handle, alpha=self.learning_rate, delta=gradient
+            var=variable.handle, alpha=clock.rate, delta=gradient
         )
 
 
 class Adam(Optimizer):
-    """Kingma and Ba (2015), with decays 0.9 and 0.999 and epsilon 1e-8."""
+    """Kingma and Ba (2015), with β₁ = 0.9, β₂ = 0.999 and epsilon 1e-8."""
 
     SLOTS = 2
 
     def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        step: tf.Tensor,
+        self, variable: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, clock: Clock
     ) -> None:
-        decays = 0.9, 0.999
-        first, second = (tf.pow(decay, tf.cast(step, tf.float32)) for decay in decays)
+        betas = 0.9, 0.999
+        first, second = (tf.pow(beta, tf.cast(clock.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=slots[0].handle,
             v=slots[1].handle,
             beta1_power=first,
             beta2_power=second,
-            lr=self.learning_rate,
-            beta1=decays[0],
-            beta2=decays[1],
+            lr=clock.rate,
+            beta1=betas[0],
+            beta2=betas[1],
             # The kernel adds epsilon before correcting the bias; this undoes that.
             epsilon=1e-8 * tf.sqrt(1 - second),
             grad=gradient,

@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 Tree = Any
 """NumPy arrays and numbers, nested in lists, tuples and dictionaries with string keys."""
 
+SCRATCH = "scratch"
+"""The entry of a client's state that only training needs, and finished checkpoints leave out."""
+
 
 class Diverged(ArithmeticError):
     """A loss, a state or a sample is no longer a number."""
@@ -29,12 +32,14 @@ class Client:
       examples: Its own data.
       state: Named trees that it keeps between rounds. Steps may change them.
       round: The current round, from 1; 0 while the first state is made.
+      task: In a stream of tasks, the one to train or to serve, from 0. Otherwise 0.
     """
 
     index: int
     examples: Any
     state: dict[str, Tree]
     round: int
+    task: int
     _seed: tuple[int, str]
     _exchange: int | str
 
@@ -59,6 +64,7 @@ class Protocol:
     """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
 
     rounds: int = 1
+    """How many times `round` is called; in a stream of tasks, for each task."""
 
     def __init__(self, spec: Any) -> None:
         self.spec = spec

@@ -18,6 +18,8 @@ def load_tensorflow() -> None:
     """Imports TensorFlow. Call it before anything else does, since its pools are sized once."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # TensorFlow leaves oneDNN off on processors without AVX-512, where it helps just as much.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     import tensorflow as tf
 
     tf.get_logger().setLevel(logging.ERROR)

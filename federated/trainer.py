@@ -9,8 +9,8 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from federated.batching import Schedule
-from federated.network import Network
-from federated.optimizers import Optimizer
+from federated.network import Network, Weights
+from federated.optimizers import Clock, Optimizer
 from federated.protocol import Client
 from models.base import Batch, Model, draw_seed
 
@@ -51,22 +51,28 @@ def type_of(value: Any) -> tff.Type:
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """A network, and how a client trains it."""
+    """A network, and how a client trains it.
+
+    A `fused` step is compiled by XLA. That pays where entrywise work on large matrices dominates,
+    and makes convolutions several times slower.
+    """
 
     network: Network
     optimizer: Optimizer
     schedule: Schedule
+    fused: bool = False
 
     def lesson(self, client: Client) -> Lesson:
         """Picks the batches of this round. Runs on the client."""
         size = len(client.examples)
+        done = (client.round - 1) % self.schedule.rounds  # A stream of tasks repeats the schedule.
         indices = self.schedule.batches(size, client.round, lambda e: client.stream("epoch", e))
         chosen = client.examples[indices.ravel()]
         return Lesson(
             chosen.pixels.reshape(*indices.shape, *self.network.image_shape),
             chosen.labels.reshape(indices.shape),
             draw_seed(client.rng),
-            np.float32([client.round - 1, client.round]) / np.float32(self.schedule.rounds),
+            np.float32([done, done + 1]) / np.float32(self.schedule.rounds),
             np.float32(size),
         )
 
@@ -82,8 +88,9 @@ class Trainer:
             )
         )
 
-    def fresh_optimizer(self) -> OptimizerState:
-        slots = [[zeros] * self.optimizer.SLOTS for zeros in self.network.zeros]
+    def fresh_optimizer(self, zeros: Weights | None = None) -> OptimizerState:
+        """For the network's weights, or for others in the shape of `zeros`."""
+        slots = [[array] * self.optimizer.SLOTS for array in zeros or self.network.zeros]
         return OptimizerState(np.int32(0), slots)
 
     def train(
@@ -95,14 +102,38 @@ class Trainer:
     ) -> tuple[list[tf.Tensor], OptimizerState, Report]:
         """Takes one step per batch of the lesson. To be called while tracing a TFF leaf."""
         model, variables, _ = self.network.blank()
-        slots = tf.nest.map_structure(_blank_variable, optimizer_state.slots)
+
+        def objective(batch: Batch) -> tuple[tf.Tensor, Gradients]:
+            loss, gradients = loss_and_gradients(model, variables, batch)
+            return loss, correct(gradients, variables)
+
+        return self.minimise(objective, variables, weights, optimizer_state, lesson)
+
+    def minimise(
+        self,
+        objective: Callable[[Batch], tuple[tf.Tensor, Gradients]],
+        variables: Sequence[tf.Variable],
+        weights: Sequence[tf.Tensor],
+        optimizer_state: OptimizerState,
+        lesson: Lesson,
+        pace: tf.Tensor | float = 1.0,
+    ) -> tuple[list[tf.Tensor], OptimizerState, Report]:
+        """Like `train`, for any variables that start at `weights`. `pace` scales the rate."""
+        slots = tf.nest.map_structure(blank_variable, optimizer_state.slots)
+
+        def update(batch: Batch, clock: Clock) -> tf.Tensor:
+            loss, gradients = objective(batch)
+            for position, gradient in gradients.items():
+                self.optimizer.apply(variables[position], slots[position], gradient, clock)
+            return loss
+
+        if self.fused:
+            update = tf.function(update, autograph=False, jit_compile=True)
 
         def step(index: tf.Tensor, summed_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            loss, gradients = loss_and_gradients(model, variables, batch_of(lesson, index))
-            for position, gradient in correct(gradients, variables).items():
-                count = optimizer_state.steps + index + 1
-                self.optimizer.apply(variables[position], slots[position], gradient, count)
-            return index + 1, summed_loss + loss
+            rate = pace * self.optimizer.rate(lesson.progress[0])
+            clock = Clock(optimizer_state.steps + index + 1, rate)
+            return index + 1, summed_loss + update(batch_of(lesson, index), clock)
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], OptimizerState, Report]:
@@ -117,8 +148,42 @@ class Trainer:
 
         return run()
 
+    def gradients(
+        self, weights: Sequence[tf.Tensor], lesson: Lesson
+    ) -> tuple[list[tf.Tensor], Report]:
+        """The gradient on the lesson's first batch, zero for frozen weights. For a TFF leaf."""
+        model, variables, _ = self.network.blank()
 
-def _blank_variable(like: tf.Tensor) -> tf.Variable:
+        @tf.function(autograph=False)
+        def run() -> tuple[list[tf.Tensor], Report]:
+            tf.nest.map_structure(_assign, variables, list(weights))
+            loss, found = loss_and_gradients(model, variables, batch_of(lesson, 0))
+            size = tf.shape(lesson.labels, tf.int64)[1]
+            gradients = [found.get(index, tf.zeros_like(w)) for index, w in enumerate(weights)]
+            return gradients, Report(loss * tf.cast(size, tf.float32), size)
+
+        return run()
+
+    def descend(
+        self, weights: Sequence[tf.Tensor], state: OptimizerState, gradients: Sequence[tf.Tensor]
+    ) -> tuple[list[tf.Tensor], OptimizerState]:
+        """A round of one step, along given gradients. For a TFF leaf."""
+        values = list(weights), state.slots
+        rate = self.optimizer.rate(tf.cast(state.steps / self.schedule.rounds, tf.float32))
+        variables, slots = held = tf.nest.map_structure(blank_variable, values)
+
+        @tf.function(autograph=False)
+        def run() -> tuple[list[tf.Tensor], OptimizerState]:
+            tf.nest.map_structure(_assign, held, values)
+            for update in zip(variables, slots, gradients, strict=True):
+                self.optimizer.apply(*update, Clock(state.steps + 1, rate))
+            moved, kept = tf.nest.map_structure(tf.convert_to_tensor, held)
+            return moved, OptimizerState(state.steps + 1, kept)
+
+        return run()
+
+
+def blank_variable(like: tf.Tensor) -> tf.Variable:
     return tf.Variable(tf.zeros(like.shape), trainable=False)
 
 

@@ -9,6 +9,7 @@ import fedgenbench
 _COMMANDS = {
     "run": "Run a benchmark and print its table.",
     "sample": "Draw more synthetic data from a finished run.",
+    "sweep": "Run a grid of settings from a file, and draw its figure.",
 }
 
 

@@ -1,6 +1,6 @@
 """What a gradient-trained model provides, and how its methods are applied to many examples."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -63,13 +63,16 @@ def chunks(count: int, size: int = 250) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
+def batches(examples: Any, rng: np.random.Generator, size: int = 250) -> Iterator[Batch]:
+    """All of `examples`, in order, for use outside training."""
+    for chunk in chunks(len(examples), size):
+        part = examples[chunk]
+        fields = part.images, part.labels, draw_seed(rng), np.float32(1)
+        yield Batch(*map(tf.convert_to_tensor, fields))
+
+
 def apply_in_batches(
     method: Callable[[Batch], Any], examples: Any, rng: np.random.Generator, size: int = 250
 ) -> np.ndarray:
     """Applies one of a model's methods to all of `examples`, and joins the results."""
-    results = []
-    for chunk in chunks(len(examples), size):
-        part = examples[chunk]
-        fields = part.images, part.labels, draw_seed(rng), np.float32(1)
-        results.append(np.asarray(method(Batch(*map(tf.convert_to_tensor, fields)))))
-    return np.concatenate(results)
+    return np.concatenate([np.asarray(method(batch)) for batch in batches(examples, rng, size)])

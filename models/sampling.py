@@ -1,5 +1,7 @@
 """The rules by which a client draws images from a trained model."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,13 +41,17 @@ def _draw_codes(
 ) -> np.ndarray:
     # A code may end in entries that are observed rather than learnt; those are resampled.
     learnt, observed = np.split(known, [getattr(model, "latent_size", known.shape[1])], axis=1)
-    components = _MIXTURE_COMPONENTS if rule == "mixture" else 1
-    density = code_density.fit(
-        lambda m: code_density.moments(learnt, m), components, _EM_STEPS, rng
-    )
+    density = fit_density(rule, functools.partial(code_density.moments, learnt), rng)
     if rule == "class_mean":
         density = density._replace(covariances=np.eye(learnt.shape[1])[None])
     return np.hstack([code_density.draw(density, count, rng), rng.choice(observed, count)])
+
+
+def fit_density(
+    rule: str, summed_moments: Callable[[Any], code_density.Moments], rng: np.random.Generator
+) -> code_density.Mixture:
+    components = _MIXTURE_COMPONENTS if rule == "mixture" else 1
+    return code_density.fit(summed_moments, components, _EM_STEPS, rng)
 
 
 def decode(model: Any, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:

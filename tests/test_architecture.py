@@ -48,7 +48,11 @@ def test_imports_point_one_way(package):
 
 def test_one_file_knows_tffs_internals():
     internal = re.compile(r"tff\.framework|tensorflow_federated\.")
-    knowing = [path.name for path in (ROOT / "federated").rglob("*.py") if internal.search(path.read_text())]
+    knowing = [
+        path.name
+        for path in (ROOT / "federated").rglob("*.py")
+        if internal.search(path.read_text())
+    ]
     assert knowing == ["tff_tree.py"]
 
 

@@ -1,12 +1,13 @@
 """The settings, rows and metrics of `fedssyn_dsprites`."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import declare
+from benchmarks.training_settings import SPLIT, declare, has_codes, sampling_rule
 
 CHECKPOINTS = (0.1, 0.25, 0.5, 1.0)
 
@@ -28,10 +29,11 @@ _SETTINGS = {
     **declare(
         "downstream",
         rounds=(3, 120, 100),
-        local_steps=(2, 20, 0),
+        local_steps=(2, 10, 0),
         local_epochs=(0, 0, 10),
         batch_size=(16, 32, 128),
-        learning_rate=(0.1, 0.1, 0.05),
+        learning_rate=(0.1, 0.25, 0.05),
+        rate_decay=(0.0, 0.4, 0.0),
         participation=1.0,
     ),
     **scoped(
@@ -49,18 +51,18 @@ _SETTINGS = {
     ),
     **scoped(
         "evaluation",
-        split=Setting("test", "Choose settings on validation.", choices=("test", "validation")),
-        images=Setting(2000, "Held-out images a client, at most.", minimum=2, smoke=32, paper=6144),
+        split=SPLIT,
+        images=Setting(1000, "Held-out images a client, at most.", minimum=2, smoke=32, paper=6144),
         accuracy_images=Setting(
             100, "Those of them that score the classifier.", minimum=1, smoke=10, paper=6144
         ),
         samples=Setting(
             250, "Those compared with as many samples.", minimum=2, smoke=16, paper=833
         ),
-        likelihood_images=Setting(50, "Those behind elbo and nll.", minimum=1, smoke=4, paper=500),
-        importance_draws=Setting(20, "Draws behind nll.", minimum=1, smoke=2, paper=5000),
+        likelihood_images=Setting(32, "Those behind elbo and nll.", minimum=1, smoke=4, paper=500),
+        importance_draws=Setting(10, "Draws behind nll.", minimum=1, smoke=2, paper=5000),
         classifier_steps=Setting(
-            1500, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=10_000
+            1000, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=10_000
         ),
         dci=Setting(False, "Compute the DCI scores, which is slow.", paper=True),
     ),
@@ -80,21 +82,20 @@ _BETA_VAE = scoped(
 )
 
 
-def _sampling(
-    rule: str, choices: tuple[str, ...] = ("model", "class_mean", "gaussian", "mixture")
-) -> dict[str, Setting]:
-    text = "The model's own prior, or a density fitted to each client's codes."
-    return scoped("sampling", rule=Setting(rule, text, choices=choices))
+def _sampling(rule: str) -> dict[str, Setting]:
+    rules = "model", "class_mean", "gaussian", "mixture"
+    return sampling_rule(rule, *(other for other in rules if other != rule))
 
 
-def _vae_training(rounds: int, steps: int) -> dict[str, Setting]:
+def _vae_training(rounds: int, steps: int, batch_size: int) -> dict[str, Setting]:
     return declare(
         "training",
         rounds=(2, rounds, 360),
         local_steps=(2, steps, 0),
         local_epochs=(0, 0, 1),
-        batch_size=(16, 16, 256),
+        batch_size=(16, batch_size, 256),
         learning_rate=(1e-3, 1e-3, 5e-4),
+        rate_decay=(0.0, 0.3, 0.0),
         optimizer="adam",
     )
 
@@ -124,10 +125,11 @@ _GENERATORS = (
             **declare(
                 "training",
                 rounds=(2, 20, 360),
-                local_steps=(2, 100, 0),
+                local_steps=(2, 60, 0),
                 local_epochs=(0, 0, 1),
                 batch_size=(16, 64, 256),
                 learning_rate=2e-3,
+                rate_decay=0.3,
                 optimizer="adam",
             ),
             **_sampling("mixture"),
@@ -137,7 +139,7 @@ _GENERATORS = (
         "beta_vae",
         "The paper's generator: one β-VAE on each client, never averaged.",
         _trained("models.beta_vae:BetaVae", "local"),
-        {**_BETA_VAE, **_vae_training(20, 50), **_sampling("class_mean")},
+        {**_BETA_VAE, **_vae_training(20, 30, 16), **_sampling("class_mean")},
     ),
     Generator(
         "fedavg_beta_vae",
@@ -145,7 +147,11 @@ _GENERATORS = (
         _trained("models.beta_vae:BetaVae", "fedavg"),
         {
             **_BETA_VAE,
-            **_vae_training(40, 20),
+            # Under averaging, the capacity objective needs more rounds than `quick` has.
+            "model.objective": dataclasses.replace(
+                _BETA_VAE["model.objective"], default="beta", paper="capacity"
+            ),
+            **_vae_training(60, 10, 8),
             **declare("training", participation=1.0),
             **_sampling("mixture"),
         },
@@ -160,14 +166,13 @@ _GENERATORS = (
 
 
 def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
-    has_codes = hasattr(model, "encode") and hasattr(model, "decode")
     strategy = Setting("local", "One model a client, or one for all.", choices=("local", "fedavg"))
     settings = {
         **own,
-        **_vae_training(20, 50),
-        **declare("training", batch_size=(16, 32, 256), participation=1.0),
+        **_vae_training(20, 50, 32),
+        **declare("training", participation=1.0),
         **scoped("training", strategy=strategy),
-        **(_sampling("mixture") if has_codes else _sampling("model", choices=("model",))),
+        **(_sampling("mixture") if has_codes(model) else sampling_rule("model")),
     }
     return Generator(name, "", _trained(model), settings)
 

@@ -53,22 +53,20 @@ def generator_curves(path: Path, name: str, history: Sequence[Line]) -> None:
 def accuracy_curves(
     path: Path, histories: Sequence[tuple[str, Sequence[Line]]], target: float
 ) -> None:
-    """Accuracy against rounds and against bytes. Runs of the same name share a colour."""
+    """Accuracy against rounds and against bytes."""
     canvas = pictures.figure(11, 4, "Accuracy of the federated shape classifier")
     by_round, by_bytes = canvas.subplots(1, 2, sharey=True)
-    colours: dict[str, str] = {}
+    colours = pictures.Colours()
     for name, history in histories:
-        label = None if name in colours else name
-        colour = colours.setdefault(name, f"C{len(colours)}")
         spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history]) / 1e6
         scored = [index for index, line in enumerate(history) if line["stage"] == "downstream"]
         accuracy = [history[index]["accuracy"] for index in scored]
-        by_round.plot(range(1, len(scored) + 1), accuracy, color=colour, label=label, lw=1.2)
-        by_bytes.plot(spent[scored], accuracy, color=colour, lw=1.2)
+        by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **colours.of(name))
+        by_bytes.plot(spent[scored], accuracy, lw=1.2, **colours.of(name))
     by_round.axhline(target, color="grey", linestyle=":", label="target")
     by_bytes.axhline(target, color="grey", linestyle=":")
-    by_bytes.set_xscale("symlog", linthresh=1)
-    by_bytes.set_xlim(left=0)
+    if by_bytes.dataLim.x0 > 0:
+        by_bytes.set_xscale("log")
     by_round.set_ylim(0.25, 1.02)
     pictures.style_curves(by_round, "round", "held-out accuracy")
     pictures.style_curves(by_bytes, "MB sent so far, both ways, the generator's included", "")

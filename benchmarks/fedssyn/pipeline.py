@@ -8,8 +8,9 @@ from benchmarks import archive, progress
 from benchmarks.fedssyn import downstream, export, gradients, pictures, scoring, sharing
 from benchmarks.fedssyn.definition import ABOUT_SAMPLES, CHECKPOINTS, DISENTANGLEMENT, LIKELIHOOD
 from benchmarks.metrics import declared
-from benchmarks.running import Run
+from benchmarks.running import Run, is_milestone
 from benchmarks.training import even_shares, record_examples_seen, synthetic_arrays
+from benchmarks.training_settings import has_codes
 from data.errors import InputError
 from data.examples import Examples, concatenate
 from federated.algorithms.base import Strategy
@@ -19,7 +20,6 @@ from models import sampling
 from models.base import apply_in_batches
 
 _STAGE = "generator"
-_ELBO_POINTS = 10
 
 
 def execute(run: Run) -> None:
@@ -61,7 +61,7 @@ def _generate(run: Run, protocol: Protocol) -> list[Examples]:
     last = _round_at(protocol, run.settings["synthetic.checkpoint"])
 
     def observe(number: int, state: Tree) -> dict[str, float]:
-        if number not in (1, last) and number % math.ceil(last / _ELBO_POINTS):
+        if not is_milestone(number, last):
             return {}
         elbo = scoring.mean_over_held_out(run, protocol, state, population, "elbo")
         return {} if elbo is None else {"elbo": elbo}
@@ -96,7 +96,7 @@ def _draw_traversals(run: Run, protocol: Protocol, published: Tree, population: 
     def traverse(index: int) -> np.ndarray | None:
         client = population.client(index, 0, "traversals")
         model = protocol.model(published, client)
-        if not (hasattr(model, "encode") and hasattr(model, "decode")):
+        if not has_codes(model):
             return None
         grid = pictures.traversal_codes(
             apply_in_batches(model.encode, client.examples[:250], client.rng)

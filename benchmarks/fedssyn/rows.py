@@ -1,6 +1,5 @@
 """Builds the protocol behind each row."""
 
-import pkgutil
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,8 @@ from federated.protocol import Client, Protocol, Tree
 
 
 def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None) -> Protocol:
-    """A model, given as its class or as `module:Name`, under a strategy."""
-    kind = pkgutil.resolve_name(model) if isinstance(model, str) else model
-    trainer = trainer_of(network_of(kind, spec, settings), settings, "training")
+    """A model under the given strategy, or else under the one that the settings choose."""
+    trainer = trainer_of(network_of(model, spec, settings), settings, "training")
     rule = settings["sampling.rule"]
     if (strategy or settings["training.strategy"]) == "local":
         return Local(trainer, sampling_rule=rule)

@@ -26,7 +26,7 @@ def compared_count(run: Run) -> int:
 
 
 def score_samples(run: Run, samples: list[Examples], shared: list[Examples]) -> None:
-    """Scores each client's `samples` against real images, and the `shared` ones as training data."""
+    """Scores `samples` against real images, and the `shared` ones as training data."""
     each = compared_count(run)
     synthetic = concatenate([own[:each] for own in samples])
     held_out = clients.pooled(run.data.held_out, each)
@@ -66,7 +66,7 @@ def _accuracies_after_training(run: Run, sets: list[Examples], held_out: Example
 def mean_over_held_out(
     run: Run, protocol: Protocol, state: Tree, population: Population, method: str, *arguments: Any
 ) -> float | None:
-    """The mean of a model's per-image `method` on its own client's held-out images, if it has it."""
+    """The mean of a model's per-image `method`, if it has it, on its client's held-out images."""
     published = protocol.publish(state)
 
     def on_client(client: Client) -> float | None:

@@ -1,15 +1,16 @@
 """The frozen networks in whose features samples are compared, and the scores built on them."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import archive
-from benchmarks.metrics import distances
+from benchmarks.metrics import declared, distances
 from benchmarks.running import Run
 from data import files
-from data.examples import DataSpec, Examples
+from data.examples import DataSpec, Examples, concatenate
 from federated.network import Network, Weights
 from federated.runtime.pool import Pool
 from models.base import apply_in_batches, chunks
@@ -57,6 +58,15 @@ class FeatureNetwork:
 
     def apply(self, method: str, examples: Examples) -> np.ndarray:
         return apply(self._run.runtime.pool, self._network, self._weights, method, examples)
+
+    def score_parts(self, *sides: Sequence[Examples]) -> None:
+        """`score`, for sets that come in matching parts. Each part counts equally on all sides."""
+        counts = [min(map(len, parts)) for parts in zip(*sides, strict=True)]
+        if sum(counts) <= distances.NEIGHBOURS:
+            self._run.omit(declared.names(declared.SAMPLE_QUALITY), "there are too few images")
+            return
+        cut = ([part[:count] for part, count in zip(side, counts, strict=True)] for side in sides)
+        self.score(*map(concatenate, cut))
 
     def score(self, held_out: Examples, synthetic: Examples, training: Examples) -> None:
         """Records how far the samples are from held-out images, and how far real images are."""

@@ -4,6 +4,7 @@ python -m benchmarks.metrics.train_features dsprites
 """
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from absl import flags
 
 from benchmarks import archive, cli, plugins, progress, runner
 from benchmarks.definitions import unknown
-from data import dsprites, dsprites_sources
+from data import dsprites, dsprites_sources, labelled_images
 from data.examples import Examples, concatenate
 
 _BATCH_SIZE = 64
@@ -44,7 +45,15 @@ def _dsprites(data_dir: Path) -> _Task:
     return _Task(pooled(train), pooled(validation), heads)
 
 
-_TASKS: dict[str, Callable[[Path], _Task]] = {"dsprites": _dsprites}
+def _labelled(name: str, data_dir: Path) -> _Task:
+    images = labelled_images.for_validation(labelled_images.load(name, data_dir))
+    return _Task(images.train, images.test, (images.train.spec.classes,))
+
+
+_TASKS: dict[str, Callable[[Path], _Task]] = {
+    "dsprites": _dsprites,
+    **{name: functools.partial(_labelled, name) for name in ("fashion_mnist", "mnist", "digits")},
+}
 
 
 def _train(name: str, task: _Task) -> None:
@@ -58,7 +67,8 @@ def _train(name: str, task: _Task) -> None:
     from federated.trainer import Trainer
 
     network = features.classifier(task.train.spec, "dense", task.heads)
-    schedule = Schedule(sum(_LEARNING_RATES.values()), _BATCH_SIZE, _STEPS_PER_ROUND)
+    steps = min(_STEPS_PER_ROUND, max(20, len(task.train) // 250))  # Small sets soon overfit.
+    schedule = Schedule(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
     stages = {rate: Local(Trainer(network, Adam(rate), schedule)) for rate in _LEARNING_RATES}
     plan = [stages[rate] for rate, rounds in _LEARNING_RATES.items() for _ in range(rounds)]
     with Runtime() as runtime, progress.rounds(name, 0, len(plan)) as report:
@@ -82,7 +92,7 @@ def _train(name: str, task: _Task) -> None:
 
 def main(argv: Sequence[str]) -> int:
     given = flags.FlagValues()
-    flags.DEFINE_string("data_dir", None, "Holds data sets.", given)
+    cli.define_data_dir(given)
 
     def train_each(names: Sequence[str]) -> int:
         for name in names or [""]:

@@ -1,5 +1,6 @@
 """What all ways of training a model by gradients share."""
 
+import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,11 +15,8 @@ from federated.network import Weights
 from federated.protocol import Client, Diverged, Protocol, Tree
 from federated.runtime.handles import AtClients, open_at
 from federated.runtime.meter import Meter
-from federated.trainer import Lesson, OptimizerState, Report, Trainer, type_of
+from federated.trainer import Gradients, Lesson, OptimizerState, Report, Trainer, type_of
 from models import sampling
-
-SCRATCH = "scratch"
-"""The entry of a client's state that only training needs, and finished checkpoints leave out."""
 
 
 class Strategy(Protocol):
@@ -42,33 +40,64 @@ class Strategy(Protocol):
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int) -> float:
         """Times a few steps on blank images, and scales them to clients of these sizes."""
-        trainer, steps = self.trainer, 4
-        weights = trainer.network.initial_weights(np.random.default_rng(0))
-        shape = steps, min(trainer.schedule.batch_size, int(max(sizes)))
-        pixels = np.zeros(shape + trainer.network.image_shape, np.uint8)
-        lesson = Lesson(pixels, np.zeros(shape, np.int32), [0, 0], [0.0, 1.0], 1.0)
-        train = training_leaf(trainer)
-        for _ in range(2):  # The first call compiles.
-            started = time.perf_counter()
-            train(weights, trainer.fresh_optimizer(), lesson)
-        per_step = (time.perf_counter() - started) / steps
-        total_steps = self.rounds * sum(trainer.schedule.steps(int(size)) for size in sizes)
+        schedule = self.trainer.schedule
+        per_step = _step_seconds(self.trainer, min(schedule.batch_size, int(max(sizes))))
+        total_steps = self.rounds * sum(schedule.steps(int(size)) for size in sizes)
         return per_step * total_steps / min(workers, len(sizes))
 
 
-def training_leaf(trainer: Trainer) -> tff.Computation:
-    """Plain training as a TFF leaf: (weights, optimiser, lesson) to (weights, optimiser, report)."""
+@functools.lru_cache(1)
+def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
+    weights = trainer.network.initial_weights(np.random.default_rng(0))
+    pixels = np.zeros((steps, batch_size, *trainer.network.image_shape), np.uint8)
+    lesson = Lesson(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
+    train = training_leaf(trainer)
+    for _ in range(2):  # The first call compiles.
+        started = time.perf_counter()
+        train(weights, trainer.fresh_optimizer(), lesson, ())
+    return (time.perf_counter() - started) / steps
 
-    @tff.tensorflow.computation(
-        type_of(trainer.network.zeros), type_of(trainer.fresh_optimizer()), trainer.lesson_type
-    )
-    def train(weights: Any, optimizer: OptimizerState, lesson: Lesson) -> Any:
-        trained, optimizer, report = trainer.train(weights, optimizer, lesson)
-        # These weights reach no server that could check them, and ReLU can hide a NaN.
-        poison = 0 * tf.add_n([tf.reduce_sum(array) for array in trained])
-        return trained, optimizer, report._replace(summed_loss=report.summed_loss + poison)
+
+def training_leaf(trainer: Trainer, pulled: bool = False) -> tff.Computation:
+    """Training as a leaf: (weights, optimiser, lesson, pull) to (weights, optimiser, report).
+
+    The pull is empty unless `pulled`. Then it is (c, d), in the shape of the weights w, and adds
+    c·w − d to the gradient: that of any penalty which is a sum of squares of single weights.
+    """
+    zeros = trainer.network.zeros
+    kept_types = type_of(zeros), type_of(trainer.fresh_optimizer())
+    pull_type = type_of((zeros, zeros) if pulled else ())
+
+    @tff.tensorflow.computation(*kept_types, trainer.lesson_type, pull_type)
+    def train(weights: Any, optimizer: OptimizerState, lesson: Lesson, pull: Any) -> Any:
+        def correct(gradients: Gradients, now: Sequence[tf.Variable]) -> Gradients:
+            if not pulled:
+                return gradients
+            return {i: g + pull[0][i] * now[i] - pull[1][i] for i, g in gradients.items()}
+
+        trained, optimizer, report = trainer.train(weights, optimizer, lesson, correct)
+        return trained, optimizer, poisoned(report, trained)
 
     return train
+
+
+def poisoned(report: Report, weights: Sequence[tf.Tensor]) -> Report:
+    """Passes a NaN among weights that no server checks on to the loss, since ReLU can hide it."""
+    poison = 0 * tf.add_n([tf.reduce_sum(array) for array in weights])
+    return report._replace(summed_loss=report.summed_loss + poison)
+
+
+def at_every_client(leaf: tff.Computation) -> tff.Computation:
+    """The computation in which each client runs `leaf` on its own arguments, and sends nothing."""
+    signature = leaf.type_signature
+    types = tuple(tff.FederatedType(member, tff.CLIENTS) for member in signature.parameter)
+
+    @tff.federated_computation(types)
+    def local_round(arguments: Any) -> Any:
+        result = tff.federated_map(leaf, arguments)
+        return tuple(result[index] for index in range(len(signature.result)))
+
+    return local_round
 
 
 def kept(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:

@@ -7,10 +7,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated.algorithms.base import SCRATCH, Strategy, keep, kept, log_reports
+from federated.algorithms.base import Strategy, keep, kept, log_reports
 from federated.federation import Federation
 from federated.network import Weights
-from federated.protocol import Client, Tree
+from federated.protocol import SCRATCH, Client, Tree
 from federated.runtime.handles import AtClients
 from federated.trainer import Gradients, Lesson, Trainer, type_of
 
@@ -19,7 +19,7 @@ class FedAvg(Strategy):
     """Clients train copies of the server's weights, which become the mean of the results.
 
     A client keeps its optimiser's state between the rounds that it joins. Variants override the
-    five methods at the end, which are traced into the round's TFF computation.
+    methods at the end, which are traced into the round's TFF computation.
 
     Args:
       trainer: The network and the clients' local work.
@@ -42,8 +42,7 @@ class FedAvg(Strategy):
         self._computation: tff.Computation | None = None
 
     def initial_state(self, federation: Federation) -> Tree:
-        weights = self.trainer.network.initial_weights(federation.rng)
-        return {"weights": weights, "memory": self.blank_memory(weights)}
+        return self.first_state(self.trainer.network.initial_weights(federation.rng))
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         cohort = federation.random_cohort(self.participation)
@@ -72,6 +71,9 @@ class FedAvg(Strategy):
     def estimate_seconds(self, sizes: Sequence[float], workers: int) -> float:
         return self.participation * super().estimate_seconds(sizes, workers)
 
+    def first_state(self, weights: Weights) -> Tree:
+        return {"weights": weights, "memory": self.blank_memory(weights)}
+
     def first_scratch(self, weights: Weights) -> Tree:
         return self.trainer.fresh_optimizer(), self.blank_memory(weights)
 
@@ -89,16 +91,8 @@ class FedAvg(Strategy):
             make_message.type_signature.result, scratch_type, self.trainer.lesson_type
         )
         def client_update(message: Tree, scratch: Tree, lesson: Lesson) -> Any:
-            optimizer, memory = scratch
-            trained, optimizer, report = self.trainer.train(
-                message["weights"],
-                optimizer,
-                lesson,
-                lambda gradients, weights: self.correct(gradients, weights, message, memory),
-            )
-            steps = tf.cast(tf.shape(lesson.labels)[0], tf.float32)
-            reply, memory = self.reply(trained, steps, message, memory)
-            return reply, lesson.size, (optimizer, memory), report
+            reply, scratch, report = self.client_update(message, scratch, lesson)
+            return reply, lesson.size, scratch, report
 
         @tff.tensorflow.computation(state_type, client_update.type_signature.result[0], np.float32)
         def server_update(state: Tree, mean: Tree, share: tf.Tensor) -> Tree:
@@ -126,6 +120,20 @@ class FedAvg(Strategy):
         """What the server sends."""
         return {"weights": state["weights"]}
 
+    def client_update(self, message: Tree, scratch: Tree, lesson: Lesson) -> tuple[Tree, Tree, Any]:
+        """A client's whole round: its reply, its new scratch and its report."""
+        optimizer, memory = scratch
+        trained, optimizer, report = self.trainer.train(
+            message["weights"],
+            optimizer,
+            lesson,
+            lambda gradients, weights: self.correct(gradients, weights, message, memory),
+        )
+        steps = tf.cast(tf.shape(lesson.labels)[0], tf.float32)
+        span = steps * self.trainer.optimizer.rate(lesson.progress[0])
+        reply, memory = self.reply(trained, span, message, memory)
+        return reply, (optimizer, memory), report
+
     def correct(
         self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, memory: Tree
     ) -> Gradients:
@@ -133,9 +141,9 @@ class FedAvg(Strategy):
         return gradients
 
     def reply(
-        self, trained: Tree, steps: tf.Tensor, message: Tree, memory: Tree
+        self, trained: Tree, span: tf.Tensor, message: Tree, memory: Tree
     ) -> tuple[Tree, Tree]:
-        """What a client sends back, and its new memory."""
+        """What a client sends back, and its new memory. `span` is its steps times their rate."""
         return {"weights": trained}, memory
 
     def digest(self, state: Tree, mean: Tree, share: tf.Tensor) -> Tree:

@@ -38,7 +38,7 @@ class FedDyn(FedAvg):
         return dict(zip(gradients, tf.clip_by_global_norm(whole, _CLIP_NORM)[0], strict=True))
 
     def reply(
-        self, trained: Tree, steps: tf.Tensor, message: Tree, memory: Tree
+        self, trained: Tree, span: tf.Tensor, message: Tree, memory: Tree
     ) -> tuple[Tree, Tree]:
         return {"weights": trained}, self._updated(memory, trained, message["weights"], 1.0)
 

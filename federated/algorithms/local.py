@@ -1,19 +1,20 @@
 """Training without communication."""
 
-from typing import Any
+import functools
 
 import tensorflow_federated as tff
 
-from federated.algorithms.base import SCRATCH, Strategy, keep, kept, log_reports, training_leaf
+from federated.algorithms import base
 from federated.federation import Federation
 from federated.network import Weights
-from federated.protocol import Client, Tree
+from federated.protocol import SCRATCH, Client, Tree
+from federated.runtime.handles import AtClients
 
 
-class Local(Strategy):
+class Local(base.Strategy):
     """Each client trains a model of its own. The first weights follow from the public seed."""
 
-    _computation: tff.Computation | None = None
+    PULLED = False
 
     def initial_state(self, federation: Federation) -> Tree:
         weights = self.trainer.network.initial_weights(federation.rng)
@@ -21,29 +22,29 @@ class Local(Strategy):
         return {}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        if self._computation is None:
-            self._computation = self._build()
+        base.log_reports(federation, [self.train(federation)])
+        return state
+
+    def train(self, federation: Federation) -> AtClients:
+        """Has each member train the `weights` in its state, and returns their reports."""
         clients = federation._clients()
         weights, optimizers, reports = self._computation(
             clients.map(lambda client: client.state["weights"]),
-            kept(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
+            base.kept(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
             clients.map(self.trainer.lesson),
+            clients.map(self.pull),
         )
-        keep(clients, "weights", weights)
-        keep(clients, SCRATCH, optimizers)
-        log_reports(federation, [reports])
-        return state
+        base.keep(clients, "weights", weights)
+        base.keep(clients, SCRATCH, optimizers)
+        return reports
+
+    def pull(self, client: Client) -> Tree:
+        """The penalty of a variant that is `PULLED`, as `training_leaf` takes it."""
+        return ()
 
     def weights(self, published: Tree, client: Client) -> Weights:
         return client.state["weights"]
 
-    def _build(self) -> tff.Computation:
-        train = training_leaf(self.trainer)
-        types = [tff.FederatedType(t, tff.CLIENTS) for t in train.type_signature.parameter]
-
-        @tff.federated_computation(*types)
-        def local_round(weights: Any, optimizers: Any, lessons: Any) -> Any:
-            result = tff.federated_map(train, (weights, optimizers, lessons))
-            return result[0], result[1], result[2]
-
-        return local_round
+    @functools.cached_property
+    def _computation(self) -> tff.Computation:
+        return base.at_every_client(base.training_leaf(self.trainer, self.PULLED))

@@ -44,10 +44,9 @@ class Scaffold(FedAvg):
         return {i: g + drift[i - first] if i >= first else g for i, g in gradients.items()}
 
     def reply(
-        self, trained: Tree, steps: tf.Tensor, message: Tree, memory: Tree
+        self, trained: Tree, span: tf.Tensor, message: Tree, memory: Tree
     ) -> tuple[Tree, Tree]:
         first = len(trained) - len(memory)
-        span = steps * self.trainer.optimizer.learning_rate
         changes = [
             (x - y) / span - c
             for x, y, c in zip(

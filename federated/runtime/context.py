@@ -1,6 +1,8 @@
 """The execution context itself."""
 
 import contextlib
+import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,18 +34,23 @@ class Runtime(tff_tree.SyncContext):
     def __init__(self, workers: int | None = None, gpus: Sequence[int] | None = None) -> None:
         self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
         self.devices = self.devices or ["/CPU:0"]
-        self.pool = Pool(workers or available_cores(), self.devices)
+        self.pool = Pool(
+            workers or available_cores(), self.devices, lambda: tff_tree.make_default(self)
+        )
         self.meter = Meter()
         self._reader = tff_tree.TreeReader()
-        # Keyed by identity, since hashing a computation serialises it. Holding the computation
-        # keeps its id from being reused.
-        self._programs: dict[int, tuple[tff.Computation, Program]] = {}
+        # Keyed by identity, since hashing a computation serialises it. A program, with the memory
+        # of its leaves, goes when its computation does.
+        self._programs: dict[int, Program] = {}
+        self._planning = threading.Lock()
         self._cleanup = contextlib.ExitStack()
 
     def invoke(self, comp: tff.Computation, arg: Any) -> Any:
-        if id(comp) not in self._programs:
-            self._programs[id(comp)] = comp, Program(comp, self._reader)
-        return Execution(self._programs[id(comp)][1], self.pool, self.meter).run(arg)
+        with self._planning:
+            if id(comp) not in self._programs:
+                self._programs[id(comp)] = Program(comp, self._reader)
+                weakref.finalize(comp, self._programs.pop, id(comp), None)
+        return Execution(self._programs[id(comp)], self.pool, self.meter).run(arg)
 
     def __enter__(self) -> "Runtime":
         self._cleanup.enter_context(tff_tree.install(self))

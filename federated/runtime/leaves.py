@@ -87,8 +87,9 @@ class _Session:
                 else:
                     fetches.append(tf.raw_ops.DatasetToGraphV2(input_dataset=tensor).name)
 
-        # Clients are the unit of parallelism: a graph runs wholly on the thread that calls it,
-        # which also makes its sums independent of the number of cores.
+        # Clients are the unit of parallelism, so a graph gets one thread, which also makes its
+        # sums independent of the number of cores. It is a thread of TensorFlow's rather than the
+        # caller, because only those flush the subnormal numbers that slow some processors down.
         config = tf.compat.v1.ConfigProto(
             intra_op_parallelism_threads=1,
             inter_op_parallelism_threads=1,

@@ -18,14 +18,13 @@ def available_cores() -> int:
 
 
 class Pool:
-    """Long-lived worker threads, each tied to one TensorFlow device.
+    """Long-lived worker threads, each tied to one TensorFlow device."""
 
-    They outlive a round because oneDNN caches its compiled kernels per thread.
-    """
-
-    def __init__(self, workers: int, devices: Sequence[str]) -> None:
+    def __init__(self, workers: int, devices: Sequence[str], prepare: Callable[[], None]) -> None:
+        """Each thread calls `prepare` when it starts."""
         self.workers = workers
         self._devices = devices
+        self._prepare = prepare
         self._unassigned = itertools.cycle(devices)
         self._thread = threading.local()
         self._executor = futures.ThreadPoolExecutor(workers, "client", self._start_thread)
@@ -34,6 +33,7 @@ class Pool:
         self._thread.device = next(self._unassigned)
         # OpenMP's limit is per thread, and its sums depend on how many threads share them.
         threadpoolctl.threadpool_limits(1, user_api="openmp")
+        self._prepare()
 
     @property
     def device(self) -> str:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -23,11 +24,16 @@ def install(context: SyncContext) -> contextlib.AbstractContextManager[Any]:
     return tff.framework.get_context_stack().install(context)
 
 
+def make_default(context: SyncContext) -> None:
+    """Makes `context` this thread's for good, in place of TFF's own, which would open a port."""
+    tff.framework.set_default_context(context)
+
+
 class TreeReader:
     """Turns computations into plans. Equal TensorFlow leaves are imported only once."""
 
     def __init__(self) -> None:
-        self.leaves: dict[bytes, Leaf] = {}
+        self.leaves: weakref.WeakValueDictionary[bytes, Leaf] = weakref.WeakValueDictionary()
 
     def plan(self, computation: tff.Computation, argument: Symbolic, planner: Planner) -> Symbolic:
         """Adds the steps of `computation(argument)` to `planner`, and returns its result."""
@@ -70,7 +76,8 @@ class TreeReader:
 
     def _leaf(self, node: Any) -> Leaf:
         key = hashlib.sha256(node.proto.SerializeToString(deterministic=True)).digest()
-        if key not in self.leaves:
+        leaf = self.leaves.get(key)
+        if leaf is None:
             proto, spec = node.proto.tensorflow, node.type_signature
             definition = tf.compat.v1.GraphDef()
             proto.graph_def.Unpack(definition)
@@ -81,8 +88,8 @@ class TreeReader:
                 proto.initialize_op,
                 proto.session_token_tensor_name,
             )
-            self.leaves[key] = Leaf(graph)
-        return self.leaves[key]
+            leaf = self.leaves[key] = Leaf(graph)
+        return leaf
 
 
 def _ports(binding: Any, spec: tff.Type | None) -> list[Port]:

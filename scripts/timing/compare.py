@@ -55,7 +55,9 @@ def _measure(workload: str, rounds: int, prefixes: dict[str, list[str]]) -> None
             )
     if "stock" in seconds:
         ratios = [a / b for a, b in zip(seconds["stock"][1:], seconds["ours"][1:], strict=True)]
-        print(f"  speed-up {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})")
+        print(
+            f"  speed-up {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+        )
 
 
 def main() -> None:

@@ -44,7 +44,7 @@ def _round(workload: str) -> tuple[Any, Any, list[Any]]:
     lessons = []
     for index in range(clients):
         examples = Examples.from_images(spec, rng.random((size, *spec.shape)) ** 8, np.zeros(size))
-        lessons.append(method.trainer.lesson(Client(index, examples, {}, 1, (0, "speed"), 0)))
+        lessons.append(method.trainer.lesson(Client(index, examples, {}, 1, 0, (0, "speed"), 0)))
     scratch = [method.first_scratch(state["weights"])] * clients
     return method.computation(state), state, [1.0, scratch, lessons]
 

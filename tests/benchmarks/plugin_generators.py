@@ -21,7 +21,9 @@ class PixelCoins(fgb.Model):
 
     def log_likelihood(self, batch, draws):
         logits = self.logits + 0 * batch.images
-        return -tf.reduce_sum(tf.nn.sigmoid_cross_entropy_with_logits(batch.images, logits), [1, 2, 3])
+        return -tf.reduce_sum(
+            tf.nn.sigmoid_cross_entropy_with_logits(batch.images, logits), [1, 2, 3]
+        )
 
     def loss(self, batch):
         return -tf.reduce_mean(self.log_likelihood(batch, 1))

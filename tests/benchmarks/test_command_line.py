@@ -74,7 +74,14 @@ def python(tmp_path, pytestconfig):
     return lambda *arguments: subprocess.run([sys.executable, *arguments], **options)
 
 
-@pytest.mark.parametrize(("flags", "words"), [(["--list"], "fedavg_beta_vae"), ([*MAIN, "--describe"], "model.beta"), (["--help"], "--output_dir")])
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--list"], "fedavg_beta_vae"),
+        ([*MAIN, "--describe"], "model.beta"),
+        (["--help"], "--output_dir"),
+    ],
+)
 def test_questions_are_answered_without_tensorflow(python, flags, words):
     done = python("-X", "importtime", "-m", "fedgenbench", "run", *flags)
     assert done.returncode == 0 and words in done.stdout

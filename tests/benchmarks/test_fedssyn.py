@@ -16,7 +16,9 @@ VAE_BYTES = (252_052 + 249_953) * 4
 
 
 def smoke(output_dir, generator=None, **settings):
-    results = fgb.run("fedssyn_dsprites", generator, preset="smoke", output_dir=output_dir, settings=settings)
+    results = fgb.run(
+        "fedssyn_dsprites", generator, preset="smoke", output_dir=output_dir, settings=settings
+    )
     assert [result.error for result in results] == [None] * len(results)
     return {result.generator: result for result in results}
 
@@ -28,22 +30,41 @@ def line_up(tmp_path_factory):
 
 def idle_run(runtime, tmp_path, generator="real_data", preset="smoke", **settings):
     benchmark = registry.find_benchmark("fedssyn_dsprites")
-    (job,) = jobs.plan(benchmark, [generator], preset, [0], settings, None, tmp_path)
+    (job,) = jobs.plan(benchmark, [generator], preset, [0], [settings], None, tmp_path)
     return Run(job, tmp_path, runtime)
 
 
 def test_each_folder_holds_what_the_format_promises(line_up):
-    assert list(line_up) == ["no_synthetic", "real_data", "centered_vae", "beta_vae", "fedavg_beta_vae"]
+    assert list(line_up) == [
+        "no_synthetic",
+        "real_data",
+        "centered_vae",
+        "beta_vae",
+        "fedavg_beta_vae",
+    ]
     for result in line_up.values():
         stored = json.loads((result.folder / "result.json").read_text(), parse_constant=pytest.fail)
-        assert (stored["format_version"], stored["dataset"], stored["privacy"]) == (1, "rendered", None)
+        assert (stored["format_version"], stored["dataset"], stored["privacy"]) == (
+            1,
+            "rendered",
+            None,
+        )
         assert "renderer" in stored["provenance"]["data_source"]
-        assert {name for name, value in stored["metrics"].items() if value is None} == stored["metric_notes"].keys()
+        assert {name for name, value in stored["metrics"].items() if value is None} == stored[
+            "metric_notes"
+        ].keys()
         assert fgb.load_result(result.folder) == result
-        assert sum(line["bytes_up"] for line in result.history()) == result.communication["bytes_up"]
+        assert (
+            sum(line["bytes_up"] for line in result.history()) == result.communication["bytes_up"]
+        )
     vae = line_up["beta_vae"]
     assert all(name.startswith("dci_") for name in vae.metric_notes)
-    assert {path.name for path in vae.folder.glob("*.png")} == {"accuracy.png", "samples.png", "training.png", "traversals.png"}
+    assert {path.name for path in vae.folder.glob("*.png")} == {
+        "accuracy.png",
+        "samples.png",
+        "training.png",
+        "traversals.png",
+    }
 
 
 def test_counted_bytes_equal_the_formulas(line_up):
@@ -56,7 +77,9 @@ def test_counted_bytes_equal_the_formulas(line_up):
     assert both_ways("beta_vae", "downstream") == (3 * 12 * CLASSIFIER_BYTES,) * 2
     assert both_ways("fedavg_beta_vae", "generator") == (2 * 12 * VAE_BYTES,) * 2
     assert line_up["beta_vae"].communication["by_phase"].keys() == {"sharing", "downstream"}
-    assert line_up["beta_vae"].metrics["bytes_to_target"] == 2 * images + keys + 24 * CLASSIFIER_BYTES
+    assert (
+        line_up["beta_vae"].metrics["bytes_to_target"] == 2 * images + keys + 24 * CLASSIFIER_BYTES
+    )
     assert line_up["beta_vae"].metrics["examples_seen"] == 12 * 2 * 2 * 16
 
 
@@ -64,16 +87,27 @@ def test_the_reference_rows_frame_the_others(line_up):
     real, none = line_up["real_data"].metrics, line_up["no_synthetic"].metrics
     assert real["copy_rate"] == 1 and real["label_agreement"] > 0.97
     assert real["frechet_distance"] < line_up["beta_vae"].metrics["frechet_distance"] / 5
-    assert real["gradient_dissimilarity"] / none["gradient_dissimilarity"] == pytest.approx(0.64, abs=0.06)
-    judged = [r.provenance["feature_network"] for r in line_up.values() if r.generator != "no_synthetic"]
+    assert real["gradient_dissimilarity"] / none["gradient_dissimilarity"] == pytest.approx(
+        0.64, abs=0.06
+    )
+    judged = [
+        r.provenance["feature_network"] for r in line_up.values() if r.generator != "no_synthetic"
+    ]
     assert all(network == judged[0] for network in judged)
 
 
 def test_dealing_moves_every_image_once_and_mixes_the_classes(line_up):
-    made, dealt = (fgb.load_fedssyn(line_up["real_data"].folder, part).clients for part in ("synthetic", "dealt"))
+    made, dealt = (
+        fgb.load_fedssyn(line_up["real_data"].folder, part).clients
+        for part in ("synthetic", "dealt")
+    )
 
     def contents(clients):
-        return sorted((image.tobytes(), label) for own in clients for image, label in zip(own["images"], own["labels"], strict=True))
+        return sorted(
+            (image.tobytes(), label)
+            for own in clients
+            for image, label in zip(own["images"], own["labels"], strict=True)
+        )
 
     assert contents(made) == contents(dealt)
     assert [set(own["labels"]) for own in made] == [{client // 4} for client in range(12)]
@@ -82,7 +116,9 @@ def test_dealing_moves_every_image_once_and_mixes_the_classes(line_up):
 
 def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):
     real = fgb.load_fedssyn(line_up["beta_vae"].folder, "real")
-    np.testing.assert_array_equal(real.clients[7]["images"], fgb.render_dsprites(real.clients[7]["factors"]))
+    np.testing.assert_array_equal(
+        real.clients[7]["images"], fgb.render_dsprites(real.clients[7]["factors"])
+    )
     client_data = real.client_data()
     assert len(client_data.client_ids) == 12
     (batch,) = client_data.create_tf_dataset_for_client("07").batch(100)
@@ -108,16 +144,22 @@ def test_no_shuffle_grey_images_an_early_checkpoint_and_fedpvr(line_up, tmp_path
     settings = {"shuffle": False, "form": "grey", "checkpoint": 0.5, "algorithm": "fedpvr"}
     result = smoke(tmp_path, "centered_vae", **settings)["centered_vae"]
     each_way = 3 * 12 * (CLASSIFIER_BYTES + 99 * 4)
-    assert result.communication["by_phase"] == {"downstream": {"bytes_up": each_way, "bytes_down": each_way, "rounds": 3}}
+    assert result.communication["by_phase"] == {
+        "downstream": {"bytes_up": each_way, "bytes_down": each_way, "rounds": 3}
+    }
     dealt = fgb.load_fedssyn(result.folder, "dealt").clients[4]
     assert set(dealt["labels"]) == {1} and len(np.unique(dealt["images"])) > 2
     stopped = fgb.sample(result.folder, 12)["images"]
-    np.testing.assert_array_equal(stopped > 0.5, fgb.sample(line_up["centered_vae"].folder, 12, checkpoint=0.5)["images"])
+    np.testing.assert_array_equal(
+        stopped > 0.5, fgb.sample(line_up["centered_vae"].folder, 12, checkpoint=0.5)["images"]
+    )
 
 
 def test_real_dsprites_from_a_file_and_the_centralised_row(real_data, tmp_path):
     path = real_data("dsprites/dsprites_real_10k.npz")
-    (result,) = fgb.run("fedssyn_dsprites", "centralized", preset="smoke", dataset=path, output_dir=tmp_path)
+    (result,) = fgb.run(
+        "fedssyn_dsprites", "centralized", preset="smoke", dataset=path, output_dir=tmp_path
+    )
     assert result.provenance["data_source"] == "the file dsprites_real_10k.npz"
     assert (result.communication["bytes_up"], result.metrics["gradient_dissimilarity"]) == (0, 0)
     assert result.history()[-1]["examples"] == 12 * 2 * 16
@@ -127,17 +169,23 @@ def test_the_frozen_network_reads_real_dsprites(real_data, runtime, tmp_path):
     real = np.load(real_data("dsprites/dsprites_real_10k.npz"))
     factors = real["latents_classes"][::10]
     examples = Examples.from_images(dsprites.SPEC, real["imgs"][::10], factors[:, 1])
-    predicted = features.FeatureNetwork(idle_run(runtime, tmp_path), "dsprites").apply("predict", examples)
+    predicted = features.FeatureNetwork(idle_run(runtime, tmp_path), "dsprites").apply(
+        "predict", examples
+    )
     assert (predicted == factors[:, [1, 2, 4, 5]]).mean(axis=0).min() > 0.97
 
 
 def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path):
-    run = idle_run(runtime, tmp_path, **{"downstream.local_steps": 0, "downstream.local_epochs": 10})
+    run = idle_run(
+        runtime, tmp_path, **{"downstream.local_steps": 0, "downstream.local_epochs": 10}
+    )
     epochs = [downstream.strategy(run, size).trainer.schedule.local_epochs for size in (64, 80)]
     assert epochs == [10, 8]
 
 
-def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(tmp_path, capsys, monkeypatch):
+def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(
+    tmp_path, capsys, monkeypatch
+):
     from benchmarks import attempt
 
     seen = {}
@@ -149,6 +197,12 @@ def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(t
     monkeypatch.setattr(attempt, "attempt", stop)
     with pytest.raises(KeyboardInterrupt):
         fgb.run("fedssyn_dsprites", "beta_vae", preset="paper", output_dir=tmp_path)
-    names = "clients.size", "training.batch_size", "training.rounds", "training.local_epochs", "synthetic.count"
+    names = (
+        "clients.size",
+        "training.batch_size",
+        "training.rounds",
+        "training.local_epochs",
+        "synthetic.count",
+    )
     assert [seen[name] for name in names] == [55_296, 256, 360, 1, 13_824]
     assert "beta_vae: about" in capsys.readouterr().err

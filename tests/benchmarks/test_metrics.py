@@ -19,9 +19,13 @@ def rng():
 def test_frechet_distance_against_a_matrix_root(rng):
     x, y = rng.normal(size=(200, 5)) @ rng.normal(size=(5, 5)), 1 + rng.normal(size=(300, 5))
     a, b = np.cov(x.T), np.cov(y.T)
-    expected = np.square(x.mean(0) - y.mean(0)).sum() + np.trace(a + b - 2 * linalg.sqrtm(a @ b).real)
+    expected = np.square(x.mean(0) - y.mean(0)).sum() + np.trace(
+        a + b - 2 * linalg.sqrtm(a @ b).real
+    )
     assert distances.frechet_distance(x, y) == pytest.approx(expected)
-    assert distances.frechet_distance(x, np.zeros((9, 5))) == pytest.approx(np.square(x.mean(0)).sum() + np.trace(a))
+    assert distances.frechet_distance(x, np.zeros((9, 5))) == pytest.approx(
+        np.square(x.mean(0)).sum() + np.trace(a)
+    )
 
 
 def test_kernel_distance_against_scikit_learns_kernel(rng):
@@ -59,13 +63,25 @@ def test_equal_distributions_have_density_1_and_coverage_097(rng):
 @pytest.mark.parametrize("binary", [True, False])
 def test_memorisation_tells_a_copier_from_an_honest_sampler(rng, binary):
     spec = DataSpec((8, 8, 1), 1, binary)
-    train, unseen, fresh = (Examples.from_images(spec, rng.random((600, 64)), np.zeros(600)) for _ in range(3))
+    train, unseen, fresh = (
+        Examples.from_images(spec, rng.random((600, 64)), np.zeros(600)) for _ in range(3)
+    )
     gaps = (fresh.images[:20, None] - train.images).reshape(20, 600, -1)
     expected = np.linalg.norm(gaps, 1 if binary else 2, axis=2).min(axis=1)
-    np.testing.assert_allclose(memorisation.nearest_distances(fresh[:20], train), expected, rtol=1e-5)
-    copier, honest = (memorisation.scores([memorisation.nearness(s, train, unseen)]) for s in (train, fresh))
-    assert (copier["copy_rate"], copier["nearer_training_share"], copier["real_copy_rate"]) == (1, 1, 0)
-    assert (honest["copy_rate"], honest["nearer_training_share"]) == pytest.approx((0, 0.5), abs=0.06)
+    np.testing.assert_allclose(
+        memorisation.nearest_distances(fresh[:20], train), expected, rtol=1e-5
+    )
+    copier, honest = (
+        memorisation.scores([memorisation.nearness(s, train, unseen)]) for s in (train, fresh)
+    )
+    assert (copier["copy_rate"], copier["nearer_training_share"], copier["real_copy_rate"]) == (
+        1,
+        1,
+        0,
+    )
+    assert (honest["copy_rate"], honest["nearer_training_share"]) == pytest.approx(
+        (0, 0.5), abs=0.06
+    )
 
 
 def test_disentanglement_of_perfect_mixed_and_dead_codes(rng):
@@ -82,7 +98,9 @@ def test_disentanglement_of_perfect_mixed_and_dead_codes(rng):
 
 
 def test_dci_weights_rows_by_their_importance():
-    assert disentanglement.concentration(np.array([[3.0, 0], [0.5, 0.5], [0, 0]])) == pytest.approx(0.75)
+    assert disentanglement.concentration(np.array([[3.0, 0], [0.5, 0.5], [0, 0]])) == pytest.approx(
+        0.75
+    )
 
 
 def test_a_shared_set_lowers_dissimilarity_by_the_square_of_the_real_share(rng, monkeypatch):
@@ -98,7 +116,11 @@ def test_a_shared_set_lowers_dissimilarity_by_the_square_of_the_real_share(rng, 
     )
     zeta = alone["gradient_dissimilarity"]
     delta = np.square(gradient(shared) - gradient(concatenate(real))).sum()
-    shared_noise = np.mean([np.square(gradient(shared[[i]]) - gradient(shared)).sum() for i in (0, 1)])
-    assert (mixed["gradient_dissimilarity"], mixed["gradient_bias"]) == pytest.approx((0.64 * zeta, delta))
+    shared_noise = np.mean(
+        [np.square(gradient(shared[[i]]) - gradient(shared)).sum() for i in (0, 1)]
+    )
+    assert (mixed["gradient_dissimilarity"], mixed["gradient_bias"]) == pytest.approx(
+        (0.64 * zeta, delta)
+    )
     noise = 0.8 * alone["gradient_noise"] + 0.2 * shared_noise + 0.16 * (zeta + delta)
     assert mixed["gradient_noise"] == pytest.approx(noise, rel=0.05)

@@ -34,7 +34,11 @@ def unbroken(tmp_path_factory):
 
 def test_a_plug_in_model_is_scored_on_what_it_can_do(unbroken):
     _, result = unbroken
-    assert (result.status, result.generator, result.settings["model.start"]) == ("completed", "PixelCoins", -3)
+    assert (result.status, result.generator, result.settings["model.start"]) == (
+        "completed",
+        "PixelCoins",
+        -3,
+    )
     assert 300 < result.metrics["nll"] < 1000
     assert result.metrics["elbo"] is None and "`elbo`" in result.metric_notes["elbo"]
     model_bytes = 12 * 4096 * 4
@@ -43,7 +47,9 @@ def test_a_plug_in_model_is_scored_on_what_it_can_do(unbroken):
     assert result.communication["by_phase"]["synthesis"]["bytes_down"] == model_bytes
 
 
-def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(unbroken, tmp_path, monkeypatch):
+def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(
+    unbroken, tmp_path, monkeypatch
+):
     options, expected = unbroken
     monkeypatch.setattr(running, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(running, "_CHECKPOINT_SHARE", 1e9)
@@ -70,9 +76,16 @@ def test_a_killed_run_resumes_and_a_damaged_checkpoint_is_redone(tmp_path, capsy
         "from benchmarks import run, running;"
         "running.CHECKPOINT_SECONDS, running._CHECKPOINT_SHARE = 0, 1e9; run.main(sys.argv[1:])"
     )
-    flags = [f"--benchmark={BENCHMARK}", "--preset=smoke", f"--generator={PLUGINS}:Killed", f"--output_dir={tmp_path}"]
+    flags = [
+        f"--benchmark={BENCHMARK}",
+        "--preset=smoke",
+        f"--generator={PLUGINS}:Killed",
+        f"--output_dir={tmp_path}",
+    ]
     environment = os.environ | {"KILL_SWITCH": str(tmp_path / "switch")}
-    killed = subprocess.run([sys.executable, "-c", program, *flags], env=environment, cwd=pytestconfig.rootpath)
+    killed = subprocess.run(
+        [sys.executable, "-c", program, *flags], env=environment, cwd=pytestconfig.rootpath
+    )
     assert killed.returncode == -9
 
     (resumed,) = smoke(tmp_path, f"{PLUGINS}:Killed")
@@ -100,9 +113,13 @@ def test_an_edit_to_a_plug_in_or_to_what_it_imports_is_a_new_run(tmp_path):
 
     def folder():
         benchmark = registry.find_benchmark(BENCHMARK)
-        return jobs.plan(benchmark, [f"{tmp_path}/own.py:Own"], "smoke", [0], {}, None, tmp_path)[0].folder(tmp_path)
+        return jobs.plan(benchmark, [f"{tmp_path}/own.py:Own"], "smoke", [0], [], None, tmp_path)[
+            0
+        ].folder(tmp_path)
 
-    source = "import fedgenbench\nfrom own_sizes import WIDTH\nclass Own(fedgenbench.Protocol): pass\n"
+    source = (
+        "import fedgenbench\nfrom own_sizes import WIDTH\nclass Own(fedgenbench.Protocol): pass\n"
+    )
     (tmp_path / "own.py").write_text(source)
     (tmp_path / "own_sizes.py").write_text("WIDTH = 1")
     first = folder()
@@ -119,7 +136,10 @@ def test_broken_generators_leave_rows_that_say_why_and_the_others_finish(tmp_pat
     nan, raises, few, bright, fine = outcome = smoke(tmp_path, [*broken, "no_synthetic"])
     assert [r.status for r in outcome] == ["diverged", "failed", "failed", "failed", "completed"]
     assert nan.error == "generator, round 3: NaN in the server's state"
-    assert raises.error.startswith("generator, round 1: KeyError") and 'return {}["forgotten"]' in raises.error
+    assert (
+        raises.error.startswith("generator, round 1: KeyError")
+        and 'return {}["forgotten"]' in raises.error
+    )
     assert "(15, 64, 64, 1), where (16, 64, 64, 1)" in few.error
     assert "pixels in [0, 1]" in bright.error
     assert "Traceback" in (raises.folder / "error.txt").read_text()
@@ -134,4 +154,8 @@ def test_sampling_from_a_plug_ins_run_needs_the_plug_in_named(unbroken):
     options, result = unbroken
     with pytest.raises(fgb.InputError, match=r"--generator=FILE\.py:PixelCoins"):
         fgb.sample(result.folder, 5)
-    assert fgb.sample(result.folder, 5, generator=options["generator"])["images"].shape == (5, 64, 64)
+    assert fgb.sample(result.folder, 5, generator=options["generator"])["images"].shape == (
+        5,
+        64,
+        64,
+    )

@@ -9,7 +9,13 @@ from benchmarks.settings import PRESETS, Setting
 from data.errors import InputError
 
 
-@given(st.one_of(st.booleans(), st.integers(-(10**15), 10**15), st.floats(allow_nan=False, allow_infinity=False)))
+@given(
+    st.one_of(
+        st.booleans(),
+        st.integers(-(10**15), 10**15),
+        st.floats(allow_nan=False, allow_infinity=False),
+    )
+)
 def test_a_value_survives_being_typed(value):
     typed = settings.split_assignments([f" a.b = {value} "])["a.b"]
     parsed = settings.parse("a.b", Setting(type(value)()), typed)
@@ -42,7 +48,10 @@ def test_a_wrong_value_is_told_what_would_do(setting, given_value, words):
 
 def test_names_may_be_short_unless_ambiguous():
     known = ["model.beta", "clients.beta", "model.gamma"]
-    assert settings.with_full_names({"gamma": 1, "model.beta": 2}, known) == {"model.gamma": 1, "model.beta": 2}
+    assert settings.with_full_names({"gamma": 1, "model.beta": 2}, known) == {
+        "model.gamma": 1,
+        "model.beta": 2,
+    }
     with pytest.raises(InputError, match=r"clients\.beta or model\.beta"):
         settings.with_full_names({"beta": 1}, known)
     with pytest.raises(InputError, match=r"nearest are model\.gamma"):
@@ -53,13 +62,19 @@ def test_names_may_be_short_unless_ambiguous():
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_value_obeys_its_own_declaration(benchmark, preset):
     for owner in (benchmark, *benchmark.generators):
-        assert settings.resolve(owner.settings, preset, {}).keys() == owner.settings.keys()
+        for dataset in benchmark.datasets:
+            assert (
+                settings.resolve(owner.settings, preset, dataset, {}).keys()
+                == owner.settings.keys()
+            )
 
 
 def test_a_setting_reaches_only_the_rows_that_have_it(tmp_path):
     def planned(**overrides):
         benchmark = registry.find_benchmark("fedssyn_dsprites")
-        return jobs.plan(benchmark, ["real_data", "beta_vae"], "smoke", [0], overrides, None, tmp_path)
+        return jobs.plan(
+            benchmark, ["real_data", "beta_vae"], "smoke", [0], [overrides], None, tmp_path
+        )
 
     plain, changed = planned(), planned(gamma=7)
     assert changed[1].settings["model.gamma"] == 7

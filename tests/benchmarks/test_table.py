@@ -20,7 +20,9 @@ def result(generator, accuracy, seed=0, **changes):
 
 
 def body(results):
-    return [line.split() for line in table.render(BENCHMARK, results).split("\n\n")[1].splitlines()[2:]]
+    return [
+        line.split() for line in table.render(BENCHMARK, results).split("\n\n")[1].splitlines()[2:]
+    ]
 
 
 def test_rows_are_ranked_then_references_then_failures():
@@ -36,7 +38,7 @@ def test_rows_are_ranked_then_references_then_failures():
     )
     assert [row[:3] for row in rows] == [
         ["1", "better", "0.700"],
-        ["±0.141", "±0", "±0.00"],
+        ["±0.141", "±0", "±0.0"],
         ["2", "worse", "0.500"],
         ["ref", "oracle", "1.000"],
         ["!", "lucky", "failed"],
@@ -54,6 +56,8 @@ def test_the_table_fits_100_columns(benchmark):
     assert max(map(len, table.render(benchmark, rows).splitlines())) <= 100
 
 
-@pytest.mark.parametrize(("count", "text"), [(0, "0 B"), (999, "999 B"), (999_999, "1 MB"), (2.134e9, "2.13 GB")])
+@pytest.mark.parametrize(
+    ("count", "text"), [(0, "0 B"), (999, "999 B"), (999_999, "1 MB"), (2.134e9, "2.13 GB")]
+)
 def test_sizes(count, text):
     assert table.size(count) == text

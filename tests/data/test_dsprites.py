@@ -61,16 +61,25 @@ def test_the_published_split():
     assert {(len(cell.train), len(cell.held_out)) for cell in cells} == {(55_296, 6144)}
     everything = np.concatenate([rows for cell in cells for rows in cell])
     np.testing.assert_array_equal(np.sort(everything), np.arange(737_280))
-    for client, (shape, right, low) in {0: (0, 0, 0), 1: (0, 0, 1), 6: (1, 1, 0), 11: (2, 1, 1)}.items():
+    for client, (shape, right, low) in {
+        0: (0, 0, 0),
+        1: (0, 0, 1),
+        6: (1, 1, 0),
+        11: (2, 1, 1),
+    }.items():
         factors = RENDERED.factors[np.concatenate(cells[client])]
-        assert np.unique(factors[:, [1, 4, 5]] // [1, 16, 16], axis=0).tolist() == [[shape, right, low]]
+        assert np.unique(factors[:, [1, 4, 5]] // [1, 16, 16], axis=0).tolist() == [
+            [shape, right, low]
+        ]
     assert len(set(RENDERED.factors[cells[0].train[:552], 2])) == 6, "1% holds every scale"
 
 
 @given(st.integers(0, 1000), st.integers(600, 3000))
 def test_validation_touches_neither_test_nor_training_rows(seed, count):
     factors = RENDERED.factors[np.random.default_rng(seed).choice(737_280, count)]
-    pairs = zip(*(dsprites.split_rows(factors, split) for split in ("test", "validation")), strict=True)
+    pairs = zip(
+        *(dsprites.split_rows(factors, split) for split in ("test", "validation")), strict=True
+    )
     for test, validation in pairs:
         np.testing.assert_array_equal(np.concatenate(validation), test.train)
         assert len(validation.held_out) == len(test.held_out)
@@ -89,13 +98,22 @@ IMAGES = render_dsprites(FACTORS)
 
 @pytest.mark.parametrize(
     "images",
-    [IMAGES, 255 * IMAGES, IMAGES > 0, IMAGES.astype(">f4"), IMAGES[..., None], np.asfortranarray(IMAGES)],
+    [
+        IMAGES,
+        255 * IMAGES,
+        IMAGES > 0,
+        IMAGES.astype(">f4"),
+        IMAGES[..., None],
+        np.asfortranarray(IMAGES),
+    ],
 )
 def test_a_file_gives_its_images_and_its_pickle_is_never_read(tmp_path, images):
     np.savez(tmp_path / "own.npz", imgs=images, latents_classes=FACTORS, metadata=np.array({}))
     source = dsprites_sources.open_source(str(tmp_path / "own.npz"), tmp_path)
     assert source.description == "the file own.npz"
-    np.testing.assert_array_equal(dsprites.take(source, np.arange(len(IMAGES))).examples.exported(), IMAGES)
+    np.testing.assert_array_equal(
+        dsprites.take(source, np.arange(len(IMAGES))).examples.exported(), IMAGES
+    )
 
 
 @pytest.mark.parametrize(

@@ -17,9 +17,11 @@ import tensorflow_federated as tff
 
 from benchmarks import archive
 from data.examples import DataSpec
+from federated.algorithms.clustered import Clustered
 from federated.algorithms.fedavg import FedAvg
 from federated.algorithms.feddyn import FedDyn
 from federated.algorithms.fedprox import FedProx
+from federated.algorithms.fedsgd import FedSgd
 from federated.algorithms.local import Local
 from federated.algorithms.scaffold import Scaffold
 from federated.batching import Schedule
@@ -64,7 +66,9 @@ def aggregations(runtime):
 
 
 def sequences(runtime):
-    element = collections.OrderedDict(y=tff.TensorType(np.int32), x=tff.TensorType(np.float32, [None]))
+    element = collections.OrderedDict(
+        y=tff.TensorType(np.int32), x=tff.TensorType(np.float32, [None])
+    )
 
     @tff.tensorflow.computation(element)
     def weigh(item):
@@ -72,16 +76,20 @@ def sequences(runtime):
 
     @tff.tensorflow.computation(tff.SequenceType(element))
     def first_two(dataset):
-        return dataset.take(2).map(lambda item: item["y"] + 1)
+        return dataset.take(2).reduce(1, lambda total, item: 2 * total + item["y"])
 
-    add = tff.tensorflow.computation(lambda total, item: 2 * total + item, np.int32, np.int32)
+
+    # The stock runtime can neither sum a sequence, nor pass one between its two executors.
+    plus = tff.tensorflow.computation(lambda total, item: total + item, np.float32, np.float32)
+
+    @tff.federated_computation(tff.SequenceType(element))
+    def on_client(data):
+        weighed = tff.sequence_reduce(tff.sequence_map(weigh, data), 0.0, plus)
+        return weighed, first_two(data)
 
     @tff.federated_computation(tff.FederatedType(tff.SequenceType(element), tff.CLIENTS))
     def compute(data):
-        folded = tff.sequence_reduce(
-            tff.federated_map(first_two, data), tff.federated_value(1, tff.CLIENTS), add
-        )
-        return tff.sequence_sum(tff.sequence_map(weigh, data)), folded
+        return tff.federated_map(on_client, data)
 
     def client(count):
         values = collections.OrderedDict(y=np.arange(count, dtype="i"), x=np.ones((count, 3), "f"))
@@ -92,12 +100,29 @@ def sequences(runtime):
 
 def python_exchanges(runtime):
     federation = Federation(Population(runtime, toys.clients((2, 5, 3)), 0, "test"), 1)
-    messages = [{"factor": np.arange(count, dtype="f")} for count in (1, 3, 2)]
     return (
         federation.sum(lambda client, scale: client.examples.images.sum(0) * scale, np.float32(2)),
         federation.collect(lambda client, _: (client.examples.rows, len(client.examples))),
-        federation.collect(lambda client, got: got["factor"] * client.index, messages=messages),
     )
+
+
+def selection(runtime):
+    pick = tff.tensorflow.computation(
+        lambda t, key: t[key], tff.TensorType(np.float32, [3, 2]), np.int32
+    )
+    fold = tff.tensorflow.computation(
+        lambda rows: rows.reduce(tf.zeros(2), lambda total, row: 10 * total + row),
+        tff.SequenceType(tff.TensorType(np.float32, [2])),
+    )
+
+    @tff.federated_computation(
+        at_clients(np.int32, [2]), tff.FederatedType(tff.TensorType(np.float32, [3, 2]), tff.SERVER)
+    )
+    def compute(keys, table):
+        rows = tff.federated_select(keys, tff.federated_value(2, tff.SERVER), table, pick)
+        return tff.federated_map(fold, rows), tff.federated_secure_sum_bitwidth(keys, 4)
+
+    return compute([[0, 2], [1, 1], [2, 0]], np.arange(6, dtype="f").reshape(3, 2))
 
 
 def learning_fedavg(runtime):
@@ -143,12 +168,17 @@ CASES = {
     "aggregations": aggregations,
     "sequences": sequences,
     "python_exchanges": python_exchanges,
+    "selection": selection,
     "learning_fedavg": learning_fedavg,
     "local": rounds_of(lambda: Local(toys.trainer(Adam(0.1), batch_size=2))),
     "fedavg": rounds_of(lambda: FedAvg(toys.trainer(batch_size=2), weighted=True)),
     "fedprox": rounds_of(lambda: FedProx(toys.trainer(), strength=0.5)),
     "scaffold": rounds_of(lambda: Scaffold(toys.trainer(), participation=0.5)),
     "feddyn": rounds_of(lambda: FedDyn(toys.trainer(), alpha=0.1, participation=0.5)),
+    "fedsgd": rounds_of(lambda: FedSgd(toys.trainer(Adam(0.1), steps=1), weighted=True)),
+    "clustered": rounds_of(
+        lambda: Clustered(FedAvg(toys.trainer()), [0, 1, 0, 1], sync_every=2, sampling_rule="model")
+    ),
     "vae_round": vae_round,
 }
 
@@ -186,8 +216,6 @@ class StockRuntime(Runtime):
                 return tuple(map(wrapped, value, spec.children()))
             if spec.placement is tff.SERVER:
                 return value
-            if isinstance(spec.member, tff.SequenceType):
-                value = [[leaves(item) for item in sequence] for sequence in value]
             return AtClients.of([value] * len(handles[0]) if spec.all_equal else value)
 
         result = self._stock.invoke(comp, opened(arg))
@@ -196,4 +224,6 @@ class StockRuntime(Runtime):
 
 if __name__ == "__main__":
     with StockRuntime() as oracle:
-        archive.save(Path(sys.argv[1]), {name: leaves(case(oracle)) for name, case in CASES.items()})
+        archive.save(
+            Path(sys.argv[1]), {name: leaves(case(oracle)) for name, case in CASES.items()}
+        )

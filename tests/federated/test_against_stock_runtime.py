@@ -10,12 +10,16 @@ from tests.federated import oracle_cases
 def expected(tmp_path_factory, pytestconfig):
     prefix = stock.isolation()
     if prefix is None:
-        pytest.skip("the stock runtime needs a private network namespace, which is not allowed here")
+        pytest.skip(
+            "the stock runtime needs a private network namespace, which is not allowed here"
+        )
     folder = tmp_path_factory.mktemp("oracle")
     results, log_path = folder / "results.npz", folder / "log"
     with log_path.open("w") as log:
         options = {"stdout": log, "stderr": log, "cwd": pytestconfig.rootpath}
-        with stock.process(prefix, "tests.federated.oracle_cases", str(results), **options) as child:
+        with stock.process(
+            prefix, "tests.federated.oracle_cases", str(results), **options
+        ) as child:
             child.wait(timeout=400)
     assert results.exists(), log_path.read_text()[-4000:]
     return archive.load(results)

@@ -1,5 +1,7 @@
 """Each algorithm against its equations, worked in NumPy."""
 
+import itertools
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -66,6 +68,14 @@ def test_follows_its_equations_under_partial_participation(
     assert runtime.meter.take()["training"] == Traffic(each_way, each_way)
 
 
+def test_the_rate_falls_round_by_round_over_the_closing_share(runtime):
+    data = toys.clients([4])
+    states, _ = toys.play(runtime, FedAvg(toys.trainer(Sgd(RATE, decay=0.5), steps=1)), data)
+    points = [toys.flat(state["weights"]) for state in states]
+    rates = [(a - b) / toys.gradient(a, data[0]) for a, b in itertools.pairwise(points)]
+    np.testing.assert_allclose(np.mean(rates, axis=1), [RATE, RATE, RATE * 2 / 3], rtol=1e-3)
+
+
 def test_feddyn_clips_the_whole_gradient(runtime):
     data = toys.clients([4])
     data[0].labels[:] = 1000
@@ -80,7 +90,10 @@ def test_1000_weights_3_clients_and_2_rounds_are_24000_bytes_each_way(runtime):
     method = FedAvg(Trainer(network, Sgd(1e-4), Schedule(2, 2, local_epochs=1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=2)
     losses_and_counts = Traffic(up=3 * 2 * (4 + 8))
-    assert runtime.meter.take() == {"training": Traffic(24_000, 24_000), "scoring": losses_and_counts}
+    assert runtime.meter.take() == {
+        "training": Traffic(24_000, 24_000),
+        "scoring": losses_and_counts,
+    }
 
 
 def test_one_weighted_step_is_a_step_on_the_pooled_data(runtime):
@@ -146,7 +159,9 @@ def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, step
     rounds = [schedule.batches(examples, number, np.random.default_rng) for number in range(1, 7)]
     size = min(batch_size, examples)
     assert {batches.shape for batches in rounds} == {(steps, size)}
-    epochs = [np.random.default_rng(e).permutation(examples)[: examples // size * size] for e in range(60)]
+    epochs = [
+        np.random.default_rng(e).permutation(examples)[: examples // size * size] for e in range(60)
+    ]
     stream = np.concatenate(rounds).ravel()
     np.testing.assert_array_equal(stream, np.concatenate(epochs)[: len(stream)])
 

@@ -16,7 +16,10 @@ def population(runtime):
 
 def test_a_sum_costs_its_message_and_replies(runtime, population):
     def step(client, message):
-        return {"total": message["scale"] * client.examples.sum(), "size": np.int16(len(client.examples))}
+        return {
+            "total": message["scale"] * client.examples.sum(),
+            "size": np.int16(len(client.examples)),
+        }
 
     total = Federation(population, 1).sum(step, {"scale": np.ones(5, np.float64)})
     assert (list(total["total"]), total["size"]) == ([10] * 5, 10)
@@ -24,7 +27,13 @@ def test_a_sum_costs_its_message_and_replies(runtime, population):
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=20)
-@given(st.lists(arrays.arrays(np.int16, arrays.array_shapes(min_dims=2, max_dims=2, min_side=0)), min_size=4, max_size=4))
+@given(
+    st.lists(
+        arrays.arrays(np.int16, arrays.array_shapes(min_dims=2, max_dims=2, min_side=0)),
+        min_size=4,
+        max_size=4,
+    )
+)
 def test_ragged_messages_go_out_and_come_back_whole(runtime, population, messages):
     echoed = Federation(population, 1).collect(lambda client, got: got, messages=messages)
     for got, sent in zip(echoed, messages, strict=True):

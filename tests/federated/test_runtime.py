@@ -27,7 +27,10 @@ def summing(dtype, shape):
 def test_the_fold_follows_one_tree_in_any_order_of_arrival(order):
     level = list(range(len(order)))
     while len(level) > 1:
-        level = [tuple(level[i : i + 2]) if i + 1 < len(level) else level[i] for i in range(0, len(level), 2)]
+        level = [
+            tuple(level[i : i + 2]) if i + 1 < len(level) else level[i]
+            for i in range(0, len(level), 2)
+        ]
     fold = TreeFold(len(order), lambda left, right: (left, right))
     for position in order:
         fold.add(position, position)
@@ -71,7 +74,7 @@ def test_clients_run_at_the_same_time(runtime):
 
 
 def test_workers_are_spread_over_the_devices():
-    pool, meeting = Pool(4, ["first", "second"]), threading.Barrier(4, timeout=60)
+    pool, meeting = Pool(4, ["first", "second"], lambda: None), threading.Barrier(4, timeout=60)
     devices = pool.map(lambda _: (meeting.wait(), pool.device)[1], range(4))
     pool.close()
     assert sorted(devices) == ["first", "first", "second", "second"]
@@ -91,9 +94,18 @@ def test_it_opens_no_port_and_leaves_no_process_or_thread():
     assert threading.active_count() == before[2]
 
 
+def test_a_computation_called_on_a_client_runs_here_too(runtime):
+    double = tff.tensorflow.computation(lambda x: 2 * x, np.int32)
+    contexts = runtime.pool.map(lambda _: tff.framework.get_context_stack().current, range(2))
+    assert contexts == [runtime, runtime]
+    assert runtime.pool.map(double, range(3)) == [0, 2, 4]
+
+
 def test_handles_stay_opaque(runtime):
     double = tff.tensorflow.computation(lambda x: 2 * x, np.int32)
-    doubled = tff.federated_computation(lambda x: tff.federated_map(double, x), at_clients(np.int32))
+    doubled = tff.federated_computation(
+        lambda x: tff.federated_map(double, x), at_clients(np.int32)
+    )
     assert doubled([1, 2]) == [2, 4]
     handle = doubled(AtClients.of([1, 2]))
     with pytest.raises(TypeError):
@@ -109,7 +121,9 @@ def test_wrong_arguments_are_refused(runtime):
         summing(np.float32, [2])([np.zeros(3)])
     with pytest.raises(TypeError, match="float64"):
         summing(np.int32, [])([0.5])
-    mean = tff.federated_computation(lambda x, w: tff.federated_mean(x, w), *[at_clients(np.float32)] * 2)
+    mean = tff.federated_computation(
+        lambda x, w: tff.federated_mean(x, w), *[at_clients(np.float32)] * 2
+    )
     with pytest.raises(ValueError, match="number of clients"):
         mean([1.0], [1.0, 2.0])
 
@@ -128,7 +142,9 @@ def test_select_costs_its_keys_and_slices(runtime, select):
         return select(keys, tff.federated_value(3, tff.SERVER), table, row)
 
     table = np.arange(20, dtype=np.float32).reshape(4, 5)
-    np.testing.assert_array_equal(fetch([[3, 0], [1, 1], [2, 3]], table), table[[[3, 0], [1, 1], [2, 3]]])
+    np.testing.assert_array_equal(
+        fetch([[3, 0], [1, 1], [2, 3]], table), table[[[3, 0], [1, 1], [2, 3]]]
+    )
     assert runtime.meter.take() == {"training": Traffic(up=3 * 2 * 4, down=3 * 2 * 5 * 4)}
     with pytest.raises(ValueError, match="outside 0 to 3"):
         fetch([[4, 0]], table)
@@ -179,6 +195,8 @@ def test_every_intrinsic_that_tff_can_emit_is_implemented():
 
     from federated.runtime.intrinsics import INTRINSICS
 
-    defined = {v.uri for v in vars(intrinsic_defs).values() if type(v) is intrinsic_defs.IntrinsicDef}
+    defined = {
+        v.uri for v in vars(intrinsic_defs).values() if type(v) is intrinsic_defs.IntrinsicDef
+    }
     only_in_tffs_compiler = {"generic_divide", "generic_multiply", "generic_zero"}
     assert defined - only_in_tffs_compiler == INTRINSICS.keys()

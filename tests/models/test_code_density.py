@@ -15,15 +15,21 @@ def test_moments_summed_over_clients_give_the_pooled_gaussian():
 
 
 def test_em_finds_what_scikit_learn_finds():
-    ours = code_density.fit(lambda m: code_density.moments(CODES, m), 2, 60, np.random.default_rng(0))
+    ours = code_density.fit(
+        lambda m: code_density.moments(CODES, m), 2, 60, np.random.default_rng(0)
+    )
     theirs = GaussianMixture(2, tol=1e-9, random_state=0).fit(CODES)
     for got, want in zip(ours, (theirs.weights_, theirs.means_, theirs.covariances_), strict=True):
-        np.testing.assert_allclose(got[ours.weights.argsort()], want[theirs.weights_.argsort()], atol=1e-3)
+        np.testing.assert_allclose(
+            got[ours.weights.argsort()], want[theirs.weights_.argsort()], atol=1e-3
+        )
 
 
 def test_dead_units_and_fewer_codes_than_components_still_sample():
     codes = np.array([[0.0, 1.0], [0.0, 2.0]])
     rng = np.random.default_rng(0)
-    draws = code_density.draw(code_density.fit(lambda m: code_density.moments(codes, m), 10, 25, rng), 100, rng)
+    draws = code_density.draw(
+        code_density.fit(lambda m: code_density.moments(codes, m), 10, 25, rng), 100, rng
+    )
     assert np.abs(draws[:, 0]).max() < 0.01
     assert 1 <= draws[:, 1].mean() <= 2

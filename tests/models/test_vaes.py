@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 import tensorflow as tf
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from data import dsprites
 from data.examples import Examples
@@ -65,10 +65,10 @@ def test_likelihood_bounds_against_quadrature():
     )
     grid = np.linspace(-8, 8, 4001)
     log_pixels = stats.bernoulli.logpmf(image, special.expit(grid[:, None] * slopes)).sum(axis=1)
-    exact = np.log(np.trapz(np.exp(log_pixels) * stats.norm.pdf(grid), grid))
+    exact = np.log(integrate.trapezoid(np.exp(log_pixels) * stats.norm.pdf(grid), grid))
     posterior = stats.norm(0.3, np.exp(0.1))
     integrand = log_pixels + stats.norm.logpdf(grid) - posterior.logpdf(grid)
-    elbo = np.trapz(posterior.pdf(grid) * integrand, grid)
+    elbo = integrate.trapezoid(posterior.pdf(grid) * integrand, grid)
     copies = batch(np.tile(image.reshape(1, 1, 3, 1), (4000, 1, 1, 1)))
     assert elbo < exact - 0.3
     assert np.mean(vae.elbo(copies)) == pytest.approx(elbo, abs=0.06)
@@ -93,7 +93,9 @@ class Transparent:
         return codes
 
 
-@pytest.mark.parametrize(("rule", "spread"), [("class_mean", 1), ("gaussian", 0.05), ("mixture", 0.05)])
+@pytest.mark.parametrize(
+    ("rule", "spread"), [("class_mean", 1), ("gaussian", 0.05), ("mixture", 0.05)]
+)
 def test_sampling_rules_centre_on_each_class(rule, spread):
     images = np.zeros((40, 64, 64, 1))
     images[::2, 0, 0] = 1

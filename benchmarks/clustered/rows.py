@@ -1,0 +1,55 @@
+"""Builds the protocol behind each row."""
+
+import dataclasses
+from typing import Any
+
+from benchmarks.clustered.users import true_clusters
+from benchmarks.plugins import construct
+from benchmarks.settings import Settings
+from benchmarks.training import network_of, trainer_of
+from data.examples import DataSpec
+from federated.algorithms.auto_clustered import AutoClustered
+from federated.algorithms.clustered import Clustered
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.federated_pca import FederatedPca
+from federated.algorithms.fedsgd import FedSgd
+from federated.algorithms.ifca import Ifca
+from federated.algorithms.local import Local
+from federated.algorithms.per_cluster import PerCluster
+from federated.batching import Schedule
+from federated.protocol import Protocol
+from federated.trainer import Trainer
+
+
+def pca(spec: DataSpec, settings: Settings) -> Protocol:
+    return construct(FederatedPca, spec, settings)
+
+
+def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None) -> Protocol:
+    """A model under the given strategy, or else under the one that the settings choose."""
+    trainer = trainer_of(network_of(model, spec, settings), settings, "training")
+    strategy, rule = strategy or settings["training.strategy"], settings["sampling.rule"]
+    if strategy in ("local", "centralized"):
+        return Local(trainer, sampling_rule=rule)
+
+    inner, truth = _within_cluster(trainer, settings), true_clusters(settings).tolist()
+    wanted = settings.get("training.models") or settings["clients.clusters"]
+    sync_every = settings.get("training.sync_every", 0)
+    match strategy:
+        case "fedavg":
+            return PerCluster(inner, [0] * len(truth), sampling_rule=rule)
+        case "ifca":
+            return Ifca(inner, wanted, warm_up=settings["training.warm_up"], sampling_rule=rule)
+        case "auto_clustered":
+            return AutoClustered(inner, wanted, sync_every=sync_every, sampling_rule=rule)
+    return Clustered(inner, truth, sync_every=sync_every, sampling_rule=rule)
+
+
+def _within_cluster(trainer: Trainer, settings: Settings) -> FedAvg:
+    if settings.get("training.form") != "one_batch":
+        return FedAvg(trainer, weighted=True)
+    # Every step becomes a round, so that both forms see the same number of examples.
+    schedule = trainer.schedule
+    steps = schedule.steps(settings["clients.cluster_size"] // settings["clients.users"])
+    one_step = Schedule(schedule.rounds * steps, schedule.batch_size, local_steps=1)
+    return FedSgd(dataclasses.replace(trainer, schedule=one_step), weighted=True)

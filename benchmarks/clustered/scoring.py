@@ -1,0 +1,155 @@
+"""Scores reconstructions, found clusters, samples and traffic."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import optimize, special
+from sklearn import metrics
+
+from benchmarks import results
+from benchmarks.clustered.definition import CLUSTERING, RECONSTRUCTION
+from benchmarks.metrics import declared, features, memorisation
+from benchmarks.running import Run
+from benchmarks.training_settings import has_codes
+from data.clusters import DOMINANT_CLASSES
+from data.examples import Examples
+from federated.algorithms.clustered import CLUSTER_LINK
+from federated.federation import Population
+from federated.protocol import Client, Protocol, Tree
+from models.base import Batch, apply_in_batches
+
+_CLIP = 1e-7
+
+
+def cross_entropy(images: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """Each image's mean binary cross-entropy per pixel, in nats."""
+    predicted = np.clip(predicted, _CLIP, 1 - _CLIP)
+    per_pixel = images * np.log(predicted) + (1 - images) * np.log(1 - predicted)
+    return -per_pixel.reshape(len(images), -1).mean(axis=1, dtype=np.float64)
+
+
+def entropy_floor(examples: Examples) -> float:
+    """The cross-entropy of grey images with themselves, which no reconstruction can beat."""
+    levels = np.arange(256) / 255
+    counts = np.bincount(examples.pixels.ravel(), minlength=256)
+    return float(np.average(special.entr(levels) + special.entr(1 - levels), weights=counts))
+
+
+def reconstruct(model: Any, batch: Batch) -> np.ndarray:
+    decoded = model.decode(model.encode(batch), batch.labels)
+    return np.reshape(decoded, batch.images.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Models:
+    """The model that serves each user, at some state of a protocol."""
+
+    run: Run
+    protocol: Protocol
+    population: Population
+    state: Tree
+
+    def client(self, user: int, purpose: str) -> Client:
+        """In a centralised run, one client serves all users."""
+        return self.population.client(user % len(self.population), 0, purpose)
+
+    def of(self, user: int) -> Any:
+        return self.protocol.model(self.protocol.publish(self.state), self.client(user, "model"))
+
+    def apply(
+        self, function: Callable[[Any, Batch], np.ndarray], model: Any, images: Examples
+    ) -> np.ndarray:
+        unlabelled, rng = self.run.data.unlabelled(images), self.run.rng("reconstruction")
+        return apply_in_batches(lambda batch: function(model, batch), unlabelled, rng)
+
+    def bce(
+        self, per_user: Sequence[Examples], model_of: Callable[[int], Any] | None = None
+    ) -> np.ndarray:
+        """Each cluster's mean cross-entropy, every user reconstructing its own of `per_user`."""
+
+        def of_batch(model: Any, batch: Batch) -> np.ndarray:
+            return cross_entropy(np.asarray(batch.images), reconstruct(model, batch))
+
+        def summed(user: int) -> float:
+            if not len(per_user[user]):
+                return 0.0
+            return self.apply(of_batch, (model_of or self.of)(user), per_user[user]).sum()
+
+        totals = self.run.runtime.pool.map(summed, range(len(per_user)))
+        clusters = self.run.data.clusters
+        return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
+
+
+def score_reconstructions(models: Models) -> None:
+    run, data = models.run, models.run.data
+    if not has_codes(models.of(0)):
+        reason = "the generator has no `encode` and `decode` methods"
+        run.omit([*declared.names(RECONSTRUCTION), "server_bce"], reason)
+        return
+
+    # A cluster's users share out a common set, so each image is scored once by that cluster.
+    users, everything = run.settings["clients.users"], data.images.test
+
+    def shared_out(per_cluster: Sequence[Examples]) -> list[Examples]:
+        return [images[user::users] for images in per_cluster for user in range(users)]
+
+    dominant = DOMINANT_CLASSES[: len(data.cluster_names)]
+    own = models.bce(data.held_out)
+    scores = {
+        "bce": own,
+        "excess_bce": own - list(map(entropy_floor, data.by_cluster(data.held_out))),
+        "dominant_class_bce": models.bce(
+            shared_out([everything[everything.labels == c] for c in dominant])
+        ),
+        "all_classes_bce": models.bce(shared_out([everything] * len(dominant))),
+    }
+    for name, values in scores.items():
+        parts = zip(data.cluster_names, values, strict=True)
+        run.record(**{name: values.mean()}, **{f"{name}/{part}": value for part, value in parts})
+
+    code = models.apply(lambda model, batch: model.encode(batch), models.of(0), everything[:1])
+    run.record(compression_ratio=everything[:1].pixels.size / code.size)
+
+    server_model = getattr(models.protocol, "server_model", lambda state: None)
+    if server_model(models.state) is None:
+        run.omit(["server_bce"], "this method keeps no single model at a server")
+    else:
+        run.record(
+            server_bce=models.bce(data.held_out, lambda _: server_model(models.state)).mean()
+        )
+
+
+def clustering_scores(truth: np.ndarray, found: np.ndarray) -> dict[str, float]:
+    table = metrics.cluster.contingency_matrix(truth, found)
+    matched = table[optimize.linear_sum_assignment(table, maximize=True)].sum()
+    return {
+        "adjusted_rand_index": metrics.adjusted_rand_score(truth, found),
+        "cluster_accuracy": matched / len(truth),
+    }
+
+
+def score_clusters(run: Run, found: np.ndarray | None) -> None:
+    if found is None:
+        run.omit(declared.names(CLUSTERING), "this method does not look for clusters")
+    else:
+        run.record(**clustering_scores(run.data.clusters, found))
+
+
+def score_samples(run: Run, samples: list[Examples]) -> None:
+    """Compares the users' samples with equally many of their held-out images."""
+    data = run.data
+    features.FeatureNetwork(run, run.job.dataset).score_parts(data.held_out, samples, data.train)
+    sets = zip(*map(data.by_cluster, (samples, data.train, data.held_out)), strict=True)
+    run.record(
+        **memorisation.scores(run.runtime.pool.map(lambda s: memorisation.nearness(*s), sets))
+    )
+
+
+def score_traffic(run: Run) -> None:
+    phases = results.communication(run.history)["by_phase"]
+    totals = {phase: spent["bytes_up"] + spent["bytes_down"] for phase, spent in phases.items()}
+    run.record(
+        bytes_cluster_server=totals.pop(CLUSTER_LINK, 0), bytes_user_cluster=sum(totals.values())
+    )

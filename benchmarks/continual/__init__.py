@@ -1,0 +1,1 @@
+"""The `confedmade` benchmark. `definition` declares it, and `pipeline` runs it."""

@@ -1,0 +1,115 @@
+"""One run of `confedmade`."""
+
+import itertools
+
+import numpy as np
+
+from benchmarks import archive, progress
+from benchmarks.continual import pictures, scoring, streams
+from benchmarks.continual.scoring import Moment
+from benchmarks.results import Line
+from benchmarks.running import Run, refuse_earlier_checkpoint
+from benchmarks.training import draw_images, even_shares, record_examples_seen, synthetic_arrays
+from data.examples import Examples, concatenate
+from federated.algorithms.base import Strategy
+from federated.algorithms.fedweit import FedWeit
+from federated.federation import TaskPopulation
+from federated.protocol import Protocol, Tree
+
+_STAGE = "generator"
+_DECOMPOSITION_COST = 0.7  # Each adaptive adds about this share of a plain step's time.
+
+
+def _training_sets(run: Run) -> list[list[Examples]]:
+    """Each client's data at each stage. Only reference rows get more than the current task."""
+    tasks = [[task.train for task in own] for own in run.data.tasks]
+    match run.job.generator.name:
+        case "replay":
+            return [list(itertools.accumulate(own, lambda *two: concatenate(two))) for own in tasks]
+        case "federated_offline":
+            return [[concatenate(own)] for own in tasks]
+        case "offline":
+            return [[concatenate([task for own in tasks for task in own])]]
+    return tasks
+
+
+def _population(run: Run, protocol: Protocol) -> tuple[TaskPopulation, int]:
+    """The clients, and the number of their last round."""
+    sets = _training_sets(run)
+    population = TaskPopulation(run.runtime, sets, run.job.seed, _STAGE, protocol.rounds)
+    return population, len(sets[0]) * protocol.rounds
+
+
+def execute(run: Run) -> None:
+    streams.write(run.data, run.folder / "tasks.npz")
+    protocol = run.build_generator()
+    population, last = _population(run, protocol)
+    held_out = streams.held_out(run.data, run.settings)
+    tasks, in_sequence = len(held_out[0]), last > protocol.rounds
+
+    def observe(number: int, state: Tree) -> Line:
+        task = population.task(number) if in_sequence else tasks - 1
+        moment, ends = Moment(protocol, population, state, number), number % protocol.rounds == 0
+        return {"task": population.task(number), **scoring.figures(moment, held_out, task, ends)}
+
+    state = run.rounds(_STAGE, protocol, population, observe, until=last)
+    progress.say("  sampling and scoring")
+    run.activity = "sampling"
+    moment = Moment(protocol, population, state, last)
+    samples = _samples(run, moment, run.settings["evaluation.samples"] * len(held_out) * tasks)
+    archive.export(run.folder / "synthetic.npz", _arrays(run, samples))
+
+    run.activity = "scoring"
+    real = [rows for own in held_out for rows in own]
+    record_examples_seen(run, _STAGE)
+    scoring.score_likelihoods(run)
+    scoring.score_sizes(run, moment)
+    scoring.score_samples(run, samples, real)
+
+    run.activity = "pictures"
+    name = run.job.generator.name
+    pictures.samples(run.folder / "samples.png", name, run.data, real, samples)
+    if "average_nll" in run.metrics:
+        pictures.nll_matrices(run.folder / "nll_matrix.png", name, run.history)
+        pictures.forgetting(run.folder / "forgetting.png", name, run.history, run.data)
+    if isinstance(protocol, FedWeit) and tasks > 1:
+        weights = population.inspect("attention", protocol.attention)
+        pictures.attention(run.folder / "attention.png", name, run.data, weights)
+
+
+def _samples(run: Run, moment: Moment, count: int) -> list[Examples]:
+    """Draws an even share of `count` for each client's each task, client by client."""
+    tasks, published = len(run.data.tasks[0]), moment.protocol.publish(moment.state)
+    shares = even_shares(count, len(run.data.tasks) * tasks)
+
+    def draw(place: int) -> Examples:
+        client = moment.client(*divmod(place, tasks), f"samples {place}")
+        drawn = draw_images(moment.protocol, published, client, max(shares[place], 1))
+        return Examples.from_images(run.data.spec, *drawn)[: shares[place]]
+
+    return run.runtime.pool.map(draw, range(len(shares)))
+
+
+def _arrays(run: Run, samples: list[Examples]) -> dict[str, np.ndarray]:
+    arrays = synthetic_arrays(samples)
+    clients, tasks = np.divmod(arrays["clients"], len(run.data.tasks[0]))
+    images = arrays["images"][:, 0] if run.data.spec.shape[0] == 1 else arrays["images"]
+    return {"images": images, "clients": clients, "tasks": tasks}
+
+
+def estimate(run: Run) -> float:
+    protocol, seconds = run.build_generator(), 0.0
+    if isinstance(protocol, Strategy):
+        for task, sets in enumerate(zip(*_training_sets(run), strict=True), 1):
+            extra = _DECOMPOSITION_COST * task * isinstance(protocol, FedWeit)
+            sizes = list(map(len, sets))
+            seconds += (1 + extra) * protocol.estimate_seconds(sizes, run.runtime.pool.workers)
+    return seconds
+
+
+def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
+    refuse_earlier_checkpoint(checkpoint)
+    protocol = run.build_generator()
+    population, last = _population(run, protocol)
+    moment = Moment(protocol, population, run.restore(_STAGE, population), last)
+    return _arrays(run, _samples(run, moment, count))

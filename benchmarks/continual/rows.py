@@ -1,0 +1,41 @@
+"""Builds the protocol behind each row."""
+
+import dataclasses
+
+from benchmarks.settings import Settings, scope
+from benchmarks.training import network_of, trainer_of
+from data.examples import DataSpec
+from federated.algorithms.ewc import Ewc
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.fedcurv import FedCurv
+from federated.algorithms.fedprox import FedProx
+from federated.algorithms.fedweit import FedWeit, Masking
+from federated.algorithms.local import Local
+from federated.protocol import Protocol
+from models.decomposition import Penalty
+from models.made import Made
+
+
+def made(spec: DataSpec, settings: Settings, strategy: str) -> Protocol:
+    trainer = trainer_of(network_of(Made, spec, settings), settings, "training")
+    trainer, penalty = dataclasses.replace(trainer, fused=True), scope(settings, "penalty")
+    match strategy:
+        case "fedavg" | "federated_offline":
+            return FedAvg(trainer)
+        case "fedprox":
+            return FedProx(trainer, **penalty)
+        case "fedcurv":
+            return FedCurv(trainer, **penalty)
+        case "ewc":
+            return Ewc(trainer, **penalty)
+        case "confedmade" | "fedweit_made":
+            own = scope(settings, "training")
+            options = {name: own[name] for name in ("sparsity", "by_magnitude", "on_plateau")}
+            masking = Masking(**scope(settings, "masking"))
+            return FedWeit(trainer, Penalty(**penalty), masking, **options)
+    return Local(trainer)
+
+
+def adopted(spec: DataSpec, settings: Settings, model: type) -> Protocol:
+    trainer = trainer_of(network_of(model, spec, settings), settings, "training")
+    return Local(trainer) if settings["training.strategy"] == "local" else FedAvg(trainer)

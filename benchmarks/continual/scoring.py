@@ -1,0 +1,143 @@
+"""Scores likelihoods over tasks, sizes and samples."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from benchmarks import results
+from benchmarks.continual.definition import LIKELIHOOD, SIZES
+from benchmarks.metrics import declared, features, memorisation
+from benchmarks.results import Line
+from benchmarks.running import Run
+from data.examples import Examples
+from federated.algorithms.fedweit import KNOWLEDGE_PHASE, FedWeit
+from federated.federation import Population
+from federated.protocol import Client, Protocol, Tree
+from models.base import apply_in_batches
+
+VIEWS = {"": "task_nll", "latest_": "latest_task_nll"}
+"""The prefix of each view's metrics, and the history's key for its rows of the NLL matrix."""
+
+_DRAWS = 20  # For models whose likelihood is an estimate.
+_FEATURE_NETWORKS = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
+
+
+@dataclasses.dataclass(frozen=True)
+class Moment:
+    """The clients and their models after some round."""
+
+    protocol: Protocol
+    population: Population
+    state: Tree
+    round: int
+
+    def client(self, index: int, task: int, purpose: str) -> Client:
+        """A client that is asked to serve `task`, while it holds the data of its current one."""
+        client = self.population.client(index % len(self.population), self.round, purpose)
+        return dataclasses.replace(client, task=min(task, client.task))
+
+    def model(self, index: int, task: int) -> Any:
+        published = self.protocol.publish(self.state)
+        return self.protocol.model(published, self.client(index, task, "model"))
+
+    def nlls(self, index: int, task: int, sets: Sequence[Examples]) -> list[float]:
+        model = self.model(index, task)
+
+        def nll(examples: Examples) -> float:
+            rng = self.client(index, task, "nll").rng
+            values = apply_in_batches(
+                lambda b: model.log_likelihood(b, _DRAWS), examples, rng, 1000
+            )
+            return -float(values.mean(dtype=np.float64))
+
+        return list(map(nll, sets))
+
+
+def figures(moment: Moment, held_out: list[list[Examples]], last_task: int, ends: bool) -> Line:
+    """Each client's NLL on its current task and, where that `ends`, on every task so far."""
+    if not hasattr(moment.model(0, last_task), "log_likelihood"):
+        return {}
+
+    def of_client(index: int) -> Line:
+        own = held_out[index][: last_task + 1]
+        trained_on = moment.client(index, last_task, "nll").examples[: len(own[-1])]
+        *latest, training = moment.nlls(index, last_task, [*own[0 if ends else -1 :], trained_on])
+        line: Line = {"nll": latest[-1], "training_nll": training}
+        if ends:
+            old = [moment.nlls(index, task, [rows])[0] for task, rows in enumerate(own[:-1])]
+            line |= {"task_nll": [*old, latest[-1]], "latest_task_nll": latest}
+        return line
+
+    lines = moment.population.runtime.pool.map(of_client, range(len(held_out)))
+    return {key: [line[key] for line in lines] for key in lines[0]}
+
+
+def nll_matrix(history: Sequence[Line], key: str) -> np.ndarray:
+    """N[client, after task t, on task j], with NaN for tasks not met yet. Offline, one t."""
+    rows = [np.array(line[key], float) for line in history if key in line]
+    tasks = rows[-1].shape[1]
+    padded = (np.pad(r, [(0, 0), (0, tasks - r.shape[1])], constant_values=np.nan) for r in rows)
+    return np.stack(list(padded), axis=1)
+
+
+def continual_scores(matrix: np.ndarray) -> dict[str, float]:
+    _, stages, tasks = matrix.shape
+    scores = {"average_nll": matrix[:, -1].mean(), "base_nll": matrix[:, -1, 0].mean()}
+    if stages == tasks:
+        scores["new_nll"] = np.diagonal(matrix, axis1=1, axis2=2).mean()
+    if stages > 1:
+        scores["forgetting"] = np.mean(matrix[:, -1, :-1] - np.nanmin(matrix[:, :-1, :-1], axis=1))
+    return scores
+
+
+def score_likelihoods(run: Run) -> None:
+    names = declared.names(LIKELIHOOD)
+    if not any("task_nll" in line for line in run.history):
+        run.omit(names, "the generator has no `log_likelihood` method")
+        return
+    matrices = {prefix: nll_matrix(run.history, key) for prefix, key in VIEWS.items()}
+    for prefix, matrix in matrices.items():
+        run.record(**{prefix + name: value for name, value in continual_scores(matrix).items()})
+    run.record(uses_task_index=int(not np.array_equal(*matrices.values(), equal_nan=True)))
+    run.omit([name for name in names if name not in run.metrics], "it trains on no sequence")
+
+
+def score_sizes(run: Run, moment: Moment) -> None:
+    spent = results.communication(run.history)
+    knowledge = spent["by_phase"].get(KNOWLEDGE_PHASE, {"bytes_up": 0, "bytes_down": 0})
+    up, down = (spent[way] - knowledge[way] for way in ("bytes_up", "bytes_down"))
+    of_knowledge = knowledge["bytes_up"] + knowledge["bytes_down"]
+    run.record(bytes_base=up + down, bytes_knowledge_base=of_knowledge)
+
+    model, protocol = moment.model(0, 0), moment.protocol
+    if not hasattr(model, "live_entries"):
+        run.omit(declared.names(SIZES), "it is defined for MADE's matrices")
+        return
+    live = model.live_entries()
+    dense = sum(mask.size for mask in live)
+    stored = [sum(map(np.count_nonzero, live))]
+    if isinstance(protocol, FedWeit):
+        stored = moment.population.inspect("capacity", protocol.stored_entries)
+    full_traffic = 4 * dense * len(moment.population) * moment.round
+    run.record(
+        capacity=np.mean(stored) / dense,
+        knowledge_base_capacity=sum(n.get("knowledge_entries", 0) for n in run.history) / dense,
+        base_up_share=up / full_traffic,
+        base_down_share=down / full_traffic,
+        knowledge_base_share=of_knowledge / full_traffic,
+    )
+
+
+def score_samples(run: Run, samples: list[Examples], held_out: list[Examples]) -> None:
+    """Compares each task's samples with equally many of its held-out rows."""
+    training = [task.train for own in run.data.tasks for task in own]
+    sets = list(zip(samples, training, held_out, strict=True))
+    parts = run.runtime.pool.map(lambda three: memorisation.nearness(*three), sets)
+    run.record(**memorisation.scores(parts))
+    network = _FEATURE_NETWORKS.get(run.data.spec.shape)
+    if network is None:
+        run.omit(declared.names(declared.SAMPLE_QUALITY), "these tasks are not images")
+    else:
+        features.FeatureNetwork(run, network).score_parts(held_out, samples, training)

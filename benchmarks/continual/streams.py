@@ -1,0 +1,86 @@
+"""Loads a stream of tasks, and writes one out so that it can be read back."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import archive
+from benchmarks.settings import Settings, scope
+from benchmarks.training_settings import check_local_work
+from data import task_sources, task_streams, timetables
+from data.errors import InputError
+from data.examples import DataSpec, Examples
+from data.task_streams import Stream, Task
+
+_SPLITS = Task._fields[1:]
+_DOMAIN_SHARE = 0.6  # Of a domain of `non_miid`, in each task.
+
+
+def load(settings: Settings, dataset: str, data_dir: Path) -> Stream:
+    own = scope(settings, "tasks")
+    if Path(dataset).is_absolute() and Path(dataset).is_file():
+        return read(Path(dataset))
+    sources = task_sources.load(dataset, data_dir)
+    count = len(sources.by_name)
+    if own["scenario"] == "random":
+        sizes = own["clients"], own["count"], own["sources"]
+        table = timetables.random_timetable(count, *sizes, own["seed"])
+    else:
+        clients = count if dataset == "non_miid" else own["clients"]
+        table = timetables.timetable(dataset, own["scenario"], count, clients)
+    table = [tasks[: own["first"] or None] for tasks in table]
+    share = _DOMAIN_SHARE if dataset == "non_miid" else 1.0
+    caps = own["size"], own["held_out_size"], own["held_out_size"]
+    return task_streams.build(sources, table, own["seed"], share, caps)
+
+
+def held_out(stream: Stream, settings: Settings) -> list[list[Examples]]:
+    return [[getattr(task, settings["evaluation.split"]) for task in own] for own in stream.tasks]
+
+
+def check(settings: Settings, stream: Stream) -> None:
+    check_local_work(settings, "training")
+    if min(len(part) for own in stream.tasks for task in own for part in task[1:]) < 2:
+        raise InputError("Every task needs at least 2 training and 2 held-out rows.")
+
+
+def write(stream: Stream, path: Path) -> None:
+    arrays = {
+        f"{split}_{client}_{position}": getattr(task, split).rows
+        for client, own in enumerate(stream.tasks)
+        for position, task in enumerate(own)
+        for split in _SPLITS
+    }
+    names = [[task.name for task in own] for own in stream.tasks]
+    fields = {"source": stream.source, "shape": stream.spec.shape, "names": names}
+    archive.export(path, arrays | {key: np.array(value) for key, value in fields.items()})
+
+
+def read(path: Path) -> Stream:
+    try:
+        with archive.opened(path) as arrays:
+            height, width, channels = map(int, arrays["shape"])
+            spec = DataSpec((height, width, channels), classes=1, binary=True)
+
+            def part(key: str) -> Examples:
+                rows = arrays[key]
+                if (rows.dtype, rows.shape[1:]) != (
+                    np.uint8,
+                    (-(-height * width * channels // 8),),
+                ):
+                    raise ValueError(f"{key} does not hold packed rows of shape {spec.shape}")
+                return Examples(spec, rows, np.zeros(len(rows), np.int32))
+
+            clients, count = (names := arrays["names"]).shape
+            tasks = [
+                [
+                    Task(str(names[c, t]), *(part(f"{s}_{c}_{t}") for s in _SPLITS))
+                    for t in range(count)
+                ]
+                for c in range(clients)
+            ]
+            if not names.size:
+                raise ValueError("it has no tasks")
+            return Stream(str(arrays["source"]), tasks)
+    except archive.Damaged as error:
+        raise InputError(f"{error} Give a run's tasks.npz, or a folder of tasks.") from None

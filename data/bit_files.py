@@ -1,0 +1,50 @@
+"""Reads text files of 0s and 1s, one example a line."""
+
+import codecs
+import re
+from pathlib import Path
+
+import numpy as np
+
+from data.errors import InputError
+
+SUFFIXES = (".data", ".csv", ".tsv", ".txt")
+
+_PLAIN = re.compile(r"[01](?:,[01])*")
+_SEPARATOR = re.compile(r" *[,;\t] *| +")
+
+
+def read_bits(path: Path) -> np.ndarray:
+    """A uint8 array of (examples, variables). Commas, semicolons, tabs or spaces part the cells."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    rows: list[str] = []
+    for number, line in enumerate(
+        content.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines(), 1
+    ):
+        if line := line.strip().rstrip(",;"):
+            place = f"{path}, line {number}"
+            rows.append(line[::2] if _PLAIN.fullmatch(line) else _bits_of(line, place))
+            if len(rows[-1]) != len(rows[0]):
+                raise InputError(
+                    f"{place} has {len(rows[-1])} values, where the first row has {len(rows[0])}."
+                )
+    if not rows:
+        raise InputError(f"{path} holds no rows. Fill it, or move it away.")
+    return np.frombuffer("".join(rows).encode(), np.uint8).reshape(len(rows), -1) - ord("0")
+
+
+def _bits_of(line: str, place: str) -> str:
+    bits = []
+    for column, cell in enumerate(_SEPARATOR.split(line), 1):
+        try:
+            bits.append({0.0: "0", 1.0: "1"}[float(cell.strip('"'))])
+        except (ValueError, KeyError):
+            raise InputError(
+                f"{place}, column {column} holds {cell[:30]!r}. Every cell must be 0 or 1, and "
+                "there is no header."
+            ) from None
+    return "".join(bits)

@@ -1,0 +1,59 @@
+"""Two-level averaging: users to their cluster, and clusters to the server."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from federated import exchanges
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.per_cluster import PerCluster, cohorts
+from federated.federation import Federation
+from federated.protocol import Tree
+from federated.runtime.handles import AtClients, open_at
+
+CLUSTER_LINK = "cluster_server"
+"""The phase of traffic between the clusters and the server."""
+
+
+class Clustered(PerCluster):
+    """Known clusters train apart, and the server keeps the size-weighted mean of their models.
+
+    All models start equal, so that mean is also the first weights plus the mean of all changes.
+
+    Args:
+      inner: How a cluster trains.
+      assignment: Each user's cluster.
+      sync_every: If not 0, the server's model replaces the clusters' every so many rounds.
+      sampling_rule: See `PerCluster`.
+    """
+
+    def __init__(
+        self, inner: FedAvg, assignment: Sequence[int], *, sync_every: int, sampling_rule: str
+    ) -> None:
+        super().__init__(inner, assignment, sampling_rule=sampling_rule)
+        self._sync_every = sync_every
+
+    def initial_state(self, federation: Federation) -> Tree:
+        state = super().initial_state(federation)
+        with federation._phase("clustering"):
+            sizes = [
+                cohort.sum(lambda client, _: np.float32(len(client.examples)))
+                for _, cohort in cohorts(state["assignment"], federation)
+            ]
+        return state | {"sizes": sizes, "server": state["inner"][0]["weights"]}
+
+    def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
+        state, reports = super().train(state, federation)
+        inner = state["inner"]
+        # TFF has no place for clusters, so here they play the clients of a second computation.
+        with federation._phase(CLUSTER_LINK):
+            models = AtClients.of([own["weights"] for own in inner])
+            server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
+            if self._sync_every and federation.round % self._sync_every == 0:
+                sent = exchanges.broadcast(server, len(inner))
+                inner = [own | {"weights": list(open_at(sent, at))} for at, own in enumerate(inner)]
+        return state | {"inner": inner, "server": list(server)}, reports
+
+    def server_model(self, state: Tree) -> Any:
+        return self.trainer.network.loaded(state["server"]).model

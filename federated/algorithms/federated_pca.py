@@ -1,0 +1,39 @@
+"""Principal components of all clients' data, from one round of sums."""
+
+from typing import Any
+
+import numpy as np
+
+from federated.federation import Federation
+from federated.protocol import Client, Protocol, Tree
+from models import code_density
+from models.base import draw_seed
+from models.probabilistic_pca import ProbabilisticPca
+
+
+class FederatedPca(Protocol):
+    """Clients send a count, Σx and the upper triangle of Σxxᵀ, which give the pooled PCA."""
+
+    def __init__(self, spec: Any, *, code_size: int) -> None:
+        super().__init__(spec)
+        self._code_size = code_size
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        def moments(client: Client, message: None) -> Tree:
+            pixels = client.examples.images.reshape(len(client.examples), -1)
+            return [part.astype(np.float32) for part in code_density.moments(pixels, None)]
+
+        total = code_density.Moments(*(part.astype(np.float64) for part in federation.sum(moments)))
+        federation.log(examples=int(total.counts[0]))
+        gaussian = code_density.from_moments(total)
+        mean = gaussian.means[0].reshape(self.spec.shape)
+        return list(ProbabilisticPca.fit(mean, gaussian.covariances[0], self._code_size))
+
+    def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
+        return ProbabilisticPca(*published).sample(labels, draw_seed(client.rng))
+
+    def model(self, published: Tree, client: Client) -> ProbabilisticPca:
+        return ProbabilisticPca(*published)
+
+    def server_model(self, state: Tree) -> ProbabilisticPca:
+        return ProbabilisticPca(*state)

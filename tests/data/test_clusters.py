@@ -1,0 +1,57 @@
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data import clusters, download, labelled_images
+from data.errors import InputError
+
+LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 60))
+SHAPES = st.tuples(st.integers(2, 10), st.integers(1, 6))
+LEVELS = st.floats(0.1, 1)
+
+
+@given(SHAPES, st.integers(6, 60), LEVELS)
+def test_users_are_disjoint_and_clusters_have_their_mixture(shape, size, level):
+    count, users = shape
+    parts = clusters.divide(LABELS, count, users, size, level, "size")
+    assert len(parts) == count * users
+    assert len(np.unique(np.concatenate(parts))) == count * size
+    for cluster, dominant in enumerate(clusters.DOMINANT_CLASSES[:count]):
+        own = parts[cluster * users :][:users]
+        assert np.ptp(list(map(len, own))) <= 1
+        classes = np.bincount(LABELS[np.concatenate(own)], minlength=10)
+        assert abs(classes[dominant] - level * size) <= 0.5 + 1e-9
+        assert np.ptp(np.delete(classes, dominant)) <= 1
+
+
+@given(SHAPES, LEVELS)
+def test_a_refusal_names_the_largest_size_that_fits(shape, level):
+    with pytest.raises(InputError) as refusal:
+        clusters.divide(LABELS, *shape, 700, level, "size")
+    largest = int(re.search(r"size=(\d+)", str(refusal.value))[1])
+    clusters.divide(LABELS, *shape, largest, level, "size")
+    for size in range(largest + 1, largest + 12):
+        with pytest.raises(InputError):
+            clusters.divide(LABELS, *shape, size, level, "size")
+
+
+def test_validation_images_come_from_the_training_set(tmp_path):
+    images = labelled_images.load("digits", tmp_path)
+    held = labelled_images.for_validation(images)
+    rows = np.concatenate([held.train.rows, held.test.rows])
+    assert sorted(map(bytes, rows)) == sorted(map(bytes, images.train.rows))
+    assert np.bincount(held.test.labels).tolist() == [30] * 10
+
+
+def test_with_no_data_and_no_network_the_error_says_how_to_get_it(tmp_path, monkeypatch):
+    def offline(url, name):
+        raise OSError("no route")
+
+    monkeypatch.setattr(download, "_read", offline)
+    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
+    monkeypatch.setattr(download.Path, "is_file", lambda path: False)
+    with pytest.raises(InputError, match=r"no route.*apt install dataset-fashion-mnist.*digits"):
+        labelled_images.load("fashion_mnist", tmp_path)

@@ -1,0 +1,125 @@
+"""The clustered algorithms, against hand calculations and scikit-learn."""
+
+import numpy as np
+import pytest
+from sklearn import decomposition, metrics
+
+from data.examples import DataSpec, Examples, concatenate
+from federated.algorithms.auto_clustered import AutoClustered
+from federated.algorithms.clustered import Clustered
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.federated_pca import FederatedPca
+from federated.algorithms.fedsgd import FedSgd
+from federated.algorithms.ifca import Ifca
+from federated.algorithms.local import Local
+from federated.algorithms.per_cluster import PerCluster
+from federated.batching import Schedule
+from federated.network import Network
+from federated.optimizers import Adam, Sgd
+from federated.runtime.meter import Traffic
+from federated.trainer import Trainer
+from models.autoencoder import Autoencoder
+from models.base import Batch
+from tests.federated import toys
+
+SIZES, ASSIGNMENT = (2, 9, 4, 5, 3), [0, 1, 0, 1, 1]
+
+
+def clustered(sync_every):
+    inner = FedAvg(toys.trainer(), weighted=True)
+    return Clustered(inner, ASSIGNMENT, sync_every=sync_every, sampling_rule="model")
+
+
+def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
+    data = toys.clients(SIZES)
+    states, _ = toys.play(runtime, clustered(sync_every=2), data)
+    members, sizes = [[0, 2], [1, 3, 4]], np.array(SIZES)
+    models = [toys.flat(states[0]["server"]).astype(float)] * 2
+
+    def trained(start, own):
+        for _ in range(3):
+            start = start - 0.1 * toys.gradient(start, own)
+        return start
+
+    for number in (1, 2, 3):
+        models = [
+            np.average([trained(model, data[u]) for u in users], 0, sizes[users])
+            for model, users in zip(models, members, strict=True)
+        ]
+        server = np.average(models, 0, [6, 17])
+        models = [server] * 2 if number == 2 else models
+    ours = [toys.flat(own["weights"]) for own in states[-1]["inner"]]
+    np.testing.assert_allclose(ours, models, atol=1e-5)
+    np.testing.assert_allclose(toys.flat(states[-1]["server"]), server, atol=1e-5)
+    traffic = runtime.meter.take()
+    assert traffic["user_cluster"] == Traffic(up=3 * 5 * 20, down=3 * 5 * 16)
+    assert traffic["cluster_server"] == Traffic(up=3 * 2 * 20, down=2 * 16)
+
+
+def test_syncing_every_round_is_fedavg(runtime):
+    data = toys.clients(SIZES)
+    synced = toys.play(runtime, clustered(sync_every=1), data)[0][-1]["server"]
+    plain = toys.play(runtime, FedAvg(toys.trainer(), weighted=True), data)[0][-1]["weights"]
+    np.testing.assert_allclose(toys.flat(synced), toys.flat(plain), atol=1e-5)
+
+
+def test_the_one_batch_form_is_adam_on_the_pooled_data(runtime):
+    data, trainer = toys.clients(SIZES), toys.trainer(Adam(0.1), steps=1)
+    federated = toys.play(runtime, FedSgd(trainer, weighted=True), data)[0][-1]["weights"]
+    pooled = toys.play(runtime, Local(trainer), [concatenate(data)])[1].states[0]["weights"]
+    np.testing.assert_allclose(toys.flat(federated), toys.flat(pooled), atol=1e-5)
+
+
+def three_kinds():
+    """Nine users, whose one bright pixel means the label 1 to some and 0 to others."""
+    rng, truth = np.random.default_rng(0), np.arange(9) % 3
+    users = []
+    for kind in truth:
+        images = rng.random((40, *toys.SPEC.shape)) ** np.roll([0.5, 2, 2], kind)[:, None]
+        users.append(Examples.from_images(toys.SPEC, images, 9 * images[:, 0, kind, 0]))
+    return users, truth
+
+
+def test_mean_images_reveal_the_clusters_for_a_byte_a_pixel(runtime):
+    users, truth = three_kinds()
+    method = AutoClustered(FedAvg(toys.trainer()), 3, sync_every=0, sampling_rule="model")
+    states, _ = toys.play(runtime, method, users, rounds=0)
+    assert metrics.adjusted_rand_score(truth, method.found_clusters(states[0])) == 1
+    assert runtime.meter.take() == {"clustering": Traffic(up=9 * (3 + 4))}
+
+
+@pytest.mark.parametrize("warm_up", [0, 2])
+def test_ifca_separates_users_instead_of_collapsing(runtime, warm_up):
+    users, truth = three_kinds()
+    trainer = Trainer(toys.trainer().network, Sgd(0.5), Schedule(5, 40, local_steps=20))
+    method = Ifca(FedAvg(trainer), 3, warm_up=warm_up, sampling_rule="model")
+    states, _ = toys.play(runtime, method, users, rounds=5)
+    assert metrics.adjusted_rand_score(truth, method.found_clusters(states[-1])) == 1
+
+
+def test_federated_pca_equals_pooled_pca(runtime):
+    spec = DataSpec((2, 3, 1), 1, binary=False)
+    data, method = toys.clients((20, 7, 30), spec), FederatedPca(spec, code_size=2)
+    model = method.server_model(toys.play(runtime, method, data, rounds=1)[0][-1])
+    images = concatenate(data).images
+    flat = images.reshape(57, 6)
+    reference = decomposition.PCA(2).fit(flat)
+    ours = model.decode(model.encode(Batch(images, None, None, None)), None).reshape(57, 6)
+    expected = reference.inverse_transform(reference.transform(flat)).clip(1e-3, 1 - 1e-3)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    assert model.noise == pytest.approx(reference.noise_variance_ * 56 / 57, rel=1e-3)
+    assert runtime.meter.take() == {"training": Traffic(up=3 * 4 * (1 + 6 + 21))}
+
+
+def test_a_clusters_density_is_that_of_its_pooled_codes(runtime):
+    data = toys.clients((30, 20, 25))
+    network = Network(lambda: Autoencoder(toys.SPEC, hidden_size=8, code_size=4), toys.SPEC.shape)
+    inner = FedAvg(Trainer(network, Sgd(0.1), Schedule(1, 10, local_epochs=1)))
+    method = PerCluster(inner, [0, 1, 0], sampling_rule="gaussian")
+    states, population = toys.play(runtime, method, data, rounds=1)
+    model = method.model(states[-1], population.client(2, 0, "test"))
+    codes = model.encode(Batch(concatenate(data[::2]).images, None, None, None)).numpy()
+    _, means, covariances = states[-1]["densities"][0]
+    assert codes.std() > 0.01
+    np.testing.assert_allclose(means[0], codes.mean(axis=0), atol=1e-6)
+    np.testing.assert_allclose(covariances[0], np.cov(codes.T, bias=True), atol=1e-5)

@@ -1,0 +1,32 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from federated import plateau, sparse
+
+SHARES = st.sampled_from([0, 0.002, 0.05, 0.5, 0.998, 1])
+
+
+@settings(max_examples=200)
+@given(st.integers(0, 99), st.integers(1, 300), st.integers(1, 300), SHARES, SHARES, st.booleans())
+def test_a_packet_restores_exactly_what_was_sent(seed, rows, columns, live, kept, by_column):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(rows, columns)).astype(np.float32).round()  # Zeros travel too.
+    support = rng.random(matrix.shape) < live
+    wanted = rng.random(columns if by_column else matrix.shape) < kept
+    packet = sparse.encode(matrix, wanted, support)
+    restored, sent = sparse.decode(packet, support)
+    np.testing.assert_array_equal(sent, wanted & support)
+    np.testing.assert_array_equal(restored, matrix * sent)
+    count, room = sent.sum(), support.sum()
+    bounds = [-(-room // 8), 4 * count, 4 * (room - count), -(-columns // 8) if by_column else room]
+    assert packet.values.size == count and packet.places.nbytes <= 1 + min(bounds)
+
+
+def test_the_rate_falls_after_three_rounds_without_a_new_best_and_then_stops():
+    state, paces = plateau.Plateau(), []
+    for loss in (5, 6, 6, 4, 4, 4, 4, 4, 4, 4):
+        state = plateau.after(state, loss, learning_rate=5e-10)
+        paces.append(state.pace)
+    assert paces == pytest.approx([1] * 6 + [1 / 3] * 3 + [0])
