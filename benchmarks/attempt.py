@@ -1,6 +1,7 @@
 """Takes one job from start to result, whatever goes wrong on the way."""
 
 import contextlib
+import gc
 import time
 import traceback
 from collections.abc import Sequence
@@ -25,13 +26,14 @@ def check_gpus(gpus: Sequence[int] | None) -> None:
 
 def estimate(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | None) -> float:
     with Runtime(workers, gpus) as runtime:
-        return job.benchmark.estimate(Run(job, folder, runtime))
+        return job.benchmark.estimate(Run(job, folder, runtime)) if job.benchmark.estimate else 0.0
 
 
 def attempt(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | None) -> Result:
     """Runs or resumes `job` in `folder`, which the caller has locked."""
     for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
         leftover.unlink(missing_ok=True)
+    gc.collect()  # An earlier run's states lie in reference cycles.
     started = time.monotonic()
     status, error, trace = "completed", None, ""
     with Runtime(workers, gpus) as runtime:
@@ -68,7 +70,7 @@ def _check_complete(run: Run) -> None:
 def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
     job = run.job
     names = [metric.name for metric in job.benchmark.metrics]
-    names += [name for name in run.metrics if name not in names]  # Parts, such as `bce/4_dress`.
+    names += sorted({*run.metrics, *run.notes}.difference(names))  # Parts, like `bce/4_dress`.
     unfinished = f"the run {status} before this was measured"
     return Result(
         folder=run.folder,
@@ -78,14 +80,14 @@ def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
         reference=job.generator.reference,
         dataset=job.dataset,
         preset=job.preset,
-        seed=job.seed,
+        seed=job.seed if run.repeatable else None,
         status=status,
         error=error,
         settings=dict(job.settings),
         metrics={name: run.metrics.get(name) for name in names},
         metric_notes={n: run.notes.get(n, unfinished) for n in names if n not in run.metrics},
         communication=results.communication(run.history),
-        privacy=None,
+        privacy=run.privacy(),
         timing={"total_seconds": round(seconds, 2), "train_seconds": round(run.train_seconds, 2)},
         provenance={
             **provenance.environment(),

@@ -10,8 +10,18 @@ from typing import Any, Literal, Protocol
 from benchmarks.settings import Setting, Settings
 from data.errors import InputError
 
+# Formats of a column, besides Python's.
 YES_OR_NO = "yes or no"
-"""The format of a column of 0s and 1s."""
+BYTES = "bytes"
+
+
+def size(count: float) -> str:
+    """Bytes, in decimal units."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
 
 
 def lazy(target: str, **options: Any) -> Callable[..., Any]:
@@ -46,7 +56,7 @@ class Column:
     def show(self, value: float) -> str:
         if self.format == YES_OR_NO:
             return "yes" if value else "no"
-        return format(value, self.format)
+        return size(value) if self.format == BYTES else format(value, self.format)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,10 +113,14 @@ class Benchmark:
       load: Makes the `Data` from the settings, the data set's name or path, and the data folder.
       check: Raises `InputError` if a row's settings do not suit each other or the data.
       execute: Trains and scores one `Run`.
-      estimate: Predicts the seconds of training that a `Run` needs.
+      estimate: Predicts the seconds of training that a `Run` needs, if it can take long.
       resample: Draws from a finished `Run`, given a count and a checkpoint.
       compare: Draws finished runs side by side into a file.
       refused_datasets: Names that users may expect to work, each with the reason why it does not.
+      tailored: Changes its defaults for a data set, given the settings that the user chose.
+      check_together: Raises `InputError` if the jobs of one request cannot all be run.
+      breakdowns: Metrics whose parts, where there are any, get a table of their own.
+      sample_suffix: That of a file of its synthetic data.
     """
 
     name: str
@@ -123,7 +137,11 @@ class Benchmark:
     load: Callable[[Settings, str, Path], Data]
     check: Callable[[Settings, Any], None]
     execute: Callable[[Any], None]
-    estimate: Callable[[Any], float]
+    estimate: Callable[[Any], float] | None
     resample: Callable[[Any, int, float | None], Mapping[str, Any]]
     compare: Callable[[Sequence[Any], Path], None]
     refused_datasets: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    tailored: Callable[["Benchmark", str, Settings], "Benchmark"] | None = None
+    check_together: Callable[[Sequence[Any]], None] | None = None
+    breakdowns: Sequence[Column] = ()
+    sample_suffix: str = ".npz"

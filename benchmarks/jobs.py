@@ -57,6 +57,10 @@ def plan(
         raise unknown("preset", preset, PRESETS)
     if not seeds or not all(isinstance(s, numbers.Integral) and s >= 0 for s in seeds):
         raise InputError(f"Seeds are whole numbers from 0, as in --seed=0,1,2; got {list(seeds)}.")
+    dataset = locate_dataset(benchmark, dataset)
+    if benchmark.tailored:
+        given = {name: value for layer in layers for name, value in layer.items()}
+        benchmark = benchmark.tailored(benchmark, dataset, given)
     rows = [
         registry.find_generator(benchmark, g)
         for g in dict.fromkeys(generators or benchmark.line_up)
@@ -68,18 +72,20 @@ def plan(
     overrides: dict[str, Any] = {}
     for layer in layers:
         overrides |= settings.with_full_names(layer, known)
-    dataset = locate_dataset(benchmark, dataset)
     shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
     values = [shared | settings.resolve(row.settings, preset, dataset, overrides) for row in rows]
 
     data = benchmark.load(shared, dataset, data_dir)
     for row_values in values:
         benchmark.check(row_values, data)
-    return [
+    planned = [
         Job(benchmark, row, preset, int(seed), row_values, dataset, data)
         for seed in dict.fromkeys(seeds)
         for row, row_values in zip(rows, values, strict=True)
     ]
+    if benchmark.check_together:
+        benchmark.check_together(planned)
+    return planned
 
 
 def locate_dataset(benchmark: Benchmark, dataset: str | None) -> str:

@@ -5,8 +5,9 @@ from benchmarks.clustered.definition import CLUSTERED
 from benchmarks.continual.definition import CONFEDMADE
 from benchmarks.definitions import Benchmark, Generator, unknown
 from benchmarks.fedssyn.definition import FEDSSYN
+from benchmarks.flaim.definition import FLAIM
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (FEDSSYN, CLUSTERED, CONFEDMADE)}
+BENCHMARKS = {benchmark.name: benchmark for benchmark in (FEDSSYN, CLUSTERED, CONFEDMADE, FLAIM)}
 
 
 def find_benchmark(name: str) -> Benchmark:

@@ -31,7 +31,7 @@ def sample(
       data_dir: Where data sets are looked for.
 
     Returns:
-      The arrays of a `synthetic.npz`, by name.
+      The arrays of a `synthetic.npz`, or the columns of a `synthetic.csv`, by name.
     """
     if count < 1 or seed < 0:
         raise InputError(f"The count must be at least 1 and the seed at least 0: {count}, {seed}.")

@@ -29,7 +29,7 @@ class Result:
     reference: bool
     dataset: str
     preset: str
-    seed: int
+    seed: int | None
     status: str
     error: str | None
     settings: dict[str, Any]

@@ -89,7 +89,7 @@ def run_jobs(
         from benchmarks import attempt
 
         attempt.check_gpus(gpus)
-        if pending[0].preset == "paper":
+        if pending[0].preset == "paper" and pending[0].benchmark.estimate:
             _announce_durations(pending, output, workers, gpus)
 
     results = []

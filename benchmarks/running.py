@@ -53,6 +53,8 @@ class Run:
         self.metrics: dict[str, float] = {}
         self.notes: dict[str, str] = {}
         self.provenance: dict[str, Any] = {}
+        self.privacy: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.
+        self.repeatable = True
         self.activity = "set-up"  # Named in the error, should there be one.
         self.train_seconds = 0.0
         self.restored_seconds = 0.0
@@ -71,6 +73,10 @@ class Run:
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value}")
             self.metrics[name] = np.asarray(value).item()
+
+    def note(self, text: str) -> None:
+        """Says something that a reader of the table must know."""
+        self.provenance.setdefault("notes", []).append(text)
 
     def omit(self, names: Sequence[str], reason: str) -> None:
         """Says why these metrics have no value."""
@@ -130,16 +136,18 @@ class Run:
         state, seconds = saved["server"], saved["seconds"]
 
         def save(to: Path, number: int, resumable: bool) -> None:
-            clients = [
-                {name: tree for name, tree in own.items() if resumable or name != SCRATCH}
-                for own in population.states
-            ]
-            fields = {"round": number, "server": state, "clients": clients, "seconds": seconds}
+            fields = population.saved(resumable) | {
+                "round": number,
+                "server": state,
+                "seconds": seconds,
+            }
             archive.save(to, fields | {"history": self.history[first_line:]})
 
         next_save = time.monotonic() + CHECKPOINT_SECONDS
         with progress.rounds(stage, saved["round"], last) as report:
             for number in range(saved["round"] + 1, last + 1):
+                if protocol.finished(state):
+                    break
                 started = time.monotonic()
                 with self.one_round(stage, population, number) as federation:
                     state = protocol.round(state, federation)
@@ -150,9 +158,10 @@ class Run:
                 self.train_seconds += elapsed
                 if number in snapshots and number < last:
                     save(self._checkpoint_path(stage, number), number, resumable=False)
-                if number == last or time.monotonic() >= next_save:
+                ended = number == last or protocol.finished(state)
+                if ended or time.monotonic() >= next_save:
                     saving = time.monotonic()
-                    save(path, number, resumable=number < last)
+                    save(path, number, resumable=not ended)
                     results.write_history(self.folder, self.history)
                     cost = time.monotonic() - saving
                     next_save = saving + max(CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
@@ -164,7 +173,7 @@ class Run:
     def restore(self, stage: str, population: Population, snapshot: int | None = None) -> Tree:
         """The server's state at the end of a stage, or at a snapshot. Fills in the clients' too."""
         saved = archive.load(self._checkpoint_path(stage, snapshot))
-        population.states[:] = saved["clients"]
+        population.restore(saved)
         return saved["server"]
 
     def _checkpoint_path(self, stage: str, snapshot: int | None = None) -> Path:
@@ -181,7 +190,7 @@ class Run:
             progress.say(f"  {error} Starting {stage} again.")
             return None
         progress.say(f"  {stage}: resuming after round {saved['round']}")
-        population.states[:] = saved["clients"]
+        population.restore(saved)
         self.history += saved["history"]
         self.train_seconds += saved["seconds"]
         self.restored_seconds += saved["seconds"]

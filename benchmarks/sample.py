@@ -9,14 +9,16 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import archive, cli, resampling
+from benchmarks import archive, cli, registry, resampling
+from benchmarks.results import load_result
 from data.errors import InputError
+from data.tables import writing
 
 
 def _define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_integer("count", 1000, "How many examples to draw.", flag_values=own)
-    flags.DEFINE_string("output", "samples.npz", "The new file to write.", own)
+    flags.DEFINE_string("output", None, "The new file. Default: samples.npz, or samples.csv.", own)
     flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=own)
     flags.DEFINE_float(
         "checkpoint", None, "A kept share of training. Default: the last.", flag_values=own
@@ -30,9 +32,12 @@ def _define_flags() -> flags.FlagValues:
 def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
-    output = Path(given.output).expanduser()
+    suffix = registry.find_benchmark(load_result(arguments[0]).benchmark).sample_suffix
+    output = Path(given.output or f"samples{suffix}").expanduser()
     if output.exists():
         raise InputError(f"{output} exists already. Choose another --output.")
+    if output.suffix.lower() in {".npz", ".csv"} - {suffix}:
+        raise InputError(f"This run's samples make a {suffix} file. Choose another --output.")
     arrays = resampling.sample(
         arguments[0],
         given.count,
@@ -43,7 +48,7 @@ def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         data_dir=given.data_dir,
     )
     try:
-        archive.export(output, arrays)
+        (writing.write_csv if suffix == ".csv" else archive.export)(output, arrays)
     except OSError as error:
         raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
     print(f"Wrote {given.count} examples to {output}")

@@ -17,6 +17,7 @@ from benchmarks.jobs import Job
 from benchmarks.sweeps import report, sweep_file
 from benchmarks.sweeps.sweep_file import Sweep
 from data.errors import InputError
+from data.tables import writing
 
 
 def _define_flags() -> flags.FlagValues:
@@ -63,7 +64,7 @@ def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     table, stem = report.tidy_table(results, varied), output / sweep.benchmark / sweep.name
     shown = [column.metric for column in planned[0].benchmark.columns[:2]]
     print(table[["generator", "seed", *varied, "status", *shown]].to_string(index=False))
-    report.write_table(table, Path(f"{stem}.csv"))
+    writing.write_csv(Path(f"{stem}.csv"), table.to_dict("list"))
     print(f"Table: {stem}.csv")
     if figure:
         report.draw(table, figure, sweep.title, Path(f"{stem}.png"))

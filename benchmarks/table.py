@@ -2,23 +2,14 @@
 
 import statistics
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
-from benchmarks.definitions import Benchmark
+from benchmarks.definitions import Benchmark, Column, size
 from benchmarks.results import Result
 
 WIDTH = 100
 _ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 _LONGEST_NAME = 28
-
-
-def size(count: float) -> str:
-    """Bytes, in decimal units."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if count < 999.5:
-            return f"{count:.3g} {unit}"
-        count /= 1000
-    return f"{count:.3g} TB"
 
 
 def summary(benchmark: Benchmark, result: Result) -> str:
@@ -58,14 +49,33 @@ def render(benchmark: Benchmark, results: Sequence[Result]) -> str:
         )
         rows += _rows(benchmark, mark, runs)
 
-    seeds = sorted({result.seed for result in results})
+    seeds = sorted({result.seed for result in results if result.seed is not None}) or ["none"]
     title = (
         f"{benchmark.name} v{benchmark.version}, preset {first.preset}, "
         f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
         f"Data: {first.provenance['data_source']}."
     )
     notes = [*_wrapped(title), "", *_aligned(rows), ""]
+    for column in benchmark.breakdowns:
+        notes += _breakdown(column, by_generator)
     return "\n".join(notes + [line for note in _footnotes(results) for line in _wrapped(note)])
+
+
+def _breakdown(column: Column, by_generator: Mapping[str, Sequence[Result]]) -> list[str]:
+    """A metric's parts, such as sites, against the generators."""
+    names = (name for runs in by_generator.values() for run in runs for name in run.metrics)
+    parts = [name for name in dict.fromkeys(names) if name.startswith(f"{column.metric}/")]
+    rows = [["", "", *map(_shortened, by_generator)]]
+    for part in parts:
+        scores = (_values(runs, part) for runs in by_generator.values())
+        means = [column.show(statistics.fmean(values)) if values else "-" for values in scores]
+        rows.append(["", _shortened(part.partition("/")[2]), *means])
+    return [column.heading, *_aligned(rows), ""] if parts else []
+
+
+def _shortened(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
 
 
 def _broken(runs: Sequence[Result]) -> bool:
@@ -74,7 +84,7 @@ def _broken(runs: Sequence[Result]) -> bool:
 
 def _values(runs: Sequence[Result], metric: str) -> list[float]:
     """The metric over seeds; nothing unless all have it, since a mean of the rest would flatter."""
-    values = [value for run in runs if (value := run.metrics[metric]) is not None]
+    values = [value for run in runs if (value := run.metrics.get(metric)) is not None]
     return values if len(values) == len(runs) else []
 
 
@@ -87,8 +97,7 @@ def _rows(benchmark: Benchmark, mark: str, runs: Sequence[Result]) -> list[list[
         ([run.communication[way] for run in runs], size) for way in ("bytes_up", "bytes_down")
     ]
     columns.append(([run.timing["total_seconds"] for run in runs], "{:.0f}".format))
-    name = runs[0].generator
-    name = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"
+    name = _shortened(runs[0].generator)
     means = [show(statistics.fmean(values)) if values else "-" for values, show in columns]
     if _broken(runs):
         means[0] = next(run.status for run in runs if run.status != "completed")
@@ -118,6 +127,9 @@ def _footnotes(results: Sequence[Result]) -> list[str]:
         for result in results
         if result.status != "completed"
     ]
+    notes += dict.fromkeys(
+        note for result in results for note in result.provenance.get("notes", ())
+    )
     if results[0].preset == "smoke":
         notes.append("The smoke preset only shows that everything runs; its rows are not ranked.")
     legend = "ref: a reference row, never ranked. " * any(result.reference for result in results)

@@ -9,6 +9,7 @@ import os
 import time
 import urllib.error
 import urllib.request
+import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ class RemoteFile:
         recorded one.
       system_folders: Where operating-system packages put it.
       hint: Another way to get it.
+      members: Where it lies in the zip file that the mirrors serve, and in each zip file within.
     """
 
     path: str
@@ -43,6 +45,7 @@ class RemoteFile:
     checksum: str | None
     system_folders: Sequence[str] = ()
     hint: str = ""
+    members: Sequence[str] = ()
 
     def matches(self, file: IO[bytes]) -> bool:
         if self.checksum is None:
@@ -103,7 +106,9 @@ def _download(remote: RemoteFile, destination: Path) -> bytes:
         for url in remote.urls:
             try:
                 content = _read(url, destination.name)
-            except (OSError, http.client.HTTPException) as error:
+                for member in remote.members:
+                    content = zipfile.ZipFile(io.BytesIO(content)).read(member)
+            except (OSError, http.client.HTTPException, KeyError, zipfile.BadZipFile) as error:
                 failures[url] = str(error.reason if type(error) is urllib.error.URLError else error)
                 continue
             if remote.matches(io.BytesIO(content)):

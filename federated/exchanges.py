@@ -81,6 +81,20 @@ def _aggregation(
     return aggregate
 
 
+def secure_total(replies: AtClients, size: int, bits: int) -> np.ndarray:
+    """Adds up int32 vectors of this size, whose entries and sums have at most so many bits."""
+    return _secure_total(size, bits)(replies)
+
+
+@functools.lru_cache(1024)
+def _secure_total(size: int, bits: int) -> tff.Computation:
+    @tff.federated_computation(tff.FederatedType(tff.TensorType(np.int32, [size]), tff.CLIENTS))
+    def secure_sum(replies: Any) -> Any:
+        return tff.federated_secure_sum_bitwidth(replies, np.int32(bits))
+
+    return secure_sum
+
+
 def weighted_mean(replies: AtClients, weights: AtClients, like: Arrays) -> Arrays:
     """The mean of arrays like `like`, under float32 weights that travel with them."""
     return _weighted_mean(_signature(like, fixed_shapes=True))(replies, weights)

@@ -11,6 +11,7 @@ import numpy as np
 import tree
 
 from federated import exchanges, seeds
+from federated.privacy.ledger import Ledger
 from federated.protocol import SCRATCH, Client, Diverged, Tree
 from federated.runtime.context import Runtime
 from federated.runtime.handles import AtClients, open_at
@@ -34,6 +35,8 @@ class Population:
         self.examples = examples
         self.states: list[dict[str, Tree]] = [{} for _ in examples]
         self.seed = seed, name
+        self.ledger: Ledger | None = None
+        self.contacted: set[int] = set()
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -43,6 +46,20 @@ class Population:
         other = copy.copy(self)
         other.seed = self.seed[0], name
         return other
+
+    def saved(self, with_scratch: bool) -> dict[str, Any]:
+        """All that changes during a run, for a checkpoint."""
+        states = [
+            {name: value for name, value in own.items() if with_scratch or name != SCRATCH}
+            for own in self.states
+        ]
+        entries = self.ledger.entries if self.ledger else []
+        return {"clients": states, "contacted": sorted(self.contacted), "ledger": entries}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.states[:], self.contacted = saved["clients"], set(saved["contacted"])
+        if self.ledger:
+            self.ledger.entries = saved["ledger"]
 
     def task(self, round_number: int) -> int:
         return 0
@@ -118,6 +135,24 @@ class Federation:
         size = math.ceil(round(participation * len(self), 9))
         return self.cohort(sorted(self.rng.choice(self.members, size, replace=False)))
 
+    def independent_cohort(self, participation: float, draw: int = 0) -> "Federation":
+        """Each member joins with the same chance, which gives `random_cohort`'s size on average.
+
+        It is never empty. A round's `draw` is the same cohort for every method of this seed.
+        """
+        rng = seeds.generator(*self._population.seed, "cohort", self.round, draw)
+        chance = math.ceil(round(participation * len(self), 9)) / len(self)
+        while not (joins := rng.random(len(self)) < chance).any():
+            pass
+        return self.cohort(list(itertools.compress(self.members, joins)))
+
+    @property
+    def ledger(self) -> Ledger:
+        """The run's privacy ledger, through which all noise is drawn."""
+        if self._population.ledger is None:
+            raise ValueError("This benchmark has no privacy budget.")
+        return self._population.ledger
+
     def run(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> None:
         """An exchange without replies. Give one `message` for all, or `messages`, one a member."""
         results = self._steps(step, message, messages)
@@ -129,6 +164,13 @@ class Federation:
             raise ValueError("A sum needs at least one client.")
         replies, first = self._replies(self._steps(step, message, messages), same_shapes=True)
         return tree.unflatten_as(first, exchanges.total(replies, _arrays(first)))
+
+    def secure_sum(self, step: ClientStep, message: Tree = None, *, bits: int) -> np.ndarray:
+        """A `sum` of one vector of counts a client, in TFF's secure sum, at `bits` an entry."""
+        steps = self._steps(step, message, ()).map(lambda counts: counts.astype(np.int32))
+        replies, first = self._replies(steps, same_shapes=True)
+        vectors = replies.map(lambda arrays: arrays[0])
+        return exchanges.secure_total(vectors, len(first), bits).astype(np.int64)
 
     def collect(
         self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()
@@ -150,6 +192,7 @@ class Federation:
     def _clients(self) -> AtClients:
         """The members, for one exchange."""
         exchange = next(self._exchanges)
+        self._population.contacted.update(self.members)
         return AtClients(
             len(self), lambda at: self._population.client(self.members[at], self.round, exchange)
         )

@@ -77,6 +77,10 @@ class Protocol:
         """Makes any number of exchanges through `federation`, and returns the new state."""
         raise NotImplementedError(f"{type(self).__name__} defines no `round`.")
 
+    def finished(self, state: Tree) -> bool:
+        """Whether to stop short of `rounds`."""
+        return False
+
     def publish(self, state: Tree) -> Tree:
         """The part of the server's state that a client needs in order to sample."""
         return state
@@ -84,6 +88,10 @@ class Protocol:
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         """Draws one image in [0, 1] for each label. Runs on the client."""
         raise NotImplementedError(f"{type(self).__name__} defines no `sample`.")
+
+    def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
+        """For tables, in place of `sample`: the server draws codes, of shape (count, columns)."""
+        raise NotImplementedError(f"{type(self).__name__} defines no `sample_rows`.")
 
     def model(self, published: Tree, client: Client) -> Any:
         """An object with any of `Model`'s optional methods, to be scored as this client's."""

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from data.errors import InputError
     from data.examples import DataSpec
     from data.sprite_renderer import render_dsprites
+    from data.tables.schema import TableSpec
     from federated.federation import Federation
     from federated.protocol import Client, Protocol
     from models.base import Batch, Model
@@ -33,6 +34,7 @@ __all__ = [
     "Protocol",
     "Result",
     "Setting",
+    "TableSpec",
     "load_fedssyn",
     "load_result",
     "render_dsprites",
@@ -49,6 +51,7 @@ _HOMES = {
     "data.errors": ("InputError",),
     "data.examples": ("DataSpec",),
     "data.sprite_renderer": ("render_dsprites",),
+    "data.tables.schema": ("TableSpec",),
     "federated.federation": ("Federation",),
     "federated.protocol": ("Client", "Protocol"),
     "models.base": ("Batch", "Model"),

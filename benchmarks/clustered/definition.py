@@ -47,7 +47,7 @@ _AUTOENCODER = scoped(
 def _training(batch_size: tuple[int, int, int] = (25, 50, 50)) -> dict[str, Setting]:
     return declare(
         "training",
-        rounds=(3, 70, 70),
+        rounds=(3, 40, 70),
         local_steps=0,
         local_epochs=1,
         batch_size=batch_size,
@@ -154,7 +154,7 @@ CLUSTERED = Benchmark(
     own_data="",
     settings=_SETTINGS,
     generators=_GENERATORS,
-    line_up=("federated_pca", "clustered", "auto_clustered", "fedavg", "local", "centralized"),
+    line_up=("federated_pca", "clustered", "auto_clustered", "fedavg", "local"),
     metrics=(
         *RECONSTRUCTION,
         Metric("server_bce", "lower", "Of the server's one model, on all clusters' mixtures."),

@@ -33,7 +33,7 @@ _TRAINING = declare(
     local_steps=0,
     local_epochs=1,
     batch_size=(30, 100, 100),
-    learning_rate=1e-3,
+    learning_rate=(1e-2, 1e-2, 1e-3),
     optimizer="adam",
 )
 

@@ -28,12 +28,12 @@ _SETTINGS = {
     ),
     **declare(
         "downstream",
-        rounds=(3, 120, 100),
+        rounds=(3, 150, 100),
         local_steps=(2, 10, 0),
         local_epochs=(0, 0, 10),
         batch_size=(16, 32, 128),
         learning_rate=(0.1, 0.25, 0.05),
-        rate_decay=(0.0, 0.4, 0.0),
+        rate_decay=(0.0, 0.3, 0.0),
         participation=1.0,
     ),
     **scoped(
@@ -139,7 +139,7 @@ _GENERATORS = (
         "beta_vae",
         "The paper's generator: one β-VAE on each client, never averaged.",
         _trained("models.beta_vae:BetaVae", "local"),
-        {**_BETA_VAE, **_vae_training(20, 30, 16), **_sampling("class_mean")},
+        {**_BETA_VAE, **_vae_training(20, 35, 16), **_sampling("class_mean")},
     ),
     Generator(
         "fedavg_beta_vae",
@@ -232,7 +232,7 @@ FEDSSYN = Benchmark(
     columns=(
         Column("accuracy", "accuracy"),
         Column("rounds_to_target", "rounds", ".0f"),
-        Column("frechet_distance", "Fréchet", ".1f"),
+        Column("frechet_distance", "Fréchet", ".2f"),
         Column("precision", "precision", ".2f"),
         Column("recall", "recall", ".2f"),
     ),

@@ -11,7 +11,6 @@ from benchmarks.definitions import unknown
 from benchmarks.jobs import Job
 from benchmarks.results import Result
 from benchmarks.sweeps.sweep_file import FORMAT_VERSION, Figure, Sweep
-from data import files
 
 _COSTS = ("bytes_up", "bytes_down", "total_seconds")
 
@@ -56,10 +55,6 @@ def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame
     )
 
 
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    files.write_text(path, table.to_csv(index=False))
-
-
 def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
     """Means, with a bar of one standard deviation over the runs that share a point."""
     if broken := int((table["status"] != "completed").sum()):
@@ -77,6 +72,9 @@ def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
             )
         if not table[metric].notna().any():
             axes.text(0.5, 0.5, "no run has this metric", ha="center", transform=axes.transAxes)
+        xs = pd.to_numeric(table[figure.x], errors="coerce")
+        if 0 < 50 * xs.min() < xs.max():
+            axes.set_xscale("log")
         pictures.style_curves(axes, figure.x, metric)
     entries = canvas.axes[0].get_legend_handles_labels()
     canvas.legend(*entries, title=figure.lines, loc="outside right center", frameon=False)

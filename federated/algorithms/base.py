@@ -100,9 +100,12 @@ def at_every_client(leaf: tff.Computation) -> tff.Computation:
     return local_round
 
 
-def kept(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
-    """An entry of each client's state, which is `first()` until something is kept there."""
-    return clients.map(lambda client: client.state[name] if name in client.state else first())
+def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
+    """An entry of each client's state, which is `first()` until something is kept there.
+
+    It leaves the state, so that its memory is free as soon as the client has its successor.
+    """
+    return clients.map(lambda client: client.state.pop(name) if name in client.state else first())
 
 
 def keep(clients: AtClients, name: str, values: AtClients) -> None:

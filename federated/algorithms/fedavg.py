@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated.algorithms.base import Strategy, keep, kept, log_reports
+from federated.algorithms.base import Strategy, keep, log_reports, take
 from federated.federation import Federation
 from federated.network import Weights
 from federated.protocol import SCRATCH, Client, Tree
@@ -56,7 +56,7 @@ class FedAvg(Strategy):
         state, scratch, reports = self.computation(state)(
             state,
             share,
-            kept(clients, SCRATCH, lambda: self.first_scratch(state["weights"])),
+            take(clients, SCRATCH, lambda: self.first_scratch(state["weights"])),
             clients.map(self.trainer.lesson),
         )
         keep(clients, SCRATCH, scratch)

@@ -29,8 +29,8 @@ class Local(base.Strategy):
         """Has each member train the `weights` in its state, and returns their reports."""
         clients = federation._clients()
         weights, optimizers, reports = self._computation(
-            clients.map(lambda client: client.state["weights"]),
-            base.kept(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
+            clients.map(lambda client: client.state.pop("weights")),
+            base.take(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
             clients.map(self.trainer.lesson),
             clients.map(self.pull),
         )

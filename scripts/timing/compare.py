@@ -12,8 +12,10 @@ from pathlib import Path
 import psutil
 
 from federated.runtime.pool import available_cores
-from scripts.timing import stock
+from scripts.timing import continual, stock, tables
 from scripts.timing.workloads import WORKLOADS
+
+_OURS_ALONE = {"confedmade": continual.main, "flaim": tables.main}
 
 
 def _peak_gigabytes(pid: int) -> float:
@@ -62,7 +64,7 @@ def _measure(workload: str, rounds: int, prefixes: dict[str, list[str]]) -> None
 
 def main() -> None:
     parser = argparse.ArgumentParser("scripts/speed", description=__doc__)
-    parser.add_argument("--workload", choices=WORKLOADS, action="append")
+    parser.add_argument("--workload", choices=[*WORKLOADS, *_OURS_ALONE], action="append")
     parser.add_argument("--rounds", type=int, default=12, help="timed rounds, after a first one")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
@@ -73,8 +75,11 @@ def main() -> None:
     else:
         print("Skipping the stock runtime: this machine allows no private network namespace.")
     print(f"Medians of {arguments.rounds} FedAvg rounds on {available_cores()} cores.")
-    for workload in arguments.workload or WORKLOADS:
-        _measure(workload, arguments.rounds, prefixes)
+    for workload in arguments.workload or [*WORKLOADS, *_OURS_ALONE]:
+        if workload in WORKLOADS:
+            _measure(workload, arguments.rounds, prefixes)
+        else:
+            _OURS_ALONE[workload]()
 
 
 if __name__ == "__main__":

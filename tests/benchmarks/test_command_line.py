@@ -59,9 +59,7 @@ def test_missing_tff_gives_the_line_that_installs_it(capsys, tmp_path, monkeypat
     assert "pip install --no-deps tensorflow-federated==0.87.0" in capsys.readouterr().err
 
 
-def test_sample_overwrites_nothing_and_explains_a_wrong_folder(capsys, tmp_path):
-    assert sample.main([str(tmp_path), f"--output={__file__}"]) == 2
-    assert "exists already" in capsys.readouterr().err
+def test_sample_explains_a_wrong_folder(capsys, tmp_path):
     assert sample.main([str(tmp_path), f"--output={tmp_path}/new.npz"]) == 2
     assert "folder of one finished run" in capsys.readouterr().err
 

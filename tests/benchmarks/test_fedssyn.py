@@ -128,7 +128,8 @@ def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):
 def test_more_samples_follow_the_seed_and_the_checkpoint(line_up, tmp_path):
     folder = line_up["centered_vae"].folder
     assert sample.main([str(folder), "--count=30", f"--output={tmp_path}/more.npz"]) == 0
-    more = np.load(tmp_path / "more.npz")
+    assert sample.main([str(folder), "--count=1", f"--output={tmp_path}/more.npz"]) == 2
+    more = np.load(tmp_path / "more.npz")  # The second call overwrote nothing.
     assert np.bincount(more["clients"]).tolist() == [3] * 6 + [2] * 6
     np.testing.assert_array_equal(fgb.sample(folder, 30)["images"], more["images"])
     for change in ({"seed": 1}, {"checkpoint": 0.25}):

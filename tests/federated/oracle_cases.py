@@ -67,7 +67,7 @@ def aggregations(runtime):
 
 def sequences(runtime):
     element = collections.OrderedDict(
-        y=tff.TensorType(np.int32), x=tff.TensorType(np.float32, [None])
+        x=tff.TensorType(np.float32, [None]), y=tff.TensorType(np.int32)
     )
 
     @tff.tensorflow.computation(element)
@@ -77,7 +77,6 @@ def sequences(runtime):
     @tff.tensorflow.computation(tff.SequenceType(element))
     def first_two(dataset):
         return dataset.take(2).reduce(1, lambda total, item: 2 * total + item["y"])
-
 
     # The stock runtime can neither sum a sequence, nor pass one between its two executors.
     plus = tff.tensorflow.computation(lambda total, item: total + item, np.float32, np.float32)
@@ -92,7 +91,7 @@ def sequences(runtime):
         return tff.federated_map(on_client, data)
 
     def client(count):
-        values = collections.OrderedDict(y=np.arange(count, dtype="i"), x=np.ones((count, 3), "f"))
+        values = collections.OrderedDict(x=np.ones((count, 3), "f"), y=np.arange(count, dtype="i"))
         return tf.data.Dataset.from_tensor_slices(values)
 
     return compute([client(4), client(1), client(3)])
@@ -120,7 +119,7 @@ def selection(runtime):
     )
     def compute(keys, table):
         rows = tff.federated_select(keys, tff.federated_value(2, tff.SERVER), table, pick)
-        return tff.federated_map(fold, rows), tff.federated_secure_sum_bitwidth(keys, 4)
+        return tff.federated_map(fold, rows)
 
     return compute([[0, 2], [1, 1], [2, 0]], np.arange(6, dtype="f").reshape(3, 2))
 

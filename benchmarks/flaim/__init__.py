@@ -1,0 +1,1 @@
+"""The `flaim` benchmark. `definition` declares it, and `pipeline` runs it."""

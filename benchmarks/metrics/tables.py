@@ -1,0 +1,105 @@
+"""Scores of a synthetic table of codes against real rows."""
+
+import itertools
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from sklearn import ensemble, metrics
+
+from models import marginals
+from models.marginals import Marginal
+
+_DENSE_CELLS = 2**21
+_MOST_HETEROGENEITY_MARGINALS = 500
+_MEMBERSHIP_QUERIES = 1000
+
+
+def _cell_numbers(
+    sizes: Sequence[int], q: Marginal, *tables: np.ndarray
+) -> tuple[list[np.ndarray], int]:
+    """Each row's cell and the number of cells; of occupied ones only, if there are very many."""
+    places, count = (
+        [marginals.cell_of(rows, sizes, q) for rows in tables],
+        marginals.cells(sizes, q),
+    )
+    if count <= _DENSE_CELLS:
+        return places, count
+    occupied = np.unique(np.concatenate(places))
+    return [np.searchsorted(occupied, own) for own in places], len(occupied)
+
+
+def marginal_error(real: np.ndarray, other: np.ndarray, sizes: Sequence[int], q: Marginal) -> float:
+    """The L1 distance between the two tables' shares."""
+    places, count = _cell_numbers(sizes, q, real, other)
+    first, second = (np.bincount(own, minlength=count) / len(own) for own in places)
+    return float(abs(first - second).sum())
+
+
+def heterogeneity(clients: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
+    """For each client with rows, half its `marginal_error` against all, over 1- to 3-way marginals.
+
+    A wide table has too many of those, so a fixed sample of them stands in.
+    """
+    clients = [rows for rows in clients if len(rows)]
+    everyone, lengths = (
+        np.asfortranarray(np.concatenate(clients)),
+        np.array(list(map(len, clients))),
+    )
+    owners = np.repeat(np.arange(len(clients)), lengths)
+    every = [q for order in (1, 2, 3) for q in itertools.combinations(range(len(sizes)), order)]
+    chosen = np.random.RandomState(0).permutation(len(every))[:_MOST_HETEROGENEITY_MARGINALS]
+    overlap = np.zeros(len(clients))
+    for index in chosen:
+        (places,), count = _cell_numbers(sizes, every[index], everyone)
+        pairs, found = np.unique(owners * count + places, return_counts=True)
+        client, cell = np.divmod(pairs, count)
+        overall = np.bincount(places)[cell] / len(everyone)
+        overlap += np.bincount(client, np.minimum(found / lengths[client], overall))
+    return (1 - overlap / len(chosen)).clip(0)
+
+
+def label_predictor(
+    synthetic: np.ndarray, label: int, classes: int
+) -> Callable[[np.ndarray], np.ndarray]:
+    """Boosted trees that learnt the label. A class that they never saw has no chance."""
+    trees = ensemble.GradientBoostingClassifier(n_estimators=100, max_depth=4, random_state=0)
+    learnable = len(np.unique(synthetic[:, label])) > 1 and synthetic.shape[1] > 1
+    if learnable:
+        trees.fit(np.delete(synthetic, label, axis=1), synthetic[:, label])
+
+    def chances(rows: np.ndarray) -> np.ndarray:
+        result = np.zeros((len(rows), classes))
+        if learnable:
+            result[:, trees.classes_] = trees.predict_proba(np.delete(rows, label, axis=1))
+        return result
+
+    return chances
+
+
+def auc(labels: np.ndarray, chances: np.ndarray) -> float | None:
+    """The mean over ordered pairs of the classes that occur (Hand and Till, 2001), if two do."""
+    areas = []
+    for first, second in itertools.permutations(np.unique(labels), 2):
+        either = (labels == first) | (labels == second)
+        areas.append(metrics.roc_auc_score(labels[either] == first, chances[either, first]))
+    return float(np.mean(areas)) if areas else None
+
+
+def _nearest(queries: np.ndarray, table: np.ndarray) -> np.ndarray:
+    """In how many columns each query differs from the table's most similar row."""
+    table, best = np.asfortranarray(table), []
+    for query in queries:
+        differences = np.zeros(len(table), np.uint8)
+        for column, value in zip(table.T, query, strict=True):
+            differences += (column != value).view(np.uint8)
+        best.append(differences.min())
+    return np.array(best, np.int64)
+
+
+def membership_auc(members: np.ndarray, others: np.ndarray, synthetic: np.ndarray) -> float:
+    """How well nearness to a synthetic row tells training rows from others: ½ is not at all."""
+    shuffler, count = np.random.RandomState(0), min(len(members), len(others), _MEMBERSHIP_QUERIES)
+    queries = np.concatenate(
+        [rows[shuffler.permutation(len(rows))[:count]] for rows in (members, others)]
+    )
+    return float(metrics.roc_auc_score(np.arange(2 * count) < count, -_nearest(queries, synthetic)))

@@ -1,0 +1,1 @@
+"""Tables: files become `cells` of text, `values` are read from those, and a `schema` codes them."""

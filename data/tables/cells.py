@@ -1,0 +1,250 @@
+"""Finds the table in a file, as people really save them, and returns its cells as text."""
+
+import codecs
+import collections
+import csv
+import dataclasses
+import datetime
+import gzip
+import io
+import itertools
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from data.errors import InputError
+
+MOST_COLUMNS = 200
+MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
+
+TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".test", ".gz")
+SUFFIXES = (*TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+
+_DELIMITERS = "\t;|,"
+_SAMPLE_LINES = 200
+_BLOCK = 20_000
+
+_Line = tuple[int, Sequence[str]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cells:
+    """One column of one file: its distinct `texts`, and which of them each row holds."""
+
+    texts: list[str]
+    which: np.ndarray
+    lines: np.ndarray
+    path: Path
+    name: str
+
+    def place(self, text: str) -> str:
+        """Where `text` first stands, for a message."""
+        line = self.lines[np.argmax(self.which == self.texts.index(text))]
+        return f"{self.path}, line {line}, column {self.name}"
+
+    def rows(self, chosen: Any) -> "Cells":
+        which, used = pd.factorize(self.which[chosen])
+        texts = [self.texts[at] for at in used]
+        return dataclasses.replace(self, texts=texts, which=which, lines=self.lines[chosen])
+
+
+@dataclasses.dataclass(frozen=True)
+class Sheet:
+    """A file's columns, from its first full row on. That row may or may not be a header."""
+
+    path: Path
+    columns: list[Cells]
+    delimiter: str
+
+
+def read_sheet(path: Path, sheet_name: str = "") -> Sheet:
+    suffix, delimiter = path.suffix.lower(), ""
+    if suffix == ".xls":
+        raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or as CSV.")
+    try:
+        if suffix in (".xlsx", ".xlsm"):
+            lines = _workbook_lines(path, sheet_name)
+        elif suffix in (".parquet", ".pq"):
+            lines = _parquet_lines(path)
+        else:
+            delimiter, lines = _text_lines(path)
+        return Sheet(path, _columns(path, lines, ragged=not delimiter), delimiter)
+    except InputError:
+        raise
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path} ({error}). Give CSV, TSV, Excel or Parquet."
+        ) from None
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8 or UTF-16 where the bytes say so, and else Windows-1252."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    for nulls, encoding in ((content[1:40:2], "utf-16-le"), (content[:40:2], "utf-16-be")):
+        if 2 * nulls.count(0) > len(nulls):
+            return content.decode(encoding)
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
+def _text_lines(path: Path) -> tuple[str, Iterator[_Line]]:
+    content = path.read_bytes()
+    text = decoded(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+    if "\0" in text:
+        raise ValueError("it is not text")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if text[:4].lower() == "sep=" and text[5:6] == "\n":  # Excel's hint.
+        return text[4], _split(path, text[5:], text[4])
+
+    def fit(delimiter: str) -> tuple[bool, int]:
+        """How many of the first lines agree on a width above 1."""
+        reader = csv.reader(
+            io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True
+        )
+        try:
+            widths = [len(row) for row in itertools.islice(reader, _SAMPLE_LINES) if any(row)]
+        except csv.Error:
+            return False, 0
+        width, lines = max(
+            collections.Counter(widths).items(), key=lambda x: x[::-1], default=(0, 0)
+        )
+        return width > 1, lines
+
+    delimiter = max(_DELIMITERS, key=lambda option: (fit(option)[0], fit(option)[1]))
+    delimiter = delimiter if fit(delimiter)[0] else ","
+    return delimiter, _split(path, text, delimiter)
+
+
+def _split(path: Path, text: str, delimiter: str) -> Iterator[_Line]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for row in reader:
+            if row and row[-1].endswith("\n") and text.count('"') % 2 and text.endswith(row[-1]):
+                raise csv.Error("a quotation mark is never closed")
+            yield start, row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start}: {error}. Look for a stray quotation mark."
+        ) from None
+
+
+def _as_text(value: Any) -> str:
+    """A typed cell, written so that it reads back in only one way."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, datetime.datetime):
+        return value.replace(microsecond=0, tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        return np.format_float_positional(value, 15, fractional=False, trim="-")
+    return str(value)
+
+
+def _workbook_lines(path: Path, wanted: str) -> Iterator[_Line]:
+    import openpyxl
+
+    def text(cell: Any) -> str:
+        shown = getattr(cell, "number_format", None) or ""
+        if isinstance(cell.value, int) and set(shown) == {"0"}:  # A code with leading zeros.
+            return str(cell.value).zfill(len(shown))
+        return _as_text(cell.value)
+
+    with path.open("rb") as file:
+        filled = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()
+            if any(value is not None for row in sheet.values for value in row):
+                filled[sheet.title] = sheet
+        if (len(filled) > 1 and not wanted) or (wanted and wanted not in filled):
+            names = ", ".join(filled)
+            raise InputError(
+                f"{path} has the sheets {names}. Choose one with --set table.sheet=NAME."
+            )
+        for title, sheet in filled.items():
+            if wanted in ("", title):
+                yield from enumerate((list(map(text, row)) for row in sheet.iter_rows()), 1)
+
+
+def _parquet_lines(path: Path) -> Iterator[_Line]:
+    from pyarrow import compute, parquet, types
+
+    def texts(column: Any) -> Iterable[str]:
+        if types.is_float32(column.type):  # By way of its shortest text, or 0.1 grows digits.
+            column = compute.cast(compute.cast(column, "string"), "float64")
+        return map(_as_text, column.to_pylist())
+
+    with parquet.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        yield 1, names
+        batches = file.iter_batches(_BLOCK, columns=names)
+        rows = (row for batch in batches for row in zip(*map(texts, batch.columns), strict=True))
+        yield from enumerate(rows, 2)
+
+
+def _filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def _columns(path: Path, lines: Iterator[_Line], ragged: bool) -> list[Cells]:
+    """Skips blank lines, and titles: leading lines that fill few of the table's columns."""
+    lines = (line for line in lines if "".join(line[1]).strip())
+    head = list(itertools.islice(lines, _SAMPLE_LINES))
+    if not head:
+        raise InputError(f"{path} is empty.")
+    fullest = max(_filled(row) for _, row in head)
+    usual = collections.Counter(len(row) for _, row in head).most_common(1)[0][0]
+
+    def is_title(line: _Line) -> bool:
+        short = not ragged and len(line[1]) < usual - 1
+        return short or 2 * _filled(line[1]) <= min(fullest, usual) or _is_comment(line[1])
+
+    body = list(itertools.dropwhile(is_title, head)) or head
+    width = max(len(row) for _, row in body) if ragged else len(body[0][1])
+    if _filled(body[0][1]) > MOST_COLUMNS:
+        raise InputError(f"{path} has {width} columns, and the limit is {MOST_COLUMNS}. Drop some.")
+
+    known: list[dict[str, int]] = [{} for _ in range(width)]
+    blocks, numbers, lines = [], [], itertools.chain(body, lines)
+    while block := list(itertools.islice(lines, _BLOCK)):
+        rows = [_to_width(path, line, width, ragged, body[0][0]) for line in block]
+        numbers.append(np.array([number for number, _ in block], np.int32))
+        blocks.append(list(map(_coded, zip(*rows, strict=True), known)))
+        if len(blocks) * _BLOCK > MOST_ROWS + _BLOCK:
+            raise InputError(f"{path} has over {MOST_ROWS} rows, which is the limit.")
+    columns = zip(known, zip(*blocks, strict=True), strict=True)
+    line_numbers = np.concatenate(numbers)
+    return [
+        Cells(list(texts), np.concatenate(parts), line_numbers, path, str(position))
+        for position, (texts, parts) in enumerate(columns, 1)
+    ]
+
+
+def _is_comment(row: Sequence[str]) -> bool:
+    return row[0].startswith("# ") and not row[0].startswith("# of")
+
+
+def _to_width(path: Path, line: _Line, width: int, ragged: bool, first: int) -> Sequence[str]:
+    number, row = line
+    if len(row) == width:
+        return row
+    if _filled(row[width:]) or (len(row) < width and not ragged):
+        raise InputError(
+            f"{path}, line {number} has {len(row)} cells, but line {first} has {width}, so column "
+            f"{min(len(row), width) + 1} is in doubt. Mend the line, or delete it if it is a note."
+        )
+    return [*row, *[""] * width][:width]
+
+
+def _coded(cells: Sequence[str], known: dict[str, int]) -> np.ndarray:
+    which, texts = pd.factorize(np.array(cells, object))
+    return np.array([known.setdefault(text.strip(), len(known)) for text in texts], np.int32)[which]

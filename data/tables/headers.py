@@ -1,0 +1,86 @@
+"""Names a sheet's columns, from its header if it has one."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+
+import numpy as np
+
+from data.errors import InputError
+from data.tables.cells import Cells, Sheet
+
+_NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,/:-]*")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+
+
+def name_key(name: str) -> str:
+    """Names that differ only in case, spaces, hyphens or underscores are the same."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
+
+
+def _first(cells: Cells) -> str:
+    return cells.texts[cells.which[0]]
+
+
+def _has_header(columns: Sequence[Cells], repeats: np.ndarray, has_schema: bool) -> bool:
+    """Text above numbers speaks for a header. A number, or text that recurs, speaks against."""
+    numbers, recurring, above_numbers = [], [], []
+    for cells in columns:
+        if _NUMERIC.fullmatch(_first(cells)):
+            numbers.append(cells)
+        elif _first(cells) and (cells.which[~repeats] == cells.which[0]).any():
+            recurring.append(cells)
+        elif _first(cells) and _NUMERIC.fullmatch(cells.texts[-1]):
+            above_numbers.append(cells)
+    like_data = numbers + recurring
+    counted_off = list(map(_first, columns)) == list(map(str, range(max(3, len(columns)))))
+    if len(above_numbers) >= len(like_data) or counted_off:
+        return True
+    sure = recurring or has_schema or len(numbers) == len(columns)
+    if sure and not above_numbers and 2 * len(like_data) >= len(columns):
+        return False
+    text = _first(like_data[0])
+    raise InputError(
+        f"{like_data[0].place(text)} holds {text!r}, so it is unclear whether this line is a "
+        "header. Say so with --set table.header=yes or no."
+    )
+
+
+def named_columns(sheet: Sheet, header: str, expected: Sequence[str] = ()) -> dict[str, Cells]:
+    """The columns without the header, by `name_key`.
+
+    Args:
+      sheet: A file's cells.
+      header: `yes`, `no` or `auto`.
+      expected: The names of a schema, which serve a file without a header if they are as many.
+    """
+    columns = [cells for cells in sheet.columns if any(cells.texts)]
+    repeats = np.all([cells.which == cells.which[0] for cells in columns], axis=0)
+    matches = {name_key(_first(cells)) for cells in columns} & set(map(name_key, expected))
+    typed = sheet.path.suffix.lower() in (".parquet", ".pq")
+    if header == "auto":
+        known = typed or 2 * len(matches) > len(columns)
+        header = "yes" if known or _has_header(columns, repeats, bool(expected)) else "no"
+
+    kept = ~repeats if header == "yes" else np.ones_like(repeats)  # Joined files repeat a header.
+    names = [_first(cells) or f"column_{cells.name}" for cells in columns]
+    if header == "no":
+        numbered = [f"column_{cells.name}" for cells in columns]
+        names = list(expected) if len(expected) == len(columns) else numbered
+    _refuse_a_total(columns[0])
+
+    named: dict[str, Cells] = {}
+    for name, cells in zip(names, columns, strict=True):
+        if name_key(name) in named:
+            raise InputError(
+                f"{cells.place(_first(cells))} is a second {name!r}. Rename one of them."
+            )
+        named[name_key(name)] = dataclasses.replace(cells.rows(kept), name=" ".join(name.split()))
+    return named
+
+
+def _refuse_a_total(first: Cells) -> None:
+    last = first.texts[first.which[-1]]
+    if _TOTAL.fullmatch(last) and np.count_nonzero(first.which == first.which[-1]) == 1:
+        raise InputError(f"{first.place(last)} says {last!r}. Delete that line: it is no record.")

@@ -1,0 +1,182 @@
+"""Reads a user's table, from one file or from a folder with a file a site, and codes it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from data.errors import InputError
+from data.tables import cells, coding, headers, schema_file, values
+from data.tables.coding import Part
+from data.tables.headers import name_key
+from data.tables.schema import Column, Schema
+
+_File = Mapping[str, Part]
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What the user says about the files: the `table.*` settings."""
+
+    schema: str = ""
+    label: str = ""
+    client_column: str = ""
+    person_column: str = ""
+    identifiers: str = ""
+    header: str = "auto"
+    decimal: str = "auto"
+    dates: str = "auto"
+    sheet: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """Coded rows.
+
+    Attributes:
+      description: Says where they came from.
+      schema: Decodes them.
+      rows: int16, with a column for each modelled one.
+      site_names: The real sites, if the rows have any.
+      sites: Each row's position among those, or among a data set's own clients.
+      persons: A number for each row's person, if the table names them.
+    """
+
+    description: str
+    schema: Schema
+    rows: np.ndarray
+    site_names: Sequence[str] = ()
+    sites: np.ndarray | None = None
+    persons: np.ndarray | None = None
+
+
+def read_columns(path: Path, options: Options, expected: Sequence[str] = ()) -> _File:
+    sheet = cells.read_sheet(path, options.sheet)
+    mark = {"point": ".", "comma": ","}.get(options.decimal) or values.decimal_mark(sheet)
+    day_first = {"day_first": True, "month_first": False}.get(options.dates)
+    habits = values.Habits(mark, day_first, sheet.delimiter)
+    named = headers.named_columns(sheet, options.header, expected)
+    return {key: Part(own, habits) for key, own in named.items()}
+
+
+def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
+    columns = [
+        np.concatenate([coding.encode(column, file[name_key(column.name)]) for file in files])
+        for column in schema.modelled
+    ]
+    return np.array(columns).T
+
+
+def load(path: Path, options: Options) -> Table:
+    schema_path = Path(options.schema).expanduser()
+    declared = schema_file.read(schema_path) if options.schema else None
+    paths, description = _paths(path, schema_path)
+    expected = [column.name for column in declared.columns] if declared else []
+    files = [read_columns(own, options, expected) for own in paths]
+    for file in files[1:]:
+        _check_columns(file, _names(files[0]), str(paths[0]))
+    counts = [len(next(iter(file.values())).cells.which) for file in files]
+    if not 0 < sum(counts) <= cells.MOST_ROWS:
+        raise InputError(f"{path} has {sum(counts)} rows, where 1 to {cells.MOST_ROWS} are needed.")
+
+    def key_of(setting: str, name: str) -> str:
+        if name and name_key(name) not in files[0]:
+            known = ", ".join(_names(files[0]).values())
+            raise InputError(f"table.{setting} names {name!r}, but {paths[0]} has only {known}.")
+        return name_key(name)
+
+    client, person = (key_of(s, getattr(options, s)) for s in ("client_column", "person_column"))
+    unmodelled = {key_of("identifiers", name) for name in options.identifiers.split(",")} | {person}
+    label = key_of("label", options.label or (declared.label if declared else ""))
+    schema = _schema(files, declared, unmodelled - {""}, client, label)
+
+    site_names, sites = [], None
+    if client:
+        site_names, sites = _groups(files, client)
+    elif path.is_dir():
+        stems = [own.stem for own in paths]
+        site_names = stems if len(set(stems)) == len(stems) else [own.name for own in paths]
+        sites = np.repeat(np.arange(len(paths)), counts)
+    persons = _groups(files, person)[1] if person else None
+    return Table(description, schema, encode(schema, files), site_names, sites, persons)
+
+
+def _visible(folder: Path) -> list[Path]:
+    return [p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "~$", "__"))]
+
+
+def table_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return [p for p in _visible(path) if p.is_file() and p.suffix.lower() in cells.SUFFIXES]
+
+
+def _paths(path: Path, schema: Path) -> tuple[list[Path], str]:
+    if not path.is_dir():
+        return [path], f"the file {path.name}"
+    visible, paths = _visible(path), table_files(path)
+    if not paths:
+        raise InputError(f"{path} holds no CSV, TSV, Excel or Parquet file. Give each site one.")
+    unread = [p.name for p in visible if p not in paths and p.resolve() != schema.resolve()]
+    passed_over = f"; not read: {', '.join(unread)}" if unread else ""
+    return paths, f"the folder {path.name}, {len(paths)} files{passed_over}"
+
+
+def _names(file: _File) -> dict[str, str]:
+    return {key: part.cells.name for key, part in file.items()}
+
+
+def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
+    path, names = next(iter(file.values())).cells.path, _names(file)
+    lacking = [name for key, name in wanted.items() if key not in names]
+    extra = [name for key, name in names.items() if key not in wanted]
+    faults = [
+        f"{verb} {', '.join(own)}" for verb, own in (("lacks", lacking), ("adds", extra)) if own
+    ]
+    if faults:
+        raise InputError(
+            f"Beside the columns of {owner}, {path} {' and '.join(faults)}. Make them agree."
+        )
+
+
+def _schema(
+    files: Sequence[_File], declared: Schema | None, unmodelled: set[str], client: str, label: str
+) -> Schema:
+    """The site of a row is not among its columns, since one synthetic table serves all sites."""
+    names = {key: name for key, name in _names(files[0]).items() if key != client}
+    given = {name_key(column.name): column for column in declared.columns} if declared else {}
+    given.pop(client, None)
+    if declared:
+        wanted = {key: column.name for key, column in given.items()}
+        wanted |= {key: names[key] for key in unmodelled - {client} if key not in wanted}
+        _check_columns({key: files[0][key] for key in names}, wanted, "the schema")
+        names = wanted
+    columns = {
+        key: Column(name, "identifier")
+        if key in unmodelled
+        else given.get(key) or coding.infer([file[key] for file in files])
+        for key, name in names.items()
+    }
+    modelled = [key for key, column in columns.items() if column.kind != "identifier"]
+    if not modelled:
+        raise InputError("Every column is an identifier, so there is nothing to model.")
+    if label and label not in modelled:
+        raise InputError(
+            f"The label {label} is an identifier or the client column. Choose another."
+        )
+    base = declared or Schema([], inferred=True)
+    return dataclasses.replace(base, columns=list(columns.values()), label=names.get(label, ""))
+
+
+def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
+    """The sorted texts of a column that groups rows, and each row's position among them."""
+    parts = [file[key].cells for file in files]
+    for own in parts:
+        for text in own.texts:
+            if text.casefold() in values.MISSING:
+                raise InputError(f"{own.place(text)} is empty, and every row needs a value there.")
+    texts = np.concatenate([np.array(own.texts, object)[own.which] for own in parts])
+    positions, names = pd.factorize(texts, sort=True)
+    return list(names), positions

@@ -1,0 +1,176 @@
+"""The tables of the FLAIM paper, prepared as its authors describe."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from data import download
+from data.errors import InputError
+from data.tables import coding, own_tables
+from data.tables.headers import name_key
+from data.tables.own_tables import Options, Table
+from data.tables.schema import Column, Schema, coded_column
+
+_UCI = "https://archive.ics.uci.edu"
+_FILES = f"{_UCI}/ml/machine-learning-databases"
+_SAMPLE_SEED = 1034
+
+
+@dataclasses.dataclass(frozen=True)
+class _Published:
+    """One table.
+
+    Attributes:
+      description: Names it in results.
+      remote: Its file. Without mirrors, the user supplies it.
+      label: The column that classifiers predict.
+      names: The columns of a file without a header, parted by spaces.
+      sizes: The public number of values of columns that are whole numbers from 0.
+      share: The share of its rows that is used.
+    """
+
+    description: str
+    remote: download.RemoteFile
+    label: str
+    names: str = ""
+    sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    share: float = 1.0
+
+
+def _remote(path: str, url: str, sha256: str | None, *members: str) -> download.RemoteFile:
+    hint = "Or use --dataset=synthfs, which needs no file."
+    return download.RemoteFile(path, [url], sha256 and f"sha256:{sha256}", (), hint, members)
+
+
+def _from_sdv(name: str, share: float) -> _Published:
+    remote = download.RemoteFile(f"{name}/{name}.csv", [], None)
+    return _Published(f"SDV's single-table demo {name}", remote, "label", share=share)
+
+
+_HILLSHADES = ("hillshade_9am", "hillshade_noon", "hillshade_3pm")
+_COVTYPE_NAMES = " ".join(
+    [
+        "elevation aspect slope to_water_across to_water_up to_roads",
+        *_HILLSHADES,
+        "to_fire_points",
+        *(f"wilderness_{number}" for number in range(1, 5)),
+        *(f"soil_{number}" for number in range(1, 41)),
+        "cover_type",
+    ]
+)
+
+TABLES = {
+    "adult": _Published(
+        "Adult, in Private-PGM's coding",
+        _remote(
+            "adult/adult.csv",
+            "https://raw.githubusercontent.com/ryan112358/private-pgm/4d2b3c566b14/data/adult.csv",
+            "de1b8341b65de6081d50863b9c15b90ed976e7e47322a7efc37968db98705400",
+        ),
+        "income>50K",
+        sizes={
+            **{"age": 85, "workclass": 9, "fnlwgt": 100, "education-num": 16, "marital-status": 7},
+            **{"occupation": 15, "relationship": 6, "race": 5, "sex": 2, "capital-gain": 100},
+            **{"capital-loss": 100, "hours-per-week": 99, "native-country": 42, "income>50K": 2},
+        },
+    ),
+    "magic": _Published(
+        "MAGIC Gamma Telescope",
+        _remote(
+            "magic/magic04.data",
+            f"{_FILES}/magic/magic04.data",
+            "e9314b7ebd4b4b59a3b3d65f7316663963777b16a46786877651dbbaa640b36a",
+        ),
+        "class",
+        "fLength fWidth fSize fConc fConc1 fAsym fM3Long fM3Trans fAlpha fDist class",
+    ),
+    "marketing": _Published(
+        "Bank Marketing",
+        _remote(
+            "marketing/bank-additional-full.csv",
+            f"{_UCI}/static/public/222/bank+marketing.zip",
+            "74adfc578bf77a7ff4bb1ba4a9f8709d9e3c6907342959c2c8416847e0afb4d8",
+            "bank-additional.zip",
+            "bank-additional/bank-additional-full.csv",
+        ),
+        "y",
+        sizes={"age": 99, "campaign": 57, "previous": 8},
+    ),
+    "mushroom": _Published(
+        "Mushroom",
+        _remote(
+            "mushroom/agaricus-lepiota.data",
+            f"{_FILES}/mushroom/agaricus-lepiota.data",
+            "e65d082030501a3ebcbcd7c9f7c71aa9d28fdfff463bf4cf4716a3fe13ac360e",
+        ),
+        "class",
+        "class cap-shape cap-surface cap-color bruises odor gill-attachment gill-spacing "
+        "gill-size gill-color stalk-shape stalk-root stalk-surface-above-ring "
+        "stalk-surface-below-ring stalk-color-above-ring stalk-color-below-ring veil-type "
+        "veil-color ring-number ring-type spore-print-color population habitat",
+    ),
+    "nursery": _Published(
+        "Nursery",
+        _remote(
+            "nursery/nursery.data",
+            f"{_FILES}/nursery/nursery.data",
+            "8e0389c3dd37590248a921c2726d869ee96b817761a35eb8416afa24f31f931d",
+        ),
+        "class",
+        "parents has_nurs form children housing finance social health class",
+    ),
+    "covtype": _Published(
+        "Covertype",
+        _remote("covtype/covtype.data.gz", f"{_FILES}/covtype/covtype.data.gz", None),
+        "cover_type",
+        _COVTYPE_NAMES,
+        dict.fromkeys(_HILLSHADES, 256),
+        share=0.2,
+    ),
+    "credit": _from_sdv("credit", 1.0),
+    "census": _from_sdv("census", 0.3),
+    "intrusion": _from_sdv("intrusion", 0.4),
+}
+
+
+@functools.lru_cache(1)  # A sweep asks again for each point of its grid.
+def load(name: str, data_dir: Path) -> Table:
+    table = TABLES[name]
+    remote = table.remote
+    path = download.fetch(remote, data_dir) if remote.urls else download.find(remote.path, data_dir)
+    if path is None:
+        raise InputError(f"Save {table.description} as {data_dir / remote.path}, with its header.")
+    file = own_tables.read_columns(
+        path, Options(header="no" if table.names else "yes"), table.names.split()
+    )
+    if name_key(table.label) not in file:
+        raise InputError(f"{path} has no column {table.label}, so it is not {table.description}.")
+
+    def column(part: coding.Part) -> Column:
+        own = part.cells.name
+        if own in table.sizes:
+            return coded_column(own, table.sizes[own])
+        return coding.infer([part], plain_bins=name_key(own) != name_key(table.label))
+
+    columns = list(map(column, file.values()))
+    label = file[name_key(table.label)].cells.name
+    schema = Schema(columns, label, inferred=len(table.sizes) < len(columns))
+    rows = own_tables.encode(schema, [file])
+    if table.share < 1:
+        order = np.random.RandomState(_SAMPLE_SEED).permutation(len(rows))
+        rows = rows[order[: round(table.share * len(rows))]]
+    return Table(f"{table.description}, {len(rows)} rows", schema, rows)
+
+
+def synthfs(clients: int, skew: float, seed: int) -> Table:
+    """Each client's columns centre on means of its own, the further apart the smaller `skew`."""
+    rng, means = np.random.RandomState(seed), np.arange(1, 41)
+    chances = means ** -float(skew)
+    centres = rng.choice(means, (clients, 1, 10), p=chances / chances.sum())
+    drawn = rng.normal(centres, 1, (clients, 500, 10)).reshape(-1, 10)
+    rows = np.searchsorted(np.linspace(0, 40, 40), drawn, "right").astype(np.int16)
+    schema = Schema([coded_column(f"x{number}", 41) for number in range(10)])
+    return Table(f"SynthFS, skew {skew:g}", schema, rows, sites=np.repeat(np.arange(clients), 500))

@@ -1,0 +1,38 @@
+"""Writes CSV files in which no cell can run as a spreadsheet formula."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from data import files
+
+_FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
+_SIGNED_NUMBER = re.compile(
+    r"[-+][$€£¥₹]?\d+(\.\d+)?([eE][-+]?\d+)?( ?[%$€£¥₹°]| ?[^\W\d_]{1,8})?|-"
+)
+# A spreadsheet that splits on semicolons or tabs would start a new cell here.
+_INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[\s\"]*[=+\-@])")
+
+
+def harmless(value: Any) -> str:
+    """An apostrophe makes a spreadsheet show the cell as text."""
+    text = "" if pd.isna(value) else _INNER_FORMULA.sub("'", str(value))
+    return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
+
+
+def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
+    def cells(column: Iterable[Any]) -> Iterable[str]:
+        which, distinct = pd.factorize(pd.Series(column, dtype=object))
+        return map([*map(harmless, distinct), ""].__getitem__, which)
+
+    with files.replacing(path) as file:
+        text = io.TextIOWrapper(file, "utf-8", newline="")
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(map(harmless, columns))
+        writer.writerows(zip(*map(cells, columns.values()), strict=True))
+        text.detach()

@@ -1,0 +1,61 @@
+"""A privacy guarantee, and its size in zero-concentrated differential privacy (zCDP)."""
+
+import dataclasses
+import functools
+import math
+
+from scipy import optimize
+
+
+def delta_of(rho: float, epsilon: float) -> float:
+    """The δ at which ρ-zCDP gives (ε, δ)-DP (Canonne, Kamath and Steinke, 2020)."""
+
+    def log_delta(log_excess: float) -> float:
+        excess = math.exp(log_excess)  # The Rényi order, less 1.
+        order = 1 + excess
+        return excess * (order * rho - epsilon) - order * math.log1p(1 / excess) - log_excess
+
+    best = optimize.minimize_scalar(log_delta, bounds=(-15, 30), method="bounded")
+    return math.exp(min(0.0, best.fun))
+
+
+@functools.cache
+def rho_of(epsilon: float, delta: float) -> float:
+    """The largest ρ that gives (ε, δ)-DP."""
+    low, high = 0.0, epsilon + 1
+    for _ in range(70):
+        middle = (low + high) / 2
+        low, high = (middle, high) if delta_of(middle, epsilon) <= delta else (low, middle)
+    return low
+
+
+def epsilon_of(rho: float, delta: float) -> float:
+    """The least ε for which ρ-zCDP gives (ε, δ)-DP."""
+    simple_bound = rho + 2 * math.sqrt(rho * math.log(1 / delta))
+    if delta_of(rho, 0) <= delta:
+        return 0.0
+    return optimize.bisect(lambda epsilon: delta_of(rho, epsilon) - delta, 0, simple_bound)
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """(ε, δ) for adding or removing one `unit`, which has at most `rows_per_unit` rows."""
+
+    epsilon: float
+    delta: float
+    unit: str = "row"
+    rows_per_unit: int = 1
+
+    @property
+    def rho(self) -> float:
+        """What mechanisms may spend on one row. A group of k rows costs k² times as much."""
+        return rho_of(self.epsilon, self.delta) / self.rows_per_unit**2
+
+
+def noise_scales(
+    rho: float, measurements: int, selections: int, share: float
+) -> tuple[float, float]:
+    """The σ and η at which so many of each cost ρ, `share` of it for measuring."""
+    share = share if selections else 1.0
+    eta = math.sqrt(8 * (1 - share) * rho / selections) if selections else 0.0
+    return math.sqrt(measurements / (2 * share * rho)), eta

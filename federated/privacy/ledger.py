@@ -1,0 +1,143 @@
+"""The one place where privacy is spent.
+
+A method books a step, which is charged at once, and then draws its noise through that step.
+Clients hold disjoint rows, so a step is charged once for all of them; the ledger holds each client
+to the step's number of uses.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import dp_accounting
+import numpy as np
+
+from federated.privacy.budget import Budget
+from federated.privacy.noise import Key, Noise
+
+_ROUNDING = 1e-12
+_ORDERS = [*range(2, 64), *(round(64 * 1.3**power) for power in range(14))]
+
+Entry = dict[str, Any]
+
+
+class Overspent(RuntimeError):
+    """A step would exceed the budget, or a client its share of a step."""
+
+
+def _event(entry: Entry) -> dp_accounting.DpEvent:
+    """A ρ-zCDP step has the Rényi curve of one Gaussian with multiplier 1/√(2ρ)."""
+    once = dp_accounting.GaussianDpEvent(1 / math.sqrt(2 * entry["rho"] / entry["uses"]))
+    if entry["sampling"] < 1:
+        once = dp_accounting.PoissonSampledDpEvent(entry["sampling"], once)
+    return dp_accounting.SelfComposedDpEvent(once, entry["uses"])
+
+
+class Step:
+    """A booked mechanism."""
+
+    def __init__(self, entry: Entry, number: int, noise: Noise) -> None:
+        self._entry = entry
+        self._number = number
+        self._noise = noise
+
+    def _use(self, mechanism: str, clients: Sequence[int]) -> Key:
+        entry, members = self._entry, list(clients)
+        if entry["mechanism"] != mechanism:
+            raise TypeError(f"The step {entry['what']!r} was booked as {entry['mechanism']}.")
+        if (entry["used"][members] >= entry["uses"]).any():
+            raise Overspent(f"A client enters {entry['what']!r} over {entry['uses']} times.")
+        entry["used"][members] += 1
+        return self._number, members[0], int(entry["used"][members[0]])
+
+    def add_noise(self, total: np.ndarray, clients: Sequence[int]) -> np.ndarray:
+        """Noises a sum over these clients, which one row moves by at most 1 in the L2 norm."""
+        return self._noise.gaussian(total, self._entry["scale"], self._use("gaussian", clients))
+
+    def choose(self, scores: np.ndarray, sensitivity: float, clients: Sequence[int]) -> int:
+        """The exponential mechanism, on scores that one row moves by at most `sensitivity`."""
+        scale = 2 * sensitivity / self._entry["scale"]
+        return self._noise.noisy_max(scores, scale, self._use("exponential", clients))
+
+
+class Ledger:
+    """Books steps against a budget. Its `entries` are all its state."""
+
+    def __init__(self, budget: Budget, noise: Noise, clients: int) -> None:
+        self.budget = budget
+        self.entries: list[Entry] = []
+        self._noise = noise
+        self._clients = clients
+
+    @property
+    def rho_spent(self) -> float:
+        """With no credit for subsampling."""
+        return math.fsum(entry["rho"] for entry in self.entries)
+
+    def gaussian(self, what: str, sigma: float, uses: int = 1, sampling: float = 1.0) -> Step:
+        """Books `uses` noisy sums of each client, each on a Poisson `sampling` of its rows."""
+        return self._book(self._entry(what, "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling))
+
+    def selection(self, what: str, eta: float, uses: int = 1) -> Step:
+        return self._book(self._entry(what, "exponential", eta, eta**2 / 8, uses, 1.0))
+
+    def booked(self, what: str) -> Step:
+        """The latest step of this name, for one that is used over several rounds."""
+        number = max(at for at, entry in enumerate(self.entries) if entry["what"] == what)
+        return Step(self.entries[number], number, self._noise)
+
+    def least_sigma(self, uses: int, sampling: float) -> float:
+        """The σ at which such a `gaussian` step takes all that is left, to within 1%."""
+        low, high = 1e-2, 1e7
+        while high / low > 1.01:
+            sigma = math.sqrt(low * high)
+            entry = self._entry("", "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling)
+            low, high = (low, sigma) if self._fits([*self.entries, entry]) else (sigma, high)
+        return high
+
+    def _entry(
+        self, what: str, mechanism: str, scale: float, rho: float, uses: int, sampling: float
+    ) -> Entry:
+        if not (0 < scale < math.inf and uses >= 1 and 0 < sampling <= 1):
+            raise ValueError(f"{what!r} needs a positive scale, uses, and a sampling in (0, 1].")
+        fields = {"what": what, "mechanism": mechanism, "scale": float(scale), "uses": int(uses)}
+        used = np.zeros(self._clients, np.int32)
+        return fields | {"sampling": sampling, "rho": float(uses * rho), "used": used}
+
+    def _fits(self, entries: Sequence[Entry]) -> bool:
+        if math.fsum(entry["rho"] for entry in entries) <= self.budget.rho * (1 + _ROUNDING):
+            return True
+        # Subsampling is credited through Rényi curves, which hold for single rows only.
+        if self.budget.rows_per_unit > 1 or all(entry["sampling"] == 1 for entry in entries):
+            return False
+        event = dp_accounting.ComposedDpEvent(list(map(_event, entries)))
+        accountant = dp_accounting.rdp.RdpAccountant(_ORDERS).compose(event)
+        return accountant.get_epsilon(self.budget.delta) <= self.budget.epsilon
+
+    def _book(self, entry: Entry) -> Step:
+        if not self._fits([*self.entries, entry]):
+            raise Overspent(
+                f"{entry['what']!r} costs ρ = {entry['rho']:.3g}, and {self.rho_spent:.3g} of "
+                f"{self.budget.rho:.3g} is spent already."
+            )
+        self.entries.append(entry)
+        return self.booked(entry["what"])
+
+    def report(self) -> dict[str, Any]:
+        """The guarantee, and what was spent on what. Each ρ is for one unit."""
+        budget, spent = self.budget, {}
+        for entry in self.entries:
+            kind = {key: entry[key] for key in ("what", "mechanism", "scale", "sampling")}
+            line = spent.setdefault(tuple(kind.values()), kind | {"uses": 0, "rho": 0.0})
+            line["uses"] += entry["uses"]
+            line["rho"] += entry["rho"] * budget.rows_per_unit**2
+        for line in spent.values():
+            line["rho"] = line["rho"] if line["sampling"] == 1 else None  # zCDP cannot price it.
+        return {
+            "epsilon": budget.epsilon,
+            "delta": budget.delta,
+            "unit": budget.unit,
+            "rows_per_unit": budget.rows_per_unit,
+            "rho": budget.rho * budget.rows_per_unit**2,
+            "spent": list(spent.values()),
+        }

@@ -1,0 +1,60 @@
+"""Where a ledger's randomness comes from. Each draw has a key that no other draw of a run has."""
+
+import typing
+from collections.abc import Callable
+
+import numpy as np
+
+from federated import seeds
+
+Key = tuple[int, ...]
+
+
+class Noise(typing.Protocol):
+    def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
+        """The values with noise added to each."""
+
+    def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
+        """An index, drawn with probability ∝ exp(score / scale)."""
+
+
+class SeededNoise:
+    """Repeatable, for experiments. Whoever knows the seed can subtract it."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
+        return seeds.generator(self._seed, "noise", *key).normal(values, sigma)
+
+    def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
+        return int(seeds.generator(self._seed, "noise", *key).gumbel(scores / scale).argmax())
+
+
+class ReleaseNoise:
+    """OpenDP's exact samplers, on the system's entropy.
+
+    Args:
+      recorded: Given a key and a way to draw, returns what was stored under the key; if nothing
+        was, it draws and stores first. So a run that is repeated after a crash spends nothing more.
+    """
+
+    def __init__(self, recorded: Callable[[Key, Callable[[], np.ndarray]], np.ndarray]) -> None:
+        import opendp.prelude
+
+        self._dp = opendp.prelude
+        self._dp.enable_features("contrib")
+        self._recorded = recorded
+
+    def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
+        dp = self._dp
+        whole = values.astype(np.int64, casting="safe").tolist()
+        space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="i64")
+        mechanism = dp.m.make_gaussian(*space, scale=float(sigma))
+        return self._recorded(key, lambda: np.array(mechanism(whole), np.float64))
+
+    def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
+        dp = self._dp
+        space = dp.vector_domain(dp.atom_domain(T=float, nan=False)), dp.linf_distance(T=float)
+        mechanism = dp.m.make_noisy_max(*space, dp.zero_concentrated_divergence(), float(scale))
+        return int(self._recorded(key, lambda: np.array(mechanism(scores.astype(float).tolist()))))

@@ -1,0 +1,174 @@
+"""A distribution over coded rows, p(x) ∝ exp Σ θ_q(x_q), with exact inference and sampling."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from models.junction_tree import junction_forest
+from models.marginals import Marginal, cell_of, cells
+
+
+class _View(NamedTuple):
+    """How some of a clique's columns lie in its table: their shape there, and the other axes."""
+
+    shape: tuple[int, ...]
+    others: tuple[int, ...]
+
+
+class Structure:
+    """The junction forest of some marginals, laid out for many passes of belief propagation."""
+
+    def __init__(self, sizes: Sequence[int], marginals: Sequence[Marginal]) -> None:
+        self.sizes = tuple(sizes)
+        self.nodes = junction_forest(sizes, marginals)
+        self._shapes = [tuple(sizes[column] for column in node.clique) for node in self.nodes]
+        self._homes = [self._view(self._smallest_around(q), q) for q in marginals]
+        self._below = [self._view(at, node.separator)[1] for at, node in enumerate(self.nodes)]
+        self._above = [self._view(node.parent or 0, node.separator)[1] for node in self.nodes]
+
+    def _smallest_around(self, marginal: Marginal) -> int:
+        around = (at for at, node in enumerate(self.nodes) if set(marginal) <= set(node.clique))
+        return min(around, key=lambda at: cells(self.sizes, self.nodes[at].clique))
+
+    def _view(self, at: int, columns: Marginal) -> tuple[int, _View]:
+        clique = self.nodes[at].clique
+        shape = tuple(self.sizes[column] if column in columns else 1 for column in clique)
+        return at, _View(shape, tuple(i for i, c in enumerate(clique) if c not in columns))
+
+    def collect(self, parameters: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
+        """The upward pass, in log space: each clique given its separator, and log Z."""
+        tables = [np.zeros(shape) for shape in self._shapes]
+        for (at, view), parameter in zip(self._homes, parameters, strict=True):
+            tables[at] += parameter.reshape(view.shape)
+        log_z = 0.0
+        for at in reversed(range(len(tables))):
+            table, axes, parent = tables[at], self._below[at].others, self.nodes[at].parent
+            peak = np.maximum.reduce(table, axes, keepdims=True)
+            table -= peak
+            total = np.add.reduce(np.exp(table, out=table), axes, keepdims=True)
+            table /= total
+            message = np.log(total) + peak
+            if parent is None:
+                log_z += message.item()
+            else:
+                tables[parent] += message.reshape(self._above[at].shape)
+        return tables, log_z
+
+    def distribute(self, conditionals: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """The downward pass: each clique's marginal."""
+        joints = list(conditionals)
+        for at, node in enumerate(self.nodes):
+            if node.parent is not None:
+                shared = np.add.reduce(joints[node.parent], self._above[at].others)
+                joints[at] = joints[at] * shared.reshape(self._below[at].shape)
+        return joints
+
+    def marginals(self, parameters: Sequence[np.ndarray]) -> np.ndarray:
+        """The model's shares for the structure's own marginals, end to end."""
+        joints = self.distribute(self.collect(parameters)[0])
+        parts = [np.add.reduce(joints[at], view.others) for at, view in self._homes]
+        return np.concatenate(parts, axis=None)
+
+
+class _Factor(NamedTuple):
+    columns: Marginal
+    table: np.ndarray
+
+
+def _product(first: _Factor, second: _Factor, kept: set[int]) -> _Factor:
+    """Their product, summed over the columns that are not `kept`."""
+    axes = {c: at for at, c in enumerate(sorted({*first.columns, *second.columns}))}
+    columns = tuple(column for column in axes if column in kept)
+    a, b, out = ([axes[c] for c in own] for own in (first.columns, second.columns, columns))
+    return _Factor(columns, np.einsum(first.table, a, second.table, b, out))
+
+
+_ONE = _Factor((), np.ones(()))
+
+
+class GraphicalModel:
+    """The distribution with these `parameters`: a flat array θ_q for each marginal q."""
+
+    def __init__(self, sizes: Sequence[int], parameters: Mapping[Marginal, np.ndarray]) -> None:
+        self.sizes = tuple(sizes)
+        self._parameters = parameters
+        structure = Structure(sizes, list(parameters))
+        self._nodes = structure.nodes
+        self._conditionals, self._log_z = structure.collect(list(parameters.values()))
+        self._joints = structure.distribute(self._conditionals)
+        self._messages: dict[tuple[int, frozenset[int]], _Factor] = {}
+        self._children: list[list[int]] = [[] for _ in self._nodes]
+        self._reach = [set(node.clique) for node in self._nodes]  # The columns of each subtree.
+        for at, node in reversed(list(enumerate(self._nodes))):
+            if node.parent is not None:
+                self._children[node.parent].append(at)
+                self._reach[node.parent] |= self._reach[at]
+
+    def marginal(self, marginal: Marginal) -> np.ndarray:
+        """The flat shares of any marginal, by variable elimination along the forest."""
+        parts = [
+            self._within_tree(at, wanted)
+            for at, node in enumerate(self._nodes)
+            if node.parent is None and (wanted := self._reach[at].intersection(marginal))
+        ]
+        parts.sort(key=lambda part: part.table.size)
+        return functools.reduce(lambda a, b: _product(a, b, set(marginal)), parts).table.ravel()
+
+    def _within_tree(self, at: int, wanted: set[int]) -> _Factor:
+        for child in self._children[at]:
+            if wanted <= self._reach[child]:
+                return self._within_tree(child, wanted)
+        return self._eliminate(at, self._joints[at], wanted, wanted)
+
+    def _eliminate(self, at: int, table: np.ndarray, wanted: set[int], kept: set[int]) -> _Factor:
+        """Extends a clique's table by the `wanted` columns below it, and sums out the rest."""
+        clique = self._nodes[at].clique
+        messages = [
+            self._message(child, frozenset(below))
+            for child in self._children[at]
+            if (below := (wanted & self._reach[child]).difference(clique))
+        ]
+        factor = _Factor(clique, table)
+        for done, message in enumerate([_ONE, *messages]):
+            factor = _product(factor, message, kept.union(*(m.columns for m in messages[done:])))
+        return factor
+
+    def _message(self, at: int, wanted: frozenset[int]) -> _Factor:
+        """The `wanted` columns of a subtree, given its separator."""
+        if (at, wanted) not in self._messages:
+            kept = {*wanted, *self._nodes[at].separator}
+            message = self._eliminate(at, self._conditionals[at], set(wanted), kept)
+            self._messages[at, wanted] = message
+        return self._messages[at, wanted]
+
+    def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
+        terms = (theta[cell_of(rows, self.sizes, q)] for q, theta in self._parameters.items())
+        return sum(terms, np.zeros(len(rows))) - self._log_z
+
+    def sample(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Rows whose counts are the expected ones, rounded at random, column by column."""
+        rows = np.zeros((count, len(self.sizes)), np.int16, order="F")
+        for node, conditional in zip(self._nodes, self._conditionals, strict=True):
+            known = list(node.separator)
+            for column in (column for column in node.clique if column not in node.separator):
+                joint = _product(_Factor(node.clique, conditional), _ONE, {*known, column})
+                table = np.moveaxis(joint.table, joint.columns.index(column), -1)
+                groups = cell_of(rows, self.sizes, sorted(known))
+                rows[:, column] = _deal(table.reshape(-1, self.sizes[column]), groups, rng)
+                known.append(column)
+        return rows
+
+
+def _deal(weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A value for each row. Within a group, each value's count is within 1 of its expectation."""
+    present, sizes = np.unique(groups, return_counts=True)
+    ends = weights[present].cumsum(axis=1)
+    ends = np.floor(ends / ends[:, -1:] * sizes[:, None] + rng.random((len(present), 1)))
+    amounts = np.diff(np.minimum(ends, sizes[:, None]), axis=1, prepend=0).astype(np.int64)
+    shuffled = rng.permutation(len(groups))
+    values = np.empty(len(groups), np.int16)
+    places = shuffled[np.argsort(groups[shuffled], kind="stable")]
+    values[places] = np.repeat(np.tile(np.arange(weights.shape[1]), len(present)), amounts.ravel())
+    return values

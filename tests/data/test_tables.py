@@ -1,0 +1,316 @@
+"""However a table was saved, it gives the same codes, or a message that says where."""
+
+import csv
+import datetime
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from data.errors import InputError
+from data.tables import own_tables, partitions, published, schema_file, writing
+from data.tables.own_tables import Options
+from data.tables.schema import Column, Schema
+from models import marginals
+
+RNG = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "Town": RNG.choice(["Zürich", "St. Gallen", "Bern, BE", "NA", None], 60),
+        "zip": RNG.choice(["0042", "8001", "0007"], 60),
+        "weight": [None, *RNG.normal(70, 40, 59).round(2)],
+        "visits": RNG.integers(0, 4, 60),
+        "seen": [
+            datetime.date(2024, 1, 1) + datetime.timedelta(int(d))
+            for d in RNG.integers(300, size=60)
+        ],
+    }
+)
+
+
+def load(tmp_path, content, name="table.csv", **options):
+    (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return own_tables.load(tmp_path / name, Options(**options))
+
+
+def saved(frame=FRAME, **options):
+    return frame.to_csv(index=False, **options)
+
+
+def with_dates(form):
+    return FRAME.assign(seen=[day.strftime(form) for day in FRAME["seen"]])
+
+
+def binary(writer, **options):
+    buffer = io.BytesIO()
+    writer(buffer, index=False, **options)
+    return buffer.getvalue()
+
+
+def test_a_clean_table_keeps_codes_missing_cells_and_dates(tmp_path):
+    table = load(tmp_path, saved())
+    town, zip_code, weight, visits, seen = table.schema.columns
+    assert (town.categories, town.missing) == (["Bern, BE", "NA", "St. Gallen", "Zürich"], True)
+    assert zip_code.categories == ["0007", "0042", "8001"] and visits.values == [0, 1, 2, 3]
+    assert (weight.minimum, weight.decimals, weight.size) == (FRAME["weight"].min(), 2, 33)
+    assert (seen.kind, seen.format, table.schema.inferred) == ("date", "%Y-%m-%d", True)
+    back = pd.DataFrame(table.schema.decode(table.rows, np.random.default_rng(0)))
+    assert back["Town"].tolist() == FRAME["Town"].fillna("").tolist() and back["weight"][0] == ""
+    assert (
+        abs(back["weight"][1:].astype(float) - FRAME["weight"][1:]).max()
+        < np.ptp(FRAME["weight"][1:]) / 31
+    )
+    np.testing.assert_array_equal(
+        load(tmp_path, saved(back), "back.csv").rows[:, :2], table.rows[:, :2]
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", lambda: saved(sep=";", decimal=",")),
+        ("a.csv", lambda: "sep=;\n" + saved(sep=";", quoting=csv.QUOTE_ALL)),
+        ("a.tsv", lambda: saved(sep="\t").encode("utf-16")),
+        ("a.csv", lambda: saved(lineterminator="\r\n").encode("utf-8-sig")),
+        ("a.csv", lambda: saved().encode("cp1252")),
+        ("a.csv", lambda: "Visits, 2024\nExported,,,,\n\n" + saved().replace("\n", "\n\n,,,,\n")),
+        ("a.csv", lambda: saved(sep="|", na_rep="?").replace("|", "  | ")),
+        ("a.csv", lambda: saved().replace("\n", ",,\n")),
+        ("a.csv", lambda: saved(FRAME[:30]) + saved(FRAME[30:])),
+        ("a.csv", lambda: saved(with_dates("%d/%m/%Y"))),
+        ("a.csv", lambda: saved(with_dates("%b %d, %Y"))),
+        ("a.xlsx", lambda: binary(FRAME.to_excel, startrow=2, startcol=1)),
+        ("a.parquet", lambda: binary(FRAME.astype({"weight": "float32"}).to_parquet)),
+    ],
+)
+def test_files_as_people_save_them_give_the_same_codes(tmp_path, name, content):
+    clean, other = load(tmp_path, saved()), load(tmp_path, content(), name)
+    assert other.schema.columns[:4] == clean.schema.columns[:4]
+    np.testing.assert_array_equal(other.rows, clean.rows)
+
+
+def test_sites_may_differ_in_order_case_and_habits(tmp_path):
+    clean, sites = load(tmp_path, saved()), tmp_path / "sites"
+    sites.mkdir()
+    (sites / "a.csv").write_text(saved(FRAME[:40]))
+    shouted = with_dates("%d.%m.%Y")[40:].iloc[:, ::-1].rename(columns=str.upper)
+    (sites / "b.csv").write_text(saved(shouted, sep=";", decimal=",").replace("Zürich", "ZÜRICH"))
+    (sites / "c.csv").write_text(saved(FRAME[:0]))
+    (sites / "notes.md").touch()
+    table = own_tables.load(sites, Options())
+    assert table.schema == clean.schema and "not read: notes.md" in table.description
+    np.testing.assert_array_equal(table.rows, clean.rows)
+    assert (table.site_names, np.bincount(table.sites).tolist()) == (["a", "b", "c"], [40, 20])
+    (sites / "c.csv").write_text(saved(FRAME.rename(columns={"zip": "code"})))
+    with pytest.raises(InputError, match=r"c\.csv lacks zip and adds code"):
+        own_tables.load(sites, Options())
+
+
+@pytest.mark.parametrize(
+    ("content", "words", "options", "expected"),
+    [
+        ("a;b\nx;1\ny;1,234\n", "line 3, column b holds '1,234'", {"decimal": "point"}, 1234),
+        ("a;b\nx;1.500\ny;1\n", "line 2, column b holds '1.500'", {"decimal": "comma"}, 1500),
+        (
+            "a,b\nx,02/01/1970\n",
+            "line 2, column b holds '02/01/1970'",
+            {"dates": "day_first"},
+            86_400,
+        ),
+        ("a,2019,2020\nx,1,2\ny,3,4\nz,5,6", "line 1, column 2 holds '2019'", {"header": "yes"}, 6),
+    ],
+)
+def test_what_is_ambiguous_is_asked_and_the_answer_is_used(
+    tmp_path, content, words, options, expected
+):
+    with pytest.raises(InputError, match=f"table.csv, {words}"):
+        load(tmp_path, content)
+    column = load(tmp_path, content, **options).schema.columns[-1]
+    assert max([column.maximum, *column.values]) == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        ("a,b\n", "has 0 rows"),
+        ("a,b\n1,2\n1,2,3\n4,5\n", "line 3 has 3 cells"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "line 2: a quotation mark"),
+        ("a,A\n1,2\n", "a second 'A'"),
+        ("a,b\nx,1\ny,2\nTotal,3\n", "line 4, column 1 says 'Total'"),
+        ("a\n" + "\n".join(map(str, range(50))) + "\n1O\n5", "line 52, column a holds '1O'"),
+        ("a\n" + "".join(f"v{n}x\n" * 2 for n in range(1000)), "1000 categories"),
+        (",".join(f"c{n}" for n in range(201)), "limit is 200"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "Cannot read"),
+    ],
+)
+def test_a_broken_file_is_explained(tmp_path, content, words):
+    with pytest.raises(InputError, match=words):
+        load(tmp_path, content)
+
+
+def test_units_spikes_and_odd_columns(tmp_path):
+    lines = [f'{n},u{n * 7}x,k,,"${n * 1000 * (n % 2):,}.50",{n - 9}%' for n in range(1, 81)]
+    table = load(tmp_path, "\n".join(["Patient ID,mail,same,empty,pay,rise", *lines]))
+    assert [column.kind[0] for column in table.schema.columns] == list("iiccnn")
+    assert [column.size for column in table.schema.modelled] == [1, 1, 33, 32]
+    back = table.schema.decode(table.rows, np.random.default_rng(0))
+    assert [column[1] for column in back.values()][:5] == ["2", "2", "k", "", "$0.5"]
+    assert back["rise"][0] in ("-8%", "-7%", "-6%")
+
+
+NUMBER_COLUMNS = st.builds(
+    lambda low, span, bins, decimals, spikes: Column(
+        "x",
+        "number",
+        values=sorted(spikes),
+        minimum=low,
+        maximum=low + span,
+        bins=bins,
+        decimals=decimals,
+    ),
+    st.integers(-(10**6), 10**6),
+    st.integers(0, 10**4),
+    st.integers(1, 50),
+    st.integers(0, 4),
+    st.sets(st.integers(2 * 10**6, 3 * 10**6), max_size=3),
+)
+TEXTS = st.text(st.characters(exclude_categories=["Cs"]), min_size=1).map(str.strip).filter(bool)
+
+
+@given(NUMBER_COLUMNS, st.lists(TEXTS, unique=True))
+def test_codes_survive_decoding_and_schemas_survive_their_file(tmp_path_factory, column, texts):
+    codes = np.repeat(np.arange(column.size - 1), 3)
+    numbers = column.texts(codes, np.random.default_rng(0)).astype(float)
+    np.testing.assert_array_equal(column.number_codes(numbers), codes)
+    day = Column(
+        "d", "date", values=[], minimum=-86_400, maximum=61, bins=2, format="%d.%m.%Y %H:%M:%S"
+    )
+    schema = Schema([column, Column("t", "category", texts), day], "t", 5, inferred=True)
+    path = tmp_path_factory.getbasetemp() / "schema.toml"
+    path.write_bytes(schema_file.as_text(schema).encode())
+    assert schema_file.read(path) == schema
+
+
+SCHEMA = """format_version = 1
+[[column]]
+name = "Kind"
+kind = "category"
+categories = ["cat", "dog"]
+[[column]]
+name = "age"
+kind = "number"
+minimum = 0
+maximum = 9
+bins = 5
+"""
+
+
+def test_a_declared_schema_decides_the_codes(tmp_path):
+    path = tmp_path / "schema.toml"
+    path.write_text(SCHEMA)
+    for content in ("AGE,kind\n3,dog\n40,Cat\n,?\n", "dog,3\ncat,40\n?,NA\n"):
+        assert load(tmp_path, content, schema=str(path)).rows.tolist() == [[1, 1], [0, 4], [2, 5]]
+    with pytest.raises(InputError, match="line 3, column kind holds 'fox'"):
+        load(tmp_path, "kind,age\ndog,1\nfox,2\n", schema=str(path))
+    path.write_text(SCHEMA.replace('"dog"]', '"dog"]\nother = "rest"'))
+    assert load(tmp_path, "kind,age\nfox,2\n", schema=str(path)).rows.tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("version = 1", "version = 2", "Upgrade"),
+        ("bins = 5", "bins = 1000000000", "1 to 1000 bins"),
+        ("bins", "bin", "has the key `bin`"),
+        ("maximum = 9", "maximum = '9'", "a number like"),
+        ("maximum = 9", "", "needs a `minimum` and a `maximum`"),
+        ('"dog"', '"cat"', "twice"),
+        ('"number"', '"float"', "a `kind` of"),
+        ("bins = 5", "bins = ", "line 11"),
+    ],
+)
+def test_a_wrong_schema_is_explained(tmp_path, old, new, words):
+    (tmp_path / "schema.toml").write_text(SCHEMA.replace(old, new))
+    with pytest.raises(InputError, match=words):
+        schema_file.read(tmp_path / "schema.toml")
+
+
+def test_no_written_cell_can_run_as_a_formula(tmp_path):
+    risky = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "a;=A1"]
+    writing.write_csv(tmp_path / "out.csv", {"=name": [*risky, "-3.5", "-$2", "<=50K", None]})
+    cells = [row[0] for row in csv.reader((tmp_path / "out.csv").open(newline=""))]
+    assert all(cell.startswith("'") for cell in cells[:7])
+    assert cells[7:] == ["a;'=A1", "-3.5", "-$2", "<=50K", ""]
+
+
+@given(
+    st.lists(st.integers(0, 300), min_size=1, max_size=4), st.integers(1, 40), st.floats(1e-6, 9)
+)
+def test_partitions_give_every_row_one_client(class_sizes, clients, beta):
+    labels = np.repeat(np.arange(len(class_sizes)), class_sizes)
+    assert np.ptp(np.bincount(partitions.iid(len(labels), clients, 0), minlength=clients)) <= 1
+    owners = partitions.label_skew(labels, clients, beta, 0)
+    np.testing.assert_array_equal(owners, partitions.label_skew(labels, clients, beta, 0))
+    for label, size in enumerate(class_sizes):
+        held = np.bincount(owners[labels == label], minlength=clients)
+        assert len(held) == clients and (size < clients or held.min() >= 1)
+
+
+def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypatch):
+    calls, rows = [], np.repeat([[0, 0], [50, 0], [0, 50]], 10, axis=0).astype(np.int16)
+    monkeypatch.setattr(partitions, "_embedded", lambda rows, seed: calls.append(seed) or rows)
+    first = partitions.cluster(rows, 3, 7)
+    assert np.ptp(first.reshape(3, 10), axis=1).tolist() == [0] * 3 and len(set(first)) == 3
+    assert np.array_equal(partitions.cluster(rows, 3, 7), first) and calls == [7]
+    for path in partitions.download.user_cache().glob("partitions/*"):
+        path.write_bytes(path.read_bytes()[:50])
+    assert np.array_equal(partitions.cluster(rows, 3, 7), first) and calls == [7, 7]
+
+
+def test_the_raw_uci_files_read_as_users_tables(real_data):
+    adult = own_tables.load(real_data("adult_raw"), Options())
+    assert np.bincount(adult.sites).tolist() == [32_561, 16_281]
+    assert adult.schema.columns[14].categories == ["<=50K", ">50K"]
+    assert np.bincount(adult.rows[:, 14]).tolist() == [37_155, 11_687]
+    assert np.bincount(adult.rows[:, 1])[-1] == 2799  # The missing work classes.
+    for path, shape in {
+        "magic/magic04.data": (19_020, 11),
+        "marketing/bank-additional-full.csv": (41_188, 21),
+        "mushroom/agaricus-lepiota.data": (8124, 23),
+        "nursery/nursery.data": (12_960, 9),
+    }.items():
+        assert own_tables.load(real_data(path), Options()).rows.shape == shape
+        table = published.load(path.partition("/")[0], real_data(path).parents[1])
+        assert table.rows.shape == shape
+        assert (table.rows.max(axis=0) < [column.size for column in table.schema.columns]).all()
+
+
+def test_adults_workload_is_the_published_one(real_data):
+    path = real_data("adult/workload_seed123.json")
+    columns = published.load("adult", path.parents[1]).schema.columns
+    workload = marginals.draw_workload(14, 64, 123)
+    assert [[columns[at].name for at in q] for q in workload] == json.loads(path.read_text())
+    closure, sizes = marginals.closure(workload), [column.size for column in columns]
+    assert sum(marginals.cells(sizes, q) for q in closure) == 2_870_490
+    assert max(marginals.weight(q, workload) for q in closure) == 51
+
+
+def test_tables_that_were_never_met_load_from_files_in_their_documented_form(tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("covtype", "census"):
+        (tmp_path / name).mkdir()
+    cover = np.hstack([rng.integers(255, size=(200, 10)), rng.integers(2, size=(200, 44))])
+    np.savetxt(
+        tmp_path / "covtype/covtype.data.gz", np.c_[cover, np.arange(200) % 7 + 1], "%d", ","
+    )
+    table = published.load("covtype", tmp_path)
+    assert [c.size for c in table.schema.columns] == [32] * 6 + [256] * 3 + [32] + [2] * 44 + [7]
+    with pytest.raises(InputError, match=r"census/census\.csv"):
+        published.load("census", tmp_path)
+    (tmp_path / "census/census.csv").write_text(saved(FRAME.rename(columns={"zip": "label"})))
+    assert (len(table.rows), len(published.load("census", tmp_path).rows)) == (40, 18)

@@ -1,0 +1,83 @@
+import math
+
+import dp_accounting
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from federated.privacy.budget import Budget, epsilon_of, noise_scales, rho_of
+from federated.privacy.ledger import Ledger, Overspent
+from federated.privacy.noise import ReleaseNoise, SeededNoise
+
+NOISES = [SeededNoise(0), ReleaseNoise(lambda key, draw: draw())]
+
+
+def ledger(epsilon=1.0, noise=NOISES[0], **unit):
+    return Ledger(Budget(epsilon, 1e-5, **unit), noise, clients=3)
+
+
+def test_the_methods_check_values():
+    assert (rho_of(1, 1e-5), rho_of(5, 1e-5)) == pytest.approx((0.0305566, 0.550973), rel=2e-6)
+    assert noise_scales(rho_of(1, 1e-5), 150, 10, 0.9) == pytest.approx(
+        (52.222, 0.049442), rel=2e-5
+    )
+    assert noise_scales(rho_of(1, 1e-5), 24, 10, 0.9)[0] == pytest.approx(20.889, rel=2e-5)
+
+
+@pytest.mark.parametrize("epsilon", [0.01, 1, 100])
+def test_an_independent_accountant_turns_rho_back_into_epsilon(epsilon):
+    rho = rho_of(epsilon, 1e-5)
+    accountant = dp_accounting.rdp.RdpAccountant(1 + np.geomspace(0.02, 1e4, 3000))
+    accountant.compose(dp_accounting.GaussianDpEvent(1 / math.sqrt(2 * rho)))
+    assert accountant.get_epsilon(1e-5) == pytest.approx(epsilon, rel=1e-4)
+    assert epsilon_of(rho, 1e-5) == pytest.approx(epsilon)
+
+
+def test_it_cannot_overspend_and_lists_what_it_spent():
+    books = ledger()
+    sigma, eta = noise_scales(books.budget.rho, 3, 1, 0.9)
+    step = books.gaussian("counts", sigma, uses=2)
+    books.gaussian("counts", sigma), books.selection("choice", eta)
+    with pytest.raises(Overspent):
+        books.gaussian("one more", 1e4)
+    draws = [step.add_noise(np.zeros(1), members)[0] for members in ([0, 1], [0], [2])]
+    assert len(set(draws)) == 3
+    with pytest.raises(Overspent):
+        step.add_noise(np.zeros(1), [2, 0])
+    with pytest.raises(TypeError):
+        step.choose(np.zeros(2), 1, [1])
+    spent = [
+        (line["what"], line["uses"], line["rho"] / 0.0305566) for line in books.report()["spent"]
+    ]
+    assert spent == [("counts", 3, pytest.approx(0.9)), ("choice", 1, pytest.approx(0.1))]
+
+
+def test_a_person_of_three_rows_needs_three_times_the_noise():
+    sigmas = [ledger(rows_per_unit=rows).least_sigma(1, 1.0) for rows in (1, 3)]
+    assert sigmas[1] / sigmas[0] == pytest.approx(3, rel=0.02)
+    assert ledger(rows_per_unit=3).least_sigma(1, 0.01) == sigmas[1]  # No credit for sampling.
+
+
+def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
+    books = ledger()
+    books.gaussian("counts", 15.0)
+    sigma = books.least_sigma(uses=30, sampling=0.1)
+    books.gaussian("gradients", sigma, 30, 0.1)
+    with pytest.raises(Overspent):
+        books.gaussian("gradients", sigma, 3, 0.1)
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    sampled = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))
+    accountant.compose(dp_accounting.GaussianDpEvent(15.0)).compose(sampled, 30)
+    assert 0.8 < accountant.get_epsilon(1e-5) <= 1
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_draws_follow_the_mechanisms_that_are_charged(noise):
+    books, count, scores = ledger(1e4, noise), 1500, np.array([0.0, 10, 20, 25])
+    step = books.selection("choice", eta=0.4, uses=count)
+    found = np.bincount([step.choose(scores, 2.0, [0]) for _ in range(count)], minlength=4)
+    # OpenDP's draws have no seed, so the thresholds leave chance no room.
+    assert stats.chisquare(found, count * special.softmax(0.4 * scores / 4)).pvalue > 1e-8
+    assert books.rho_spent == pytest.approx(count * 0.4**2 / 8)
+    noisy = books.gaussian("counts", 7.0).add_noise(np.full(5000, 100), [0])
+    assert abs(noisy.mean() - 100) < 0.7 and noisy.std() == pytest.approx(7, rel=0.07)

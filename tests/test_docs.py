@@ -1,0 +1,46 @@
+"""The manual's examples run as they stand, and its links lead somewhere."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+import fedgenbench as fgb
+from benchmarks import sweep
+from data.tables import schema_file
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    ("index", "benchmark", "dataset"),
+    [(0, "confedmade", "digits"), (1, "clustered_fashion_mnist", "digits"), (2, "flaim", "synthfs")],
+)
+def test_the_example_generators(tmp_path, index, benchmark, dataset):
+    source = blocks("generators.md", "python")[index]
+    (tmp_path / "example.py").write_text(source)
+    name = f"{tmp_path}/example.py:" + re.search(r"class (\w+)", source)[1]
+    (result,) = fgb.run(benchmark, name, dataset=dataset, preset="smoke", output_dir=tmp_path)
+    assert result.error is None and result.communication["bytes_up"] > 0
+
+
+def test_the_example_files(tmp_path, capsys):
+    (tmp_path / "schema.toml").write_text(blocks("own-tables.md", "toml")[0])
+    assert [column.size for column in schema_file.read(tmp_path / "schema.toml").modelled] == [3, 34, 33]
+    (tmp_path / "sweep.toml").write_text(blocks("sweeps.md", "toml")[0])
+    assert sweep.main([f"{tmp_path}/sweep.toml", "--dry_run", f"--output_dir={tmp_path}"]) == 0
+    assert "18 runs" in capsys.readouterr().out
+
+
+def test_links_lead_to_pages_and_headings():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if heading:
+                titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+                assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
