@@ -24,7 +24,9 @@ class Damaged(InputError):
 
 
 def check_version(found: Any, supported: int, path: Path) -> None:
-    if not isinstance(found, int) or found > supported:
+    if type(found) is not int or found < 1:
+        raise InputError(f"The format_version of {path} must be a whole number, not {found!r}.")
+    if found > supported:
         raise InputError(
             f"{path} has format version {found}, and this fedgenbench reads up to version "
             f"{supported}. Upgrade fedgenbench."
@@ -49,7 +51,9 @@ def load(path: Path) -> Any:
 def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """The arrays of a file that `save` or `export` wrote."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as arrays:
+        with path.open("rb") as file:
+            zipfile.ZipFile(file)  # NumPy would take any other file for a pickle.
+        with np.load(path, allow_pickle=False) as arrays:
             check_version(int(arrays["format_version"]), FORMAT_VERSION, path)
             yield arrays
     except InputError:
@@ -97,6 +101,6 @@ def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case {"tuple": items}:
             return tuple(_rebuild(item, arrays) for item in items)
         case {"record": items, "name": name, "fields": fields}:
-            kind: Any = collections.namedtuple(name, fields)
+            kind = collections.namedtuple(name, fields)  # type: ignore[misc]
             return kind(*(_rebuild(item, arrays) for item in items))
     return node

@@ -68,7 +68,7 @@ def plan(
     if len({row.name for row in rows}) < len(rows):
         raise InputError("Two of the generators have the same name. Rename one of the classes.")
 
-    known = [name for owner in (benchmark, *rows) for name in owner.settings]
+    known = [*benchmark.settings, *(name for row in rows for name in row.settings)]
     overrides: dict[str, Any] = {}
     for layer in layers:
         overrides |= settings.with_full_names(layer, known)

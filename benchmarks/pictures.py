@@ -1,6 +1,6 @@
 """Drawing that several benchmarks share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +42,7 @@ def image_grid(
 
 
 def side_by_side(
-    path: Path, title: str, panels: dict[str, Sequence[np.ndarray]], row_names: Sequence[str]
+    path: Path, title: str, panels: Mapping[str, Sequence[np.ndarray]], row_names: Sequence[str]
 ) -> None:
     """Several grids with the same rows, such as real images beside synthetic ones."""
     height, width = next(iter(panels.values()))[0].shape[1:3]

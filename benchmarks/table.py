@@ -49,10 +49,10 @@ def render(benchmark: Benchmark, results: Sequence[Result]) -> str:
         )
         rows += _rows(benchmark, mark, runs)
 
-    seeds = sorted({result.seed for result in results if result.seed is not None}) or ["none"]
+    seeds = sorted({result.seed for result in results if result.seed is not None})
     title = (
         f"{benchmark.name} v{benchmark.version}, preset {first.preset}, "
-        f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds))}. "
+        f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}. "
         f"Data: {first.provenance['data_source']}."
     )
     notes = [*_wrapped(title), "", *_aligned(rows), ""]

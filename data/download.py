@@ -13,7 +13,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import tqdm
 
@@ -51,7 +51,7 @@ class RemoteFile:
         if self.checksum is None:
             return True
         algorithm, expected = self.checksum.split(":")
-        content = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
+        content: Any = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
         digest = hashlib.new(algorithm)
         try:
             while block := content.read(1 << 20):

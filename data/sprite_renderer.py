@@ -66,8 +66,8 @@ def render_dsprites(latents_classes: np.ndarray) -> np.ndarray:
     factors = checked_factors(latents_classes)
     images = np.zeros((len(factors), SIDE, SIDE), np.uint8)
     windows = np.lib.stride_tricks.sliding_window_view(
-        images, (_WINDOW, _WINDOW), axis=(1, 2), writeable=True
-    )
+        images, (1, _WINDOW, _WINDOW), writeable=True
+    )[:, :, :, 0]
     for shape, is_inside in enumerate((_square, _ellipse, _heart)):
         rows = np.flatnonzero(factors[:, 1] == shape)
         for start in range(0, len(rows), _CHUNK):

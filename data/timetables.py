@@ -37,7 +37,7 @@ def timetable(dataset: str, scenario: str, sources: int, clients: int) -> Timeta
             rows = _ATTENTION_PROBE
         case "attention_probe":
             raise InputError("The scenario attention_probe needs --dataset=mnist or digits.")
-    streams = [[(source,) for source in stream] for stream in zip(*rows, strict=True)]
+    streams: Timetable = [[(source,) for source in stream] for stream in zip(*rows, strict=True)]
     if scenario in ("cumulative", "single_client"):
         return [list(itertools.accumulate(stream)) for stream in streams]
     return streams

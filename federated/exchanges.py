@@ -155,7 +155,7 @@ def _collect(signature: _Signature) -> tff.Computation:
 def deal(messages: Sequence[Arrays]) -> AtClients:
     """Sends each client its own arrays, which it asks for with a 4-byte key."""
     bundles = tuple(_bundle(column) for column in zip(*messages, strict=True))
-    keys = AtClients(len(messages), lambda position: np.int32([position]))
+    keys = AtClients(len(messages), lambda position: np.array([position], np.int32))
     computation = _deal(_signature(messages[0], fixed_shapes=False))
     return computation(keys, len(messages) - 1, bundles).map(lambda slices: slices[0])
 

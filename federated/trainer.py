@@ -72,7 +72,7 @@ class Trainer:
             chosen.pixels.reshape(*indices.shape, *self.network.image_shape),
             chosen.labels.reshape(indices.shape),
             draw_seed(client.rng),
-            np.float32([done, done + 1]) / np.float32(self.schedule.rounds),
+            np.array([done, done + 1], np.float32) / np.float32(self.schedule.rounds),
             np.float32(size),
         )
 

@@ -22,7 +22,7 @@ class CenteredVae(Vae):
     """
 
     def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
-        def hidden() -> list[layers.Layer]:
+        def hidden() -> list[tf.keras.layers.Layer]:
             return [layers.Dense(width, "relu") for _ in range(2)]
 
         encoder = [layers.Flatten(), *hidden(), layers.Dense(2 * latent_size)]

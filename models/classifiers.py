@@ -32,7 +32,7 @@ def _fold(images: tf.Tensor, side: int) -> tf.Tensor:
     return tf.reshape(blocks, [-1, height // side, width // side, side * side * depth])
 
 
-def _pooled_trunk() -> list[layers.Layer]:
+def _pooled_trunk() -> list[tf.keras.layers.Layer]:
     """Ends in a global maximum, so what it learns in one corner holds in the others."""
     return [
         _FoldedConv2D(16, 8, 4, "same", **_HIDDEN),
@@ -42,7 +42,7 @@ def _pooled_trunk() -> list[layers.Layer]:
     ]
 
 
-def _dense_trunk() -> list[layers.Layer]:
+def _dense_trunk() -> list[tf.keras.layers.Layer]:
     """Ends in a dense layer, so it keeps position."""
     convolutions = [layers.Conv2D(width, 4, 2, "same", **_HIDDEN) for width in (16, 32, 32, 32)]
     return [*convolutions, layers.Flatten(), layers.Dense(64, **_HIDDEN)]

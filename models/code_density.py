@@ -33,7 +33,7 @@ class Moments(NamedTuple):
     products: np.ndarray
 
 
-def _components(means: tf.Tensor, covariances: tf.Tensor) -> tfd.Distribution:
+def _components(means: tf.Tensor, covariances: tf.Tensor) -> tfp.distributions.Distribution:
     return tfd.MultivariateNormalTriL(means, tf.linalg.cholesky(covariances))
 
 

@@ -26,7 +26,8 @@ def _first_weights(widths: Sequence[int], rng: np.random.Generator) -> list[np.n
 
 def _layers(weights: Sequence[tf.Tensor], first: tf.Tensor, leak: float) -> tuple[list, list]:
     """Each layer's inputs and sums."""
-    inputs, sums = [], []
+    inputs: list[tf.Tensor] = []
+    sums: list[tf.Tensor] = []
     for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
         inputs.append(tf.nn.leaky_relu(sums[-1], leak) if sums else first)
         sums.append(inputs[-1] @ kernel + bias)

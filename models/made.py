@@ -140,7 +140,8 @@ class Made(Model):
 
     def _forward(self, bits: tf.Tensor, masks: MaskSet) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
         """Each layer's inputs, and its sums; the last sums are the logits."""
-        inputs, sums = [], []
+        inputs: list[tf.Tensor] = []
+        sums: list[tf.Tensor] = []
         for kernel, mask, offset in zip(
             self.kernels, masks.layers, self._offsets(masks), strict=True
         ):

@@ -25,10 +25,10 @@ class Vae(Model):
         self.decoder = decoder
         self.latent_size = latent_size
 
-    def _prior(self) -> tfd.Normal:
+    def _prior(self) -> tfp.distributions.Normal:
         return tfd.Normal(tf.zeros(self.latent_size), 1.0)
 
-    def _posterior(self, images: tf.Tensor) -> tfd.Normal:
+    def _posterior(self, images: tf.Tensor) -> tfp.distributions.Normal:
         mean, log_variance = tf.split(self.encoder(images), 2, axis=-1)
         return tfd.Normal(mean, tf.exp(0.5 * log_variance))
 

@@ -18,7 +18,11 @@ def blocks(page, language):
 
 @pytest.mark.parametrize(
     ("index", "benchmark", "dataset"),
-    [(0, "confedmade", "digits"), (1, "clustered_fashion_mnist", "digits"), (2, "flaim", "synthfs")],
+    [
+        (0, "confedmade", "digits"),
+        (1, "clustered_fashion_mnist", "digits"),
+        (2, "flaim", "synthfs"),
+    ],
 )
 def test_the_example_generators(tmp_path, index, benchmark, dataset):
     source = blocks("generators.md", "python")[index]
@@ -30,7 +34,11 @@ def test_the_example_generators(tmp_path, index, benchmark, dataset):
 
 def test_the_example_files(tmp_path, capsys):
     (tmp_path / "schema.toml").write_text(blocks("own-tables.md", "toml")[0])
-    assert [column.size for column in schema_file.read(tmp_path / "schema.toml").modelled] == [3, 34, 33]
+    assert [column.size for column in schema_file.read(tmp_path / "schema.toml").modelled] == [
+        3,
+        34,
+        33,
+    ]
     (tmp_path / "sweep.toml").write_text(blocks("sweeps.md", "toml")[0])
     assert sweep.main([f"{tmp_path}/sweep.toml", "--dry_run", f"--output_dir={tmp_path}"]) == 0
     assert "18 runs" in capsys.readouterr().out
@@ -43,4 +51,6 @@ def test_links_lead_to_pages_and_headings():
             assert path.exists(), (page.name, target)
             if heading:
                 titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
-                assert heading in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+                assert heading in [
+                    re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles
+                ]

@@ -107,11 +107,11 @@ _GENERATORS = (
         "confedmade", "FedWeIT with shared masks, which also thin its messages.", _decomposed(True)
     ),
     _row("fedweit_made", "A shared base, and parts of its own for each task.", _decomposed(False)),
-    _row("fedprox", "fedavg, pulled towards the server's weights.", _strength(0.1, "μ")),
+    _row("fedprox", "fedavg, pulled towards the server's weights.", _strength(0.01, "μ")),
     _row(
-        "fedcurv", "fedavg, pulled towards other clients' important weights.", _strength(1.0, "λ")
+        "fedcurv", "fedavg, pulled towards other clients' important weights.", _strength(0.3, "λ")
     ),
-    _row("ewc", "finetune, pulled towards old tasks' important weights.", _strength(10.0, "λ")),
+    _row("ewc", "finetune, pulled towards old tasks' important weights.", _strength(0.3, "λ")),
     _row("replay", "Each client trains alone on all its tasks so far.", {}, reference=True),
     _row("offline", "One MADE on all tasks of all clients, pooled.", {}, reference=True),
     _row("federated_offline", "FedAvg over clients that pool their tasks.", {}, reference=True),

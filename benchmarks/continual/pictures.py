@@ -82,7 +82,7 @@ def attention(
     grid = np.full((len(learners),) * 2, np.nan)
     for row, (client, task) in zip(grid, learners, strict=True):
         row[: clients * task] = weights[client][task]
-    side, largest = min(14, 3.5 + 0.5 * len(grid)), np.nanmax(abs(grid))
+    side, largest = min(14, 3.5 + 0.5 * len(grid)), float(np.nanmax(abs(grid)))
     canvas = pictures.figure(side + 1, side, f"{name}: attention, mean over the matrices")
     axes = canvas.subplots()
     rows = [_label(stream, client, task) for client, task in learners]

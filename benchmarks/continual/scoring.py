@@ -100,7 +100,8 @@ def score_likelihoods(run: Run) -> None:
     matrices = {prefix: nll_matrix(run.history, key) for prefix, key in VIEWS.items()}
     for prefix, matrix in matrices.items():
         run.record(**{prefix + name: value for name, value in continual_scores(matrix).items()})
-    run.record(uses_task_index=int(not np.array_equal(*matrices.values(), equal_nan=True)))
+    aware, latest = matrices.values()
+    run.record(uses_task_index=int(not np.array_equal(aware, latest, equal_nan=True)))
     run.omit([name for name in names if name not in run.metrics], "it trains on no sequence")
 
 

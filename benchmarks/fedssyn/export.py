@@ -28,7 +28,7 @@ def write_client(
     folder: Path, data: SpriteClients, client: int, made: Examples, dealt: Examples
 ) -> None:
     arrays = {}
-    parts = data.real[client], made, dealt, data.held_out[client]
+    parts: Sequence[Sprites | Examples] = data.real[client], made, dealt, data.held_out[client]
     for name, part in zip(_PARTS, parts, strict=True):
         if isinstance(part, Sprites):
             arrays[f"{name}_factors"], part = part.factors, part.examples

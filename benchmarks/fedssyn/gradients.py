@@ -36,7 +36,7 @@ def client_gradients(
 ) -> ClientGradients:
     def summed(examples: Examples) -> np.ndarray:
         parts = [examples[chunk] for chunk in chunks(len(examples))]
-        return sum(len(part) * gradient(part).astype(np.float64) for part in parts)
+        return np.sum([len(part) * gradient(part).astype(np.float64) for part in parts], axis=0)
 
     everything = concatenate([real, synthetic])
     of_real = summed(real)
@@ -73,7 +73,8 @@ def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
 
     def on_client(client: Client, message: None) -> ClientGradients:
         batch_size = run.settings["downstream.batch_size"]
-        return client_gradients(gradient, *client.examples, batch_size, client.rng)
+        own, dealt = client.examples
+        return client_gradients(gradient, own, dealt, batch_size, client.rng)
 
     population = run.population("gradients", list(zip(real, synthetic, strict=True)))
     with run.one_round(Meter.SCORING, population) as federation:

@@ -26,7 +26,8 @@ def traversal_codes(codes: np.ndarray, steps: int = 7, most: int = 10) -> np.nda
     entries = np.argsort(-codes.std(axis=0), kind="stable")[:most]
     grid = np.tile(codes[0], (len(entries), steps, 1))
     for row, entry in zip(grid, entries, strict=True):
-        row[:, entry] = np.linspace(*np.percentile(codes[:, entry], [1, 99]), steps)
+        low, high = np.percentile(codes[:, entry], [1, 99])
+        row[:, entry] = np.linspace(low, high, steps)
     return grid
 
 

@@ -80,7 +80,7 @@ def mean_over_held_out(
         return float(values.mean(dtype=np.float64))
 
     means = population.inspect(method, on_client)
-    return None if None in means else float(np.mean(means))
+    return None if None in means else float(np.array(means).mean())
 
 
 def score_models(run: Run, protocol: Protocol, state: Tree, population: Population) -> None:

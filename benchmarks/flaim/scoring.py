@@ -150,7 +150,7 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> None:
         known = {n: own[metric] for n, own in by_site.items() if own[metric] is not None}
         run.record(**{f"site_{metric}/{name}": value for name, value in known.items()})
         if known:
-            run.record(**{f"site_{metric}": np.mean(list(known.values()))})
+            run.record(**{f"site_{metric}": np.array(list(known.values())).mean()})
             lacking = [f"site_{metric}/{name}" for name in by_site if name not in known]
             run.omit(lacking, "this site has too few rows")
         else:

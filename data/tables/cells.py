@@ -160,19 +160,22 @@ def _workbook_lines(path: Path, wanted: str) -> Iterator[_Line]:
         return _as_text(cell.value)
 
     with path.open("rb") as file:
-        filled = {}
+        sheets = {}
         for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
             sheet.reset_dimensions()
-            if any(value is not None for row in sheet.values for value in row):
-                filled[sheet.title] = sheet
-        if (len(filled) > 1 and not wanted) or (wanted and wanted not in filled):
-            names = ", ".join(filled)
+            head = itertools.islice(sheet.values, _SAMPLE_LINES)
+            sheets[sheet] = max((len(row) - row.count(None) for row in head), default=0)
+        # Beside a table, a sheet with a single column holds notes.
+        least = min(2, max(sheets.values(), default=0))
+        chosen = [
+            s for s, width in sheets.items() if (s.title == wanted if wanted else width >= least)
+        ]
+        if len(chosen) != 1:
+            names = ", ".join(sheet.title for sheet in sheets)
             raise InputError(
                 f"{path} has the sheets {names}. Choose one with --set table.sheet=NAME."
             )
-        for title, sheet in filled.items():
-            if wanted in ("", title):
-                yield from enumerate((list(map(text, row)) for row in sheet.iter_rows()), 1)
+        yield from enumerate((list(map(text, row)) for row in chosen[0].iter_rows()), 1)
 
 
 def _parquet_lines(path: Path) -> Iterator[_Line]:

@@ -82,8 +82,8 @@ def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
     name, cells = parts[0].cells.name, [part.cells for part in parts]
     distinct = {text for own in cells for text in values.given(own)}
     if distinct and not any(map(values.has_codes, cells)):
-        for kind, read in (("date", values.read_dates), ("number", values.read_numbers)):
-            readings = [read(*part) for part in parts]
+        for kind in ("date", "number"):
+            readings = [_read(Column(name, kind), part) for part in parts]
             strays = [(own, t) for own, r in zip(cells, readings, strict=True) for t in r.strays]
             if not strays:
                 return _measured(Column(name, kind), cells, readings, plain_bins)

@@ -92,7 +92,8 @@ def load(path: Path, options: Options) -> Table:
     label = key_of("label", options.label or (declared.label if declared else ""))
     schema = _schema(files, declared, unmodelled - {""}, client, label)
 
-    site_names, sites = [], None
+    site_names: list[str] = []
+    sites = None
     if client:
         site_names, sites = _groups(files, client)
     elif path.is_dir():

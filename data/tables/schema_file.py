@@ -105,8 +105,7 @@ def _column(fields: Any, number: int) -> Column:
         raise ValueError(f"[[column]] {number} needs a `name`, and a `kind` of {', '.join(_KEYS)}.")
     where, kind = f"The column {fields['name']}", fields["kind"]
     _check_keys(fields, ("name", "kind", *_KEYS[kind]), where)
-    own = {"format": "%Y-%m-%d"} if kind == "date" else {}
-    own |= fields
+    own: dict[str, Any] = {"format": "%Y-%m-%d", **fields} if kind == "date" else dict(fields)
     if kind == "category":
         own["categories"] = [str(category).strip() for category in fields.get("categories", [])]
         if "other" in fields and fields["other"] not in own["categories"]:

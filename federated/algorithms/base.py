@@ -116,7 +116,7 @@ def keep(clients: AtClients, name: str, values: AtClients) -> None:
 
 def log_reports(federation: Federation, reports: Sequence[AtClients]) -> None:
     """Sums the clients' reports, as scoring traffic, into the round's loss and example count."""
-    like = [np.zeros((), np.float32), np.zeros((), np.int64)]
+    like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
     with federation._phase(Meter.SCORING):
         totals = [Report(*exchanges.total(handle, like)) for handle in reports]
     examples = sum(int(total.examples) for total in totals)

@@ -14,7 +14,8 @@ def fisher(trainer: Trainer, client: Client) -> Weights:
     """The mean squared gradient of single examples, at the client's weights; 0 for frozen ones."""
     model, variables, _ = trainer.network.loaded(client.state["weights"])
     parts = [model.squared_gradients(b) for b in batches(client.examples, client.rng, 1000)]
-    means = (sum(map(np.asarray, sums)) / len(client.examples) for sums in zip(*parts, strict=True))
+    totals = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
+    means = (total / len(client.examples) for total in totals)
     return [next(means) if v.trainable else np.zeros(v.shape, np.float32) for v in variables]
 
 

@@ -117,10 +117,14 @@ class NaiveFlaim(MarginalMethod):
         def choose(client: Client, received: Tree) -> np.ndarray:
             view, own, chosen = shared, [client.index], []
             while True:
-                scores = self.client_scores(client.examples, view, received["references"], sigma)
-                chosen.append(view.offered[selection.choose(*scores, own)])
+                scores, bound = self.client_scores(
+                    client.examples, view, received["references"], sigma
+                )
+                chosen.append(view.offered[selection.choose(scores, bound, own)])
                 if local is None or len(chosen) == steps:
-                    return np.uint16([self.candidates.index(q) for q in dict.fromkeys(chosen)])
+                    return np.array(
+                        list(map(self.candidates.index, dict.fromkeys(chosen))), np.uint16
+                    )
                 exact = marginals.counts(client.examples, self.sizes, chosen[-1])
                 noisy, size = local.add_noise(exact, own), len(client.examples)
                 holder = with_counts(view.holder, chosen[-1], noisy, sigma, self._weighting, size)

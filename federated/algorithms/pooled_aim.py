@@ -7,7 +7,7 @@ from federated.algorithms.marginal_method import COUNT_BITS, Plan
 from federated.federation import Federation
 from federated.privacy.ledger import Step
 from federated.protocol import Tree
-from models.marginals import cells
+from models.marginals import Marginal, cells
 
 
 class PooledAim(PoolMethod):
@@ -21,7 +21,7 @@ class PooledAim(PoolMethod):
     def __init__(self, spec: Any, plan: Plan, *, upload_kilobytes: float) -> None:
         super().__init__(spec, plan)
         room = upload_kilobytes * 8000 / COUNT_BITS - sum(self.sizes)
-        chosen = {q for q in self.candidates if len(q) == 1}
+        chosen: set[Marginal] = {q for q in self.candidates if len(q) == 1}
         # Subsets come before their supersets, so the choice is closed downwards.
         for q in sorted(self.candidates, key=lambda q: (cells(self.sizes, q), len(q))):
             if len(q) > 1 and (room := room - cells(self.sizes, q)) >= 0:

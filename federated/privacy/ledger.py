@@ -125,7 +125,8 @@ class Ledger:
 
     def report(self) -> dict[str, Any]:
         """The guarantee, and what was spent on what. Each ρ is for one unit."""
-        budget, spent = self.budget, {}
+        budget = self.budget
+        spent: dict[tuple[Any, ...], Entry] = {}
         for entry in self.entries:
             kind = {key: entry[key] for key in ("what", "mechanism", "scale", "sampling")}
             line = spent.setdefault(tuple(kind.values()), kind | {"uses": 0, "rho": 0.0})

@@ -19,12 +19,12 @@ from federated.runtime.values import flatten, leaf_types
 SyncContext = tff.framework.SyncContext
 
 
-def install(context: SyncContext) -> contextlib.AbstractContextManager[Any]:
+def install(context: tff.framework.SyncContext) -> contextlib.AbstractContextManager[Any]:
     """Makes `context` run the computations that this thread calls inside the block."""
     return tff.framework.get_context_stack().install(context)
 
 
-def make_default(context: SyncContext) -> None:
+def make_default(context: tff.framework.SyncContext) -> None:
     """Makes `context` this thread's for good, in place of TFF's own, which would open a port."""
     tff.framework.set_default_context(context)
 

@@ -58,7 +58,7 @@ def test_every_round_logs_every_client_and_the_run_draws_its_pictures(rows):
     for line in lines:
         assert {len(line[key]) for key in ("nll", "training_nll", "base_entries_up")} == {3}
         places = line["traffic"]["base"]["bytes_up"] - 4 * sum(line["base_entries_up"])
-        assert 0 < places <= 3 * (9 + 5 + 9)  # A byte for the kind, and a bit a column.
+        assert places == 3 * 3 * (1 + 8)  # A byte for the kind, and a bit a column.
     pictures = {path.stem for path in result.folder.glob("*.png")}
     assert pictures == {"attention", "forgetting", "nll_matrix", "samples"}
     drawn = fgb.sample(result.folder, 6)

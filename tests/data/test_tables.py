@@ -93,6 +93,21 @@ def test_files_as_people_save_them_give_the_same_codes(tmp_path, name, content):
     np.testing.assert_array_equal(other.rows, clean.rows)
 
 
+def test_a_workbook_with_two_tables_needs_one_chosen(tmp_path):
+    def saved_with(**sheets):
+        buffer = io.BytesIO()
+        with pd.ExcelWriter(buffer) as workbook:
+            for name, frame in sheets.items():
+                frame.to_excel(workbook, sheet_name=name, index=False)
+        return buffer.getvalue()
+
+    assert len(load(tmp_path, saved_with(notes=FRAME["zip"][:3], new=FRAME), "a.xlsx").rows) == 60
+    both = saved_with(old=FRAME[:50], new=FRAME)
+    with pytest.raises(InputError, match="the sheets old, new"):
+        load(tmp_path, both, "a.xlsx")
+    assert len(load(tmp_path, both, "a.xlsx", sheet="old").rows) == 50
+
+
 def test_sites_may_differ_in_order_case_and_habits(tmp_path):
     clean, sites = load(tmp_path, saved()), tmp_path / "sites"
     sites.mkdir()
