@@ -35,7 +35,7 @@ class TableClients:
       site_names: If the clients are real sites.
       held_out_sites: Then, the site of each held-out row.
       by_person: Whether persons are known, and their rows capped.
-      capped_rows: How many rows that cap left out.
+      notes: What the user should know about how the rows were read.
     """
 
     source: str
@@ -46,7 +46,7 @@ class TableClients:
     site_names: Sequence[str]
     held_out_sites: np.ndarray
     by_person: bool
-    capped_rows: int
+    notes: Sequence[str]
 
     @functools.cached_property
     def train(self) -> np.ndarray:
@@ -63,7 +63,7 @@ class TableClients:
 def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
     options = Options(**scope(settings, "table"))
     if Path(dataset).is_absolute():
-        return own_tables.load(Path(dataset), options)
+        return own_tables.load(Path(dataset), options, settings["privacy.release"])
     if options != Options() or settings["privacy.release"]:
         raise InputError(f"table.* and privacy.release are for your own --dataset, not {dataset}.")
     if dataset == "synthfs":
@@ -134,15 +134,14 @@ def _spec(schema: Schema, rows: int | None, settings: Settings) -> TableSpec:
 def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     table = _table(settings, dataset, data_dir)
     train, held_out, capped = _split(table, settings)
-    # A published table's size is public. So is an inferred schema's, which says that it is.
-    declared = settings["table.schema"]
-    schema = (
-        table.schema
-        if declared
-        else dataclasses.replace(table.schema, rows=len(table.rows) - capped)
-    )
-    own = Path(dataset).is_absolute()
-    spec = _spec(schema, schema.rows if own else len(train), settings)
+    schema, size = table.schema, len(train)  # A published table's size is public.
+    if Path(dataset).is_absolute():
+        size = len(table.rows) - capped
+    spec = _spec(schema, schema.rows if settings["table.schema"] else size, settings)
+    notes = list(table.notes)
+    if capped:
+        most = settings["privacy.rows_per_person"]
+        notes.append(f"{capped} rows beyond a person's first {most} are left out.")
     owners, count = _owners(table, train, spec.label, settings)
     ends = np.bincount(owners, minlength=count).cumsum()
     groups = np.split(train[np.argsort(owners, kind="stable")], ends[:-1])
@@ -159,7 +158,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
         table.site_names,
         sites,
         table.persons is not None,
-        capped,
+        notes,
     )
 
 

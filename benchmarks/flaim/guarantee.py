@@ -9,6 +9,7 @@ from benchmarks.flaim.definition import NOT_PRIVATE
 from benchmarks.running import Run
 from benchmarks.settings import scope
 from data import files
+from data.tables.headers import name_key
 from federated.privacy.budget import Budget, epsilon_of, rho_of
 from federated.privacy.ledger import Ledger
 from federated.privacy.noise import Noise, ReleaseNoise, SeededNoise
@@ -27,10 +28,10 @@ def open_ledger(run: Run, clients: int) -> Ledger:
     noise: Noise = SeededNoise(run.job.seed)
     details: dict[str, Any] = {"release": own["release"], "not_covered": [], "safe_to_share": []}
     run.note(f"Privacy: ε = {budget.epsilon:g} and δ = {budget.delta:g} for each {unit}.")
-    if data.capped_rows:
-        run.note(
-            f"{data.capped_rows} rows beyond a person's first {budget.rows_per_unit} are left out."
-        )
+    for note in data.notes:
+        run.note(note)
+    if data.schema.rows:
+        details["not_covered"].append("The schema's `rows` is taken to be public.")
     if data.schema.inferred:
         details["not_covered"].append(_INFERRED)
         run.note(_INFERRED)
@@ -52,14 +53,20 @@ def open_ledger(run: Run, clients: int) -> Ledger:
 
 def _book(run: Run, budget: Budget) -> dict[str, float]:
     files.write_text(run.folder / "SHARING.txt", release.SHARING_NOTE)
-    earlier = release.book(run.job, run.folder, rho_of(budget.epsilon, budget.delta))
+    person = name_key(run.settings["table.person_column"])
+    unit = f"person ({person})" if person else budget.unit
+    every = release.book(run.job, run.folder, unit, rho_of(budget.epsilon, budget.delta))
+    earlier = [entry for entry in every if entry["unit"] == unit]
+    if others := len(every) - len(earlier):
+        run.note(f"{others} earlier releases protected another unit, and no total bounds them too.")
     rho = math.fsum(entry["rho"] for entry in earlier)
     epsilon = epsilon_of(rho, budget.delta)
     run.note(
         f"With this release, number {len(earlier)}, the table has spent ε = {epsilon:.3g} in all. "
         f"Safe to share: {', '.join(release.SAFE_TO_SHARE)}. Not safe: these scores, and all else."
     )
-    return {"releases": len(earlier), "rho": rho, "epsilon": epsilon, "delta": budget.delta}
+    total = {"releases": len(earlier), "rho": rho, "epsilon": epsilon, "delta": budget.delta}
+    return total | {"releases_for_other_units": others}
 
 
 def finish(run: Run, ledger: Ledger) -> None:

@@ -84,7 +84,7 @@ def _read_accounts(path: Path) -> list[dict[str, Any]]:
         ) from None
 
 
-def book(job: Job, folder: Path, rho: float) -> list[dict[str, Any]]:
+def book(job: Job, folder: Path, unit: str, rho: float) -> list[dict[str, Any]]:
     """Records the whole budget before any noise is drawn, and returns this table's releases.
 
     A table is the same if it lies at the same path, or has a file with the same bytes. The ticket
@@ -102,6 +102,7 @@ def book(job: Job, folder: Path, rho: float) -> list[dict[str, Any]]:
         "generator": job.generator.name,
         "epsilon": job.settings["privacy.epsilon"],
         "delta": job.settings["privacy.delta"],
+        "unit": unit,
         "rho": rho,
     }
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,6 +9,7 @@ import gzip
 import io
 import itertools
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -56,7 +57,7 @@ class Cells:
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
-    """A file's columns, from its first full row on. That row may or may not be a header."""
+    """A file's columns, from its first line of full width on: a title, a header or a record."""
 
     path: Path
     columns: list[Cells]
@@ -84,16 +85,20 @@ def read_sheet(path: Path, sheet_name: str = "") -> Sheet:
 
 
 def decoded(content: bytes) -> str:
-    """UTF-8 or UTF-16 where the bytes say so, and else Windows-1252."""
+    """UTF-16 where the bytes say so, and else UTF-8 or Windows-1252, line by line."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16")
     for nulls, encoding in ((content[1:40:2], "utf-16-le"), (content[:40:2], "utf-16-be")):
         if 2 * nulls.count(0) > len(nulls):
             return content.decode(encoding)
+    return "".join(map(_decoded_line, content.removeprefix(codecs.BOM_UTF8).splitlines(True)))
+
+
+def _decoded_line(line: bytes) -> str:
     try:
-        return content.decode("utf-8-sig")
+        return line.decode()
     except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")
+        return line.decode("cp1252", "replace")
 
 
 def _text_lines(path: Path) -> tuple[str, Iterator[_Line]]:
@@ -125,12 +130,14 @@ def _text_lines(path: Path) -> tuple[str, Iterator[_Line]]:
 
 
 def _split(path: Path, text: str, delimiter: str) -> Iterator[_Line]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     start = 1
     try:
         for row in reader:
-            if row and row[-1].endswith("\n") and text.count('"') % 2 and text.endswith(row[-1]):
-                raise csv.Error("a quotation mark is never closed")
+            if reader.line_num > start:  # A stray quotation mark would swallow the lines between.
+                spanned = lines[start - 1 : reader.line_num]
+                list(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
             yield start, row
             start = reader.line_num + 1
     except csv.Error as error:
@@ -150,14 +157,21 @@ def _as_text(value: Any) -> str:
     return str(value)
 
 
+def _cell_text(cell: Any) -> str:
+    """A spreadsheet's cell, with the unit or the leading zeros that its format shows."""
+    value, shown = cell.value, getattr(cell, "number_format", None) or ""
+    if type(value) not in (int, float):
+        return _as_text(value)
+    if isinstance(value, int) and set(shown) == {"0"}:
+        return str(value).zfill(len(shown))
+    if shown.endswith("%"):
+        return f"{_as_text(100.0 * value)}%"
+    symbol = re.search(r"[€£¥₹]|(?<!\[)\$", shown)
+    return f"{symbol[0]}{_as_text(value)}" if symbol else _as_text(value)
+
+
 def _workbook_lines(path: Path, wanted: str) -> Iterator[_Line]:
     import openpyxl
-
-    def text(cell: Any) -> str:
-        shown = getattr(cell, "number_format", None) or ""
-        if isinstance(cell.value, int) and set(shown) == {"0"}:  # A code with leading zeros.
-            return str(cell.value).zfill(len(shown))
-        return _as_text(cell.value)
 
     with path.open("rb") as file:
         sheets = {}
@@ -175,7 +189,18 @@ def _workbook_lines(path: Path, wanted: str) -> Iterator[_Line]:
             raise InputError(
                 f"{path} has the sheets {names}. Choose one with --set table.sheet=NAME."
             )
-        yield from enumerate((list(map(text, row)) for row in chosen[0].iter_rows()), 1)
+        yield from enumerate((list(map(_cell_text, row)) for row in chosen[0].iter_rows()), 1)
+        # A program that writes formulas may leave their results out.
+        formulas = openpyxl.load_workbook(file, read_only=True)[chosen[0].title].iter_rows()
+        for written, stored in itertools.islice(
+            zip(formulas, chosen[0].rows, strict=False), _SAMPLE_LINES
+        ):
+            for cell, result in zip(written, stored, strict=False):
+                if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                    raise InputError(
+                        f"{path}, line {cell.row}, column {cell.column_letter} holds a formula "
+                        "without its result. Open the file in a spreadsheet, and save it."
+                    )
 
 
 def _parquet_lines(path: Path) -> Iterator[_Line]:
@@ -199,21 +224,21 @@ def _filled(row: Sequence[str]) -> int:
 
 
 def _columns(path: Path, lines: Iterator[_Line], ragged: bool) -> list[Cells]:
-    """Skips blank lines, and titles: leading lines that fill few of the table's columns."""
+    """Skips blank lines, and leading ones that are too short to belong to the table."""
     lines = (line for line in lines if "".join(line[1]).strip())
     head = list(itertools.islice(lines, _SAMPLE_LINES))
     if not head:
         raise InputError(f"{path} is empty.")
-    fullest = max(_filled(row) for _, row in head)
-    usual = collections.Counter(len(row) for _, row in head).most_common(1)[0][0]
+    usual = collections.Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
 
     def is_title(line: _Line) -> bool:
-        short = not ragged and len(line[1]) < usual - 1
-        return short or 2 * _filled(line[1]) <= min(fullest, usual) or _is_comment(line[1])
+        # A header may lack one cell by mistake, which must be reported.
+        missing, row = usual - len(line[1]), line[1]
+        return not ragged and missing > (0 if len(row) == 1 or row[0].startswith("#") else 1)
 
-    body = list(itertools.dropwhile(is_title, head)) or head
+    body = list(itertools.dropwhile(is_title, head))
     width = max(len(row) for _, row in body) if ragged else len(body[0][1])
-    if _filled(body[0][1]) > MOST_COLUMNS:
+    if max(_filled(row) for _, row in body) > MOST_COLUMNS:
         raise InputError(f"{path} has {width} columns, and the limit is {MOST_COLUMNS}. Drop some.")
 
     known: list[dict[str, int]] = [{} for _ in range(width)]
@@ -230,10 +255,6 @@ def _columns(path: Path, lines: Iterator[_Line], ragged: bool) -> list[Cells]:
         Cells(list(texts), np.concatenate(parts), line_numbers, path, str(position))
         for position, (texts, parts) in enumerate(columns, 1)
     ]
-
-
-def _is_comment(row: Sequence[str]) -> bool:
-    return row[0].startswith("# ") and not row[0].startswith("# of")
 
 
 def _to_width(path: Path, line: _Line, width: int, ragged: bool, first: int) -> Sequence[str]:

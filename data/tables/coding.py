@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.errors import InputError
-from data.tables import values
+from data.tables import dates, values
 from data.tables.cells import Cells
 from data.tables.schema import MOST_CODES, Column
 from data.tables.schema_file import DEFAULT_BINS
@@ -28,8 +28,10 @@ class Part(NamedTuple):
     habits: Habits
 
 
-def _spelling_key(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split()).casefold().rstrip(".") or text
+def spelling_key(text: str) -> str:
+    """The same for texts that differ only in case, spacing, a full stop, or 7 against 7.0."""
+    plain = " ".join(unicodedata.normalize("NFC", text).split()).casefold().rstrip(".")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain) or text
 
 
 def _is_missing(text: str) -> bool:
@@ -47,7 +49,8 @@ def encode(column: Column, part: Part) -> np.ndarray:
         codes = np.full(len(cells.texts), column.size - 1 if column.missing else -1)
         codes[known] = column.number_codes(reading.numbers[known])
         codes[np.isin(np.array(cells.texts, object), reading.strays)] = -1
-        cure = f"It must be a {column.kind}{' among its values' * (not column.bins)}"
+        example = column.show([*column.values, column.minimum][0])
+        cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
     if (codes < 0).any():
         text = cells.texts[np.argmax(codes < 0)]
         cure = "Give the column `missing = true`" if _is_missing(text) else cure
@@ -57,11 +60,11 @@ def encode(column: Column, part: Part) -> np.ndarray:
 
 def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
     exact = {text: code for code, text in enumerate(column.categories)}
-    loose = {_spelling_key(text): code for text, code in reversed(exact.items())}
+    loose = {spelling_key(text): code for text, code in reversed(exact.items())}
     missing, other = column.size - 1 if column.missing else -1, exact.get(column.other, -1)
     return np.array(
         [
-            exact.get(t, missing if _is_missing(t) else loose.get(_spelling_key(t), other))
+            exact.get(t, missing if _is_missing(t) else loose.get(spelling_key(t), other))
             for t in texts
         ],
         np.int64,
@@ -69,9 +72,14 @@ def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
 
 
 def _read(column: Column, part: Part) -> Reading:
-    if column.kind == "date":
-        return values.read_dates(*part, column.format)
-    return values.read_numbers(*part)
+    if column.kind == "number":
+        return values.read_numbers(*part, column.prefix + column.suffix)
+    reading = dates.read_dates(*part, column.format)
+    if "%y" not in column.format or not (part.habits.declared and column.bins):
+        return reading
+    return dataclasses.replace(
+        reading, numbers=dates.within_century(reading.numbers, column.minimum, column.maximum)
+    )
 
 
 def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
@@ -83,12 +91,15 @@ def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
     distinct = {text for own in cells for text in values.given(own)}
     if distinct and not any(map(values.has_codes, cells)):
         for kind in ("date", "number"):
-            readings = [_read(Column(name, kind), part) for part in parts]
+            readings = [
+                dates.read_dates(*part) if kind == "date" else values.read_numbers(*part)
+                for part in parts
+            ]
             strays = [(own, t) for own, r in zip(cells, readings, strict=True) for t in r.strays]
             if not strays:
                 return _measured(Column(name, kind), cells, readings, plain_bins)
             unread = len({text for _, text in strays})
-            if len(distinct) > DEFAULT_BINS and 10 * unread < len(distinct):
+            if len(distinct) >= _FEWEST_IDENTIFIERS and 3 * unread < len(distinct):
                 own, text = strays[0]
                 raise InputError(
                     f"{own.place(text)} holds {text!r} among {kind}s. Mend it, empty it, or "
@@ -103,10 +114,10 @@ def _categories(name: str, cells: Sequence[Cells]) -> Column:
     apart = set()
     for own in cells:
         counts.update(dict(zip(own.texts, np.bincount(own.which).tolist(), strict=True)))
-        keys = collections.Counter(map(_spelling_key, own.texts))
+        keys = collections.Counter(map(spelling_key, own.texts))
         apart |= {key for key, spellings in keys.items() if spellings > 1}
     filled = [text for text, _ in counts.most_common() if not _is_missing(text)]
-    merged = {t if (key := _spelling_key(t)) in apart else key: t for t in reversed(filled)}
+    merged = {t if (key := spelling_key(t)) in apart else key: t for t in reversed(filled)}
     rows = sum(counts[text] for text in filled)
     each_its_own = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows
     if each_its_own or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):

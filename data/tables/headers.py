@@ -4,6 +4,7 @@ import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from data.errors import InputError
 from data.tables.cells import Cells, Sheet
 
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,/:-]*")
+_MOST_TITLES = 20
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 
 
@@ -47,6 +49,35 @@ def _has_header(columns: Sequence[Cells], repeats: np.ndarray, has_schema: bool)
     )
 
 
+def _likeliest_header(columns: Sequence[Cells], wanted: set[str]) -> int:
+    """The position of the first line, unless titles with gaps stand above a line of more names."""
+    counts = [np.bincount(cells.which) for cells in columns]
+    best, most = 0, 0
+    for position in range(min(_MOST_TITLES, len(columns[0].which))):
+        texts = [cells.texts[cells.which[position]] for cells in columns]
+        # A header recurs only where files were joined, and then in all its cells alike.
+        times = [count[cells.which[position]] for cells, count in zip(columns, counts, strict=True)]
+        rarest = min(n for n, text in zip(times, texts, strict=True) if text) if any(texts) else 0
+        names = sum(
+            name_key(text) in wanted if wanted else n == rarest and not _NUMERIC.fullmatch(text)
+            for n, text in zip(times, texts, strict=True)
+            if text
+        )
+        if names > most and (not position or 2 * names > sum(map(bool, texts))):
+            best, most = position, names
+        gaps = any(
+            not text and any(cells.texts[1:]) for text, cells in zip(texts, columns, strict=True)
+        )
+        if not (gaps or texts[0].startswith("# ")):
+            break
+    return best
+
+
+def _without_empty_edges(columns: Sequence[Cells]) -> list[Cells]:
+    filled = [at for at, cells in enumerate(columns) if any(cells.texts)]
+    return list(columns[filled[0] : filled[-1] + 1])
+
+
 def named_columns(sheet: Sheet, header: str, expected: Sequence[str] = ()) -> dict[str, Cells]:
     """The columns without the header, by `name_key`.
 
@@ -55,17 +86,19 @@ def named_columns(sheet: Sheet, header: str, expected: Sequence[str] = ()) -> di
       header: `yes`, `no` or `auto`.
       expected: The names of a schema, which serve a file without a header if they are as many.
     """
-    columns = [cells for cells in sheet.columns if any(cells.texts)]
+    wanted, typed = set(map(name_key, expected)), sheet.path.suffix.lower() in (".parquet", ".pq")
+    start = 0 if header == "no" or typed else _likeliest_header(sheet.columns, wanted)
+    columns = _without_empty_edges([cells.rows(slice(start, None)) for cells in sheet.columns])
     repeats = np.all([cells.which == cells.which[0] for cells in columns], axis=0)
-    matches = {name_key(_first(cells)) for cells in columns} & set(map(name_key, expected))
-    typed = sheet.path.suffix.lower() in (".parquet", ".pq")
     if header == "auto":
-        known = typed or 2 * len(matches) > len(columns)
+        known = typed or 2 * len(wanted & {name_key(_first(c)) for c in columns}) > len(columns)
         header = "yes" if known or _has_header(columns, repeats, bool(expected)) else "no"
 
-    kept = ~repeats if header == "yes" else np.ones_like(repeats)  # Joined files repeat a header.
+    kept: Any = ~repeats  # Files that were joined repeat their header.
     names = [_first(cells) or f"column_{cells.name}" for cells in columns]
-    if header == "no":
+    if header == "no":  # Then no line is a title either.
+        whole = len(expected) == len(sheet.columns)
+        columns, kept = sheet.columns if whole else _without_empty_edges(sheet.columns), slice(None)
         numbered = [f"column_{cells.name}" for cells in columns]
         names = list(expected) if len(expected) == len(columns) else numbered
     _refuse_a_total(columns[0])

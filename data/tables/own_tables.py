@@ -42,6 +42,7 @@ class Table:
       site_names: The real sites, if the rows have any.
       sites: Each row's position among those, or among a data set's own clients.
       persons: A number for each row's person, if the table names them.
+      notes: What the user should know about how it was read.
     """
 
     description: str
@@ -50,13 +51,23 @@ class Table:
     site_names: Sequence[str] = ()
     sites: np.ndarray | None = None
     persons: np.ndarray | None = None
+    notes: Sequence[str] = ()
 
 
-def read_columns(path: Path, options: Options, expected: Sequence[str] = ()) -> _File:
+def read_columns(
+    path: Path, options: Options, expected: Sequence[str] = (), cell_by_cell: bool = False
+) -> _File:
     sheet = cells.read_sheet(path, options.sheet)
-    mark = {"point": ".", "comma": ","}.get(options.decimal) or values.decimal_mark(sheet)
-    day_first = {"day_first": True, "month_first": False}.get(options.dates)
-    habits = values.Habits(mark, day_first, sheet.delimiter)
+    mark = {"point": ".", "comma": ","}.get(options.decimal, "")
+    binding = mark if sheet.delimiter else ""  # Typed numbers always arrive with a point.
+    habits = values.Habits(
+        decimal=binding or ("." if cell_by_cell else ""),
+        likely_decimal=mark or values.decimal_mark(sheet),
+        day_first={"day_first": True, "month_first": False}.get(options.dates),
+        delimiter=sheet.delimiter,
+        declared=bool(options.schema),
+        cell_by_cell=cell_by_cell,
+    )
     named = headers.named_columns(sheet, options.header, expected)
     return {key: Part(own, habits) for key, own in named.items()}
 
@@ -69,12 +80,13 @@ def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
     return np.array(columns).T
 
 
-def load(path: Path, options: Options) -> Table:
+def load(path: Path, options: Options, for_release: bool = False) -> Table:
+    """`for_release`, no row may change how another is read, nor which sites there are."""
     schema_path = Path(options.schema).expanduser()
     declared = schema_file.read(schema_path) if options.schema else None
     paths, description = _paths(path, schema_path)
     expected = [column.name for column in declared.columns] if declared else []
-    files = [read_columns(own, options, expected) for own in paths]
+    files = [read_columns(own, options, expected, for_release) for own in paths]
     for file in files[1:]:
         _check_columns(file, _names(files[0]), str(paths[0]))
     counts = [len(next(iter(file.values())).cells.which) for file in files]
@@ -95,13 +107,34 @@ def load(path: Path, options: Options) -> Table:
     site_names: list[str] = []
     sites = None
     if client:
-        site_names, sites = _groups(files, client)
+        listed = [c for c in (declared.columns if declared else ()) if name_key(c.name) == client]
+        if listed and listed[0].categories:
+            column = dataclasses.replace(listed[0], missing=False)
+            site_names, sites = list(column.categories), encode(Schema([column]), files)[:, 0]
+        elif for_release:
+            raise InputError(
+                f"A release needs a public list of sites. Add {options.client_column} to the "
+                "schema, as a category."
+            )
+        else:
+            site_names, sites = _groups(files, client)
     elif path.is_dir():
         stems = [own.stem for own in paths]
         site_names = stems if len(set(stems)) == len(stems) else [own.name for own in paths]
         sites = np.repeat(np.arange(len(paths)), counts)
     persons = _groups(files, person)[1] if person else None
-    return Table(description, schema, encode(schema, files), site_names, sites, persons)
+    rows = encode(schema, files)
+    return Table(description, schema, rows, site_names, sites, persons, _notes(schema, files))
+
+
+def _notes(schema: Schema, files: Sequence[_File]) -> list[str]:
+    notes = []
+    if left_out := [column.name for column in schema.columns if column.kind == "identifier"]:
+        notes.append(f"Not modelled, but numbered afresh as identifiers: {', '.join(left_out)}.")
+    for first in (next(iter(file.values())).cells for file in files):
+        if len(first.lines) and first.lines[0] > 2:
+            notes.append(f"The records of {first.path.name} start at line {first.lines[0]}.")
+    return notes
 
 
 def _visible(folder: Path) -> list[Path]:
@@ -111,7 +144,8 @@ def _visible(folder: Path) -> list[Path]:
 def table_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    return [p for p in _visible(path) if p.is_file() and p.suffix.lower() in cells.SUFFIXES]
+    files = (p for p in _visible(path) if p.is_file() and p.stem.lower() != "readme")
+    return [p for p in files if p.suffix.lower() in cells.SUFFIXES]
 
 
 def _paths(path: Path, schema: Path) -> tuple[list[Path], str]:
@@ -138,7 +172,8 @@ def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
     ]
     if faults:
         raise InputError(
-            f"Beside the columns of {owner}, {path} {' and '.join(faults)}. Make them agree."
+            f"Beside the columns of {owner}, {path} {' and '.join(faults)}. Make them "
+            "agree, or move a file that is no site's out of the folder."
         )
 
 
@@ -172,12 +207,18 @@ def _schema(
 
 
 def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
-    """The sorted texts of a column that groups rows, and each row's position among them."""
+    """The names of the groups that a column makes, and each row's position among them.
+
+    Any spelling of a name counts as that name, or one person could pass for several.
+    """
     parts = [file[key].cells for file in files]
     for own in parts:
         for text in own.texts:
             if text.casefold() in values.MISSING:
                 raise InputError(f"{own.place(text)} is empty, and every row needs a value there.")
-    texts = np.concatenate([np.array(own.texts, object)[own.which] for own in parts])
-    positions, names = pd.factorize(texts, sort=True)
-    return list(names), positions
+    keys = [[coding.spelling_key(text).lstrip("0") for text in own.texts] for own in parts]
+    pairs = list(zip(parts, keys, strict=True))
+    names = {key: text for own, some in pairs for key, text in zip(some, own.texts, strict=True)}
+    rows = np.concatenate([np.array(some, object)[own.which] for own, some in pairs])
+    positions, distinct = pd.factorize(rows, sort=True)
+    return [names[key] for key in distinct], positions

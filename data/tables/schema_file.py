@@ -33,9 +33,9 @@ _TYPES: Mapping[str, type] = {
 }
 _TYPE_NAMES = {str: "text in quotes", int: "a whole number", list: "a list", bool: "true or false"}
 _WARNING = """\
-# This schema was read off the data, so the privacy guarantee does not cover it: a rare category, a
-# bound or the number of rows can reveal a person. Replace them with what is public knowledge, and
-# then delete the next line.
+# This schema was read off the data, so the privacy guarantee does not cover it: a rare category or
+# a bound can reveal a person. Replace them with what is public knowledge, and then delete the next
+# line.
 inferred = true
 """
 
@@ -51,7 +51,7 @@ def as_text(schema: Schema) -> str:
                 lines += [f"{key} = {_amount(column, value)}"] * bool(column.bins)
             elif key == "values" and value:
                 lines.append(f"values = [{', '.join(_amount(column, one) for one in value)}]")
-            elif value or key in ("missing", "categories"):
+            elif value or key in ("missing", "categories", "decimals"):
                 lines.append(f"{key} = {_toml(value)}")
     return "\n".join(lines) + "\n"
 
@@ -131,8 +131,8 @@ def _range(fields: dict[str, Any], where: str) -> dict[str, Any]:
         raise ValueError(f"{where} has {value!r} where a {fields['kind']} like {example} belongs.")
 
     own: dict[str, Any] = {"values": list(map(amount, fields.get("values", [])))}
-    if not 0 <= fields.get("decimals", 0) <= 15:
-        raise ValueError(f"{where}: `decimals` must be from 0 to 15.")
+    if fields["kind"] == "number" and not 0 <= fields.get("decimals", -1) <= 15:
+        raise ValueError(f"{where} needs `decimals`, from 0 (whole numbers) to 15.")
     if own["values"] and not fields.keys() & {"minimum", "maximum", "bins"}:
         return own
     if not fields.keys() >= {"minimum", "maximum"}:

@@ -1,14 +1,12 @@
-"""Reads a column's texts as numbers or dates, and refuses to guess where that is ambiguous."""
+"""Reads a column's texts as numbers, and refuses to guess where that is ambiguous."""
 
 import collections
 import dataclasses
 import decimal
-import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
-import pandas as pd
 
 from data.errors import InputError
 from data.tables.cells import Cells, Sheet
@@ -27,20 +25,6 @@ _STYLES = {
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'’ ]\d{3})+)(?:,\d+)?"),
 }
 _CODE = re.compile(r"0\d+|\d{16,}")
-
-_DAYS = (
-    *(mark.join(["%Y", "%m", "%d"]) for mark in "-/."),
-    *(
-        mark.join([*order, y])
-        for y in ("%Y", "%y")
-        for mark in "/-"
-        for order in (("%d", "%m"), ("%m", "%d"))
-    ),
-    *("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
-    *("%b %d, %Y", "%B %d, %Y", "%Y-%m"),
-)
-_TIMES = (" %H:%M:%S", " %H:%M", "T%H:%M:%S", "T%H:%M:%SZ", "T%H:%M", " %I:%M %p", " %I:%M:%S %p")
-_DATE_LIKE = re.compile(r"(\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$)")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,11 +63,23 @@ def decimal_mark(sheet: Sheet) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Habits:
-    """What settles a file's ambiguous cells: the user's word, or else the rest of the file."""
+    """What settles a file's ambiguous cells.
+
+    Attributes:
+      decimal: The decimal mark, if it is binding.
+      likely_decimal: Else the one to take where a column does not show its own, if any.
+      day_first: The order of dates like 02/01/2024, if it is binding.
+      delimiter: That of a text file.
+      declared: Whether the schema is the user's, so that its date formats bind too.
+      cell_by_cell: Whether no cell may change how another is read, as privacy demands.
+    """
 
     decimal: str
+    likely_decimal: str
     day_first: bool | None
     delimiter: str
+    declared: bool
+    cell_by_cell: bool
 
 
 def has_codes(cells: Cells) -> bool:
@@ -95,7 +91,8 @@ def given(cells: Cells) -> list[str]:
     return [text for text in cells.texts if text.casefold() not in _NO_VALUE]
 
 
-def read_numbers(cells: Cells, habits: Habits) -> Reading:
+def read_numbers(cells: Cells, habits: Habits, unit: str | None = None) -> Reading:
+    """Numbers may have this `unit`, by default their usual one, or none."""
     texts = given(cells)
     amounts = _amounts(texts)
     marks = {text: _marks(match["digits"]) for text, match in amounts.items()}
@@ -103,8 +100,8 @@ def read_numbers(cells: Cells, habits: Habits) -> Reading:
     # A unit that few cells have is more likely a slip, as in 1O.
     usual = (own for own, count in units.most_common() if any(own) and 3 * count >= len(amounts))
     prefix, suffix = next(usual, ("", ""))
-    unit = (prefix + suffix).strip()
-    mark = _column_mark(cells, habits, amounts, marks)
+    unit = (prefix + suffix if unit is None else unit).strip()
+    mark = habits.decimal or _column_mark(cells, habits, amounts, marks)
     found, decimals = {}, 0
     for text, match in amounts.items():
         own_unit = ((match["prefix"] or "") + (match["suffix"] or "")).strip()
@@ -125,59 +122,11 @@ def _column_mark(
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     doubtful = [t for t, m in amounts.items() if marks[t] and {".", ","} & set(m["digits"])]
-    if habits.decimal or not doubtful or 2 * len(amounts) < len(given(cells)):
-        return habits.decimal or "."
+    if habits.likely_decimal or not doubtful or 2 * len(amounts) < len(given(cells)):
+        return habits.likely_decimal or "."
     if habits.delimiter != ";" and not any("," in amounts[text]["digits"] for text in doubtful):
         return "."
     raise InputError(
         f"{cells.place(doubtful[0])} holds {doubtful[0]!r}, whose mark may part thousands or "
         "decimals. Say which mark is the decimal one: --set table.decimal=point or comma."
-    )
-
-
-def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
-    dates = pd.to_datetime(pd.Series(texts, dtype=object), format=form, errors="coerce")
-    return (dates - pd.Timestamp(0)).dt.total_seconds().to_numpy()
-
-
-def read_dates(cells: Cells, habits: Habits, expected: str = "") -> Reading:
-    """Under the format that fits most texts. The `expected` one of a schema wins a tie."""
-    texts = given(cells)
-    dated = texts if expected else [text for text in texts if _DATE_LIKE.match(text)]
-    times = _TIMES if any(":" in text for text in dated) else ()
-    readings = {}
-    for day, time in itertools.product(_DAYS, times or [""]) if dated else ():
-        if np.isfinite(_seconds(dated[:20], day + time)).any() or (time and _fits(dated, day)):
-            # A spreadsheet leaves out the time at midnight.
-            readings[day + time] = np.fmax(*(_seconds(cells.texts, f) for f in (day + time, day)))
-    if expected:
-        readings = {expected: _seconds(cells.texts, expected)} | readings
-    counts = {form: np.isfinite(seconds).sum() for form, seconds in readings.items()}
-    best = [form for form, count in counts.items() if count == max(counts.values()) and count]
-    if not best:
-        return Reading(np.full(len(cells.texts), np.nan), texts)
-    form = expected if expected in best else _settled(cells, habits, best, readings)
-    unread = set(itertools.compress(cells.texts, np.isnan(readings[form])))
-    return Reading(readings[form], [text for text in texts if text in unread], date_format=form)
-
-
-def _fits(texts: Sequence[str], form: str) -> bool:
-    return bool(np.isfinite(_seconds(texts[:20], form)).any())
-
-
-def _settled(
-    cells: Cells, habits: Habits, forms: list[str], readings: dict[str, np.ndarray]
-) -> str:
-    day_first, month_first = ([f for f in forms if f.startswith(start)] for start in ("%d", "%m"))
-    if not (day_first and month_first):
-        return forms[0]
-    if habits.day_first is not None:
-        return (day_first if habits.day_first else month_first)[0]
-    differ = np.flatnonzero(abs(readings[day_first[0]] - readings[month_first[0]]) > 0)
-    if not differ.size:
-        return forms[0]
-    text = cells.texts[differ[0]]
-    raise InputError(
-        f"{cells.place(text)} holds {text!r}, and no date there shows whether the day or the month "
-        "comes first. Say so: --set table.dates=day_first or month_first."
     )

@@ -129,11 +129,7 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
 
     with pytest.raises(fgb.InputError, match="needs a schema"):
         released("first")
-    kept = [
-        line
-        for line in schema.read_text().splitlines()
-        if not line.startswith(("inferred", "rows"))
-    ]
+    kept = [line for line in schema.read_text().splitlines() if not line.startswith("inferred")]
     schema.write_text("\n".join(kept))
     for generator, words in ((None, "one generator"), ("augflaim_oracle", "cannot make a release")):
         with pytest.raises(fgb.InputError, match=words):

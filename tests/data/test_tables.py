@@ -6,6 +6,7 @@ import io
 import json
 
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 from hypothesis import given
@@ -154,7 +155,9 @@ def test_what_is_ambiguous_is_asked_and_the_answer_is_used(
         ("", "is empty"),
         ("a,b\n", "has 0 rows"),
         ("a,b\n1,2\n1,2,3\n4,5\n", "line 3 has 3 cells"),
-        ('a,b\n1,"x\n2,y\n3,z\n', "line 2: a quotation mark"),
+        ('a,b\n1,"x\n2,y\n3,z\n', "line 2: unexpected end of data"),
+        ('a,b\n"5 inch,x\n1,y\n"6 inch,x\n', "line 2: .* stray quotation mark"),
+        ("a\n" + "".join(f"{n}.5\n" for n in range(25)) + "<5", "holds '<5' among numbers"),
         ("a,A\n1,2\n", "a second 'A'"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4, column 1 says 'Total'"),
         ("a\n" + "\n".join(map(str, range(50))) + "\n1O\n5", "line 52, column a holds '1O'"),
@@ -222,6 +225,7 @@ kind = "number"
 minimum = 0
 maximum = 9
 bins = 5
+decimals = 0
 """
 
 
@@ -241,6 +245,7 @@ def test_a_declared_schema_decides_the_codes(tmp_path):
     [
         ("version = 1", "version = 2", "Upgrade"),
         ("bins = 5", "bins = 1000000000", "1 to 1000 bins"),
+        ("decimals = 0", "", "needs `decimals`"),
         ("bins", "bin", "has the key `bin`"),
         ("maximum = 9", "maximum = '9'", "a number like"),
         ("maximum = 9", "", "needs a `minimum` and a `maximum`"),
@@ -255,12 +260,80 @@ def test_a_wrong_schema_is_explained(tmp_path, old, new, words):
         schema_file.read(tmp_path / "schema.toml")
 
 
+@pytest.mark.parametrize(
+    ("content", "names", "count"),
+    [
+        ("Report,Q1,2024,\nage,sex,town,cost\n1,m,x,2\n3,m,x,4\n", "age sex town cost", 2),
+        ("# id,age\n5,1\n5,2\n", "# id age", 2),
+        (",b\n7,x\n7,x\n", "column_1 b", 2),
+        ("1,,,x\n2,3,,y\n5,6,,x\n", "column_1 column_2 column_3 column_4", 3),
+    ],
+)
+def test_the_header_is_found_and_no_record_is_taken_for_a_title(tmp_path, content, names, count):
+    table = load(tmp_path, content)
+    assert (" ".join(c.name for c in table.schema.columns), len(table.rows)) == (names, count)
+
+
+def test_times_come_back_as_times_and_spreadsheets_keep_their_units(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["at", "clock", "share", "cost"])
+    workbook.active.append(["2024-01-01T10:00:07.5+01:00", "10:05", 0.125, -5.5])
+    workbook.active["C2"].number_format, workbook.active["D2"].number_format = "0.0%", '"€"0.00'
+    workbook.save(tmp_path / "a.xlsx")
+    table = own_tables.load(tmp_path / "a.xlsx", Options())
+    back = [column[0] for column in table.schema.decode(table.rows, RNG).values()]
+    assert back == ["2024-01-01T09:00:07.000000Z", "10:05", "12.5%", "-€5.5"]
+    workbook.active["D2"] = "=1+1"
+    workbook.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="line 2, column D holds a formula"):
+        own_tables.load(tmp_path / "a.xlsx", Options())
+
+
+def test_sites_must_agree_on_units_and_any_spelling_is_one_person(tmp_path):
+    (tmp_path / "a.csv").write_text("who,mass\nAB1,70 kg\n007,71 kg\n")
+    (tmp_path / "b.csv").write_text("who,mass\nab1,\n7.0,150 lb\n")
+    with pytest.raises(InputError, match=r"b\.csv, line 3, column mass holds '150 lb'"):
+        own_tables.load(tmp_path, Options(identifiers="who"))
+    (tmp_path / "b.csv").write_text("who,mass\nab1,60 kg\n7.0,61\n")
+    assert own_tables.load(tmp_path, Options(person_column="who")).persons.tolist() == [1, 0, 1, 0]
+
+
+RELEASE_SCHEMA = """format_version = 1
+column = [
+  {name = "site", kind = "category", categories = ["a", "b", "c"]},
+  {name = "x", kind = "number", minimum = 0, maximum = 2000, decimals = 3},
+  {name = "t", kind = "date", minimum = 1940-01-01, maximum = 1999-12-31, format = "%d/%m/%y"},
+  {name = "grade", kind = "category", categories = [1, "é"], other = "rest"},
+]
+"""
+
+
+@pytest.mark.parametrize(
+    "extra", [b"b;1,5;;1", b"b;1;01/13/50;1", b"d;1;;1", b"c;1;;\xe9", b"a;;;", b"a;1 kg;;1"]
+)
+def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra):
+    (tmp_path / "schema.toml").write_text(RELEASE_SCHEMA)
+    options = Options(schema=str(tmp_path / "schema.toml"), client_column="site")
+
+    def read(*more):
+        lines = [b"site;x;t;grade", *more, "b;1.234;02/06/50;é".encode(), b"a;;;1.0"]
+        (tmp_path / "t.csv").write_bytes(b"\n".join(lines))
+        table = own_tables.load(tmp_path / "t.csv", options, for_release=True)
+        return table.site_names, table.sites[-2:].tolist(), table.rows[-2:].tolist()
+
+    assert read() == (["a", "b", "c"], [1, 0], [[0, 5, 1], [32, 32, 0]])
+    try:
+        assert read(extra) == read()
+    except InputError as refusal:
+        assert "line 2" in str(refusal)
+
+
 def test_no_written_cell_can_run_as_a_formula(tmp_path):
     risky = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", " =A1", "\t=A1", "a;=A1"]
-    writing.write_csv(tmp_path / "out.csv", {"=name": [*risky, "-3.5", "-$2", "<=50K", None]})
+    writing.write_csv(tmp_path / "out.csv", {"=name": [*risky, "-3.5", "-2 °C", "<=50K", None]})
     cells = [row[0] for row in csv.reader((tmp_path / "out.csv").open(newline=""))]
     assert all(cell.startswith("'") for cell in cells[:7])
-    assert cells[7:] == ["a;'=A1", "-3.5", "-$2", "<=50K", ""]
+    assert cells[7:] == ["a;'=A1", "-3.5", "-2 °C", "<=50K", ""]
 
 
 @given(

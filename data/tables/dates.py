@@ -1,0 +1,102 @@
+"""Reads a column's texts as dates and times, and never guesses whether the day comes first."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from data.errors import InputError
+from data.tables.cells import Cells
+from data.tables.values import Habits, Reading, given
+
+_DAYS = (
+    *(mark.join(["%Y", "%m", "%d"]) for mark in "-/."),
+    *(
+        mark.join([*order, year])
+        for year, mark in itertools.product(("%Y", "%y"), "/-")
+        for order in (("%d", "%m"), ("%m", "%d"))
+    ),
+    *("%d.%m.%Y", "%d.%m.%y", "%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y"),
+    *("%b %d, %Y", "%B %d, %Y", "%Y-%m"),
+)
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
+_FORMATS = (
+    *_DAYS,
+    *(f"{day} {clock}" for day in _DAYS for clock in _CLOCKS),
+    *(f"%Y-%m-%dT{clock}" for clock in _CLOCKS[:2]),
+    *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in (".%f", "%z", ".%f%z")),
+    *_CLOCKS,
+)
+_DATE_LIKE = re.compile(
+    r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
+)
+_DAY_OR_MONTH = re.compile(r"%([dm])[/-]%[dm]")
+_SHAPE = str.maketrans("123456789", "0" * 9)
+_CENTURY = pd.DateOffset(years=100)
+
+
+def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
+    dates = pd.to_datetime(pd.Series(texts, dtype=object), format=form, errors="coerce", utc=True)
+    return np.floor((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy())
+
+
+def _puts_day_first(form: str) -> bool | None:
+    """None for a format that leaves no doubt."""
+    match = _DAY_OR_MONTH.match(form)
+    return match[1] == "d" if match else None
+
+
+def read_dates(cells: Cells, habits: Habits, expected: str = "") -> Reading:
+    """Each text under any format that fits it; `expected` is that of a schema."""
+    texts = given(cells)
+    # Formats are tried on a few texts of each shape, and only those that fit on all.
+    shapes: dict[str, list[str]] = {}
+    for text in filter(_DATE_LIKE.match, texts):
+        shapes.setdefault(text.translate(_SHAPE), []).append(text)
+    samples = [text for alike in shapes.values() for text in alike[:20]]
+    formats = [form for form in _FORMATS if samples and np.isfinite(_seconds(samples, form)).any()]
+    readings = {form: _seconds(cells.texts, form) for form in filter(None, [expected, *formats])}
+
+    day_first = habits.day_first
+    if day_first is None and habits.declared:
+        day_first = _puts_day_first(expected)
+    if day_first is None and not habits.cell_by_cell:
+        day_first = _order_shown(cells, readings)
+    kept = [form for form in readings if _puts_day_first(form) in (None, day_first)]
+    seconds = np.full(len(cells.texts), np.nan)
+    for form in kept:
+        seconds = np.where(np.isnan(seconds), readings[form], seconds)
+
+    def standing(form: str) -> tuple[bool, int]:
+        # A spreadsheet leaves out the time at midnight, so a format with one wins.
+        return ":" in form, np.isfinite(readings[form]).sum()
+
+    unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
+    written = max(kept, key=standing, default="").replace("%z", "Z")
+    return Reading(seconds, [text for text in texts if text in unread], date_format=written)
+
+
+def _order_shown(cells: Cells, readings: Mapping[str, np.ndarray]) -> bool:
+    """Whether the day comes first: the order that reads more of the texts."""
+    nothing = np.full(len(cells.texts), np.nan)
+    days, months = (
+        np.fmax.reduce([nothing, *(s for f, s in readings.items() if _puts_day_first(f) is order)])
+        for order in (True, False)
+    )
+    lead, differ = np.isfinite(days).sum() - np.isfinite(months).sum(), abs(days - months) > 0
+    if lead or not differ.any():
+        return bool(lead >= 0)
+    text = cells.texts[differ.argmax()]
+    raise InputError(
+        f"{cells.place(text)} holds {text!r}, and no date there shows whether the day or the month "
+        "comes first. Say so: --set table.dates=day_first or month_first."
+    )
+
+
+def within_century(seconds: np.ndarray, first: float, last: float) -> np.ndarray:
+    """Moves dates with two-digit years a hundred years back, if that is nearer to the range."""
+    earlier = pd.to_datetime(seconds, unit="s") - _CENTURY - pd.Timestamp(0)
+    back = earlier.total_seconds().to_numpy()
+    return np.where(seconds - last > np.maximum(first - back, 0), back, seconds)
