@@ -7,6 +7,7 @@ from benchmarks.results import load_result
 from benchmarks.runner import AnyPath, data_folder
 from benchmarks.settings import resolve
 from data.errors import InputError
+from federated import seeds
 
 
 def sample(
@@ -56,6 +57,8 @@ def sample(
     from benchmarks.running import Run
     from federated.runtime.context import Runtime
 
-    job = jobs.Job(benchmark, row, result.preset, seed, settings, located, data)
+    # A stream of its own, or the default seed would repeat the run's own samples.
+    fresh = int(seeds.generator(result.seed or 0, "more samples", seed).integers(2**63))
+    job = jobs.Job(benchmark, row, result.preset, fresh, settings, located, data)
     with Runtime() as runtime:
         return dict(benchmark.resample(Run(job, result.folder, runtime), count, checkpoint))

@@ -40,7 +40,7 @@ def _plan(sweep: Sweep, given: flags.FlagValues, output: Path) -> list[Job]:
             sweep.generators,
             given.preset or sweep.preset,
             cli.whole_numbers("seed", given.seed) if given.seed else sweep.seeds,
-            [sweep.fixed, settings.split_assignments(given.set), point],
+            [sweep.fixed, point, settings.split_assignments(given.set)],
             given.dataset or sweep.dataset,
             runner.data_folder(given.data_dir),
         )

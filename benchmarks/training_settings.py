@@ -1,6 +1,8 @@
 """The settings that every gradient-trained generator has."""
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 from benchmarks.settings import Setting, Settings, scoped
 from data.errors import InputError
@@ -8,7 +10,9 @@ from data.errors import InputError
 _SCHEDULE = {
     "rounds": Setting(1, "Rounds of training.", minimum=1),
     "local_steps": Setting(0, "Steps of a client in a round; 0 to count in epochs.", minimum=0),
-    "local_epochs": Setting(0, "Epochs of a client in a round; 0 to count in steps.", minimum=0),
+    "local_epochs": Setting(
+        0, "Epochs (of whole batches) a round; 0 to count in steps.", minimum=0
+    ),
     "batch_size": Setting(1, "Examples in a step.", minimum=1),
     "learning_rate": Setting(1e-3, "The clients' learning rate.", above=0),
     "rate_decay": Setting(
@@ -40,6 +44,17 @@ def sampling_rule(default: str, *others: str) -> dict[str, Setting]:
 
 def has_codes(model: object) -> bool:
     return hasattr(model, "encode") and hasattr(model, "decode")
+
+
+def check_pooled_rows(jobs: Sequence[Any]) -> None:
+    """A reference row that pools data would take as few steps as a single client does."""
+    for job in jobs:
+        pools = job.generator.reference and job.generator.name != "local"
+        if pools and job.settings.get("training.local_steps"):
+            raise InputError(
+                f"{job.generator.name} pools data, so it must count its work in epochs. Leave "
+                "that row out, or training.local_steps."
+            )
 
 
 def check_local_work(settings: Settings, prefix: str) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from data import bit_files, download, labelled_images
+from data import bit_files, download, files, labelled_images
 from data.errors import InputError
 from data.examples import DataSpec, Examples, concatenate
 
@@ -72,8 +72,15 @@ def _published_tables(data_dir: Path) -> Sources:
     tables, notes = {}, []
     for name, full_size in _DEBD_ROWS.items():
         remotes = {split: _remote(name, split) for split in _SPLITS}
-        paths = {s: path for s, r in remotes.items() if (path := download.find(r.path, data_dir))}
-        paths = paths or {split: download.fetch(r, data_dir) for split, r in remotes.items()}
+        found = [split for split, own in remotes.items() if download.find(own.path, data_dir)]
+        # A user may supply only some splits, but a download that broke off is taken up again.
+        unfinished = download.user_cache() / "debd" / f"{name}.unfinished"
+        paths = {}
+        for split in _SPLITS if not found or unfinished.exists() else found:
+            paths[split] = download.fetch(remotes[split], data_dir)
+            if not found:
+                files.write_text(unfinished, "")
+        unfinished.unlink(missing_ok=True)
         tables[name] = _joined(list(paths.values()))[:full_size]
         notes.append(f"{name} ({len(tables[name])} of {full_size} rows: {', '.join(paths)})")
     return _padded(f"DEBD's {', '.join(notes)}", tables)

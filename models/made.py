@@ -130,7 +130,13 @@ class Made(Model):
     def live_entries(self) -> list[np.ndarray]:
         """For each matrix, the entries that any mask can let through."""
         sets = [[mask for _, mask in self._matrices(masks)] for masks in self.mask_sets()]
-        return [np.any(masks, axis=0) | any(self._fresh) for masks in zip(*sets, strict=True)]
+        live = [np.any(masks, axis=0) for masks in zip(*sets, strict=True)]
+        # Fresh draws reach every entry, but only the order moves the direct connections.
+        layers = len(self.kernels) + len(self.mask_kernels)
+        return [
+            own | (any(self._fresh) if at < layers else self._fresh[0])
+            for at, own in enumerate(live)
+        ]
 
     def _offsets(self, masks: MaskSet) -> list[tf.Tensor]:
         offsets = list(self.biases)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import SPLIT, declare, has_codes, sampling_rule
+from benchmarks.training_settings import SPLIT, check_pooled_rows, declare, has_codes, sampling_rule
 
 _SETTINGS = {
     **scoped(
@@ -179,4 +179,5 @@ CLUSTERED = Benchmark(
     estimate=lazy("benchmarks.clustered.pipeline:estimate"),
     resample=lazy("benchmarks.clustered.pipeline:resample"),
     compare=lazy("benchmarks.clustered.pictures:compare"),
+    check_together=check_pooled_rows,
 )

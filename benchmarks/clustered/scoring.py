@@ -141,10 +141,14 @@ def score_samples(run: Run, samples: list[Examples]) -> None:
     """Compares the users' samples with equally many of their held-out images."""
     data = run.data
     features.FeatureNetwork(run, run.job.dataset).score_parts(data.held_out, samples, data.train)
-    sets = zip(*map(data.by_cluster, (samples, data.train, data.held_out)), strict=True)
-    run.record(
-        **memorisation.scores(run.runtime.pool.map(lambda s: memorisation.nearness(*s), sets))
-    )
+    training = data.by_cluster(data.train)
+    if run.settings.get("training.whole_set"):
+        training = [
+            data.images.train[np.isin(data.images.train.labels, own.labels)] for own in training
+        ]
+    sets = zip(data.by_cluster(samples), training, data.by_cluster(data.held_out), strict=True)
+    parts = run.runtime.pool.map(lambda three: memorisation.nearness(*three), sets)
+    run.record(**memorisation.scores(parts))
 
 
 def score_traffic(run: Run) -> None:

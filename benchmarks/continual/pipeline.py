@@ -12,6 +12,8 @@ from benchmarks.running import Run, refuse_earlier_checkpoint
 from benchmarks.training import draw_images, even_shares, record_examples_seen, synthetic_arrays
 from data.examples import Examples, concatenate
 from federated.algorithms.base import Strategy
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.fedcurv import FedCurv
 from federated.algorithms.fedweit import FedWeit
 from federated.federation import TaskPopulation
 from federated.protocol import Protocol, Tree
@@ -50,7 +52,12 @@ def execute(run: Run) -> None:
     def observe(number: int, state: Tree) -> Line:
         task = population.task(number) if in_sequence else tasks - 1
         moment, ends = Moment(protocol, population, state, number), number % protocol.rounds == 0
-        return {"task": population.task(number), **scoring.figures(moment, held_out, task, ends)}
+        line = {"task": population.task(number), **scoring.figures(moment, held_out, task, ends)}
+        if isinstance(protocol, FedWeit):
+            line["stored_entries"] = population.inspect("capacity", protocol.stored_entries)
+        elif "nll" in line and isinstance(protocol, FedAvg | FedCurv):
+            line["server_nll"] = np.mean(line["nll"])  # Every client is served by its model.
+        return line
 
     state = run.rounds(_STAGE, protocol, population, observe, until=last)
     progress.say("  sampling and scoring")

@@ -120,7 +120,7 @@ def score_sizes(run: Run, moment: Moment) -> None:
     dense = sum(mask.size for mask in live)
     stored = [sum(map(np.count_nonzero, live))]
     if isinstance(protocol, FedWeit):
-        stored = moment.population.inspect("capacity", protocol.stored_entries)
+        stored = run.history[-1]["stored_entries"]
     full_traffic = 4 * dense * len(moment.population) * moment.round
     run.record(
         capacity=np.mean(stored) / dense,

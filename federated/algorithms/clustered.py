@@ -24,7 +24,8 @@ class Clustered(PerCluster):
     Args:
       inner: How a cluster trains.
       assignment: Each user's cluster.
-      sync_every: If not 0, the server's model replaces the clusters' every so many rounds.
+      sync_every: If not 0, the clusters start again from the server's model after every so many
+        rounds. So a run always ends with their own models.
       sampling_rule: See `PerCluster`.
     """
 
@@ -44,16 +45,20 @@ class Clustered(PerCluster):
         return state | {"sizes": sizes, "server": state["inner"][0]["weights"]}
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
+        # TFF has no place for clusters, so they play the clients of further computations.
+        done = federation.round - 1
+        if self._sync_every and done and done % self._sync_every == 0:
+            with federation._phase(CLUSTER_LINK):
+                sent = exchanges.broadcast(state["server"], len(state["inner"]))
+            synced = [
+                own | {"weights": list(open_at(sent, at))} for at, own in enumerate(state["inner"])
+            ]
+            state = state | {"inner": synced}
         state, reports = super().train(state, federation)
-        inner = state["inner"]
-        # TFF has no place for clusters, so here they play the clients of a second computation.
         with federation._phase(CLUSTER_LINK):
-            models = AtClients.of([own["weights"] for own in inner])
+            models = AtClients.of([own["weights"] for own in state["inner"]])
             server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
-            if self._sync_every and federation.round % self._sync_every == 0:
-                sent = exchanges.broadcast(server, len(inner))
-                inner = [own | {"weights": list(open_at(sent, at))} for at, own in enumerate(inner)]
-        return state | {"inner": inner, "server": list(server)}, reports
+        return state | {"server": list(server)}, reports
 
     def server_model(self, state: Tree) -> Any:
         return self.trainer.network.loaded(state["server"]).model

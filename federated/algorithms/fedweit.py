@@ -120,6 +120,7 @@ class FedWeit(Strategy):
         if done + 1 == self.rounds:
             with federation._phase(KNOWLEDGE_PHASE):
                 entries = federation.collect(self._upload_adaptive)
+            federation.log(adaptive_entries_up=[sum(len(p.values) for p in e) for e in entries])
         return state | {"base": base, "entries": entries}
 
     def _support(self, live: Weights, masked: bool) -> Weights:

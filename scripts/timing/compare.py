@@ -7,9 +7,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import timeit
 from pathlib import Path
 
+import numpy as np
 import psutil
+import threadpoolctl
 
 from federated.runtime.pool import available_cores
 from scripts.timing import continual, stock, tables
@@ -23,6 +26,12 @@ def _peak_gigabytes(pid: int) -> float:
     pids = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
     statuses = "".join(Path(f"/proc/{one}/status").read_text() for one in pids)
     return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e9
+
+
+def _gigaflops(side: int = 1500) -> float:
+    matrix = np.ones((side, side), np.float32)
+    with threadpoolctl.threadpool_limits(1):
+        return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1)) / 1e9
 
 
 def _measure(workload: str, rounds: int, prefixes: dict[str, list[str]]) -> None:
@@ -75,6 +84,7 @@ def main() -> None:
     else:
         print("Skipping the stock runtime: this machine allows no private network namespace.")
     print(f"Medians of {arguments.rounds} FedAvg rounds on {available_cores()} cores.")
+    print(f"One core multiplies float32 matrices at {_gigaflops():.0f} GFLOP/s.")
     for workload in arguments.workload or [*WORKLOADS, *_OURS_ALONE]:
         if workload in WORKLOADS:
             _measure(workload, arguments.rounds, prefixes)

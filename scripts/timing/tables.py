@@ -12,12 +12,13 @@ from data.errors import InputError
 from data.tables import published, schema_file
 
 _RUN = """
-import json, resource, sys, fedgenbench
+import json, re, sys, fedgenbench
 table, schema, output = sys.argv[1:]
 settings = {"schema": schema, "label": "income>50K"}
 options = {"dataset": table, "settings": settings, "output_dir": output}
 (result,) = fedgenbench.run("flaim", "augflaim_private", **options)
-print(json.dumps([result.error, result.timing, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))
+peak = re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1]
+print(json.dumps([result.error, result.timing, int(peak)]))
 """
 
 

@@ -52,7 +52,11 @@ def _round(workload: str) -> tuple[Any, Any, list[Any]]:
 def main(workload: str, runtime: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The stock worker writes to stdout.
+    given = dict(os.environ)
     startup.load_tensorflow()
+    if runtime == "stock":  # Its worker gets the user's environment, not our choice of kernels.
+        os.environ.clear()
+        os.environ.update(given)
     from federated.runtime import tff_tree
     from federated.runtime.context import Runtime
 

@@ -55,6 +55,8 @@ def test_every_row_generates_and_draws(rows):
         drawn = fgb.sample(result.folder, 7)
         assert drawn["images"].shape == (7, 8, 8) and drawn["images"].std() > 0.1
         assert drawn["clusters"].tolist() == [0, 0, 0, 1, 1, 2, 2]
+        own = np.load(result.folder / "synthetic.npz")["images"]
+        assert not np.array_equal(fgb.sample(result.folder, len(own))["images"], own)
         pictures = {path.stem for path in result.folder.glob("*.png")}
         assert pictures == {"bce", "clusters", "reconstructions", "samples"}
 

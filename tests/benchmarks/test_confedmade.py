@@ -107,3 +107,15 @@ def test_what_is_no_task_set_is_refused_with_the_reason(tmp_path):
     for dataset, words in (("non_iid_50", "supervised"), (__file__, "tasks.npz")):
         with pytest.raises(fgb.InputError, match=words):
             smoke(tmp_path, None, dataset)
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"tasks.clients": 7}, "no effect"),
+        ({"local_steps": 2, "local_epochs": 0}, "count its work"),
+    ],
+)
+def test_settings_that_would_mislead_are_refused(tmp_path, settings, words):
+    with pytest.raises(fgb.InputError, match=words):
+        smoke(tmp_path, "offline", **settings)

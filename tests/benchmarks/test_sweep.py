@@ -30,6 +30,8 @@ def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
     )
     assert run(tmp_path, text, "--dry_run") == 0
     assert "2 runs, 2 still to do" in capsys.readouterr().out and not (tmp_path / "runs").exists()
+    assert run(tmp_path, text, "--dry_run", "--set=code_size=3") == 0
+    assert "1 runs" in capsys.readouterr().out
     assert run(tmp_path, text) == run(tmp_path, text) == 0
     assert "2 runs, 0 still to do" in capsys.readouterr().out
     table = pd.read_csv(tmp_path / "runs/clustered_fashion_mnist/own.csv")

@@ -87,6 +87,23 @@ def test_the_published_timetables():
     assert spelled("non_miid", "standard", "012") == ["0 1 2", "1 2 0", "2 0 1"]
 
 
+def test_a_download_of_the_tables_that_broke_off_is_completed(tmp_path, monkeypatch):
+    asked = []
+
+    def serve(url, name):
+        asked.append(name)
+        if asked == ["adult.train.data", "adult.valid.data"]:
+            raise KeyboardInterrupt
+        return b"0,1\n" * 5
+
+    monkeypatch.setattr(task_sources.download, "_read", serve)
+    monkeypatch.setattr(task_sources, "_DEBD_SHA256", {})
+    with pytest.raises(KeyboardInterrupt):
+        task_sources.load("binary", tmp_path)
+    assert set(map(len, task_sources.load("binary", tmp_path).by_name.values())) == {15}
+    assert asked.count("adult.train.data") == 1
+
+
 def test_real_tables_and_letters_say_which_rows_they_are(real_data):
     tables = task_sources.load("binary", real_data("debd").parent)
     adult = tables.by_name["adult"].images[:, 0, :, 0]

@@ -47,7 +47,7 @@ def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
             for model, users in zip(models, members, strict=True)
         ]
         server = np.average(models, 0, [6, 17])
-        models = [server] * 2 if number == 2 else models
+        models = [server] * 2 if number == 2 else models  # For round 3 to start from.
     ours = [toys.flat(own["weights"]) for own in states[-1]["inner"]]
     np.testing.assert_allclose(ours, models, atol=1e-5)
     np.testing.assert_allclose(toys.flat(states[-1]["server"]), server, atol=1e-5)

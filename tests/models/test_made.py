@@ -42,6 +42,11 @@ def test_is_an_autoregressive_distribution_in_every_mask_mode(seed, mode):
         )
 
 
+def test_fresh_degrees_leave_half_the_direct_connections_dead():
+    live = random_model(0, connectivities=FRESH).model.live_entries()
+    assert [mask.sum() for mask in live] == [60, 60, 15]
+
+
 @pytest.mark.parametrize(("orders", "distinct"), [(1, 1), (3, 3), (FRESH, 6)])
 def test_training_takes_the_banks_orders_in_turn_or_fresh_ones(orders, distinct):
     model = random_model(0, orders=orders).model
