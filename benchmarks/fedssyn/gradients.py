@@ -13,7 +13,7 @@ from federated.protocol import Client
 from federated.runtime.meter import Meter
 from models.base import Batch, chunks
 
-_NOISE_BATCHES = 32
+_MOST_NOISE_BATCHES = 32
 
 Gradient = Callable[[Examples], np.ndarray]
 
@@ -42,7 +42,8 @@ def client_gradients(
     of_real = summed(real)
     of_synthetic = summed(synthetic) if len(synthetic) else 0 * of_real
     mixed = (of_real + of_synthetic) / len(everything)
-    batches = rng.integers(len(everything), size=(_NOISE_BATCHES, batch_size))
+    count = min(_MOST_NOISE_BATCHES, -(-len(everything) // batch_size))
+    batches = rng.integers(len(everything), size=(count, batch_size))
     noise = np.mean([np.square(gradient(everything[batch]) - mixed).sum() for batch in batches])
     return ClientGradients(of_real / len(real), of_synthetic / max(len(synthetic), 1), mixed, noise)
 
