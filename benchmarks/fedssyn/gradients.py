@@ -31,9 +31,11 @@ def client_gradients(
     gradient: Gradient,
     real: Examples,
     synthetic: Examples,
-    batch_size: int,
+    noise_batches: tuple[int, int],
     rng: np.random.Generator,
 ) -> ClientGradients:
+    """The noise is measured on `noise_batches`: so many, of such a size."""
+
     def summed(examples: Examples) -> np.ndarray:
         parts = [examples[chunk] for chunk in chunks(len(examples))]
         return np.sum([len(part) * gradient(part).astype(np.float64) for part in parts], axis=0)
@@ -42,8 +44,7 @@ def client_gradients(
     of_real = summed(real)
     of_synthetic = summed(synthetic) if len(synthetic) else 0 * of_real
     mixed = (of_real + of_synthetic) / len(everything)
-    count = min(_MOST_NOISE_BATCHES, -(-len(everything) // batch_size))
-    batches = rng.integers(len(everything), size=(count, batch_size))
+    batches = rng.integers(len(everything), size=noise_batches)
     noise = np.mean([np.square(gradient(everything[batch]) - mixed).sum() for batch in batches])
     return ClientGradients(of_real / len(real), of_synthetic / max(len(synthetic), 1), mixed, noise)
 
@@ -75,7 +76,8 @@ def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
     def on_client(client: Client, message: None) -> ClientGradients:
         batch_size = run.settings["downstream.batch_size"]
         own, dealt = client.examples
-        return client_gradients(gradient, own, dealt, batch_size, client.rng)
+        count = min(_MOST_NOISE_BATCHES, -(-(len(own) + len(dealt)) // batch_size))
+        return client_gradients(gradient, own, dealt, (count, batch_size), client.rng)
 
     population = run.population("gradients", list(zip(real, synthetic, strict=True)))
     with run.one_round(Meter.SCORING, population) as federation:

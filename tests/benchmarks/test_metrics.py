@@ -103,15 +103,16 @@ def test_dci_weights_rows_by_their_importance():
     )
 
 
-def test_a_shared_set_lowers_dissimilarity_by_the_square_of_the_real_share(rng, monkeypatch):
-    monkeypatch.setattr(gradients, "_NOISE_BATCHES", 3000)
+def test_a_shared_set_lowers_dissimilarity_by_the_square_of_the_real_share(rng):
     *real, shared = toys.clients((8, 8, 8, 2))
 
     def gradient(examples):
         return toys.gradient(np.ones(4), examples)
 
     alone, mixed = (
-        gradients.scores([gradients.client_gradients(gradient, own, extra, 1, rng) for own in real])
+        gradients.scores(
+            [gradients.client_gradients(gradient, own, extra, (3000, 1), rng) for own in real]
+        )
         for extra in (shared[:0], shared)
     )
     zeta = alone["gradient_dissimilarity"]

@@ -38,7 +38,7 @@ def test_rows_are_ranked_then_references_then_failures():
     )
     assert [row[:3] for row in rows] == [
         ["1", "better", "0.700"],
-        ["±0.141", "±0", "±0.0"],
+        ["±0.141", "±0", "±0.00"],
         ["2", "worse", "0.500"],
         ["ref", "oracle", "1.000"],
         ["!", "lucky", "failed"],

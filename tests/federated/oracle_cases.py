@@ -4,6 +4,7 @@ Run as a module, it computes them on the stock runtime and stores the results.
 """
 
 import collections
+import os
 import sys
 from pathlib import Path
 
@@ -226,3 +227,6 @@ if __name__ == "__main__":
         archive.save(
             Path(sys.argv[1]), {name: leaves(case(oracle)) for name, case in CASES.items()}
         )
+        # On an orderly exit TFF waits for its worker, which can ignore the signal to stop. The
+        # caller ends the whole process group instead.
+        os._exit(0)
