@@ -124,7 +124,7 @@ def _text_lines(path: Path) -> tuple[str, Iterator[_Line]]:
         )
         return width > 1, lines
 
-    delimiter = max(_DELIMITERS, key=lambda option: (fit(option)[0], fit(option)[1]))
+    delimiter = max(_DELIMITERS, key=fit)
     delimiter = delimiter if fit(delimiter)[0] else ","
     return delimiter, _split(path, text, delimiter)
 
