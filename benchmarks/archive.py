@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
 import numpy as np
 
 from data import files
@@ -73,6 +74,10 @@ def _describe(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         return value
     if isinstance(value, Mapping):
         return {"dict": [[_describe(k, arrays), _describe(v, arrays)] for k, v in value.items()]}
+    if attrs.has(type(value)):  # As in the states of TFF's aggregators.
+        fields = attrs.asdict(value, recurse=False)
+        items = [_describe(item, arrays) for item in fields.values()]
+        return {"record": items, "name": type(value).__name__, "fields": list(fields)}
     if isinstance(value, list | tuple):
         items = [_describe(item, arrays) for item in value]
         if hasattr(value, "_fields"):
@@ -101,6 +106,6 @@ def _rebuild(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         case {"tuple": items}:
             return tuple(_rebuild(item, arrays) for item in items)
         case {"record": items, "name": name, "fields": fields}:
-            kind = collections.namedtuple(name, fields)  # type: ignore[misc]
+            kind = collections.namedtuple(name, fields, rename=True)  # type: ignore[misc]
             return kind(*(_rebuild(item, arrays) for item in items))
     return node

@@ -1,13 +1,15 @@
 """Takes one job from start to result, whatever goes wrong on the way."""
 
 import contextlib
+import dataclasses
 import gc
 import time
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import plugins, progress, provenance, results
+from benchmarks import blame, progress, provenance, results
 from benchmarks.jobs import Job
 from benchmarks.results import Result
 from benchmarks.running import Run
@@ -15,6 +17,13 @@ from data import files
 from data.errors import InputError
 from federated.protocol import Diverged
 from federated.runtime.context import Runtime, visible_gpus
+from federated.runtime.machines import Machines
+
+
+class _Failure(NamedTuple):
+    status: str
+    error: str
+    trace: str = ""
 
 
 def check_gpus(gpus: Sequence[int] | None) -> None:
@@ -29,35 +38,53 @@ def estimate(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | 
         return job.benchmark.estimate(Run(job, folder, runtime)) if job.benchmark.estimate else 0.0
 
 
-def attempt(job: Job, folder: Path, workers: int | None, gpus: Sequence[int] | None) -> Result:
+def attempt(
+    job: Job,
+    folder: Path,
+    workers: int | None,
+    gpus: Sequence[int] | None,
+    machines: Machines | None = None,
+) -> Result:
     """Runs or resumes `job` in `folder`, which the caller has locked."""
     for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
         leftover.unlink(missing_ok=True)
     gc.collect()  # An earlier run's states lie in reference cycles.
     started = time.monotonic()
-    status, error, trace = "completed", None, ""
-    with Runtime(workers, gpus) as runtime:
+    with Runtime(workers, gpus, machines) as runtime:
         run = Run(job, folder, runtime)
-        try:
-            job.benchmark.execute(run)
-            _check_complete(run)
-        except (Diverged, FloatingPointError) as cause:
-            status, error = "diverged", f"{run.activity}: {cause}"
-        except Exception as cause:
-            where = plugins.authors_line(cause, job.generator.code)
-            status, error = "failed", f"{run.activity}: {plugins.describe(cause)}{where}"
-            trace = traceback.format_exc()
-    result = _result(run, status, error, time.monotonic() - started + run.restored_seconds)
+        failure = runtime.machines.first_failure(_execute(run))
+    result = _result(run, failure, time.monotonic() - started + run.restored_seconds)
     try:
         results.write_history(folder, run.history)
         results.write_result(result)
     except OSError as cause:
         progress.say(f"  The result could not be saved: {cause}")
-        return _result(run, "failed", error or f"saving: {cause}", result.timing["total_seconds"])
-    if trace:
+        error = failure.error if failure else f"saving: {cause}"
+        return _result(run, _Failure("failed", error), result.timing["total_seconds"])
+    if failure and failure.trace:
         with contextlib.suppress(OSError):  # The result already holds the cause.
-            files.write_text(folder / "error.txt", trace)
+            files.write_text(folder / "error.txt", failure.trace)
     return result
+
+
+def _execute(run: Run) -> _Failure | None:
+    job = run.job
+    try:
+        job.benchmark.execute(run)
+        _check_complete(run)
+    except (Diverged, FloatingPointError) as cause:
+        return _Failure("diverged", f"{run.activity}: {cause}")
+    except blame.PLUG_IN_ERRORS as cause:
+        code = [path for plugin in job.plugins for path in plugin.code]
+        text = blame.describe(cause, code, job.generator.origin and job.generator.origin.value)
+        return _Failure("failed", f"{run.activity}: {text}", traceback.format_exc())
+    return None
+
+
+def unattempted(job: Job, folder: Path, error: str) -> Result:
+    """The result of a run whose process was lost."""
+    with Runtime(1, []) as runtime:
+        return _result(Run(job, folder, runtime), _Failure("failed", error), 0.0)
 
 
 def _check_complete(run: Run) -> None:
@@ -67,8 +94,8 @@ def _check_complete(run: Run) -> None:
         raise RuntimeError(f"The metrics {sorted(odd)} are undeclared, or lack a value or reason.")
 
 
-def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
-    job = run.job
+def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
+    job, (status, error, _) = run.job, failure or ("completed", None, "")
     names = [metric.name for metric in job.benchmark.metrics]
     names += sorted({*run.metrics, *run.notes}.difference(names))  # Parts, like `bce/4_dress`.
     unfinished = f"the run {status} before this was measured"
@@ -93,10 +120,18 @@ def _result(run: Run, status: str, error: str | None, seconds: float) -> Result:
             **provenance.environment(),
             "code_hash": job.code_hash,
             "plug_in": job.generator.origin is not None,
+            "command": job.command,
             "data_source": job.data.source,
             "data_hash": job.data.fingerprint,
             "device": ", ".join(device.strip("/") for device in run.runtime.devices),
             "workers": run.runtime.pool.workers,
+            "machines": run.runtime.machines.count,
             **run.provenance,
+        },
+        layout={
+            "columns": list(map(dataclasses.asdict, job.benchmark.columns)),
+            "breakdowns": list(map(dataclasses.asdict, job.benchmark.breakdowns)),
+            "better": {metric.name: metric.better for metric in job.benchmark.metrics},
+            "benchmark_settings": sorted(job.benchmark.settings),
         },
     )

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
+from benchmarks import plugins
 from benchmarks.definitions import Benchmark, Generator
 from benchmarks.settings import PRESETS, Setting, allowed_values, preset_value
 from benchmarks.table import WIDTH
@@ -27,6 +28,10 @@ def listing(benchmarks: Iterable[Benchmark]) -> str:
         lines.append(textwrap.fill(f"{benchmark.name}: {benchmark.summary}", WIDTH))
         lines += [_generator_entry(benchmark, generator) for generator in benchmark.generators]
         lines.append("")
+    for kind in "benchmark", "generator", "metric":
+        if installed := plugins.installed(kind):
+            entries = (_entry(name, place) for name, place in sorted(installed.items()))
+            lines += [f"{kind.capitalize()}s from installed packages", *entries, ""]
     return "\n".join([*lines, "* In the line-up, which runs when --generator is left out."])
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
+from benchmarks.engines.base import Resources
 from benchmarks.results import Result
 from data.errors import InputError
 
@@ -37,6 +38,9 @@ def execute(command: Command, own_flags: flags.FlagValues, usage: str, argv: Seq
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:  # Such as a full disk. What was finished is whole.
+        print(f"error: {error}", file=sys.stderr)
+        return 1
     return status
 
 
@@ -45,19 +49,26 @@ def define_data_dir(own: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, text, own)
 
 
-def define_run_flags(own: flags.FlagValues) -> None:
+def define_run_flags(own: flags.FlagValues, processes: str) -> None:
     """The flags of every command that makes runs."""
     define_data_dir(own)
     flags.DEFINE_multi_string("set", [], "name=value; --describe lists the names.", own)
+    flags.DEFINE_list("metric", [], "Your own metrics to add, as file.py:Name.", own)
     flags.DEFINE_string("output_dir", "runs", "Each run gets a folder below it.", own)
     flags.DEFINE_integer(
         "workers", None, "How many clients train at once. Default: the cores.", flag_values=own
     )
     flags.DEFINE_list("gpus", None, "The GPUs to use; empty for none. Default: all.", own)
+    flags.DEFINE_string("engine", "local", "Or ray, to use a cluster.", own)
+    flags.DEFINE_integer("processes", None, processes, flag_values=own)
+    flags.DEFINE_string("ray_address", None, "A running cluster. Default: a private one.", own)
+    flags.DEFINE_float("ray_gpus", 0, "The GPUs that Ray gives each process.", flag_values=own)
 
 
-def gpus(given: flags.FlagValues) -> list[int] | None:
-    return None if given.gpus is None else whole_numbers("gpus", given.gpus)
+def resources(given: flags.FlagValues) -> Resources:
+    gpus = None if given.gpus is None else whole_numbers("gpus", given.gpus)
+    ray = given.ray_address, given.ray_gpus
+    return Resources(given.workers, gpus, given.engine, given.processes, *ray)
 
 
 def status_of(results: Sequence[Result]) -> int:

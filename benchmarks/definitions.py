@@ -10,6 +10,9 @@ from typing import Any, Literal, Protocol
 from benchmarks.settings import Setting, Settings
 from data.errors import InputError
 
+KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
+"""The kinds of data, by the names under which plug-ins declare them."""
+
 # Formats of a column, besides Python's.
 YES_OR_NO = "yes or no"
 BYTES = "bytes"
@@ -38,11 +41,22 @@ def unknown(kind: str, name: str, known: Iterable[str], also: str = "") -> Input
 
 @dataclasses.dataclass(frozen=True)
 class Metric:
-    """A score. `better` is None for a figure that describes a run without ranking it."""
+    """A score.
+
+    Attributes:
+      name: What results and tables call it.
+      better: Its direction; None for a figure that describes a run without ranking it.
+      help: One line for `--describe`.
+      score: Computes it from the synthetic data and the held-out real data. Both are dictionaries
+        like a run's `synthetic.npz`, or of the columns of its `synthetic.csv`.
+      takes: The kinds of data that `score` suits.
+    """
 
     name: str
     better: Literal["higher", "lower"] | None
     help: str
+    score: Callable[[Mapping[str, Any], Mapping[str, Any]], float] | None = None
+    takes: Sequence[str] = ("images", "tasks")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +74,29 @@ class Column:
 
 
 @dataclasses.dataclass(frozen=True)
+class Plugin:
+    """Something of the user's own.
+
+    Attributes:
+      value: The class, benchmark or metric.
+      reference: Its `file.py:Name` or `module:Name`; empty if it has none, as in a notebook.
+      root: The folder from which its imports start.
+      sources: Its source files as they were when it was loaded, by their paths below `root`.
+      digest: Changes with its code, which makes a new run.
+    """
+
+    value: Any
+    reference: str
+    root: Path | None
+    sources: Mapping[Path, bytes]
+    digest: bytes
+
+    @property
+    def code(self) -> list[Path]:
+        return [self.root / path for path in self.sources] if self.root else []
+
+
+@dataclasses.dataclass(frozen=True)
 class Generator:
     """One row of a benchmark's table.
 
@@ -69,8 +106,8 @@ class Generator:
       build: Makes its protocol from the data's description and the run's settings.
       settings: Its own settings, by scoped name.
       reference: Whether it only frames the other rows, and so is shown but never ranked.
-      origin: A plug-in's class.
-      code: A plug-in's source files; a change in them makes it a new run.
+      pooled: Whether it is handed data that clients hold apart. Only reference rows are.
+      origin: The plug-in, if it is one.
     """
 
     name: str
@@ -78,8 +115,8 @@ class Generator:
     build: Callable[[Any, Settings], Any]
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     reference: bool = False
-    origin: type | None = None
-    code: Sequence[Path] = ()
+    pooled: bool = False
+    origin: Plugin | None = None
 
 
 class Data(Protocol):
@@ -102,16 +139,19 @@ class Benchmark:
       name: What `--benchmark` calls it.
       version: Rises with every change that moves scores.
       summary: One line for `--list`.
+      kind: Of its data; one of `KINDS`.
       datasets: Describes each name that `--dataset` takes. The first is the default.
+      offline_dataset: One of them that needs no download.
       own_data: Describes the files that `--dataset` takes, if it takes any.
       settings: What holds for all rows alike.
       generators: The built-in rows.
       line_up: The rows that run when none is named.
       metrics: Every run reports each of them, or why it cannot.
       columns: The closing table's. The first ranks the rows.
-      adopt: Makes a row of a user's class, given its name and its `model.*` settings.
+      adopt: Makes a row of a user's `Model`, given its name and its `model.*` settings.
       load: Makes the `Data` from the settings, the data set's name or path, and the data folder.
       check: Raises `InputError` if a row's settings do not suit each other or the data.
+      population: The clients that train a `Run`'s protocol.
       execute: Trains and scores one `Run`.
       estimate: Predicts the seconds of training that a `Run` needs, if it can take long.
       resample: Draws from a finished `Run`, given a count and a checkpoint.
@@ -121,21 +161,26 @@ class Benchmark:
       check_together: Raises `InputError` if the jobs of one request cannot all be run.
       breakdowns: Metrics whose parts, where there are any, get a table of their own.
       sample_suffix: That of a file of its synthetic data.
+      origin: The plug-in, if it is one.
+      added_metrics: The plug-ins behind the metrics that the user has added.
     """
 
     name: str
     version: int
     summary: str
+    kind: str
     datasets: Mapping[str, str]
+    offline_dataset: str
     own_data: str
     settings: Mapping[str, Setting]
     generators: Sequence[Generator]
     line_up: Sequence[str]
     metrics: Sequence[Metric]
     columns: Sequence[Column]
-    adopt: Callable[[type, str, Mapping[str, Setting]], Generator]
+    adopt: Callable[[type, str, Mapping[str, Setting]], Generator] | None
     load: Callable[[Settings, str, Path], Data]
     check: Callable[[Settings, Any], None]
+    population: Callable[[Any, Any], Any]
     execute: Callable[[Any], None]
     estimate: Callable[[Any], float] | None
     resample: Callable[[Any, int, float | None], Mapping[str, Any]]
@@ -145,3 +190,5 @@ class Benchmark:
     check_together: Callable[[Sequence[Any]], None] | None = None
     breakdowns: Sequence[Column] = ()
     sample_suffix: str = ".npz"
+    origin: Plugin | None = None
+    added_metrics: Sequence[Plugin] = ()

@@ -5,12 +5,13 @@ import functools
 import hashlib
 import json
 import numbers
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from benchmarks import provenance, registry, settings
-from benchmarks.definitions import Benchmark, Generator, unknown
+from benchmarks.definitions import Benchmark, Generator, Plugin, unknown
 from benchmarks.settings import PRESETS, Settings
 from data.errors import InputError
 
@@ -26,10 +27,16 @@ class Job:
     settings: Settings
     dataset: str
     data: Any
+    command: str = ""
+
+    @property
+    def plugins(self) -> list[Plugin]:
+        origins = self.benchmark.origin, self.generator.origin
+        return [*(origin for origin in origins if origin), *self.benchmark.added_metrics]
 
     @functools.cached_property
     def code_hash(self) -> str:
-        return provenance.code_hash(self.generator)
+        return provenance.code_hash(self.plugins)
 
     @property
     def label(self) -> str:
@@ -38,6 +45,7 @@ class Job:
     def folder(self, output_dir: Path) -> Path:
         """The run's own folder, whose name changes with its settings, data and code."""
         identity = [self.benchmark.version, self.settings, self.data.fingerprint, self.code_hash]
+        identity += [metric.name for metric in self.benchmark.metrics if metric.score]
         key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{key}"
         return output_dir / self.benchmark.name / name
@@ -83,9 +91,32 @@ def plan(
         for seed in dict.fromkeys(seeds)
         for row, row_values in zip(rows, values, strict=True)
     ]
+    planned = [dataclasses.replace(job, command=_command(job)) for job in planned]
     if benchmark.check_together:
         benchmark.check_together(planned)
     return planned
+
+
+def _command(job: Job) -> str:
+    """Repeats the run. A plug-in that has no file stands as FILE.py:Name."""
+
+    def named(origin: Plugin | None, name: str) -> str:
+        return (origin.reference or f"FILE.py:{name}") if origin else name
+
+    benchmark, row = job.benchmark, job.generator
+    flags = {
+        "benchmark": named(benchmark.origin, benchmark.name),
+        "generator": named(row.origin, row.name),
+        "metric": ",".join(named(own, own.value.name) for own in benchmark.added_metrics),
+        "dataset": job.dataset,
+        "preset": job.preset,
+        "seed": str(job.seed),
+    }
+    declared = {**benchmark.settings, **row.settings}
+    defaults = settings.resolve(declared, job.preset, job.dataset, {})
+    words = [f"--{name}={value}" for name, value in flags.items() if value]
+    words += [f"--set={n}={v}" for n, v in job.settings.items() if v != defaults[n]]
+    return shlex.join(["fedgenbench", "run", *words])
 
 
 def locate_dataset(benchmark: Benchmark, dataset: str | None) -> str:

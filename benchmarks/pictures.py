@@ -1,5 +1,6 @@
 """Drawing that several benchmarks share."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ def figure(width: float, height: float, title: str) -> Figure:
 def save(canvas: Figure, path: Path) -> None:
     for text in canvas.findobj(Text):  # Names come from users, so a $ must not start a formula.
         text.set_parse_math("mathdefault" in text.get_text() or not text.get_text())
-    with files.replacing(path) as file:
+    # A name in a script that the font lacks is drawn as boxes, which is warning enough.
+    with files.replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         canvas.savefig(file, format="png")
 
 
@@ -30,11 +33,17 @@ def image_grid(
 ) -> None:
     """Shows rows of images in [0, 1], each of shape (images, height, width, channels)."""
     height, width, channels = rows[0].shape[1:]
-    sheet = np.full((len(rows), height + 1, max(map(len, rows)), width + 1, channels), 0.45)
+    sheet = np.full((len(rows), height + 1, max(1, *map(len, rows)), width + 1, channels), 0.45)
     for index, row in enumerate(rows):
         sheet[index, :height, : len(row), :width] = row.transpose(1, 0, 2, 3)
     sheet = sheet.reshape(len(rows) * (height + 1), -1, channels)[:-1, :-1]
-    axes.imshow(sheet.squeeze(), cmap="gray", vmin=0, vmax=1, interpolation="nearest")
+    axes.imshow(
+        sheet[..., 0] if channels == 1 else sheet,
+        cmap="gray",
+        vmin=0,
+        vmax=1,
+        interpolation="nearest",
+    )
     axes.set_title(title, fontsize=10)
     axes.set_xticks([])
     axes.set_yticks((np.arange(len(row_names)) + 0.5) * (height + 1), row_names, fontsize=8)
@@ -46,7 +55,7 @@ def side_by_side(
 ) -> None:
     """Several grids with the same rows, such as real images beside synthetic ones."""
     height, width = next(iter(panels.values()))[0].shape[1:3]
-    widths = [max(map(len, rows)) * width / height for rows in panels.values()]
+    widths = [max(1, *map(len, rows)) * width / height for rows in panels.values()]
     canvas = figure(0.62 * sum(widths) + 1.6, 0.62 * len(row_names) + 0.8, title)
     all_axes = canvas.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0]
     for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
@@ -91,3 +100,16 @@ def style_curves(axes: Axes, x_label: str, y_label: str) -> None:
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def generator_curves(path: Path, name: str, history: Sequence[Mapping[str, Any]]) -> None:
+    labels = {"loss": "training loss", "elbo": "held-out ELBO (nats)"}
+    lines = [line for line in history if line["stage"] == "generator"]
+    shown = [key for key in labels if any(key in line for line in lines)]
+    if shown:
+        canvas = figure(5 * len(shown), 3.6, f"{name}: training the generator")
+        for axes, key in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
+            points = [(line["round"], line[key]) for line in lines if key in line]
+            axes.plot(*zip(*points, strict=True), marker=".")
+            style_curves(axes, "round", labels[key])
+        save(canvas, path)

@@ -10,8 +10,20 @@ import tqdm
 _SECONDS_BETWEEN_LINES = 15
 
 
+_listeners: list[Callable[[str], None]] = []
+
+
+def redirect(listener: Callable[[str], None]) -> None:
+    """Sends this process's messages elsewhere, as a worker must."""
+    _listeners[:] = [listener]
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+    if _listeners:
+        _listeners[0](message)
+        return
+    with contextlib.suppress(OSError):  # A log on a full disk must not end the run.
+        print(f"{message}\n", end="", file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:
@@ -23,7 +35,7 @@ def duration(seconds: float) -> str:
 @contextlib.contextmanager
 def rounds(label: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
     """Yields a function to call with each finished round: a bar on a terminal, else a few lines."""
-    if sys.stderr.isatty():
+    if sys.stderr.isatty() and not _listeners:
         layout = "  {desc} {bar:30} round {n}/{total}, {remaining} left"
         with tqdm.tqdm(
             desc=label, initial=done, total=total, bar_format=layout, leave=False

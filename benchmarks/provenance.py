@@ -4,14 +4,14 @@ import functools
 import hashlib
 import importlib.metadata
 import json
-import marshal
 import platform
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import benchmarks
-from benchmarks.definitions import Generator
+from benchmarks.definitions import Plugin
 
 _ROOT = Path(benchmarks.__file__).resolve().parent.parent
 _LIBRARIES = (
@@ -34,20 +34,11 @@ def _own_code_hash() -> bytes:
     return digest.digest()
 
 
-def code_hash(generator: Generator) -> str:
-    """A hash of this package's code, and of the generator's if it is a plug-in."""
-    digest = hashlib.sha256(_own_code_hash())
-    for path in generator.code:
-        digest.update(path.read_bytes())
-    if generator.origin and not generator.code:  # Typed into a notebook, so it has no file.
-        for kind in generator.origin.__mro__:
-            if kind.__module__ == generator.origin.__module__:
-                for name, member in vars(kind).items():
-                    if hasattr(member, "__code__"):
-                        digest.update(marshal.dumps(member.__code__, 2))
-                    elif not name.startswith("_"):
-                        digest.update(repr(member).encode())
-    return digest.hexdigest()
+def code_hash(plugins: Iterable[Plugin]) -> str:
+    """A hash of this package's code, and of the plug-ins'."""
+    return hashlib.sha256(
+        b"".join([_own_code_hash(), *(own.digest for own in plugins)])
+    ).hexdigest()
 
 
 def _commit() -> str | None:

@@ -1,27 +1,85 @@
-"""Finds benchmarks and generators by name."""
+"""Finds benchmarks, generators and metrics by name."""
 
-from benchmarks import plugins
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+from benchmarks import adoption, plugins
 from benchmarks.clustered.definition import CLUSTERED
 from benchmarks.continual.definition import CONFEDMADE
-from benchmarks.definitions import Benchmark, Generator, unknown
+from benchmarks.custom.definition import CUSTOM_IMAGES
+from benchmarks.definitions import Benchmark, Generator, Metric, Plugin, unknown
 from benchmarks.fedssyn.definition import FEDSSYN
 from benchmarks.flaim.definition import FLAIM
+from data.errors import InputError
 
-BENCHMARKS = {benchmark.name: benchmark for benchmark in (FEDSSYN, CLUSTERED, CONFEDMADE, FLAIM)}
+_BUILT_IN = FEDSSYN, CLUSTERED, CONFEDMADE, FLAIM, CUSTOM_IMAGES
+BENCHMARKS = {benchmark.name: benchmark for benchmark in _BUILT_IN}
 
 
-def find_benchmark(name: str) -> Benchmark:
-    if name not in BENCHMARKS:
-        raise unknown("benchmark", name, BENCHMARKS)
-    return BENCHMARKS[name]
+def _load(kind: str, name: str, built_in: Iterable[str], described: str = "") -> Plugin:
+    """Takes `file.py:Name`, `module:Name`, or the name of a package's entry point."""
+    if plugins.is_reference(name):
+        return plugins.load(kind, name)
+    installed = plugins.installed(kind)
+    if name not in installed:
+        also = ", or give your own as file.py:Name"
+        if not (known := [*built_in, *installed]):
+            raise InputError(f"There is no {kind} {name!r}. Give your own as file.py:Name.")
+        raise unknown(described or kind, name, known, also)
+    return plugins.load(kind, installed[name])
+
+
+def find_benchmark(which: str | Benchmark, metrics: Sequence[str | Metric] = ()) -> Benchmark:
+    """A benchmark, with any `metrics` of the user's added."""
+    benchmark = BENCHMARKS.get(which) if isinstance(which, str) else which
+    if benchmark is None:
+        plugin = _load("benchmark", str(which), BENCHMARKS)
+        if not isinstance(plugin.value, Benchmark):
+            raise InputError(f"{which} must be made by fedgenbench.image_benchmark.")
+        benchmark = dataclasses.replace(plugin.value, origin=plugin)
+    elif benchmark.name not in BENCHMARKS and not benchmark.origin:
+        # The data has a hash of its own, so only the metrics' code can change unseen.
+        digests = (plugins.given(own, own.score).digest for own in benchmark.metrics if own.score)
+        benchmark = dataclasses.replace(
+            benchmark, origin=Plugin(benchmark, "", None, {}, b"".join(digests))
+        )
+    if benchmark.load is not BENCHMARKS.get(benchmark.name, benchmark).load:
+        raise InputError(f"{benchmark.name} is the name of a built-in benchmark. Rename yours.")
+    for metric in metrics:
+        if isinstance(metric, str):
+            plugin = _load("metric", metric, ())
+        else:
+            plugin = plugins.given(metric, getattr(metric, "score", None))
+        benchmark = adoption.with_metric(benchmark, plugin.value, _BUILT_IN)
+        benchmark = dataclasses.replace(benchmark, added_metrics=[*benchmark.added_metrics, plugin])
+    return benchmark
+
+
+def load_generator(which: str | type, benchmark: Benchmark | None = None) -> Plugin:
+    if isinstance(which, str) and not plugins.is_reference(which):
+        homes = [own.name for own in _BUILT_IN if any(row.name == which for row in own.generators)]
+        if homes and benchmark:
+            rows = ", ".join(row.name for row in benchmark.generators)
+            raise InputError(f"{which} runs on {', '.join(homes)}. {benchmark.name} has {rows}.")
+        if homes:
+            raise InputError(
+                f"{which} is a built-in row. Give a class of your own as file.py:Name."
+            )
+    else:
+        plugins.require_tensorflow()  # Quietly, before the plug-in imports it.
+    if not isinstance(which, str):
+        return plugins.given(which, which)
+    if which in plugins.installed("generator"):
+        plugins.require_tensorflow()
+    if benchmark is None:
+        return _load("generator", which, ())
+    names = [row.name for row in benchmark.generators]
+    return _load("generator", which, names, f"generator of {benchmark.name} called")
 
 
 def find_generator(benchmark: Benchmark, which: str | type) -> Generator:
-    """Takes a built-in row's name, `file.py:Name`, `module:Name`, or a class."""
-    if not isinstance(which, str) or ":" in which or which.endswith(".py"):
-        return plugins.adopt(benchmark, which)
-    built_in = {generator.name: generator for generator in benchmark.generators}
-    if which not in built_in:
-        also = ", or give your own as file.py:Name"
-        raise unknown(f"generator of {benchmark.name} called", which, built_in, also)
-    return built_in[which]
+    """Takes a built-in row's name, a class, or anything that `_load` does."""
+    for row in benchmark.generators:
+        if row.name == which:
+            return row
+    return adoption.generator(benchmark, load_generator(which, benchmark), _BUILT_IN)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from benchmarks import jobs, plugins, registry
+from benchmarks.definitions import Benchmark
 from benchmarks.results import load_result
 from benchmarks.runner import AnyPath, data_folder
 from benchmarks.settings import resolve
@@ -17,6 +18,7 @@ def sample(
     seed: int = 0,
     checkpoint: float | None = None,
     generator: str | type | None = None,
+    benchmark: str | Benchmark | None = None,
     dataset: AnyPath | None = None,
     data_dir: AnyPath | None = None,
 ) -> dict[str, Any]:
@@ -28,6 +30,7 @@ def sample(
       seed: Another seed gives other examples.
       checkpoint: A share of training at which the run kept its generator; by default, the last.
       generator: The plug-in that the run used, if any. A run's folder never makes code load.
+      benchmark: The same for a benchmark of your own.
       dataset: Where the run's own data file is now, if it has moved.
       data_dir: Where data sets are looked for.
 
@@ -39,7 +42,13 @@ def sample(
     result = load_result(run)
     if result.status != "completed":
         raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
-    benchmark = registry.find_benchmark(result.benchmark)
+    if benchmark is None and result.benchmark not in registry.BENCHMARKS:
+        raise InputError(
+            f"This run is of your own {result.benchmark}. Add --benchmark=FILE.py:Name."
+        )
+    benchmark = registry.find_benchmark(benchmark or result.benchmark)
+    if benchmark.name != result.benchmark:
+        raise InputError(f"This run is of {result.benchmark}, not {benchmark.name}.")
     if generator is None and result.provenance["plug_in"]:
         raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
     row = registry.find_generator(benchmark, generator or result.generator)

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ class Result:
     privacy: dict[str, Any] | None
     timing: dict[str, float]
     provenance: dict[str, Any]
+    layout: dict[str, Any]
 
     def history(self) -> list[Line]:
         """One dictionary for each round of each stage."""
@@ -67,6 +68,15 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         raise archive.Damaged(
             f"Cannot read {path} ({reason}). Give the folder of one finished run."
         ) from None
+
+
+def write_synthetic(path: Path, arrays: Mapping[str, Any], suffix: str) -> None:
+    if suffix == ".csv":
+        from data.tables import writing
+
+        writing.write_csv(path, arrays)
+    else:
+        archive.export(path, arrays)
 
 
 def write_history(folder: Path, lines: Iterable[Line]) -> None:

@@ -17,14 +17,16 @@ from data.errors import InputError
 
 def _define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
-    flags.DEFINE_string("benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}.", own)
+    flags.DEFINE_string(
+        "benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}, or your own.", own
+    )
     flags.DEFINE_list(
         "generator", None, "Names, file.py:Name or module:Name. Default: the line-up.", own
     )
     flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", own)
     flags.DEFINE_list("seed", "0", "One run is made for each.", own)
     flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", own)
-    cli.define_run_flags(own)
+    cli.define_run_flags(own, "On Ray, how many share the clients. Default: one a node.")
     flags.DEFINE_bool("list", False, "List the benchmarks and their generators.", own)
     flags.DEFINE_bool("describe", False, "Show a benchmark's settings and metrics.", own)
     return own
@@ -39,7 +41,7 @@ def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         names = [given.benchmark] if given.benchmark else registry.BENCHMARKS
         print(catalogue.listing(map(registry.find_benchmark, names)))
         return 0
-    benchmark = registry.find_benchmark(given.benchmark)
+    benchmark = registry.find_benchmark(given.benchmark, given.metric)
     if given.describe:
         chosen = [registry.find_generator(benchmark, name) for name in given.generator or ()]
         print(catalogue.description(benchmark, chosen or benchmark.generators))
@@ -53,10 +55,10 @@ def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         dataset=given.dataset,
         data_dir=given.data_dir,
         output_dir=given.output_dir,
-        workers=given.workers,
-        gpus=cli.gpus(given),
+        metrics=given.metric,
+        **vars(cli.resources(given)),
     )
-    print(table.render(benchmark, results))
+    print(table.render(results))
     return cli.status_of(results)
 
 

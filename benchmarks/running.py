@@ -14,7 +14,8 @@ from benchmarks.jobs import Job
 from benchmarks.results import Line
 from data.errors import InputError
 from federated import seeds
-from federated.federation import Federation, Population, check_numbers
+from federated.federation import Federation, check_numbers
+from federated.population import Population
 from federated.protocol import SCRATCH, Diverged, Protocol, Tree
 from federated.runtime.context import Runtime
 from federated.runtime.meter import Meter
@@ -73,6 +74,24 @@ class Run:
             if not math.isfinite(value):
                 raise Diverged(f"{name} is {value}")
             self.metrics[name] = np.asarray(value).item()
+
+    def export(
+        self, synthetic: Mapping[str, np.ndarray], held_out: Callable[[], Mapping[str, np.ndarray]]
+    ) -> None:
+        """Writes the synthetic data, and has the user's metrics compare it with the real."""
+        path = self.folder / f"synthetic{self.job.benchmark.sample_suffix}"
+        results.write_synthetic(path, synthetic, self.job.benchmark.sample_suffix)
+        for metric in self.job.benchmark.metrics:
+            if metric.score and not len(next(iter(synthetic.values()))):
+                self.omit([metric.name], "this row has no synthetic data")
+            elif metric.score:
+                self.activity = f"the metric {metric.name}"
+                copies = {name: array.copy() for name, array in synthetic.items()}
+                value = float(metric.score(copies, held_out()))
+                if not math.isfinite(value):  # That is no divergence of the generator.
+                    raise ValueError(f"Its `score` returned {value}.")
+                self.record(**{metric.name: value})
+        self.activity = "scoring"
 
     def note(self, text: str) -> None:
         """Says something that a reader of the table must know."""
@@ -133,7 +152,7 @@ class Run:
         if saved is None:
             with self.one_round(stage, population, 0) as federation:
                 saved = {"round": 0, "server": protocol.initial_state(federation), "seconds": 0.0}
-        state, seconds = saved["server"], saved["seconds"]
+        state, seconds, machines = saved["server"], saved["seconds"], self.runtime.machines
 
         def save(to: Path, number: int, resumable: bool) -> None:
             fields = population.saved(resumable) | {
@@ -141,7 +160,8 @@ class Run:
                 "server": state,
                 "seconds": seconds,
             }
-            archive.save(to, fields | {"history": self.history[first_line:]})
+            if machines.rank == 0:
+                archive.save(to, fields | {"history": self.history[first_line:]})
 
         next_save = time.monotonic() + CHECKPOINT_SECONDS
         with progress.rounds(stage, saved["round"], last) as report:
@@ -159,7 +179,7 @@ class Run:
                 if number in snapshots and number < last:
                     save(self._checkpoint_path(stage, number), number, resumable=False)
                 ended = number == last or protocol.finished(state)
-                if ended or time.monotonic() >= next_save:
+                if ended or machines.gather(time.monotonic() >= next_save)[0]:
                     saving = time.monotonic()
                     save(path, number, resumable=not ended)
                     results.write_history(self.folder, self.history)

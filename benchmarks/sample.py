@@ -9,10 +9,9 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import archive, cli, registry, resampling
+from benchmarks import cli, registry, resampling, results
 from benchmarks.results import load_result
 from data.errors import InputError
-from data.tables import writing
 
 
 def _define_flags() -> flags.FlagValues:
@@ -24,6 +23,7 @@ def _define_flags() -> flags.FlagValues:
         "checkpoint", None, "A kept share of training. Default: the last.", flag_values=own
     )
     flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
+    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", own)
     flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", own)
     cli.define_data_dir(own)
     return own
@@ -32,7 +32,8 @@ def _define_flags() -> flags.FlagValues:
 def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
-    suffix = registry.find_benchmark(load_result(arguments[0]).benchmark).sample_suffix
+    built_in = registry.BENCHMARKS.get(load_result(arguments[0]).benchmark)
+    suffix = built_in.sample_suffix if built_in else ".npz"
     output = Path(given.output or f"samples{suffix}").expanduser()
     if output.exists():
         raise InputError(f"{output} exists already. Choose another --output.")
@@ -44,11 +45,12 @@ def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         seed=given.seed,
         checkpoint=given.checkpoint,
         generator=given.generator,
+        benchmark=given.benchmark,
         dataset=given.dataset,
         data_dir=given.data_dir,
     )
     try:
-        (writing.write_csv if suffix == ".csv" else archive.export)(output, arrays)
+        results.write_synthetic(output, arrays, suffix)
     except OSError as error:
         raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
     print(f"Wrote {given.count} examples to {output}")

@@ -109,14 +109,12 @@ def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]
     names = sorted(set(known))
     result = {}
     for given, value in overrides.items():
-        matches = [name for name in names if given in (name, _last_part(name))]
+        matches = [name for name in names if given in (name, last_part(name))]
         if len(matches) > 1:
             raise InputError(f"The setting {given} is ambiguous: say {' or '.join(matches)}.")
         if not matches:
-            close = difflib.get_close_matches(
-                _last_part(given), set(map(_last_part, names)), 3, 0.5
-            )
-            nearest = [name for part in close for name in names if _last_part(name) == part]
+            close = difflib.get_close_matches(last_part(given), set(map(last_part, names)), 3, 0.5)
+            nearest = [name for part in close for name in names if last_part(name) == part]
             hint = f" The nearest are {', '.join(nearest)}." if nearest else ""
             raise InputError(
                 f"Neither the benchmark nor a chosen generator has the setting {given}.{hint} "
@@ -126,7 +124,7 @@ def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]
     return result
 
 
-def _last_part(name: str) -> str:
+def last_part(name: str) -> str:
     return name.rpartition(".")[2]
 
 
@@ -143,7 +141,7 @@ def resolve(
 
 def scope(settings: Settings, prefix: str) -> dict[str, Any]:
     """The settings below `prefix`, by their last part: ready to be keyword arguments."""
-    return {_last_part(n): value for n, value in settings.items() if n.startswith(f"{prefix}.")}
+    return {last_part(n): value for n, value in settings.items() if n.startswith(f"{prefix}.")}
 
 
 def scoped(prefix: str, **declared: Setting) -> dict[str, Setting]:

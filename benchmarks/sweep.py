@@ -1,9 +1,10 @@
 """Runs a grid of generators, settings and seeds, and writes its table and figure.
 
-  python -m benchmarks.sweep widths
+  python -m benchmarks.sweep flaim_privacy --reduced
   python -m benchmarks.sweep my_sweep.toml --dry_run
 
-The whole grid is checked first. Finished runs are reused, and unfinished ones resume.
+The whole grid is checked first. Several runs are made at once. Finished ones are reused, and
+unfinished ones resume.
 """
 
 import sys
@@ -12,10 +13,10 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, jobs, registry, runner, settings
+from benchmarks import cli, dispatch, jobs, registry, runner, settings
 from benchmarks.jobs import Job
 from benchmarks.sweeps import report, sweep_file
-from benchmarks.sweeps.sweep_file import Sweep
+from benchmarks.sweeps.sweep_file import DATASET, Sweep
 from data.errors import InputError
 from data.tables import writing
 
@@ -26,44 +27,52 @@ def _define_flags() -> flags.FlagValues:
     flags.DEFINE_string("dataset", None, "Takes the place of the file's.", own)
     flags.DEFINE_list("seed", None, "Takes the place of the file's.", own)
     flags.DEFINE_bool("dry_run", False, "Check and count the runs, but make none.", own)
-    cli.define_run_flags(own)
+    flags.DEFINE_bool("reduced", False, "Run the file's small form, which a laptop finishes.", own)
+    cli.define_run_flags(own, "How many runs are made at once. Default: one a core.")
     return own
 
 
 def _plan(sweep: Sweep, given: flags.FlagValues, output: Path) -> list[Job]:
     """The grid's distinct runs: a generator that lacks a varied setting runs only once."""
-    planned = (
-        job
-        for point in sweep.points
-        for job in jobs.plan(
-            registry.find_benchmark(sweep.benchmark),
-            sweep.generators,
-            given.preset or sweep.preset,
-            cli.whole_numbers("seed", given.seed) if given.seed else sweep.seeds,
-            [sweep.fixed, point, settings.split_assignments(given.set)],
-            given.dataset or sweep.dataset,
-            runner.data_folder(given.data_dir),
-        )
-    )
-    return list({job.folder(output): job for job in planned}.values())
+    planned = {}
+    for part in sweep.parts:
+        benchmark = registry.find_benchmark(part.benchmark, [*part.metrics, *given.metric])
+        for point in part.points:
+            varied = {name: value for name, value in point.items() if name != DATASET}
+            for job in jobs.plan(
+                benchmark,
+                part.generators,
+                given.preset or part.preset,
+                cli.whole_numbers("seed", given.seed) if given.seed else part.seeds,
+                [part.fixed, varied, settings.split_assignments(given.set)],
+                given.dataset or point.get(DATASET, part.dataset),
+                runner.data_folder(given.data_dir),
+            ):
+                planned[job.folder(output)] = job
+    return list(planned.values())
 
 
 def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give one sweep file, or one of {', '.join(sweep_file.SHIPPED)}.")
-    sweep, output = sweep_file.read(arguments[0]), Path(given.output_dir).expanduser()
-    planned = _plan(sweep, given, output)
+    sweep, output = (
+        sweep_file.read(arguments[0], given.reduced),
+        Path(given.output_dir).expanduser(),
+    )
+    resources, planned = cli.resources(given), _plan(sweep, given, output)
     varied = report.varied_settings(sweep, planned)
     figure = sweep.figure and report.checked_figure(sweep.figure, planned, varied)
-    pending = runner.unfinished(planned, output)
+    pending = dispatch.unfinished(planned, output)
     print(f"{sweep.title}: {len(planned)} runs, {len(pending)} still to do.", flush=True)
     if given.dry_run:
+        for job in pending:
+            print(f"  {job.command}")
         return 0
 
-    results = runner.run_jobs(planned, output, given.workers, cli.gpus(given))
-    table, stem = report.tidy_table(results, varied), output / sweep.benchmark / sweep.name
-    shown = [column.metric for column in planned[0].benchmark.columns[:2]]
-    print(table[["generator", "seed", *varied, "status", *shown]].to_string(index=False))
+    results = dispatch.run_jobs(planned, output, resources, side_by_side=True)
+    table, names = report.tidy_table(results, varied), {job.benchmark.name for job in planned}
+    stem = output / (names.pop() if len(names) == 1 else "") / sweep.name
+    print(report.overview(table, varied, planned))
     writing.write_csv(Path(f"{stem}.csv"), table.to_dict("list"))
     print(f"Table: {stem}.csv")
     if figure:

@@ -4,7 +4,7 @@ import statistics
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 
-from benchmarks.definitions import Benchmark, Column, size
+from benchmarks.definitions import Column, size
 from benchmarks.results import Result
 
 WIDTH = 100
@@ -12,13 +12,17 @@ _ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 _LONGEST_NAME = 28
 
 
-def summary(benchmark: Benchmark, result: Result) -> str:
+def _columns(result: Result, part: str = "columns") -> list[Column]:
+    return [Column(**fields) for fields in result.layout[part]]
+
+
+def summary(result: Result) -> str:
     """One run on one line, shown as soon as it ends."""
     if result.status != "completed":
         return f"{result.generator} {result.status} in {result.error}"
     scores = [
         f"{column.metric} {column.show(value)}"
-        for column in benchmark.columns[:3]
+        for column in _columns(result)[:3]
         if (value := result.metrics[column.metric]) is not None
     ]
     traffic = result.communication["bytes_up"] + result.communication["bytes_down"]
@@ -26,13 +30,13 @@ def summary(benchmark: Benchmark, result: Result) -> str:
     return f"{result.generator}: {', '.join(scores + costs)}"
 
 
-def render(benchmark: Benchmark, results: Sequence[Result]) -> str:
+def render(results: Sequence[Result]) -> str:
     """One row a generator, best first, with the mean and standard deviation over seeds."""
     by_generator: dict[str, list[Result]] = {}
     for result in results:
         by_generator.setdefault(result.generator, []).append(result)
-    directions = {metric.name: metric.better for metric in benchmark.metrics}
-    ranking, first = benchmark.columns[0], results[0]
+    first = results[0]
+    directions, ranking = first.layout["better"], _columns(first)[0]
 
     def standing(runs: list[Result]) -> tuple[bool, bool, bool, float]:
         scores = _values(runs, ranking.metric)
@@ -40,23 +44,23 @@ def render(benchmark: Benchmark, results: Sequence[Result]) -> str:
         sign = -1 if directions[ranking.metric] == "higher" else 1
         return _broken(runs), runs[0].reference, not scores, sign * score
 
-    headings = [c.heading + _ARROWS[directions[c.metric]] for c in benchmark.columns]
+    headings = [c.heading + _ARROWS[directions[c.metric]] for c in _columns(first)]
     rows = [["#", "generator", *headings, "up", "down", "seconds"]]
     for place, runs in enumerate(sorted(by_generator.values(), key=standing), 1):
         ranked = first.preset != "smoke" and not any(standing(runs)[:3])
         mark = (
             "!" if _broken(runs) else "ref" if runs[0].reference else str(place) if ranked else ""
         )
-        rows += _rows(benchmark, mark, runs)
+        rows += _rows(mark, runs)
 
     seeds = sorted({result.seed for result in results if result.seed is not None})
     title = (
-        f"{benchmark.name} v{benchmark.version}, preset {first.preset}, "
+        f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}, "
         f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}. "
         f"Data: {first.provenance['data_source']}."
     )
     notes = [*_wrapped(title), "", *_aligned(rows), ""]
-    for column in benchmark.breakdowns:
+    for column in _columns(first, "breakdowns"):
         notes += _breakdown(column, by_generator)
     return "\n".join(notes + [line for note in _footnotes(results) for line in _wrapped(note)])
 
@@ -88,10 +92,10 @@ def _values(runs: Sequence[Result], metric: str) -> list[float]:
     return values if len(values) == len(runs) else []
 
 
-def _rows(benchmark: Benchmark, mark: str, runs: Sequence[Result]) -> list[list[str]]:
+def _rows(mark: str, runs: Sequence[Result]) -> list[list[str]]:
     """A generator's line of means and, with several seeds, a line of deviations below it."""
     columns: list[tuple[list[float], Callable[[float], str]]] = [
-        (_values(runs, column.metric), column.show) for column in benchmark.columns
+        (_values(runs, column.metric), column.show) for column in _columns(runs[0])
     ]
     columns += [
         ([run.communication[way] for run in runs], size) for way in ("bytes_up", "bytes_down")

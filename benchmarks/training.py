@@ -1,73 +1,131 @@
-"""Builds trainers from settings, and draws checked samples from any protocol."""
+"""Builds trainers and strategies from settings, and trains a run's generator."""
 
 import functools
 import pkgutil
 from typing import Any
 
-import numpy as np
-
-from benchmarks import plugins
-from benchmarks.running import Run
+from benchmarks import adoption, progress
+from benchmarks.running import Observer, Run
 from benchmarks.settings import Settings, scope
-from data.examples import DataSpec, Examples, concatenate
+from data.examples import DataSpec
+from federated.algorithms.base import Strategy
+from federated.algorithms.fedavg import FedAvg
+from federated.algorithms.fedprox import FedProx
+from federated.algorithms.local import Local
 from federated.batching import Schedule
 from federated.network import Network
-from federated.optimizers import OPTIMIZERS
-from federated.protocol import Client, Diverged, Protocol, Tree
+from federated.optimizers import Adam, Optimizer, Sgd
+from federated.population import Population
+from federated.privacy.budget import Budget
+from federated.privacy.ledger import Ledger
+from federated.privacy.noise import SEEDED_CAVEAT, SeededNoise
+from federated.protocol import Protocol, Tree
+from federated.stages import codecs, server_optimizers
+from federated.stages.averaging import Stages
 from federated.trainer import Trainer
+
+STAGE = "generator"
+"""The stage of a run in which its generator is trained."""
+
+_ONLY_WEIGHTS = (
+    "It covers the server's trained weights. Samples follow each client's own labels, and perhaps "
+    "its own codes and statistics, so they are not covered; nor are the scores."
+)
 
 
 def network_of(model: Any, spec: DataSpec, settings: Settings) -> Network:
     """Takes a `Model` subclass, or its `module:Name`."""
     kind = pkgutil.resolve_name(model) if isinstance(model, str) else model
-    return Network(functools.partial(plugins.construct, kind, spec, settings), spec.shape)
+    return Network(functools.partial(adoption.construct, kind, spec, settings), spec.shape)
 
 
 def trainer_of(network: Network, settings: Settings, prefix: str) -> Trainer:
     """Reads the settings that `training_settings.declare` made under `prefix`."""
     own = scope(settings, prefix)
-    optimizer = OPTIMIZERS[own.get("optimizer", "sgd")](
-        own["learning_rate"], own.get("rate_decay", 0)
-    )
+    rates = own["learning_rate"], own.get("rate_decay", 0)
+    optimizer: Optimizer = Sgd(*rates)
+    if own.get("optimizer") == "adam":
+        optimizer = Adam(*rates, own.get("beta1", Adam.beta1))
     work = own.get("local_steps", 0), own.get("local_epochs", 0)
     return Trainer(network, optimizer, Schedule(own["rounds"], own["batch_size"], *work))
 
 
-def record_examples_seen(run: Run, stage: str) -> None:
-    counts = [
-        line["examples"] for line in run.history if line["stage"] == stage and "examples" in line
-    ]
-    if counts:
-        run.record(examples_seen=sum(counts))
+def _stages_of(settings: Settings) -> Stages | None:
+    if not (own := scope(settings, "stages")):
+        return None
+    down = own["compression" if own["compression_down"] == "same" else "compression_down"]
+    server = own["server_optimizer"], own["server_rate"], own["server_momentum"]
+    return Stages(
+        up=codecs.named(own["compression"], own["topk_share"]),
+        down=codecs.named(down, own["topk_share"]),
+        server=server_optimizers.named(*server),
+        dropout=own["dropout"],
+        clip_norm=settings["privacy.clip_norm"] if settings.get("privacy.epsilon") else 0.0,
+    )
+
+
+def averaging(trainer: Trainer, settings: Settings, strategy: str, **options: Any) -> FedAvg:
+    """FedProx, or for any other `strategy` FedAvg, with the stages that the settings choose."""
+    options |= {
+        "participation": settings.get("training.participation", 1.0),
+        "stages": _stages_of(settings),
+    }
+    if strategy == "fedprox":
+        return FedProx(trainer, strength=settings["penalty.strength"], **options)
+    return FedAvg(trainer, **options)
+
+
+def trained(
+    spec: DataSpec, settings: Settings, model: Any, strategy: str | None, weighted: bool = False
+) -> Strategy:
+    """A model under `local`, `fedavg` or `fedprox`; if None, under what the settings choose."""
+    trainer = trainer_of(network_of(model, spec, settings), settings, "training")
+    strategy, rule = (
+        strategy or settings["training.strategy"],
+        settings.get("sampling.rule", "model"),
+    )
+    if strategy == "local":
+        return Local(trainer, sampling_rule=rule)
+    return averaging(trainer, settings, strategy, weighted=weighted, sampling_rule=rule)
+
+
+def protect_clients(run: Run, population: Population) -> None:
+    """Opens a ledger whose unit is the client, if the settings ask for privacy."""
+    if not run.settings.get("privacy.epsilon"):
+        return
+    budget = Budget(run.settings["privacy.epsilon"], run.settings["privacy.delta"], "client")
+    population.ledger = ledger = Ledger(budget, SeededNoise(run.job.seed), len(population))
+    run.privacy = lambda: ledger.report() | {"not_covered": [_ONLY_WEIGHTS, SEEDED_CAVEAT]}
+    run.note(
+        f"{run.job.generator.name} has ε = {budget.epsilon:g} and δ = {budget.delta:g} for each "
+        f"client. {_ONLY_WEIGHTS}"
+    )
+
+
+def train(
+    run: Run,
+    protocol: Protocol,
+    population: Population,
+    observe: Observer | None = None,
+    **options: Any,
+) -> Tree:
+    """`Run.rounds` for a generator of images, with its privacy and its training budget."""
+    protect_clients(run, population)
+    state = run.rounds(STAGE, protocol, population, observe, **options)
+    lines = [line for line in run.history if line["stage"] == STAGE and "examples" in line]
+    if lines:
+        run.record(examples_seen=sum(line["examples"] for line in lines))
     else:
         run.omit(["examples_seen"], "the protocol logs no `examples`")
+    progress.say("  sampling and scoring")
+    run.activity = "sampling"
+    return state
 
 
-def draw_images(
-    protocol: Protocol, published: Tree, client: Client, count: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Has a client sample images, labelled like its own data, and checks them."""
-    labels = client.rng.choice(client.examples.labels, count)
-    images = np.asarray(protocol.sample(published, client, labels))
-    shape = (count, *client.examples.spec.shape)
-    if images.shape not in (shape, shape[:-1] if shape[-1] == 1 else shape):
-        raise ValueError(f"`sample` returned shape {images.shape}, where {shape} was asked for.")
-    if not np.isfinite(images).all():
-        raise Diverged(f"NaN in the samples of client {client.index}")
-    if images.min() < 0 or images.max() > 1:
-        raise ValueError(
-            f"`sample` must return pixels in [0, 1], but they span {images.min():.3g} to "
-            f"{images.max():.3g}."
-        )
-    return images.reshape(shape), labels
-
-
-def even_shares(count: int, parts: int) -> list[int]:
-    return [count // parts + (part < count % parts) for part in range(parts)]
-
-
-def synthetic_arrays(per_client: list[Examples]) -> dict[str, np.ndarray]:
-    """The contents of `synthetic.npz`."""
-    pooled = concatenate(per_client)
-    clients = np.repeat(np.arange(len(per_client), dtype=np.int32), list(map(len, per_client)))
-    return {"images": pooled.exported(), "labels": pooled.labels, "clients": clients}
+def estimate_seconds(run: Run) -> float:
+    """For a benchmark in which only the generator trains, on one set of data."""
+    protocol = run.build_generator()
+    if not isinstance(protocol, Strategy):
+        return 0.0
+    sizes = list(map(len, run.job.benchmark.population(run, protocol).examples))
+    return protocol.estimate_seconds(sizes, run.runtime.pool.workers)

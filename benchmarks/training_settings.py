@@ -19,11 +19,54 @@ _SCHEDULE = {
         0.0, "The closing share of rounds over which it falls to 0.", minimum=0, maximum=1
     ),
     "optimizer": Setting("adam", "The clients' optimiser.", choices=("adam", "sgd")),
+    "beta1": Setting(0.9, "Adam's decay of its first moment.", minimum=0, maximum=0.999),
     "participation": Setting(1.0, "The share of clients drawn for a round.", above=0, maximum=1),
 }
 
 
 SPLIT = Setting("test", "Choose settings on validation.", choices=("test", "validation"))
+
+
+_CODECS = "none", "float16", "int8", "int4", "topk"
+
+STAGES = {
+    **scoped("training", participation=_SCHEDULE["participation"]),
+    **scoped(
+        "stages",
+        compression=Setting("none", "Encodes the clients' changes.", choices=_CODECS),
+        compression_down=Setting(
+            "same", "Encodes the server's weights.", choices=("same", *_CODECS)
+        ),
+        topk_share=Setting(0.05, "The share of entries that topk sends.", above=0, maximum=1),
+        server_optimizer=Setting(
+            "sgd", "Follows the mean change.", choices=("sgd", "momentum", "adam", "yogi")
+        ),
+        server_rate=Setting(0.0, "Its rate; 0 for 1, or for 0.01 with adam and yogi.", minimum=0),
+        server_momentum=Setting(0.9, "Of momentum, adam and yogi.", minimum=0, maximum=0.999),
+        dropout=Setting(0.0, "The chance that a drawn client never answers.", minimum=0, maximum=1),
+    ),
+    **scoped(
+        "privacy",
+        epsilon=Setting(0.0, "The ε for each client; 0 for no privacy.", minimum=0, maximum=1000),
+        delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
+        clip_norm=Setting(1.0, "The longest change that a private client may send.", above=0),
+    ),
+}
+"""For every row whose clients average one model's weights."""
+
+_UNSTAGED = {"local": "sends nothing", "ifca": "has messages of its own"}
+
+
+def for_plug_in(*strategies: str) -> dict[str, Setting]:
+    """What a user's model can be trained by, the default first, and the settings of all of them."""
+    strategy = Setting(strategies[0], "How the clients train it.", choices=strategies)
+    strength = Setting(0.01, "FedProx's μ.", minimum=0)
+    return {
+        **scoped("training", strategy=strategy),
+        **declare("training", beta1=0.9),
+        **scoped("penalty", strength=strength),
+        **STAGES,
+    }
 
 
 def declare(prefix: str, **values: object) -> dict[str, Setting]:
@@ -49,12 +92,29 @@ def has_codes(model: object) -> bool:
 def check_pooled_rows(jobs: Sequence[Any]) -> None:
     """A reference row that pools data would take as few steps as a single client does."""
     for job in jobs:
-        pools = job.generator.reference and job.generator.name != "local"
-        if pools and job.settings.get("training.local_steps"):
+        if job.generator.pooled and job.settings.get("training.local_steps"):
             raise InputError(
                 f"{job.generator.name} pools data, so it must count its work in epochs. Leave "
                 "that row out, or training.local_steps."
             )
+
+
+def check(settings: Settings) -> None:
+    """Refuses training settings that contradict each other, or that would have no effect."""
+    check_local_work(settings, "training")
+    used = [name for name, own in STAGES.items() if settings.get(name, own.default) != own.default]
+    strategy = settings.get("training.strategy", "")
+    if used and strategy in _UNSTAGED:
+        raise InputError(
+            f"{used[0]} needs --set training.strategy=fedavg: {strategy} {_UNSTAGED[strategy]}."
+        )
+    if used and settings.get("training.form") == "one_batch":
+        raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
+    epsilon = settings.get("privacy.epsilon", 0)
+    if 0 < epsilon < 0.01:
+        raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
+    if epsilon and strategy == "auto_clustered":
+        raise InputError("auto_clustered sends mean images without noise, so it cannot be private.")
 
 
 def check_local_work(settings: Settings, prefix: str) -> None:

@@ -34,3 +34,8 @@ def write_text(path: Path, text: str) -> None:
 def digest(path: Path, algorithm: str = "sha256") -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
+
+
+def visible(folder: Path) -> list[Path]:
+    """A folder's entries, in order, without those that systems and editors leave behind."""
+    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "~$", "__")))

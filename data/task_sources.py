@@ -95,18 +95,15 @@ def _remote(name: str, split: str) -> download.RemoteFile:
 
 
 def _own_tables(folder: Path) -> Sources:
-    def visible(parent: Path) -> list[Path]:
-        return sorted(path for path in parent.iterdir() if not path.name.startswith((".", "__")))
-
     tables, unread = {}, []
-    for path in visible(folder):
+    for path in files.visible(folder):
         if not path.is_dir():
             unread.append(path.name)
             continue
-        wanted = [file for file in visible(path) if file.suffix.lower() in bit_files.SUFFIXES]
+        wanted = [file for file in files.visible(path) if file.suffix.lower() in bit_files.SUFFIXES]
         if not wanted:
             raise InputError(f"{path} holds no file that ends in {', '.join(bit_files.SUFFIXES)}.")
-        unread += [f"{path.name}/{file.name}" for file in visible(path) if file not in wanted]
+        unread += [f"{path.name}/{file.name}" for file in files.visible(path) if file not in wanted]
         tables[path.name] = _joined(wanted)
     if not tables:
         raise InputError(f"{folder} has no sub-folders. Give each task one, with its 0/1 files.")

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
+from federated.runtime import handles
 from federated.runtime.handles import AtClients
 
 Arrays = Sequence[np.ndarray]
@@ -24,10 +25,10 @@ def _type(signature: _Signature) -> tff.Type:
     return tff.to_type(tuple(tff.TensorType(dtype, shape) for dtype, shape in signature))
 
 
-def broadcast(arrays: Arrays, clients: int) -> AtClients:
+def broadcast(arrays: Arrays, cohort: AtClients) -> AtClients:
     """Sends every client the same arrays."""
     computation = _broadcast(_signature(arrays, fixed_shapes=False))
-    return computation(tuple(arrays), AtClients(clients, np.int32))
+    return computation(tuple(arrays), handles.like(cohort, np.int32))
 
 
 @functools.lru_cache(256)
@@ -64,6 +65,28 @@ def _total(signature: _Signature) -> tff.Computation:
         return tuple(a + tf.cast(b, a.dtype) for a, b in zip(so_far, arrays, strict=True))
 
     return _aggregation(_type(signature), _type(wide), zeros, add, add)
+
+
+def decoded_total(replies: AtClients, like: Arrays, decode: _Function) -> Arrays:
+    """Adds up the tensors that the TensorFlow function `decode` makes of each client's arrays."""
+    return _decoded_total(_signature(like, fixed_shapes=True), decode)(replies)
+
+
+@functools.lru_cache(4)
+def _decoded_total(signature: _Signature, decode: _Function) -> tff.Computation:
+    leaf = tff.tensorflow.computation(lambda arrays: tuple(decode(arrays)), _type(signature))
+    decoded = leaf.type_signature.result
+
+    def zeros() -> Any:
+        return tuple(tf.zeros(spec.shape, spec.dtype) for spec in decoded)
+
+    def add(so_far: Any, arrays: Any) -> Any:
+        return tuple(a + b for a, b in zip(so_far, arrays, strict=True))
+
+    def accumulate(so_far: Any, arrays: Any) -> Any:
+        return add(so_far, decode(arrays))
+
+    return _aggregation(_type(signature), decoded, zeros, accumulate, add)
 
 
 def _aggregation(
@@ -152,10 +175,10 @@ def _collect(signature: _Signature) -> tff.Computation:
     return _aggregation(_type(signature), _bundles_type(signature), empty, append, join)
 
 
-def deal(messages: Sequence[Arrays]) -> AtClients:
+def deal(messages: Sequence[Arrays], cohort: AtClients) -> AtClients:
     """Sends each client its own arrays, which it asks for with a 4-byte key."""
     bundles = tuple(_bundle(column) for column in zip(*messages, strict=True))
-    keys = AtClients(len(messages), lambda position: np.array([position], np.int32))
+    keys = handles.like(cohort, lambda position: np.array([position], np.int32))
     computation = _deal(_signature(messages[0], fixed_shapes=False))
     return computation(keys, len(messages) - 1, bundles).map(lambda slices: slices[0])
 

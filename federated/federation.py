@@ -1,99 +1,24 @@
-"""The clients of a run, and the server's view of them in one round."""
+"""The server's view of its clients in one round."""
 
 import contextlib
 import copy
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tree
 
 from federated import exchanges, seeds
+from federated.population import Population
 from federated.privacy.ledger import Ledger
 from federated.protocol import SCRATCH, Client, Diverged, Tree
-from federated.runtime.context import Runtime
+from federated.runtime import handles
 from federated.runtime.handles import AtClients, open_at
+from federated.runtime.meter import Meter
 
-T = TypeVar("T")
 ClientStep = Callable[[Client, Tree], Tree]
-
-
-class Population:
-    """All clients' data and kept state. The benchmark holds it; generators never do.
-
-    Args:
-      runtime: Runs the exchanges.
-      examples: Each client's data.
-      seed: The run's seed.
-      name: Sets this population's random streams apart from those of others in the run.
-    """
-
-    def __init__(self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str) -> None:
-        self.runtime = runtime
-        self.examples = examples
-        self.states: list[dict[str, Tree]] = [{} for _ in examples]
-        self.seed = seed, name
-        self.ledger: Ledger | None = None
-        self.contacted: set[int] = set()
-
-    def __len__(self) -> int:
-        return len(self.examples)
-
-    def renamed(self, name: str) -> "Population":
-        """The same clients with the same states, for a stage that needs randomness of its own."""
-        other = copy.copy(self)
-        other.seed = self.seed[0], name
-        return other
-
-    def saved(self, with_scratch: bool) -> dict[str, Any]:
-        """All that changes during a run, for a checkpoint."""
-        states = [
-            {name: value for name, value in own.items() if with_scratch or name != SCRATCH}
-            for own in self.states
-        ]
-        entries = self.ledger.entries if self.ledger else []
-        return {"clients": states, "contacted": sorted(self.contacted), "ledger": entries}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        self.states[:], self.contacted = saved["clients"], set(saved["contacted"])
-        if self.ledger:
-            self.ledger.entries = saved["ledger"]
-
-    def task(self, round_number: int) -> int:
-        return 0
-
-    def client(self, index: int, round_number: int, exchange: int | str) -> Client:
-        task, state = self.task(round_number), self.states[index]
-        return Client(
-            index, self._held(index, task), state, round_number, task, self.seed, exchange
-        )
-
-    def _held(self, index: int, task: int) -> Any:
-        return self.examples[index]
-
-    def inspect(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
-        """Looks at every client, in parallel, as a scorer that is no party to the federation."""
-        return self.runtime.pool.map(
-            lambda index: function(self.client(index, 0, purpose)), range(len(self))
-        )
-
-
-class TaskPopulation(Population):
-    """Clients whose `examples` are lists of tasks. All hold the same one of them at a time."""
-
-    def __init__(
-        self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str, rounds_per_task: int
-    ) -> None:
-        super().__init__(runtime, examples, seed, name)
-        self._rounds_per_task = rounds_per_task
-
-    def task(self, round_number: int) -> int:
-        return max(round_number - 1, 0) // self._rounds_per_task
-
-    def _held(self, index: int, task: int) -> Any:
-        return self.examples[index][task]
 
 
 class Federation:
@@ -105,6 +30,7 @@ class Federation:
     Attributes:
       round: The current round, from 1; 0 while the first state is made.
       task: In a stream of tasks, the current one, from 0. Otherwise 0.
+      tasks: How many there are.
       members: The indices of the clients in this cohort.
       rng: The server's randomness for this round.
     """
@@ -112,6 +38,7 @@ class Federation:
     def __init__(self, population: Population, round_number: int) -> None:
         self.round = round_number
         self.task = population.task(round_number)
+        self.tasks = population.tasks
         self.members = tuple(range(len(population)))
         self.rng = seeds.generator(*population.seed, "server", round_number)
         self._population = population
@@ -132,6 +59,8 @@ class Federation:
 
     def random_cohort(self, participation: float) -> "Federation":
         """A uniform draw of this share of the members, rounded up."""
+        if participation == 1:
+            return self
         size = math.ceil(round(participation * len(self), 9))
         return self.cohort(sorted(self.rng.choice(self.members, size, replace=False)))
 
@@ -156,46 +85,89 @@ class Federation:
     def run(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> None:
         """An exchange without replies. Give one `message` for all, or `messages`, one a member."""
         results = self._steps(step, message, messages)
-        self._population.runtime.pool.for_each(len(self), lambda at: open_at(results, at))
+        here = handles.positions_here(results)
+        self._population.runtime.pool.for_each(len(here), lambda at: open_at(results, here[at]))
+        self._population.settle_ledger()
 
-    def sum(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> Tree:
-        """An exchange in which the server learns only the entrywise sum of the replies."""
-        if not self.members:
-            raise ValueError("A sum needs at least one client.")
-        replies, first = self._replies(self._steps(step, message, messages), same_shapes=True)
-        return tree.unflatten_as(first, exchanges.total(replies, _arrays(first)))
+    def sum(
+        self,
+        step: ClientStep,
+        message: Tree = None,
+        *,
+        messages: Sequence[Tree] = (),
+        decode: Callable[..., Any] | None = None,
+    ) -> Tree:
+        """An exchange in which the server learns only the entrywise sum of the replies.
+
+        Replies can travel encoded. The aggregator then applies `decode`, a TensorFlow function
+        from a reply's arrays to a list of tensors, and adds those up.
+        """
+
+        def add(replies: AtClients, first: Tree) -> Tree:
+            if decode:
+                return list(exchanges.decoded_total(replies, _arrays(first), decode))
+            return tree.unflatten_as(first, exchanges.total(replies, _arrays(first)))
+
+        return self._aggregate(self._steps(step, message, messages), add, same_shapes=True)
 
     def secure_sum(self, step: ClientStep, message: Tree = None, *, bits: int) -> np.ndarray:
         """A `sum` of one vector of counts a client, in TFF's secure sum, at `bits` an entry."""
+
+        def add(replies: AtClients, first: np.ndarray) -> np.ndarray:
+            vectors = replies.map(lambda arrays: arrays[0])
+            return exchanges.secure_total(vectors, len(first), bits).astype(np.int64)
+
         steps = self._steps(step, message, ()).map(lambda counts: counts.astype(np.int32))
-        replies, first = self._replies(steps, same_shapes=True)
-        vectors = replies.map(lambda arrays: arrays[0])
-        return exchanges.secure_total(vectors, len(first), bits).astype(np.int64)
+        return self._aggregate(steps, add, same_shapes=True)
 
     def collect(
         self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()
     ) -> list[Tree]:
         """An exchange that returns each member's reply. Their arrays may differ in size."""
+
+        def join(replies: AtClients, first: Tree) -> list[Tree]:
+            return [tree.unflatten_as(first, r) for r in exchanges.collect(replies, _arrays(first))]
+
         if not self.members:
             return []
-        replies, first = self._replies(self._steps(step, message, messages), same_shapes=False)
-        return [tree.unflatten_as(first, r) for r in exchanges.collect(replies, _arrays(first))]
+        return self._aggregate(self._steps(step, message, messages), join, same_shapes=False)
+
+    def clients(self) -> AtClients:
+        """The members, as an opaque value for one TFF computation.
+
+        Its `map(function)` gives each `Client` to `function`, and can be passed wherever the
+        computation takes a value at the clients.
+        """
+        population, exchange = self._population, next(self._exchanges)
+        population.contacted.update(self.members)
+        here = None
+        if population.runtime.machines.count > 1:
+            here = [at for at, index in enumerate(self.members) if population.is_here(index)]
+        return AtClients(
+            len(self), lambda at: population.client(self.members[at], self.round, exchange), here
+        )
+
+    def keep(self, name: str, values: AtClients) -> None:
+        """Has each member keep its part of a TFF computation's result, as `client.state[name]`."""
+        for at in handles.positions_here(values):
+            self._population.states[self.members[at]][name] = open_at(values, at)
+
+    def phase(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """Lists the traffic of a `with` block under this name. It counts all the same."""
+        if name == Meter.SCORING:
+            raise ValueError(f"The phase {name!r} is the benchmark's own. Choose another name.")
+        return self._population.runtime.meter.phase(name)
 
     def log(self, **figures: Any) -> None:
         """Adds numbers, or lists of them, to this round's line of the history."""
         self._figures.update({name: np.asarray(value).tolist() for name, value in figures.items()})
 
-    def _phase(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Books traffic under another phase. Not for generators, which do not keep their books."""
-        return self._population.runtime.meter.phase(name)
+    def _scoring(self) -> contextlib.AbstractContextManager[None]:
+        """For traffic that only the simulation needs, which is not charged."""
+        return self._population.runtime.meter.phase(Meter.SCORING)
 
-    def _clients(self) -> AtClients:
-        """The members, for one exchange."""
-        exchange = next(self._exchanges)
-        self._population.contacted.update(self.members)
-        return AtClients(
-            len(self), lambda at: self._population.client(self.members[at], self.round, exchange)
-        )
+    def _in_round(self, number: int) -> "Federation":
+        return Federation(self._population, number)
 
     def _steps(self, step: ClientStep, message: Tree, messages: Sequence[Tree]) -> AtClients:
         def run_step(client: Client, received: Tree) -> Tree:
@@ -204,33 +176,46 @@ class Federation:
             check_numbers(lasting, f"the state of client {client.index}")
             return reply
 
-        return self._clients().map(run_step, self._deliver(message, messages))
+        clients = self.clients()
+        return clients.map(run_step, self._deliver(clients, message, messages))
 
-    def _deliver(self, message: Tree, messages: Sequence[Tree]) -> AtClients:
+    def _deliver(self, clients: AtClients, message: Tree, messages: Sequence[Tree]) -> AtClients:
         if len(messages):
             if message is not None or len(messages) != len(self):
                 raise ValueError(f"Give one `message`, or {len(self)} `messages`: one a member.")
             message = messages[0]
-            delivered = exchanges.deal([_arrays_like(m, message, False) for m in messages])
+            delivered = exchanges.deal([_arrays_like(m, message, False) for m in messages], clients)
         elif message is None or not tree.flatten(message):
-            return AtClients(len(self), lambda at: message)
+            return handles.like(clients, lambda at: message)
         else:
-            delivered = exchanges.broadcast(_arrays(message), len(self))
+            delivered = exchanges.broadcast(_arrays(message), clients)
         # Clients share the memory of what they receive, so none may write to it.
         return delivered.map(lambda got: tree.unflatten_as(message, list(map(_read_only, got))))
 
-    def _replies(self, results: AtClients, same_shapes: bool) -> tuple[AtClients, Tree]:
-        """Runs the first few steps, since TFF must know the replies' type before it sums them."""
-        pool = self._population.runtime.pool
-        head = range(min(pool.workers, len(self)))
-        early = dict(zip(head, pool.map(lambda at: open_at(results, at), head), strict=True))
-        first = early[0]
+    def _aggregate(
+        self, results: AtClients, aggregate: Callable[[AtClients, Tree], Any], same_shapes: bool
+    ) -> Any:
+        """Runs the first few steps ahead, since TFF must know the replies' type to sum them."""
+        if not self.members:
+            raise ValueError("A sum needs at least one client.")
+        runtime = self._population.runtime
+        head = handles.positions_here(results)[: runtime.pool.workers]
+        early = dict(
+            zip(head, runtime.pool.map(lambda at: open_at(results, at), head), strict=True)
+        )
+        (first,) = (part[0] for part in runtime.machines.gather(_only(early, 0)) if part)
 
         def reply(at: int) -> list[np.ndarray]:
             value = early.pop(at) if at in head else open_at(results, at)
             return _arrays_like(value, first, same_shapes)
 
-        return AtClients(len(self), reply), first
+        aggregated = aggregate(handles.like(results, reply), first)
+        self._population.settle_ledger()
+        return aggregated
+
+
+def _only(values: dict[int, Tree], position: int) -> list[Tree]:
+    return [values[position]] if position in values else []
 
 
 def _arrays(message: Tree) -> list[np.ndarray]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from federated.protocol import Breach
 from models.base import Batch, Model
 
 Weights = list[np.ndarray]
@@ -62,13 +63,19 @@ class Network:
                 raise ValueError(f"The variable {variable.name} must be float32.")
         # `model.variables` is ordered differently inside graphs; the order of creation is not.
         own = {variable.ref() for variable in model.variables}
+        if any(v.trainable and v.dtype.is_floating and v.ref() not in own for v, _ in created):
+            raise Breach(
+                "__init__",
+                "must keep every variable and layer in an attribute. Others are neither sent nor "
+                "saved.",
+            )
         created = [pair for pair in created if pair[0].ref() in own]
         if len(created) < len(own):
             raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
         return Instance(model, [pair[0] for pair in created], [pair[1] for pair in created])
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        with _BUILDING, _global_seed(int(rng.integers(2**31))):
+        with seeded_building(rng):
             return [np.array(value) for value in self._build(lambda value: value).first_values]
 
     @functools.cached_property
@@ -91,13 +98,14 @@ class Network:
 
 
 @contextlib.contextmanager
-def _global_seed(seed: int) -> Iterator[None]:
+def seeded_building(rng: np.random.Generator) -> Iterator[None]:
     """Seeds what initialisers draw from, and then gives the caller's random state back."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    tf.keras.utils.set_random_seed(seed)
-    try:
-        yield
-    finally:
-        tf.random.set_seed(None)
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+    with _BUILDING:
+        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+        tf.keras.utils.set_random_seed(int(rng.integers(2**31)))
+        try:
+            yield
+        finally:
+            tf.random.set_seed(None)
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)  # noqa: NPY002

@@ -49,15 +49,18 @@ class Sgd(Optimizer):
         )
 
 
+@dataclasses.dataclass(frozen=True)
 class Adam(Optimizer):
-    """Kingma and Ba (2015), with β₁ = 0.9, β₂ = 0.999 and epsilon 1e-8."""
+    """Kingma and Ba (2015), with β₂ = 0.999 and epsilon 1e-8."""
+
+    beta1: float = 0.9
 
     SLOTS = 2
 
     def apply(
         self, variable: tf.Variable, slots: Sequence[tf.Variable], gradient: tf.Tensor, clock: Clock
     ) -> None:
-        betas = 0.9, 0.999
+        betas = self.beta1, 0.999
         first, second = (tf.pow(beta, tf.cast(clock.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
@@ -72,6 +75,3 @@ class Adam(Optimizer):
             epsilon=1e-8 * tf.sqrt(1 - second),
             grad=gradient,
         )
-
-
-OPTIMIZERS: dict[str, type[Optimizer]] = {"sgd": Sgd, "adam": Adam}

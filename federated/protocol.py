@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -21,6 +21,14 @@ SCRATCH = "scratch"
 
 class Diverged(ArithmeticError):
     """A loss, a state or a sample is no longer a number."""
+
+
+class Breach(ValueError):
+    """A generator's `method` did not keep to the interface."""
+
+    def __init__(self, method: str, complaint: str) -> None:
+        super().__init__(f"`{method}` {complaint}")
+        self.method = method
 
 
 @dataclasses.dataclass
@@ -62,6 +70,9 @@ class Protocol:
 
     settings: ClassVar[Mapping[str, Any]] = {}
     """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
+
+    takes: ClassVar[Sequence[str]] = ()
+    """Its kinds of data, of `images`, `tasks` and `tables`. By default, its methods tell."""
 
     rounds: int = 1
     """How many times `round` is called; in a stream of tasks, for each task."""

@@ -11,7 +11,7 @@ import tensorflow_federated as tff
 from federated.batching import Schedule
 from federated.network import Network, Weights
 from federated.optimizers import Clock, Optimizer
-from federated.protocol import Client
+from federated.protocol import Breach, Client
 from models.base import Batch, Model, draw_seed
 
 Gradients = dict[int, tf.Tensor]
@@ -107,7 +107,14 @@ class Trainer:
             loss, gradients = loss_and_gradients(model, variables, batch)
             return loss, correct(gradients, variables)
 
-        return self.minimise(objective, variables, weights, optimizer_state, lesson)
+        groups = model.variable_groups()
+        if odd := model.group_rates.keys() - groups.keys():
+            raise ValueError(
+                f"`group_rates` names {sorted(odd)}, but the groups are {list(groups)}."
+            )
+        rates = {v.ref(): rate for name, rate in model.group_rates.items() for v in groups[name]}
+        paces = [rates.get(variable.ref(), 1.0) for variable in variables]
+        return self.minimise(objective, variables, weights, optimizer_state, lesson, paces)
 
     def minimise(
         self,
@@ -116,22 +123,23 @@ class Trainer:
         weights: Sequence[tf.Tensor],
         optimizer_state: OptimizerState,
         lesson: Lesson,
-        pace: tf.Tensor | float = 1.0,
+        paces: Sequence[tf.Tensor | float],
     ) -> tuple[list[tf.Tensor], OptimizerState, Report]:
-        """Like `train`, for any variables that start at `weights`. `pace` scales the rate."""
+        """Like `train`, for any variables that start at `weights`. `paces` scale their rates."""
         slots = tf.nest.map_structure(blank_variable, optimizer_state.slots)
 
         def update(batch: Batch, clock: Clock) -> tf.Tensor:
             loss, gradients = objective(batch)
             for position, gradient in gradients.items():
-                self.optimizer.apply(variables[position], slots[position], gradient, clock)
+                paced = clock._replace(rate=paces[position] * clock.rate)
+                self.optimizer.apply(variables[position], slots[position], gradient, paced)
             return loss
 
         if self.fused:
             update = tf.function(update, autograph=False, jit_compile=True)
 
         def step(index: tf.Tensor, summed_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            rate = pace * self.optimizer.rate(lesson.progress[0])
+            rate = self.optimizer.rate(lesson.progress[0])
             clock = Clock(optimizer_state.steps + index + 1, rate)
             return index + 1, summed_loss + update(batch_of(lesson, index), clock)
 
@@ -211,15 +219,17 @@ def loss_and_gradients(
     if not isinstance(losses, Mapping):
         losses = {"loss": losses}
     if losses.keys() != groups.keys():
-        raise ValueError(f"The losses {list(losses)} do not match the groups {list(groups)}.")
+        raise Breach("loss", f"returned {list(losses)}, but the groups are {list(groups)}.")
     positions = {variable.ref(): position for position, variable in enumerate(variables)}
     gradients = {}
     for name, group in groups.items():
+        if not tf.is_tensor(losses[name]):
+            raise Breach("loss", f"must return a tensor, not {losses[name]!r:.60}.")
         if losses[name].shape.rank:
-            raise ValueError(
-                f"A loss must be a scalar, but `{name}` has shape {losses[name].shape}."
-            )
+            raise Breach("loss", f"must be a scalar, but has shape {losses[name].shape}.")
         for variable, gradient in zip(group, tape.gradient(losses[name], list(group)), strict=True):
             if gradient is not None:
                 gradients[positions[variable.ref()]] = tf.convert_to_tensor(gradient)
+    if not gradients:
+        raise Breach("loss", "has no gradient with respect to any variable.")
     return tf.add_n(list(losses.values())), gradients

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from benchmarks.custom.own_benchmark import image_benchmark
+    from benchmarks.definitions import Metric
     from benchmarks.fedssyn.export import FedssynData, load_fedssyn
     from benchmarks.resampling import sample
     from benchmarks.results import Result, load_result
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from data.sprite_renderer import render_dsprites
     from data.tables.schema import TableSpec
     from federated.federation import Federation
+    from federated.process import Process
     from federated.protocol import Client, Protocol
     from models.base import Batch, Model
 
@@ -30,11 +33,14 @@ __all__ = [
     "Federation",
     "FedssynData",
     "InputError",
+    "Metric",
     "Model",
+    "Process",
     "Protocol",
     "Result",
     "Setting",
     "TableSpec",
+    "image_benchmark",
     "load_fedssyn",
     "load_result",
     "render_dsprites",
@@ -43,6 +49,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "benchmarks.custom.own_benchmark": ("image_benchmark",),
+    "benchmarks.definitions": ("Metric",),
     "benchmarks.fedssyn.export": ("FedssynData", "load_fedssyn"),
     "benchmarks.resampling": ("sample",),
     "benchmarks.results": ("Result", "load_result"),
@@ -53,10 +61,11 @@ _HOMES = {
     "data.sprite_renderer": ("render_dsprites",),
     "data.tables.schema": ("TableSpec",),
     "federated.federation": ("Federation",),
+    "federated.process": ("Process",),
     "federated.protocol": ("Client", "Protocol"),
     "models.base": ("Batch", "Model"),
 }
-_NEEDS_TENSORFLOW = ("federated.federation", "models.base")
+_NEEDS_TENSORFLOW = ("federated.federation", "federated.process", "models.base")
 
 
 def _version() -> str:

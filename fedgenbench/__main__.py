@@ -10,6 +10,7 @@ _COMMANDS = {
     "run": "Run a benchmark and print its table.",
     "sample": "Draw more synthetic data from a finished run.",
     "sweep": "Run a grid of settings from a file, and draw its figure.",
+    "check": "Tell in seconds what is wrong with your generator.",
 }
 
 

@@ -40,6 +40,15 @@ class Model(tf.Module):
     settings: ClassVar[Mapping[str, Any]] = {}
     """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
 
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Its own defaults for a benchmark's training settings, such as `training.learning_rate`."""
+
+    takes: ClassVar[Sequence[str]] = ()
+    """Its kinds of data, of `images`, `tasks` and `tables`. By default, its methods tell."""
+
+    group_rates: ClassVar[Mapping[str, float]] = {}
+    """Multiplies the learning rate of the named `variable_groups`."""
+
     def loss(self, batch: Batch) -> tf.Tensor | Mapping[str, tf.Tensor]:
         """The scalar to minimise, or one scalar for each of the `variable_groups`."""
         raise NotImplementedError(f"{type(self).__name__} defines no `loss`.")

@@ -32,16 +32,19 @@ class Vae(Model):
         mean, log_variance = tf.split(self.encoder(images), 2, axis=-1)
         return tfd.Normal(mean, tf.exp(0.5 * log_variance))
 
-    def _log_pixels(self, images: tf.Tensor, codes: tf.Tensor) -> tf.Tensor:
+    def _logits(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self.decoder(codes)
+
+    def _log_pixels(self, batch: Batch, codes: tf.Tensor) -> tf.Tensor:
         """log p(image | code), summed over the pixels."""
-        pixels = tfd.Bernoulli(logits=self.decoder(codes), dtype=tf.float32)
-        return tf.reduce_sum(pixels.log_prob(images), axis=[1, 2, 3])
+        pixels = tfd.Bernoulli(logits=self._logits(codes, batch.labels), dtype=tf.float32)
+        return tf.reduce_sum(pixels.log_prob(batch.images), axis=[1, 2, 3])
 
     def rate_and_distortion(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
         """Each example's KL from the prior, and its cross-entropy under one drawn code."""
         posterior = self._posterior(batch.images)
         rate = tf.reduce_sum(tfd.kl_divergence(posterior, self._prior()), axis=-1)
-        return rate, -self._log_pixels(batch.images, posterior.sample(seed=batch.seed))
+        return rate, -self._log_pixels(batch, posterior.sample(seed=batch.seed))
 
     def loss(self, batch: Batch) -> tf.Tensor:
         return -tf.reduce_mean(self.elbo(batch))
@@ -55,14 +58,14 @@ class Vae(Model):
         posterior = self._posterior(batch.images)
         codes = posterior.sample(draws, seed=batch.seed)
         log_ratio = tf.reduce_sum(self._prior().log_prob(codes) - posterior.log_prob(codes), -1)
-        log_pixels = tf.stack([self._log_pixels(batch.images, draw) for draw in codes])
+        log_pixels = tf.stack([self._log_pixels(batch, draw) for draw in codes])
         return tf.reduce_logsumexp(log_pixels + log_ratio, axis=0) - math.log(draws)
 
     def encode(self, batch: Batch) -> tf.Tensor:
         return self._posterior(batch.images).loc
 
     def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(self.decoder(codes))
+        return tf.sigmoid(self._logits(codes, labels))
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return self.decode(self._prior().sample(len(labels), seed=seed), labels)

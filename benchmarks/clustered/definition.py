@@ -1,11 +1,20 @@
 """The settings, rows and metrics of `clustered_fashion_mnist`."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import SPLIT, check_pooled_rows, declare, has_codes, sampling_rule
+from benchmarks.training_settings import (
+    SPLIT,
+    STAGES,
+    check_pooled_rows,
+    declare,
+    for_plug_in,
+    has_codes,
+    sampling_rule,
+)
 
 _SETTINGS = {
     **scoped(
@@ -69,14 +78,17 @@ _TWO_LEVELS = scoped(
 _MODELS = scoped(
     "training", models=Setting(0, "Clusters to look for; 0 for the true number.", minimum=0)
 )
+_WARM_UP = scoped(
+    "training", warm_up=Setting(10, "Rounds in which ifca shares one model.", minimum=0, smoke=1)
+)
 
 
-def _row(name: str, summary: str, own: Mapping[str, Setting], reference: bool = False) -> Generator:
+def _row(name: str, summary: str, own: Mapping[str, Setting], **marks: Any) -> Generator:
     build = lazy(
         "benchmarks.clustered.rows:trained", model="models.autoencoder:Autoencoder", strategy=name
     )
     settings = {**_AUTOENCODER, **_training(), **sampling_rule("gaussian", "mixture"), **own}
-    return Generator(name, summary, build, settings, reference)
+    return Generator(name, summary, build, settings, **marks)
 
 
 _GENERATORS = (
@@ -89,21 +101,18 @@ _GENERATORS = (
     _row(
         "clustered",
         "One autoencoder for each known cluster, and their mean at the server.",
-        _TWO_LEVELS,
+        _TWO_LEVELS | STAGES,
     ),
     _row(
         "auto_clustered",
         "The same, with clusters found from each user's mean image.",
-        _TWO_LEVELS | _MODELS,
+        _TWO_LEVELS | _MODELS | {n: s for n, s in STAGES.items() if not n.startswith("privacy")},
     ),
-    _row("fedavg", "One autoencoder for all users.", {}),
+    _row("fedavg", "One autoencoder for all users.", STAGES),
     _row(
         "ifca",
         "Users pick among k autoencoders by their loss.",
-        _MODELS
-        | scoped(
-            "training", warm_up=Setting(10, "Rounds with one shared model.", minimum=0, smoke=1)
-        ),
+        _MODELS | _WARM_UP,
     ),
     _row("local", "Each user trains alone.", {}, reference=True),
     _row(
@@ -112,17 +121,19 @@ _GENERATORS = (
         _training(batch_size=(25, 128, 256))
         | scoped("training", whole_set=Setting(False, "Train on the whole training set instead.")),
         reference=True,
+        pooled=True,
     ),
 )
 
 
 def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
-    strategy = Setting("clustered", "Who shares a model.", choices=("clustered", "fedavg", "local"))
     rules = ("gaussian", "mixture", "model") if has_codes(model) else ("model",)
     settings = {
         **own,
         **_training(),
-        **scoped("training", strategy=strategy),
+        **for_plug_in("clustered", "auto_clustered", "ifca", "fedavg", "fedprox", "local"),
+        **_MODELS,
+        **_WARM_UP,
         **sampling_rule(*rules),
     }
     return Generator(
@@ -146,11 +157,13 @@ CLUSTERED = Benchmark(
     name="clustered_fashion_mnist",
     version=1,
     summary="Should clusters of users with unlike images share one autoencoder, or have their own?",
+    kind="images",
     datasets={
         "fashion_mnist": "Fashion-MNIST: found on this machine, or downloaded.",
         "mnist": "MNIST: found in the data folder, or downloaded.",
         "digits": "scikit-learn's 8×8 digits; needs no download.",
     },
+    offline_dataset="digits",
     own_data="",
     settings=_SETTINGS,
     generators=_GENERATORS,
@@ -175,8 +188,9 @@ CLUSTERED = Benchmark(
     adopt=_adopt,
     load=lazy("benchmarks.clustered.users:load"),
     check=lazy("benchmarks.clustered.users:check"),
+    population=lazy("benchmarks.clustered.pipeline:population_of"),
     execute=lazy("benchmarks.clustered.pipeline:execute"),
-    estimate=lazy("benchmarks.clustered.pipeline:estimate"),
+    estimate=lazy("benchmarks.training:estimate_seconds"),
     resample=lazy("benchmarks.clustered.pipeline:resample"),
     compare=lazy("benchmarks.clustered.pictures:compare"),
     check_together=check_pooled_rows,

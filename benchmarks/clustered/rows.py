@@ -3,10 +3,10 @@
 import dataclasses
 from typing import Any
 
+from benchmarks.adoption import construct
 from benchmarks.clustered.users import true_clusters
-from benchmarks.plugins import construct
 from benchmarks.settings import Settings
-from benchmarks.training import network_of, trainer_of
+from benchmarks.training import averaging, network_of, trainer_of
 from data.examples import DataSpec
 from federated.algorithms.auto_clustered import AutoClustered
 from federated.algorithms.clustered import Clustered
@@ -32,11 +32,11 @@ def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None
     if strategy in ("local", "centralized"):
         return Local(trainer, sampling_rule=rule)
 
-    inner, truth = _within_cluster(trainer, settings), true_clusters(settings).tolist()
+    inner, truth = _within_cluster(trainer, settings, strategy), true_clusters(settings).tolist()
     wanted = settings.get("training.models") or settings["clients.clusters"]
     sync_every = settings.get("training.sync_every", 0)
     match strategy:
-        case "fedavg":
+        case "fedavg" | "fedprox":
             return PerCluster(inner, [0] * len(truth), sampling_rule=rule)
         case "ifca":
             return Ifca(inner, wanted, warm_up=settings["training.warm_up"], sampling_rule=rule)
@@ -45,9 +45,9 @@ def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None
     return Clustered(inner, truth, sync_every=sync_every, sampling_rule=rule)
 
 
-def _within_cluster(trainer: Trainer, settings: Settings) -> FedAvg:
+def _within_cluster(trainer: Trainer, settings: Settings, strategy: str) -> FedAvg:
     if settings.get("training.form") != "one_batch":
-        return FedAvg(trainer, weighted=True)
+        return averaging(trainer, settings, strategy, weighted=True)
     # Every step becomes a round, so that both forms see the same number of examples.
     schedule = trainer.schedule
     steps = schedule.steps(settings["clients.cluster_size"] // settings["clients.users"])

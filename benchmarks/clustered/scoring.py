@@ -1,6 +1,5 @@
 """Scores reconstructions, found clusters, samples and traffic."""
 
-import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,12 +11,11 @@ from benchmarks import results
 from benchmarks.clustered.definition import CLUSTERING, RECONSTRUCTION
 from benchmarks.metrics import declared, features, memorisation
 from benchmarks.running import Run
+from benchmarks.samples import Trained
 from benchmarks.training_settings import has_codes
 from data.clusters import DOMINANT_CLASSES
 from data.examples import Examples
 from federated.algorithms.clustered import CLUSTER_LINK
-from federated.federation import Population
-from federated.protocol import Client, Protocol, Tree
 from models.base import Batch, apply_in_batches
 
 _CLIP = 1e-7
@@ -42,49 +40,36 @@ def reconstruct(model: Any, batch: Batch) -> np.ndarray:
     return np.reshape(decoded, batch.images.shape)
 
 
-@dataclasses.dataclass(frozen=True)
-class Models:
-    """The model that serves each user, at some state of a protocol."""
-
-    run: Run
-    protocol: Protocol
-    population: Population
-    state: Tree
-
-    def client(self, user: int, purpose: str) -> Client:
-        """In a centralised run, one client serves all users."""
-        return self.population.client(user % len(self.population), 0, purpose)
-
-    def of(self, user: int) -> Any:
-        return self.protocol.model(self.protocol.publish(self.state), self.client(user, "model"))
-
-    def apply(
-        self, function: Callable[[Any, Batch], np.ndarray], model: Any, images: Examples
-    ) -> np.ndarray:
-        unlabelled, rng = self.run.data.unlabelled(images), self.run.rng("reconstruction")
-        return apply_in_batches(lambda batch: function(model, batch), unlabelled, rng)
-
-    def bce(
-        self, per_user: Sequence[Examples], model_of: Callable[[int], Any] | None = None
-    ) -> np.ndarray:
-        """Each cluster's mean cross-entropy, every user reconstructing its own of `per_user`."""
-
-        def of_batch(model: Any, batch: Batch) -> np.ndarray:
-            return cross_entropy(np.asarray(batch.images), reconstruct(model, batch))
-
-        def summed(user: int) -> float:
-            if not len(per_user[user]):
-                return 0.0
-            return self.apply(of_batch, (model_of or self.of)(user), per_user[user]).sum()
-
-        totals = self.run.runtime.pool.map(summed, range(len(per_user)))
-        clusters = self.run.data.clusters
-        return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
+def apply(
+    run: Run, function: Callable[[Any, Batch], np.ndarray], model: Any, images: Examples
+) -> np.ndarray:
+    unlabelled, rng = run.data.unlabelled(images), run.rng("reconstruction")
+    return apply_in_batches(lambda batch: function(model, batch), unlabelled, rng)
 
 
-def score_reconstructions(models: Models) -> None:
-    run, data = models.run, models.run.data
-    if not has_codes(models.of(0)):
+def bce(
+    run: Run,
+    trained: Trained,
+    per_user: Sequence[Examples],
+    model_of: Callable[[int], Any] | None = None,
+) -> np.ndarray:
+    """Each cluster's mean cross-entropy, every user reconstructing its own of `per_user`."""
+
+    def of_batch(model: Any, batch: Batch) -> np.ndarray:
+        return cross_entropy(np.asarray(batch.images), reconstruct(model, batch))
+
+    def summed(user: int) -> float:
+        if not len(per_user[user]):
+            return 0.0
+        return apply(run, of_batch, (model_of or trained.model)(user), per_user[user]).sum()
+
+    totals, clusters = trained.visit(summed, range(len(per_user))), run.data.clusters
+    return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
+
+
+def score_reconstructions(run: Run, trained: Trained) -> None:
+    data = run.data
+    if not trained.ask(has_codes):
         reason = "the generator has no `encode` and `decode` methods"
         run.omit([*declared.names(RECONSTRUCTION), "server_bce"], reason)
         return
@@ -96,28 +81,32 @@ def score_reconstructions(models: Models) -> None:
         return [images[user::users] for images in per_cluster for user in range(users)]
 
     dominant = DOMINANT_CLASSES[: len(data.cluster_names)]
-    own = models.bce(data.held_out)
+    own = bce(run, trained, data.held_out)
     scores = {
         "bce": own,
         "excess_bce": own - list(map(entropy_floor, data.by_cluster(data.held_out))),
-        "dominant_class_bce": models.bce(
-            shared_out([everything[everything.labels == c] for c in dominant])
+        "dominant_class_bce": bce(
+            run, trained, shared_out([everything[everything.labels == c] for c in dominant])
         ),
-        "all_classes_bce": models.bce(shared_out([everything] * len(dominant))),
+        "all_classes_bce": bce(run, trained, shared_out([everything] * len(dominant))),
     }
     for name, values in scores.items():
         parts = zip(data.cluster_names, values, strict=True)
         run.record(**{name: values.mean()}, **{f"{name}/{part}": value for part, value in parts})
 
-    code = models.apply(lambda model, batch: model.encode(batch), models.of(0), everything[:1])
+    code = trained.ask(
+        lambda own: apply(run, lambda m, batch: m.encode(batch), own, everything[:1])
+    )
     run.record(compression_ratio=everything[:1].pixels.size / code.size)
 
-    server_model = getattr(models.protocol, "server_model", lambda state: None)
-    if server_model(models.state) is None:
+    server_model = getattr(trained.protocol, "server_model", lambda state: None)
+    if server_model(trained.state) is None:
         run.omit(["server_bce"], "this method keeps no single model at a server")
     else:
         run.record(
-            server_bce=models.bce(data.held_out, lambda _: server_model(models.state)).mean()
+            server_bce=bce(
+                run, trained, data.held_out, lambda _: server_model(trained.state)
+            ).mean()
         )
 
 
@@ -146,9 +135,8 @@ def score_samples(run: Run, samples: list[Examples]) -> None:
         training = [
             data.images.train[np.isin(data.images.train.labels, own.labels)] for own in training
         ]
-    sets = zip(data.by_cluster(samples), training, data.by_cluster(data.held_out), strict=True)
-    parts = run.runtime.pool.map(lambda three: memorisation.nearness(*three), sets)
-    run.record(**memorisation.scores(parts))
+    sets = data.by_cluster(samples), training, data.by_cluster(data.held_out)
+    run.record(**memorisation.compare(run.runtime.pool, *sets))
 
 
 def score_traffic(run: Run) -> None:

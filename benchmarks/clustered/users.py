@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import training_settings
 from benchmarks.settings import Settings, scope
-from benchmarks.training_settings import check_local_work
 from data import clusters, examples, labelled_images
 from data.errors import InputError
 from data.examples import DataSpec, Examples
@@ -69,11 +69,12 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> Users:
 
 
 def check(settings: Settings, data: Users) -> None:
-    check_local_work(settings, "training")
+    training_settings.check(settings)
     if settings.get("training.models", 0) > len(data.train):
         raise InputError(f"training.models must not exceed the {len(data.train)} users.")
     if (
         "training.warm_up" in settings
+        and settings.get("training.strategy", "ifca") == "ifca"
         and settings["training.warm_up"] >= settings["training.rounds"]
     ):
         raise InputError(

@@ -5,8 +5,15 @@ from pathlib import Path
 
 from benchmarks.definitions import YES_OR_NO, Benchmark, Column, Generator, Metric, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
-from benchmarks.settings import Setting, Settings, scoped
-from benchmarks.training_settings import SPLIT, check_pooled_rows, declare
+from benchmarks.settings import Setting, Settings, last_part, scoped
+from benchmarks.training_settings import (
+    SPLIT,
+    STAGES,
+    check_pooled_rows,
+    declare,
+    for_plug_in,
+    sampling_rule,
+)
 from data.errors import InputError
 from data.timetables import SCENARIOS
 
@@ -99,17 +106,19 @@ def _strength(default: float, symbol: str) -> dict[str, Setting]:
 
 def _row(name: str, summary: str, own: Mapping[str, Setting], reference: bool = False) -> Generator:
     build = lazy("benchmarks.continual.rows:made", strategy=name)
-    return Generator(name, summary, build, {**_MADE, **_TRAINING, **own}, reference)
+    return Generator(
+        name, summary, build, {**_MADE, **_TRAINING, **own}, reference, pooled=reference
+    )
 
 
 _GENERATORS = (
     _row("finetune", "Each client trains one MADE on task after task, alone.", {}),
-    _row("fedavg", "The same, averaged over the clients each round.", {}),
+    _row("fedavg", "The same, averaged over the clients each round.", STAGES),
     _row(
         "confedmade", "FedWeIT with shared masks, which also thin its messages.", _decomposed(True)
     ),
     _row("fedweit_made", "A shared base, and parts of its own for each task.", _decomposed(False)),
-    _row("fedprox", "fedavg, pulled towards the server's weights.", _strength(0.01, "μ")),
+    _row("fedprox", "fedavg, pulled towards the server's weights.", _strength(0.01, "μ") | STAGES),
     _row(
         "fedcurv", "fedavg, pulled towards other clients' important weights.", _strength(0.3, "λ")
     ),
@@ -121,14 +130,21 @@ _GENERATORS = (
 
 
 def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
-    strategy = Setting("fedavg", "One model for all, or one a client.", choices=("fedavg", "local"))
-    settings = {**own, **_TRAINING, **scoped("training", strategy=strategy)}
-    return Generator(name, "", lazy("benchmarks.continual.rows:adopted", model=model), settings)
+    settings = {
+        **own,
+        **_TRAINING,
+        **declare("training", learning_rate=1e-3, rate_decay=0.0),  # MADE's rate suits few others.
+        **for_plug_in("fedavg", "fedprox", "local"),
+        **sampling_rule("model"),
+    }
+    return Generator(
+        name, "", lazy("benchmarks.training:trained", model=model, strategy=None), settings
+    )
 
 
 def _tailored(benchmark: Benchmark, dataset: str, given: Settings) -> Benchmark:
     """Refuses `tasks.*` settings that would have no effect on this stream."""
-    own = {name.rpartition(".")[2]: value for name, value in given.items()}
+    own = {last_part(name): value for name, value in given.items()}
     scenario = own.get("scenario", "standard")
     unused = [] if scenario == "random" else ["count", "sources", "clients"]
     if dataset not in benchmark.datasets and Path(dataset).is_file():
@@ -166,12 +182,14 @@ CONFEDMADE = Benchmark(
     name="confedmade",
     version=1,
     summary="Can clients learn the densities of task after task, together, without forgetting?",
+    kind="tasks",
     datasets={
         "mnist": "A task is a digit of binarised MNIST: found in the data folder, or downloaded.",
         "binary": "A task is one of the 0/1 tables adult, connect4, tretail and rcv1.",
         "non_miid": "A task is MNIST or half of EMNIST's letters, which you supply.",
         "digits": "A task is one of scikit-learn's 8×8 digits; needs no download.",
     },
+    offline_dataset="digits",
     own_data="a folder with a sub-folder of 0/1 files for each task, or a run's tasks.npz",
     refused_datasets={
         "non_iid_50": "it is FedWeIT's supervised benchmark of colour images, and no density task"
@@ -197,6 +215,7 @@ CONFEDMADE = Benchmark(
     adopt=_adopt,
     load=lazy("benchmarks.continual.streams:load"),
     check=lazy("benchmarks.continual.streams:check"),
+    population=lazy("benchmarks.continual.pipeline:population_of"),
     execute=lazy("benchmarks.continual.pipeline:execute"),
     estimate=lazy("benchmarks.continual.pipeline:estimate"),
     resample=lazy("benchmarks.continual.pipeline:resample"),

@@ -4,21 +4,20 @@ import itertools
 
 import numpy as np
 
-from benchmarks import archive, progress
+from benchmarks import training
 from benchmarks.continual import pictures, scoring, streams
-from benchmarks.continual.scoring import Moment
 from benchmarks.results import Line
 from benchmarks.running import Run, refuse_earlier_checkpoint
-from benchmarks.training import draw_images, even_shares, record_examples_seen, synthetic_arrays
+from benchmarks.samples import Trained, as_arrays, even_shares
+from benchmarks.training import STAGE
 from data.examples import Examples, concatenate
 from federated.algorithms.base import Strategy
 from federated.algorithms.fedavg import FedAvg
 from federated.algorithms.fedcurv import FedCurv
 from federated.algorithms.fedweit import FedWeit
-from federated.federation import TaskPopulation
+from federated.population import TaskPopulation
 from federated.protocol import Protocol, Tree
 
-_STAGE = "generator"
 _DECOMPOSITION_COST = 0.7  # Each adaptive adds about this share of a plain step's time.
 
 
@@ -35,42 +34,38 @@ def _training_sets(run: Run) -> list[list[Examples]]:
     return tasks
 
 
-def _population(run: Run, protocol: Protocol) -> tuple[TaskPopulation, int]:
-    """The clients, and the number of their last round."""
-    sets = _training_sets(run)
-    population = TaskPopulation(run.runtime, sets, run.job.seed, _STAGE, protocol.rounds)
-    return population, len(sets[0]) * protocol.rounds
+def population_of(run: Run, protocol: Protocol) -> TaskPopulation:
+    return TaskPopulation(run.runtime, _training_sets(run), run.job.seed, STAGE, protocol.rounds)
 
 
 def execute(run: Run) -> None:
     streams.write(run.data, run.folder / "tasks.npz")
     protocol = run.build_generator()
-    population, last = _population(run, protocol)
+    population = population_of(run, protocol)
+    last = population.tasks * protocol.rounds
     held_out = streams.held_out(run.data, run.settings)
     tasks, in_sequence = len(held_out[0]), last > protocol.rounds
 
     def observe(number: int, state: Tree) -> Line:
         task = population.task(number) if in_sequence else tasks - 1
-        moment, ends = Moment(protocol, population, state, number), number % protocol.rounds == 0
-        line = {"task": population.task(number), **scoring.figures(moment, held_out, task, ends)}
+        trained, ends = Trained(protocol, population, state, number), number % protocol.rounds == 0
+        line = {"task": population.task(number), **scoring.figures(trained, held_out, task, ends)}
         if isinstance(protocol, FedWeit):
             line["stored_entries"] = population.inspect("capacity", protocol.stored_entries)
         elif "nll" in line and isinstance(protocol, FedAvg | FedCurv):
             line["server_nll"] = np.mean(line["nll"])  # Every client is served by its model.
         return line
 
-    state = run.rounds(_STAGE, protocol, population, observe, until=last)
-    progress.say("  sampling and scoring")
-    run.activity = "sampling"
-    moment = Moment(protocol, population, state, last)
-    samples = _samples(run, moment, run.settings["evaluation.samples"] * len(held_out) * tasks)
-    archive.export(run.folder / "synthetic.npz", _arrays(run, samples))
+    state = training.train(run, protocol, population, observe, until=last)
+    trained, real = (
+        Trained(protocol, population, state, last),
+        [rows for own in held_out for rows in own],
+    )
+    samples = _samples(run, trained, run.settings["evaluation.samples"] * len(real))
+    run.export(_arrays(run, samples), lambda: _arrays(run, real))
 
-    run.activity = "scoring"
-    real = [rows for own in held_out for rows in own]
-    record_examples_seen(run, _STAGE)
     scoring.score_likelihoods(run)
-    scoring.score_sizes(run, moment)
+    scoring.score_sizes(run, trained)
     scoring.score_samples(run, samples, real)
 
     run.activity = "pictures"
@@ -84,21 +79,20 @@ def execute(run: Run) -> None:
         pictures.attention(run.folder / "attention.png", name, run.data, weights)
 
 
-def _samples(run: Run, moment: Moment, count: int) -> list[Examples]:
+def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
     """Draws an even share of `count` for each client's each task, client by client."""
-    tasks, published = len(run.data.tasks[0]), moment.protocol.publish(moment.state)
+    tasks = len(run.data.tasks[0])
     shares = even_shares(count, len(run.data.tasks) * tasks)
 
     def draw(place: int) -> Examples:
-        client = moment.client(*divmod(place, tasks), f"samples {place}")
-        drawn = draw_images(moment.protocol, published, client, max(shares[place], 1))
-        return Examples.from_images(run.data.spec, *drawn)[: shares[place]]
+        client = trained.client(place // tasks, f"samples {place}", place % tasks)
+        return trained.draw(client, shares[place])
 
-    return run.runtime.pool.map(draw, range(len(shares)))
+    return trained.visit(draw, [place // tasks for place in range(len(shares))])
 
 
 def _arrays(run: Run, samples: list[Examples]) -> dict[str, np.ndarray]:
-    arrays = synthetic_arrays(samples)
+    arrays = as_arrays(samples)
     clients, tasks = np.divmod(arrays["clients"], len(run.data.tasks[0]))
     images = arrays["images"][:, 0] if run.data.spec.shape[0] == 1 else arrays["images"]
     return {"images": images, "clients": clients, "tasks": tasks}
@@ -117,6 +111,6 @@ def estimate(run: Run) -> float:
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
     refuse_earlier_checkpoint(checkpoint)
     protocol = run.build_generator()
-    population, last = _population(run, protocol)
-    moment = Moment(protocol, population, run.restore(_STAGE, population), last)
-    return _arrays(run, _samples(run, moment, count))
+    population = population_of(run, protocol)
+    state, last = run.restore(STAGE, population), population.tasks * protocol.rounds
+    return _arrays(run, _samples(run, Trained(protocol, population, state, last), count))

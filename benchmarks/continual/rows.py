@@ -3,12 +3,10 @@
 import dataclasses
 
 from benchmarks.settings import Settings, scope
-from benchmarks.training import network_of, trainer_of
+from benchmarks.training import averaging, network_of, trainer_of
 from data.examples import DataSpec
 from federated.algorithms.ewc import Ewc
-from federated.algorithms.fedavg import FedAvg
 from federated.algorithms.fedcurv import FedCurv
-from federated.algorithms.fedprox import FedProx
 from federated.algorithms.fedweit import FedWeit, Masking
 from federated.algorithms.local import Local
 from federated.protocol import Protocol
@@ -20,10 +18,8 @@ def made(spec: DataSpec, settings: Settings, strategy: str) -> Protocol:
     trainer = trainer_of(network_of(Made, spec, settings), settings, "training")
     trainer, penalty = dataclasses.replace(trainer, fused=True), scope(settings, "penalty")
     match strategy:
-        case "fedavg" | "federated_offline":
-            return FedAvg(trainer)
-        case "fedprox":
-            return FedProx(trainer, **penalty)
+        case "fedavg" | "fedprox" | "federated_offline":
+            return averaging(trainer, settings, strategy)
         case "fedcurv":
             return FedCurv(trainer, **penalty)
         case "ewc":
@@ -34,8 +30,3 @@ def made(spec: DataSpec, settings: Settings, strategy: str) -> Protocol:
             masking = Masking(**scope(settings, "masking"))
             return FedWeit(trainer, Penalty(**penalty), masking, **options)
     return Local(trainer)
-
-
-def adopted(spec: DataSpec, settings: Settings, model: type) -> Protocol:
-    trainer = trainer_of(network_of(model, spec, settings), settings, "training")
-    return Local(trainer) if settings["training.strategy"] == "local" else FedAvg(trainer)

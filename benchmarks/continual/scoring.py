@@ -1,8 +1,6 @@
 """Scores likelihoods over tasks, sizes and samples."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +9,9 @@ from benchmarks.continual.definition import LIKELIHOOD, SIZES
 from benchmarks.metrics import declared, features, memorisation
 from benchmarks.results import Line
 from benchmarks.running import Run
+from benchmarks.samples import Trained
 from data.examples import Examples
 from federated.algorithms.fedweit import KNOWLEDGE_PHASE, FedWeit
-from federated.federation import Population
-from federated.protocol import Client, Protocol, Tree
 from models.base import apply_in_batches
 
 VIEWS = {"": "task_nll", "latest_": "latest_task_nll"}
@@ -24,53 +21,35 @@ _DRAWS = 20  # For models whose likelihood is an estimate.
 _FEATURE_NETWORKS = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
 
 
-@dataclasses.dataclass(frozen=True)
-class Moment:
-    """The clients and their models after some round."""
+def _nlls(trained: Trained, index: int, task: int, sets: Sequence[Examples]) -> list[float]:
+    model = trained.model(index, task)
 
-    protocol: Protocol
-    population: Population
-    state: Tree
-    round: int
+    def nll(examples: Examples) -> float:
+        rng = trained.client(index, "nll", task).rng
+        values = apply_in_batches(lambda b: model.log_likelihood(b, _DRAWS), examples, rng, 1000)
+        return -float(values.mean(dtype=np.float64))
 
-    def client(self, index: int, task: int, purpose: str) -> Client:
-        """A client that is asked to serve `task`, while it holds the data of its current one."""
-        client = self.population.client(index % len(self.population), self.round, purpose)
-        return dataclasses.replace(client, task=min(task, client.task))
-
-    def model(self, index: int, task: int) -> Any:
-        published = self.protocol.publish(self.state)
-        return self.protocol.model(published, self.client(index, task, "model"))
-
-    def nlls(self, index: int, task: int, sets: Sequence[Examples]) -> list[float]:
-        model = self.model(index, task)
-
-        def nll(examples: Examples) -> float:
-            rng = self.client(index, task, "nll").rng
-            values = apply_in_batches(
-                lambda b: model.log_likelihood(b, _DRAWS), examples, rng, 1000
-            )
-            return -float(values.mean(dtype=np.float64))
-
-        return list(map(nll, sets))
+    return list(map(nll, sets))
 
 
-def figures(moment: Moment, held_out: list[list[Examples]], last_task: int, ends: bool) -> Line:
+def figures(trained: Trained, held_out: list[list[Examples]], last_task: int, ends: bool) -> Line:
     """Each client's NLL on its current task and, where that `ends`, on every task so far."""
-    if not hasattr(moment.model(0, last_task), "log_likelihood"):
-        return {}
 
     def of_client(index: int) -> Line:
+        if not hasattr(trained.model(index, last_task), "log_likelihood"):
+            return {}
         own = held_out[index][: last_task + 1]
-        trained_on = moment.client(index, last_task, "nll").examples[: len(own[-1])]
-        *latest, training = moment.nlls(index, last_task, [*own[0 if ends else -1 :], trained_on])
+        trained_on = trained.client(index, "nll", last_task).examples[: len(own[-1])]
+        *latest, training = _nlls(
+            trained, index, last_task, [*own[0 if ends else -1 :], trained_on]
+        )
         line: Line = {"nll": latest[-1], "training_nll": training}
         if ends:
-            old = [moment.nlls(index, task, [rows])[0] for task, rows in enumerate(own[:-1])]
+            old = [_nlls(trained, index, task, [rows])[0] for task, rows in enumerate(own[:-1])]
             line |= {"task_nll": [*old, latest[-1]], "latest_task_nll": latest}
         return line
 
-    lines = moment.population.runtime.pool.map(of_client, range(len(held_out)))
+    lines = trained.visit(of_client, range(len(held_out)))
     return {key: [line[key] for line in lines] for key in lines[0]}
 
 
@@ -105,23 +84,22 @@ def score_likelihoods(run: Run) -> None:
     run.omit([name for name in names if name not in run.metrics], "it trains on no sequence")
 
 
-def score_sizes(run: Run, moment: Moment) -> None:
+def score_sizes(run: Run, trained: Trained) -> None:
     spent = results.communication(run.history)
     knowledge = spent["by_phase"].get(KNOWLEDGE_PHASE, {"bytes_up": 0, "bytes_down": 0})
     up, down = (spent[way] - knowledge[way] for way in ("bytes_up", "bytes_down"))
     of_knowledge = knowledge["bytes_up"] + knowledge["bytes_down"]
     run.record(bytes_base=up + down, bytes_knowledge_base=of_knowledge)
 
-    model, protocol = moment.model(0, 0), moment.protocol
-    if not hasattr(model, "live_entries"):
+    live: list[np.ndarray] = trained.ask(lambda model: getattr(model, "live_entries", list)())
+    if not live:
         run.omit(declared.names(SIZES), "it is defined for MADE's matrices")
         return
-    live = model.live_entries()
     dense = sum(mask.size for mask in live)
     stored = [sum(map(np.count_nonzero, live))]
-    if isinstance(protocol, FedWeit):
+    if isinstance(trained.protocol, FedWeit):
         stored = run.history[-1]["stored_entries"]
-    full_traffic = 4 * dense * len(moment.population) * moment.round
+    full_traffic = 4 * dense * len(trained.population) * trained.round
     run.record(
         capacity=np.mean(stored) / dense,
         knowledge_base_capacity=sum(n.get("knowledge_entries", 0) for n in run.history) / dense,
@@ -134,9 +112,7 @@ def score_sizes(run: Run, moment: Moment) -> None:
 def score_samples(run: Run, samples: list[Examples], held_out: list[Examples]) -> None:
     """Compares each task's samples with equally many of its held-out rows."""
     training = [task.train for own in run.data.tasks for task in own]
-    sets = list(zip(samples, training, held_out, strict=True))
-    parts = run.runtime.pool.map(lambda three: memorisation.nearness(*three), sets)
-    run.record(**memorisation.scores(parts))
+    run.record(**memorisation.compare(run.runtime.pool, samples, training, held_out))
     network = _FEATURE_NETWORKS.get(run.data.spec.shape)
     if network is None:
         run.omit(declared.names(declared.SAMPLE_QUALITY), "these tasks are not images")

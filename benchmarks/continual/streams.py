@@ -4,9 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import archive
+from benchmarks import archive, training_settings
 from benchmarks.settings import Settings, scope
-from benchmarks.training_settings import check_local_work
 from data import task_sources, task_streams, timetables
 from data.errors import InputError
 from data.examples import DataSpec, Examples
@@ -39,7 +38,7 @@ def held_out(stream: Stream, settings: Settings) -> list[list[Examples]]:
 
 
 def check(settings: Settings, stream: Stream) -> None:
-    check_local_work(settings, "training")
+    training_settings.check(settings)
     if min(len(part) for own in stream.tasks for task in own for part in task[1:]) < 2:
         raise InputError("Every task needs at least 2 training and 2 held-out rows.")
 

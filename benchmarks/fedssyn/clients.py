@@ -6,8 +6,8 @@ import hashlib
 import math
 from pathlib import Path
 
+from benchmarks import training_settings
 from benchmarks.settings import Settings
-from benchmarks.training_settings import check_local_work
 from data import dsprites, dsprites_sources, examples
 from data.dsprites import Sprites
 from data.errors import InputError
@@ -52,12 +52,10 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> SpriteClients:
 
 
 def check(settings: Settings, data: SpriteClients) -> None:
-    check_local_work(settings, "training")
-    check_local_work(settings, "downstream")
+    training_settings.check(settings)
+    training_settings.check_local_work(settings, "downstream")
     if _generator_size(settings) < 2:
         raise InputError(
             f"clients.fraction={settings['clients.fraction']} of {settings['clients.size']} images "
             "leaves a generator fewer than 2. Raise it, or clients.size."
         )
-    if settings.get("training.strategy") == "local" and settings["training.participation"] < 1:
-        raise InputError("training.participation needs --set training.strategy=fedavg.")

@@ -5,9 +5,21 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy
-from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
+from benchmarks.metrics.declared import (
+    EXAMPLES_SEEN,
+    MEMORISATION,
+    SAMPLE_QUALITY,
+    TRAINED_ON_SAMPLES,
+)
 from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import SPLIT, declare, has_codes, sampling_rule
+from benchmarks.training_settings import (
+    SPLIT,
+    STAGES,
+    declare,
+    for_plug_in,
+    has_codes,
+    sampling_rule,
+)
 
 CHECKPOINTS = (0.1, 0.25, 0.5, 1.0)
 
@@ -101,7 +113,7 @@ def _vae_training(rounds: int, steps: int, batch_size: int) -> dict[str, Setting
 
 
 def _trained(model: str | type, strategy: str | None = None) -> Callable[..., Any]:
-    return lazy("benchmarks.fedssyn.rows:trained", model=model, strategy=strategy)
+    return lazy("benchmarks.training:trained", model=model, strategy=strategy)
 
 
 _GENERATORS = (
@@ -111,7 +123,7 @@ _GENERATORS = (
     Generator(
         "real_data",
         "Clients share real images: the ideal generator.",
-        lambda spec, settings: lazy("benchmarks.fedssyn.rows:RealData")(spec),
+        lambda spec, settings: lazy("federated.algorithms.real_data:RealData")(spec),
         reference=True,
     ),
     Generator(
@@ -152,7 +164,7 @@ _GENERATORS = (
                 _BETA_VAE["model.objective"], default="beta", paper="capacity"
             ),
             **_vae_training(60, 10, 8),
-            **declare("training", participation=1.0),
+            **STAGES,
             **_sampling("mixture"),
         },
     ),
@@ -161,17 +173,16 @@ _GENERATORS = (
         "The classifier trains on all real data, pooled.",
         lambda *_: None,
         reference=True,
+        pooled=True,
     ),
 )
 
 
 def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
-    strategy = Setting("local", "One model a client, or one for all.", choices=("local", "fedavg"))
     settings = {
         **own,
         **_vae_training(20, 50, 32),
-        **declare("training", participation=1.0),
-        **scoped("training", strategy=strategy),
+        **for_plug_in("local", "fedavg", "fedprox"),
         **(_sampling("mixture") if has_codes(model) else sampling_rule("model")),
     }
     return Generator(name, "", _trained(model), settings)
@@ -192,8 +203,7 @@ DISENTANGLEMENT = (
     *DCI,
 )
 USEFULNESS = (
-    Metric("train_on_synthetic_accuracy", "higher", "Of a classifier trained on samples alone."),
-    Metric("train_on_real_accuracy", None, "The same with equally many real images."),
+    *TRAINED_ON_SAMPLES,
     Metric("label_agreement", "higher", "Share of samples with their client's shape and quadrant."),
     Metric("blank_share", "lower", "Share of samples with no pixel on."),
 )
@@ -212,10 +222,12 @@ FEDSSYN = Benchmark(
     name="fedssyn_dsprites",
     version=1,
     summary="Do shuffled synthetic sprites help 12 one-shape clients to train a classifier?",
+    kind="images",
     datasets={
         "rendered": "dSprites from the built-in renderer; needs no download.",
         "official": "The official dSprites archive, downloaded and verified.",
     },
+    offline_dataset="rendered",
     own_data="an npz file with the official arrays imgs and latents_classes",
     settings=_SETTINGS,
     generators=_GENERATORS,
@@ -239,6 +251,7 @@ FEDSSYN = Benchmark(
     adopt=_adopt,
     load=lazy("benchmarks.fedssyn.clients:load"),
     check=lazy("benchmarks.fedssyn.clients:check"),
+    population=lazy("benchmarks.fedssyn.pipeline:population_of"),
     execute=lazy("benchmarks.fedssyn.pipeline:execute"),
     estimate=lazy("benchmarks.fedssyn.pipeline:estimate"),
     resample=lazy("benchmarks.fedssyn.pipeline:resample"),

@@ -23,16 +23,12 @@ from federated.protocol import Tree
 STAGE = "downstream"
 
 
-def is_centralized(run: Run) -> bool:
-    return run.job.generator.name == "centralized"
-
-
 def strategy(run: Run, client_size: int) -> Strategy:
     """The chosen algorithm, for clients that hold `client_size` images, real and synthetic."""
     own = scope(run.settings, STAGE)
     trainer = trainer_of(features.classifier(run.data.spec, own["classifier"]), run.settings, STAGE)
     schedule = trainer.schedule
-    if is_centralized(run):  # One party does the work of all.
+    if run.job.generator.pooled:  # One party does the work of all.
         schedule = dataclasses.replace(
             schedule, local_steps=schedule.local_steps * len(run.data.real)
         )
@@ -60,7 +56,8 @@ def train(run: Run, data: list[Examples]) -> None:
     held_out = clients.pooled(run.data.held_out, run.settings["evaluation.accuracy_images"])
 
     def observe(number: int, state: Tree) -> dict[str, float]:
-        weights = method.weights(method.publish(state), population.client(0, number, "accuracy"))
+        published, first = method.publish(state), population.client(0, number, "accuracy")
+        (weights,) = population.visit(lambda _: method.weights(published, first), [0])
         network = method.trainer.network
         return {"accuracy": features.accuracy(run.runtime.pool, network, weights, held_out)}
 

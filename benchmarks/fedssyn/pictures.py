@@ -38,19 +38,6 @@ def traversals(path: Path, name: str, decoded: Mapping[int, np.ndarray]) -> None
     pictures.side_by_side(path, title, panels, names)
 
 
-def generator_curves(path: Path, name: str, history: Sequence[Line]) -> None:
-    labels = {"loss": "training loss", "elbo": "held-out ELBO (nats)"}
-    lines = [line for line in history if line["stage"] == "generator"]
-    shown = [key for key in labels if any(key in line for line in lines)]
-    if shown:
-        canvas = pictures.figure(5 * len(shown), 3.6, f"{name}: training the generator")
-        for axes, key in zip(canvas.subplots(1, len(shown), squeeze=False)[0], shown, strict=True):
-            points = [(line["round"], line[key]) for line in lines if key in line]
-            axes.plot(*zip(*points, strict=True), marker=".")
-            pictures.style_curves(axes, "round", labels[key])
-        pictures.save(canvas, path)
-
-
 def accuracy_curves(
     path: Path, histories: Sequence[tuple[str, Sequence[Line]]], target: float
 ) -> None:

@@ -4,22 +4,25 @@ import math
 
 import numpy as np
 
-from benchmarks import archive, progress
+from benchmarks import samples, training
 from benchmarks.fedssyn import downstream, export, gradients, pictures, scoring, sharing
 from benchmarks.fedssyn.definition import ABOUT_SAMPLES, CHECKPOINTS, DISENTANGLEMENT, LIKELIHOOD
 from benchmarks.metrics import declared
+from benchmarks.pictures import generator_curves
 from benchmarks.running import Run, is_milestone
-from benchmarks.training import even_shares, record_examples_seen, synthetic_arrays
+from benchmarks.training import STAGE
 from benchmarks.training_settings import has_codes
 from data.errors import InputError
 from data.examples import Examples, concatenate
 from federated.algorithms.base import Strategy
-from federated.federation import Population
+from federated.population import Population
 from federated.protocol import Client, Protocol, Tree
 from models import sampling
 from models.base import apply_in_batches
 
-_STAGE = "generator"
+
+def population_of(run: Run, protocol: Protocol) -> Population:
+    return run.population(STAGE, run.data.for_generators(run.settings))
 
 
 def execute(run: Run) -> None:
@@ -35,14 +38,15 @@ def execute(run: Run) -> None:
             dealt = sharing.shuffle_and_deal(run, made)
 
     run.activity = "export"
-    archive.export(run.folder / "synthetic.npz", synthetic_arrays(made))
+    held_out = [client.examples for client in run.data.held_out]
+    run.export(samples.as_arrays(made), lambda: samples.as_arrays(held_out))
     run.runtime.pool.for_each(
         len(real), lambda i: export.write_client(run.folder, run.data, i, made[i], dealt[i])
     )
     name = run.job.generator.name
     pictures.samples(run.folder / "samples.png", name, real, made)
 
-    if downstream.is_centralized(run):
+    if run.job.generator.pooled:
         real, dealt = [concatenate(real)], dealt[:1]
     gradients.measure(run, real, dealt)
     downstream.train(run, [concatenate(pair) for pair in zip(real, dealt, strict=True)])
@@ -57,7 +61,7 @@ def _round_at(protocol: Protocol, share: float) -> int:
 
 def _generate(run: Run, protocol: Protocol) -> list[Examples]:
     """Trains and scores the generator, and returns the samples that each client will share."""
-    population = run.population(_STAGE, run.data.for_generators(run.settings))
+    population = population_of(run, protocol)
     last = _round_at(protocol, run.settings["synthetic.checkpoint"])
 
     def observe(number: int, state: Tree) -> dict[str, float]:
@@ -67,34 +71,32 @@ def _generate(run: Run, protocol: Protocol) -> list[Examples]:
         return {} if elbo is None else {"elbo": elbo}
 
     snapshots = [_round_at(protocol, share) for share in CHECKPOINTS]
-    state = run.rounds(_STAGE, protocol, population, observe, until=last, snapshots=snapshots)
-    record_examples_seen(run, _STAGE)
-
-    progress.say("  sampling and scoring")
+    state = training.train(run, protocol, population, observe, until=last, snapshots=snapshots)
     count, form = run.settings["synthetic.count"], run.settings["synthetic.form"]
     drawn = max(count, scoring.compared_count(run))
-    samples: dict[int, Examples] = {}
 
     def synthesize(client: Client, published: Tree) -> None:
-        samples[client.index] = sharing.synthesize(protocol, published, client, drawn, form)
+        client.state["made"] = sharing.synthesize(protocol, published, client, drawn, form)
 
     with run.one_round("synthesis", population.renamed("synthesis")) as federation:
         federation.run(synthesize, protocol.publish(state))
-    made = [samples[index] for index in range(len(population))]
+    made = population.inspect("samples", lambda client: client.state.pop("made"))
     shared = [own[:count] for own in made]
 
     run.activity = "scoring"
     scoring.score_samples(run, made, shared)
     scoring.score_models(run, protocol, state, population)
     run.activity = "pictures"
-    pictures.generator_curves(run.folder / "training.png", run.job.generator.name, run.history)
+    generator_curves(run.folder / "training.png", run.job.generator.name, run.history)
     _draw_traversals(run, protocol, protocol.publish(state), population)
     return shared
 
 
 def _draw_traversals(run: Run, protocol: Protocol, published: Tree, population: Population) -> None:
-    def traverse(index: int) -> np.ndarray | None:
-        client = population.client(index, 0, "traversals")
+    chosen = pictures.TRAVERSED_CLIENTS
+
+    def traverse(at: int) -> np.ndarray | None:
+        client = population.client(chosen[at], 0, "traversals")
         model = protocol.model(published, client)
         if not has_codes(model):
             return None
@@ -105,11 +107,7 @@ def _draw_traversals(run: Run, protocol: Protocol, published: Tree, population: 
         images = sampling.decode(model, codes, np.full(len(codes), client.examples.labels[0]))
         return images.reshape(*grid.shape[:2], *run.data.spec.shape)
 
-    rows = zip(
-        pictures.TRAVERSED_CLIENTS,
-        run.runtime.pool.map(traverse, pictures.TRAVERSED_CLIENTS),
-        strict=True,
-    )
+    rows = zip(chosen, population.visit(traverse, chosen), strict=True)
     decoded = {client: images for client, images in rows if images is not None}
     if decoded:
         pictures.traversals(run.folder / "traversals.png", run.job.generator.name, decoded)
@@ -124,7 +122,7 @@ def estimate(run: Run) -> float:
         seconds = run.settings["synthetic.checkpoint"] * protocol.estimate_seconds(seen, workers)
     if protocol is not None:
         sizes = [size + run.settings["synthetic.count"] for size in sizes]
-    if downstream.is_centralized(run):
+    if run.job.generator.pooled:
         sizes = [sum(sizes)]
     return seconds + downstream.strategy(run, sizes[0]).estimate_seconds(sizes, workers)
 
@@ -137,12 +135,12 @@ def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.nda
     if checkpoint is not None and checkpoint not in kept:
         raise InputError(f"This run has the checkpoints {kept}, not {checkpoint}.")
     wanted, last = (_round_at(protocol, share) for share in (checkpoint or kept[-1], kept[-1]))
-    population = run.population(_STAGE, run.data.for_generators(run.settings))
-    published = protocol.publish(run.restore(_STAGE, population, wanted if wanted < last else None))
-    shares, form = even_shares(count, len(population)), run.settings["synthetic.form"]
+    population = population_of(run, protocol)
+    published = protocol.publish(run.restore(STAGE, population, wanted if wanted < last else None))
+    shares, form = samples.even_shares(count, len(population)), run.settings["synthetic.form"]
 
     def synthesize(client: Client) -> Examples:
         share = shares[client.index]
         return sharing.synthesize(protocol, published, client, max(share, 1), form)[:share]
 
-    return synthetic_arrays(population.inspect("more samples", synthesize))
+    return samples.as_arrays(population.inspect("more samples", synthesize))

@@ -6,16 +6,12 @@ import numpy as np
 
 from benchmarks.fedssyn import clients
 from benchmarks.fedssyn.definition import DCI, DISENTANGLEMENT
-from benchmarks.metrics import declared, disentanglement, features, memorisation
+from benchmarks.metrics import declared, disentanglement, features, memorisation, usefulness
 from benchmarks.running import Run
 from data import dsprites
 from data.examples import Examples, concatenate
-from federated.algorithms.local import Local
-from federated.batching import Schedule
-from federated.federation import Federation, Population
-from federated.optimizers import Adam
+from federated.population import Population
 from federated.protocol import Client, Protocol, Tree
-from federated.trainer import Trainer
 from models.base import apply_in_batches
 
 
@@ -39,28 +35,11 @@ def score_samples(run: Run, samples: list[Examples], shared: list[Examples]) -> 
     run.record(label_agreement=np.mean(agrees & ~blank), blank_share=blank.mean())
 
     unseen = [client.examples for client in run.data.held_out]
-    sets = zip(samples, run.data.for_generators(run.settings), unseen, strict=True)
-    parts = run.runtime.pool.map(lambda s: memorisation.nearness(s[0][:each], s[1], s[2]), sets)
-    run.record(**memorisation.scores(parts))
+    compared, seen = [own[:each] for own in samples], run.data.for_generators(run.settings)
+    run.record(**memorisation.compare(run.runtime.pool, compared, seen, unseen))
 
-    on_synthetic, on_real = _accuracies_after_training(
-        run, [concatenate(shared), clients.pooled(run.data.real, len(shared[0]))], held_out
-    )
-    run.record(train_on_synthetic_accuracy=on_synthetic, train_on_real_accuracy=on_real)
-
-
-def _accuracies_after_training(run: Run, sets: list[Examples], held_out: Examples) -> list[float]:
-    """Trains a fresh classifier on each set, side by side."""
-    network = features.classifier(run.data.spec, "pooled")
-    steps = run.settings["evaluation.classifier_steps"]
-    rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
-    method = Local(Trainer(network, Adam(2e-3), Schedule(rounds, 32, -(-steps // rounds))))
-    population = run.population("fresh classifiers", sets)
-    method.initial_state(Federation(population, 0))
-    for number in range(1, rounds + 1):
-        method.round({}, Federation(population, number))
-    trained = (state["weights"] for state in population.states)
-    return [features.accuracy(run.runtime.pool, network, w, held_out) for w in trained]
+    real = clients.pooled(run.data.real, len(shared[0]))
+    usefulness.score(run, concatenate(shared), real, held_out, "pooled")
 
 
 def mean_over_held_out(

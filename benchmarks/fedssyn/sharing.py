@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from benchmarks.running import Run
-from benchmarks.training import draw_images
+from benchmarks.samples import draw_images
 from data.examples import Examples
 from federated.protocol import Client, Protocol, Tree
 
@@ -35,5 +35,5 @@ def shuffle_and_deal(run: Run, made: list[Examples]) -> list[Examples]:
         rows, labels = map(np.concatenate, zip(*federation.collect(upload), strict=True))
         parts = np.split(federation.rng.permutation(len(labels)), len(federation))
         federation.run(receive, messages=[(rows[part], labels[part]) for part in parts])
-    dealt = (state["dealt"] for state in population.states)
+    dealt = population.inspect("dealt", lambda client: client.state["dealt"])
     return [Examples(made[0].spec, rows, labels.astype(np.int32)) for rows, labels in dealt]

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.settings import Settings, scope
+from data import partitions
 from data.errors import InputError
-from data.tables import own_tables, partitions, published, schema_file
+from data.tables import clustering, own_tables, published, schema_file
 from data.tables.own_tables import Options, Table
 from data.tables.schema import Schema, TableSpec
 from models import marginals
@@ -106,7 +107,7 @@ def _owners(
     if own["partition"] == "iid":
         return partitions.iid(len(rows), count, seed), count
     if own["partition"] == "cluster":
-        return partitions.cluster(rows, count, seed), count
+        return clustering.cluster(rows, count, seed), count
     if label is None:
         raise InputError("label_skew needs --set table.label=COLUMN. Or use --set partition=iid.")
     return partitions.label_skew(rows[:, label], count, own["beta"], seed), count

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from benchmarks.definitions import BYTES, Benchmark, Column, Generator, Metric, lazy
-from benchmarks.settings import Setting, Settings, scoped
+from benchmarks.settings import Setting, Settings, last_part, scoped
 from benchmarks.training_settings import SPLIT
-from data.errors import InputError
 
 _SETTINGS = {
     **scoped(
@@ -63,7 +62,11 @@ _SETTINGS = {
             0, "Rows to make; 0 for the table's size.", minimum=0, maximum=2**24, smoke=2000
         ),
     ),
-    **scoped("evaluation", split=SPLIT),
+    **scoped(
+        "evaluation",
+        split=SPLIT,
+        auc=Setting(True, "Compute auc, which takes most of a run's time."),
+    ),
 }
 
 _FITTING = scoped(
@@ -101,7 +104,14 @@ def _flaim(*weightings: str) -> dict[str, Setting]:
 
 
 def _row(name: str, summary: str, own: Mapping[str, Setting], reference: bool = False) -> Generator:
-    return Generator(name, summary, lazy("benchmarks.flaim.rows:build", name=name), own, reference)
+    return Generator(
+        name,
+        summary,
+        lazy("benchmarks.flaim.rows:build", name=name),
+        own,
+        reference,
+        pooled=name == "aim",
+    )
 
 
 _GENERATORS = (
@@ -146,15 +156,11 @@ _GENERATORS = (
 NOT_PRIVATE = ("augflaim_oracle", "real_data")
 
 
-def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
-    raise InputError(f"{name} is an image model. On flaim, give a Protocol with `sample_rows`.")
-
-
 def _tailored(benchmark: Benchmark, dataset: str, given: Settings) -> Benchmark:
     """A user's own table has other defaults."""
     if dataset in benchmark.datasets:
         return benchmark
-    named = {name.rpartition(".")[2] for name, value in given.items() if value}
+    named = {last_part(name) for name, value in given.items() if value}
     has_sites = Path(dataset).is_dir() or "client_column" in named
     changed: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
     if "label" not in named:
@@ -191,6 +197,7 @@ FLAIM = Benchmark(
     name="flaim",
     version=1,
     summary="How good is a private synthetic table, made from skewed clients who are seldom met?",
+    kind="tables",
     datasets={
         **{
             name: f"{title}: found in the data folder, or downloaded."
@@ -209,6 +216,7 @@ FLAIM = Benchmark(
         },
         "synthfs": "Generated clients with skewed features; needs no download.",
     },
+    offline_dataset="synthfs",
     own_data="a CSV, TSV, Excel or Parquet file, or a folder with one for each site",
     settings=_SETTINGS,
     generators=_GENERATORS,
@@ -235,9 +243,10 @@ FLAIM = Benchmark(
         Column("membership_auc", "member", ".2f"),
         Column("bytes_up_per_client", "up a client", BYTES),
     ),
-    adopt=_adopt,
+    adopt=None,
     load=lazy("benchmarks.flaim.clients:load"),
     check=lazy("benchmarks.flaim.clients:check"),
+    population=lazy("benchmarks.flaim.pipeline:population_of"),
     execute=lazy("benchmarks.flaim.pipeline:execute"),
     estimate=None,
     resample=lazy("benchmarks.flaim.pipeline:resample"),

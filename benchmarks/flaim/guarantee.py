@@ -12,13 +12,12 @@ from data import files
 from data.tables.headers import name_key
 from federated.privacy.budget import Budget, epsilon_of, rho_of
 from federated.privacy.ledger import Ledger
-from federated.privacy.noise import Noise, ReleaseNoise, SeededNoise
+from federated.privacy.noise import SEEDED_CAVEAT, Noise, ReleaseNoise, SeededNoise
 
 _INFERRED = (
     "The schema (categories, bounds and size) was read off the data, so the guarantee does not "
     "cover it. See schema.toml in the run's folder."
 )
-_SEEDED = "The noise follows from the seed, so whoever knows that can subtract it."
 
 
 def open_ledger(run: Run, clients: int) -> Ledger:
@@ -39,9 +38,9 @@ def open_ledger(run: Run, clients: int) -> Ledger:
         run.repeatable, noise = False, ReleaseNoise(release.journal(run.folder))
         details |= {"safe_to_share": list(release.SAFE_TO_SHARE), "table_total": _book(run, budget)}
     else:
-        details["not_covered"].append(_SEEDED)
+        details["not_covered"].append(SEEDED_CAVEAT)
         if run.job.dataset not in run.job.benchmark.datasets:
-            run.note(f"{_SEEDED} To publish a table, use --set privacy.release=true.")
+            run.note(f"{SEEDED_CAVEAT} To publish a table, use --set privacy.release=true.")
 
     ledger = Ledger(budget, noise, clients)
     if name in NOT_PRIVATE:

@@ -2,30 +2,30 @@
 
 import numpy as np
 
-from benchmarks import progress
+from benchmarks import progress, samples
 from benchmarks.flaim import guarantee, pictures, scoring
 from benchmarks.flaim.scoring import Synthetic
 from benchmarks.results import Line
 from benchmarks.running import Run, is_milestone, refuse_earlier_checkpoint
+from benchmarks.training import STAGE
 from data import files
-from data.tables import cells, schema_file, writing
+from data.tables import cells, schema_file
 from federated.algorithms.aim import LocalAim
 from federated.algorithms.augflaim import OracleFlaim
-from federated.federation import Population
+from federated.population import Population
 from federated.protocol import Protocol, Tree
 from models import marginals
 
-_STAGE = "generator"
 _CURVE_ROWS = 5000
 
 
-def _population(run: Run) -> Population:
-    pooled = run.job.generator.name == "aim"
-    return run.population(_STAGE, [run.data.train] if pooled else run.data.clients)
+def population_of(run: Run, protocol: Protocol) -> Population:
+    return run.population(STAGE, [run.data.train] if run.job.generator.pooled else run.data.clients)
 
 
 def execute(run: Run) -> None:
-    data, protocol, population = run.data, run.build_generator(), _population(run)
+    data, protocol = run.data, run.build_generator()
+    population = population_of(run, protocol)
     files.write_text(run.folder / "schema.toml", schema_file.as_text(data.schema))
     population.ledger = guarantee.open_ledger(run, len(population))
     if isinstance(protocol, OracleFlaim):
@@ -43,7 +43,7 @@ def execute(run: Run) -> None:
         wanted = marginals.closure(data.spec.workload)
         return {"workload_error": scoring.errors(run, data.train, rows, wanted).mean()}
 
-    state = run.rounds(_STAGE, protocol, population, observe)
+    state = run.rounds(STAGE, protocol, population, observe)
     guarantee.finish(run, population.ledger)
     progress.say("  sampling and scoring")
     run.activity = "sampling"
@@ -52,9 +52,8 @@ def execute(run: Run) -> None:
         run.settings["synthetic.rows"] or data.spec.rows or _estimated_rows(protocol, holders).sum()
     )
     synthetic = _synthesize(run, protocol, holders, min(round(count), cells.MOST_ROWS))
-    writing.write_csv(run.folder / "synthetic.csv", _decoded(run, synthetic))
+    run.export(_decoded(run, synthetic), lambda: data.schema.decode(data.held_out, run.rng("real")))
 
-    run.activity = "scoring"
     scoring.score(run, synthetic)
     scoring.score_choices(run, protocol.choices(state) if hasattr(protocol, "choices") else [])
     scoring.score_traffic(run, len(population.contacted))
@@ -66,7 +65,9 @@ def execute(run: Run) -> None:
 
 def _holders(protocol: Protocol, population: Population, state: Tree) -> list[Tree]:
     """The states that tables are drawn from: the server's, unless each client has its own."""
-    return population.states if isinstance(protocol, LocalAim) else [state]
+    if isinstance(protocol, LocalAim):
+        return population.inspect("holders", lambda client: client.state)
+    return [state]
 
 
 def _estimated_rows(protocol: Protocol, holders: list[Tree]) -> np.ndarray:
@@ -78,18 +79,11 @@ def _estimated_rows(protocol: Protocol, holders: list[Tree]) -> np.ndarray:
 def _synthesize(run: Run, protocol: Protocol, holders: list[Tree], count: int) -> Synthetic:
     """Draws and checks `count` rows. Several holders share them out by their noisy sizes."""
     sizes = _estimated_rows(protocol, holders) if len(holders) > 1 else np.ones(1)
-    shares = np.diff(np.rint(sizes.cumsum() / sizes.sum() * count), prepend=0).astype(int)
+    shares = samples.shares_by_size(count, sizes)
     spec, parts = run.data.spec, []
-    for index, (holder, share) in enumerate(zip(holders, shares.tolist(), strict=True)):
-        rows = np.asarray(protocol.sample_rows(holder, max(share, 1), run.rng("rows", index)))
-        if rows.shape != (max(share, 1), len(spec.sizes)) or rows.dtype.kind not in "iu":
-            raise ValueError(
-                f"`sample_rows` returned {rows.dtype} of shape {rows.shape}, where whole numbers "
-                f"of shape {(max(share, 1), len(spec.sizes))} were asked for."
-            )
-        if (outside := ((rows < 0) | (rows >= spec.sizes)).any(axis=0)).any():
-            raise ValueError(f"`sample_rows` returned no code of {spec.names[outside.argmax()]}.")
-        parts.append(rows[:share].astype(np.int16))
+    for index, (holder, share) in enumerate(zip(holders, shares, strict=True)):
+        rows = samples.draw_rows(protocol, holder, spec, max(share, 1), run.rng("rows", index))
+        parts.append(rows[:share])
     model_of = getattr(protocol, "table_model", lambda holder: None)
     return Synthetic(parts, list(map(model_of, holders)), spec)
 
@@ -100,6 +94,7 @@ def _decoded(run: Run, synthetic: Synthetic) -> dict[str, np.ndarray]:
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
     refuse_earlier_checkpoint(checkpoint)
-    protocol, population = run.build_generator(), _population(run)
-    holders = _holders(protocol, population, run.restore(_STAGE, population))
+    protocol = run.build_generator()
+    population = population_of(run, protocol)
+    holders = _holders(protocol, population, run.restore(STAGE, population))
     return _decoded(run, _synthesize(run, protocol, holders, count))

@@ -109,6 +109,8 @@ def _score_marginals(run: Run, synthetic: Synthetic) -> None:
 
 def _why_no_auc(run: Run) -> str:
     label = run.data.spec.label
+    if not run.settings["evaluation.auc"]:
+        return "evaluation.auc is off"
     if label is None:
         return "the table has no label; --set table.label=COLUMN names one"
     if run.data.spec.sizes[label] > _MOST_CLASSES:

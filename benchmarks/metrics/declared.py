@@ -25,6 +25,11 @@ MEMORISATION = (
     Metric("real_nearest_training_distance", None, "The same median for held-out real images."),
 )
 
+TRAINED_ON_SAMPLES = (
+    Metric("train_on_synthetic_accuracy", "higher", "Of a classifier trained on samples alone."),
+    Metric("train_on_real_accuracy", None, "The same with equally many real images."),
+)
+
 EXAMPLES_SEEN = Metric("examples_seen", None, "The generator's training budget, over all clients.")
 
 

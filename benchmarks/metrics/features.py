@@ -13,6 +13,7 @@ from data import files
 from data.examples import DataSpec, Examples, concatenate
 from federated.network import Network, Weights
 from federated.runtime.pool import Pool
+from models import random_features
 from models.base import apply_in_batches, chunks
 from models.classifiers import Classifier
 
@@ -41,23 +42,14 @@ def accuracy(pool: Pool, network: Network, weights: Weights, examples: Examples)
     return float(np.mean(predicted[:, 0] == examples.labels))
 
 
-class FeatureNetwork:
-    """A classifier trained once by `benchmarks.metrics.train_features`, the same for every run."""
+class Features:
+    """Scores samples in some fixed features of their images."""
 
-    def __init__(self, run: Run, name: str) -> None:
-        path = WEIGHTS / f"{name}.npz"
-        stored = archive.load(path)
+    def __init__(self, run: Run) -> None:
         self._run = run
-        self._weights = stored["weights"]
-        self._network = classifier(run.data.spec, "dense", stored["heads"])
-        run.provenance["feature_network"] = {
-            "name": name,
-            "sha256": files.digest(path),
-            "accuracy": stored["accuracy"],
-        }
 
-    def apply(self, method: str, examples: Examples) -> np.ndarray:
-        return apply(self._run.runtime.pool, self._network, self._weights, method, examples)
+    def of(self, examples: Examples) -> np.ndarray:
+        raise NotImplementedError
 
     def score_parts(self, *sides: Sequence[Examples]) -> None:
         """`score`, for sets that come in matching parts. Each part counts equally on all sides."""
@@ -70,7 +62,7 @@ class FeatureNetwork:
 
     def score(self, held_out: Examples, synthetic: Examples, training: Examples) -> None:
         """Records how far the samples are from held-out images, and how far real images are."""
-        real = self.apply("features", held_out)
+        real = self.of(held_out)
 
         def compare(side: tuple[str, np.ndarray]) -> dict[str, float]:
             prefix, other = side
@@ -84,8 +76,49 @@ class FeatureNetwork:
             return {prefix + name: value for name, value in scores.items()}
 
         sides = [
-            ("", self.apply("features", synthetic)),
-            ("real_", self.apply("features", training)),
+            ("", self.of(synthetic)),
+            ("real_", self.of(training)),
         ]
         for scores in self._run.runtime.pool.map(compare, sides):
             self._run.record(**scores)
+
+
+class FeatureNetwork(Features):
+    """A classifier trained once by `benchmarks.metrics.train_features`, the same for every run."""
+
+    def __init__(self, run: Run, name: str) -> None:
+        super().__init__(run)
+        path = WEIGHTS / f"{name}.npz"
+        stored = archive.load(path)
+        self._weights = stored["weights"]
+        self._network = classifier(run.data.spec, "dense", stored["heads"])
+        run.provenance["feature_network"] = {
+            "name": name,
+            "sha256": files.digest(path),
+            "accuracy": stored["accuracy"],
+        }
+
+    def apply(self, method: str, examples: Examples) -> np.ndarray:
+        return apply(self._run.runtime.pool, self._network, self._weights, method, examples)
+
+    def of(self, examples: Examples) -> np.ndarray:
+        return self.apply("features", examples)
+
+
+class RandomFeatures(Features):
+    """For images that no classifier of ours knows. Each feature has deviation 1 on `real` ones."""
+
+    def __init__(self, run: Run, real: Examples) -> None:
+        super().__init__(run)
+        self._scale = np.float32(1)
+        spread = self.of(real).std(axis=0)
+        self._scale = np.maximum(spread, 0.1 * spread.mean() + 1e-6)
+        run.provenance["feature_network"] = {"name": "random"}
+
+    def of(self, examples: Examples) -> np.ndarray:
+        def on_part(part: slice) -> np.ndarray:
+            return random_features.extract(examples[part].images)
+
+        return (
+            np.concatenate(self._run.runtime.pool.map(on_part, chunks(len(examples)))) / self._scale
+        )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from data.examples import Examples
+from federated.runtime.pool import Pool
 
 _BLOCK = 2000
 
@@ -44,6 +45,17 @@ def nearness(samples: Examples, training: Examples, unseen: Examples) -> Nearnes
     to_seen = to_training if size == len(training) else nearest_distances(samples, training[:size])
     verdicts = (1 + np.sign(nearest_distances(samples, unseen[:size]) - to_seen)) / 2
     return Nearness(to_training, nearest_distances(unseen[: len(samples)], training), verdicts)
+
+
+def compare(
+    pool: Pool,
+    samples: Sequence[Examples],
+    training: Sequence[Examples],
+    unseen: Sequence[Examples],
+) -> dict[str, float]:
+    """The scores of several generators together, each against its own sets."""
+    sets = [three for three in zip(samples, training, unseen, strict=True) if all(map(len, three))]
+    return scores(pool.map(lambda three: nearness(*three), sets))
 
 
 def scores(parts: Sequence[Nearness]) -> dict[str, float]:

@@ -61,8 +61,9 @@ def _train(name: str, task: _Task) -> None:
     from benchmarks.metrics import features
     from federated.algorithms.local import Local
     from federated.batching import Schedule
-    from federated.federation import Federation, Population
+    from federated.federation import Federation
     from federated.optimizers import Adam
+    from federated.population import Population
     from federated.runtime.context import Runtime
     from federated.trainer import Trainer
 

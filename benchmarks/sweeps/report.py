@@ -1,30 +1,41 @@
 """A sweep's tidy table, and its figure."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.axes import Axes
 
 from benchmarks import pictures, settings
 from benchmarks.definitions import unknown
 from benchmarks.jobs import Job
 from benchmarks.results import Result
-from benchmarks.sweeps.sweep_file import FORMAT_VERSION, Figure, Sweep
+from benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Figure, Part, Sweep
 
+_NAMES = ("benchmark", DATASET, "preset", "generator")
 _COSTS = ("bytes_up", "bytes_down", "total_seconds")
 
 
 def varied_settings(sweep: Sweep, planned: Sequence[Job]) -> list[str]:
-    known = {name for job in planned for name in job.settings}
-    names = (name for point in sweep.points for name in settings.with_full_names(point, known))
-    return list(dict.fromkeys(names))
+    names = []
+    for part in sweep.parts:
+        own = [job for job in planned if _belongs(job, part)]
+        known = {DATASET, *(name for job in own for name in job.settings)}
+        names += [name for point in part.points for name in settings.with_full_names(point, known)]
+    return [name for name in dict.fromkeys(names) if name != DATASET]
+
+
+def _belongs(job: Job, part: Part) -> bool:
+    return bool(job.benchmark.origin) or job.benchmark.name == part.benchmark
 
 
 def checked_figure(figure: Figure, planned: Sequence[Job], varied: Sequence[str]) -> Figure:
     """The figure, in the names of the table's columns."""
-    scores = [metric.name for metric in planned[0].benchmark.metrics] + list(_COSTS)
-    columns = [*varied, "generator", *scores]
+    declared = (metric.name for job in planned for metric in job.benchmark.metrics)
+    scores = [*dict.fromkeys(declared), *_COSTS]
+    columns = [*varied, *_NAMES, *scores]
 
     def column(name: str, among: Sequence[str]) -> str:
         if name.partition("/")[0] in among:
@@ -35,47 +46,83 @@ def checked_figure(figure: Figure, planned: Sequence[Job], varied: Sequence[str]
         return full[0]
 
     y = [column(name, scores) for name in figure.y]
-    return Figure(column(figure.x, columns), y, column(figure.lines, columns))
+    panels = [column(name, [*varied, *_NAMES]) for name in figure.panels]
+    return Figure(column(figure.x, columns), y, column(figure.lines, columns), panels)
 
 
 def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame:
     """One row a run, the failed ones included."""
+    metrics = dict.fromkeys(name for result in results for name in result.metrics)
     return pd.DataFrame(
-        {
-            "format_version": FORMAT_VERSION,
-            "generator": result.generator,
-            "seed": result.seed,
-            **{name: result.settings.get(name) for name in varied},
-            "status": result.status,
-            **result.metrics,
-            **{name: (result.communication | result.timing)[name] for name in _COSTS},
-            "run": result.folder.name,
-        }
-        for result in results
+        [
+            {
+                "format_version": FORMAT_VERSION,
+                **{name: getattr(result, name) for name in (*_NAMES, "seed")},
+                **{name: result.settings.get(name) for name in varied},
+                "status": result.status,
+                **{name: result.metrics.get(name) for name in metrics},
+                **{name: (result.communication | result.timing)[name] for name in _COSTS},
+                "run": result.folder.name,
+                "error": result.error,
+            }
+            for result in results
+        ],
+        dtype=object,
     )
+
+
+def overview(table: pd.DataFrame, varied: Sequence[str], planned: Sequence[Job]) -> str:
+    """What tells the runs apart, and the score that ranks them."""
+    apart = [name for name in _NAMES if table[name].nunique() > 1 or name == "generator"]
+    scores = list(dict.fromkeys(job.benchmark.columns[0].metric for job in planned))
+    shown = table[[*apart, "seed", *varied, "status"]].join(table[scores].astype(float))
+    return shown.rename(columns=settings.last_part).to_string(index=False, na_rep="-")
 
 
 def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
     """Means, with a bar of one standard deviation over the runs that share a point."""
     if broken := int((table["status"] != "completed").sum()):
         title += f" ({broken} of {len(table)} runs did not complete)"
-    across = min(len(figure.y), 4 if len(figure.y) > 6 else 3)
-    down = math.ceil(len(figure.y) / across)
-    canvas = pictures.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title)
-    table = table.reindex(columns=list(dict.fromkeys([figure.x, figure.lines, *figure.y])))
-    for place, metric in enumerate(figure.y, 1):
+    table = table.reindex(columns=[*{figure.x, figure.lines, *figure.y, *figure.panels}])
+    parting = [name for name in figure.panels if table[name].nunique() > 1]
+    groups = table.groupby(parting, sort=False, dropna=False) if parting else [((), table)]
+    panels = [(values, rows, metric) for values, rows in groups for metric in figure.y]
+    across = min(len(panels), 4 if len(panels) > 6 or len(figure.y) == 2 else 3)
+    down = math.ceil(len(panels) / across)
+    canvas, colours = (
+        pictures.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title),
+        pictures.Colours(),
+    )
+    for place, (values, rows, metric) in enumerate(panels, 1):
         axes = canvas.add_subplot(down, across, place)
-        for name, rows in table.groupby(figure.lines, sort=False, dropna=False):
-            points = rows[metric].astype(float).groupby(rows[figure.x]).agg(["mean", "std"])
-            axes.errorbar(
-                points.index, points["mean"], points["std"].fillna(0), marker="o", label=str(name)
-            )
-        if not table[metric].notna().any():
-            axes.text(0.5, 0.5, "no run has this metric", ha="center", transform=axes.transAxes)
-        xs = pd.to_numeric(table[figure.x], errors="coerce")
-        if 0 < 50 * xs.min() < xs.max():
-            axes.set_xscale("log")
-        pictures.style_curves(axes, figure.x, metric)
-    entries = canvas.axes[0].get_legend_handles_labels()
-    canvas.legend(*entries, title=figure.lines, loc="outside right center", frameon=False)
+        named = zip(map(settings.last_part, parting), values, strict=True)
+        axes.set_title(", ".join(f"{name} {value}" for name, value in named), fontsize=9)
+        _draw_panel(axes, rows, figure, metric, colours)
+    canvas.legend(title=figure.lines, loc="outside right center", frameon=False)
     pictures.save(canvas, path)
+
+
+def _draw_panel(
+    axes: Axes, table: pd.DataFrame, figure: Figure, metric: str, colours: pictures.Colours
+) -> None:
+    xs = table[figure.x].dropna()
+    is_numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in xs)
+    xs = xs.astype(float if is_numeric else str)
+    for name, rows in table.groupby(figure.lines, sort=False, dropna=False):
+        values, style = rows[metric].astype(float), colours.of(str(name))
+        if rows[figure.x].isna().all() and values.notna().any():  # It lacks the varied setting.
+            axes.axhline(values.mean(), linestyle="--", **style)
+            continue
+        points = values.groupby(xs, sort=is_numeric).agg(["mean", "std"])
+        form = "o-" if is_numeric else "o"
+        axes.errorbar(points.index, points["mean"], points["std"].fillna(0), fmt=form, **style)
+    if not table[metric].notna().any():
+        axes.text(0.5, 0.5, "no run has this metric", ha="center", transform=axes.transAxes)
+    if not is_numeric:
+        axes.tick_params("x", labelrotation=30)
+    elif 0 < 30 * xs.min() < xs.max():
+        axes.set_xscale("log")
+    ys = table[metric].astype(float)
+    if 0 < 100 * ys.min() < ys.max():
+        axes.set_yscale("log")
+    pictures.style_curves(axes, figure.x, metric)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from data.errors import InputError
+from data.files import visible
 from data.tables import cells, coding, headers, schema_file, values
 from data.tables.coding import Part
 from data.tables.headers import name_key
@@ -137,24 +138,20 @@ def _notes(schema: Schema, files: Sequence[_File]) -> list[str]:
     return notes
 
 
-def _visible(folder: Path) -> list[Path]:
-    return [p for p in sorted(folder.iterdir()) if not p.name.startswith((".", "~$", "__"))]
-
-
 def table_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    files = (p for p in _visible(path) if p.is_file() and p.stem.lower() != "readme")
+    files = (p for p in visible(path) if p.is_file() and p.stem.lower() != "readme")
     return [p for p in files if p.suffix.lower() in cells.SUFFIXES]
 
 
 def _paths(path: Path, schema: Path) -> tuple[list[Path], str]:
     if not path.is_dir():
         return [path], f"the file {path.name}"
-    visible, paths = _visible(path), table_files(path)
+    paths = table_files(path)
     if not paths:
         raise InputError(f"{path} holds no CSV, TSV, Excel or Parquet file. Give each site one.")
-    unread = [p.name for p in visible if p not in paths and p.resolve() != schema.resolve()]
+    unread = [p.name for p in visible(path) if p not in paths and p.resolve() != schema.resolve()]
     passed_over = f"; not read: {', '.join(unread)}" if unread else ""
     return paths, f"the folder {path.name}, {len(paths)} files{passed_over}"
 

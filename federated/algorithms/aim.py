@@ -9,7 +9,6 @@ from federated.algorithms.marginal_method import MarginalMethod, with_counts
 from federated.federation import Federation
 from federated.privacy.ledger import Step
 from federated.protocol import Client, Tree
-from federated.runtime.meter import Meter
 from models import marginals, private_pgm
 from models.marginals import Marginal
 
@@ -98,7 +97,7 @@ class LocalAim(AimMethod):
             return np.int32(stalled)
 
         # The clients share one schedule only so that the simulation can keep them in step.
-        with federation._phase(Meter.SCORING):
+        with federation._scoring():
             return state, 2 * federation.sum(improve) >= len(federation)
 
     def finish(self, state: Tree, federation: Federation) -> Tree:

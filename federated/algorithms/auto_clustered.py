@@ -22,7 +22,7 @@ class AutoClustered(Clustered):
         def mean_image(client: Client, message: None) -> np.ndarray:
             return np.rint(client.examples.pixels.mean(axis=0)).astype(np.uint8).ravel()
 
-        with federation._phase("clustering"):
+        with federation.phase("clustering"):
             means = np.array(federation.collect(mean_image), np.float64)
         seed = int(federation.rng.integers(2**31))
         found = cluster.KMeans(self._clusters, n_init=50, random_state=seed).fit_predict(means)

@@ -13,8 +13,7 @@ from federated import exchanges
 from federated.federation import Federation
 from federated.network import Weights
 from federated.protocol import Client, Diverged, Protocol, Tree
-from federated.runtime.handles import AtClients, open_at
-from federated.runtime.meter import Meter
+from federated.runtime.handles import AtClients
 from federated.trainer import Gradients, Lesson, OptimizerState, Report, Trainer, type_of
 from models import sampling
 
@@ -108,19 +107,13 @@ def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
     return clients.map(lambda client: client.state.pop(name) if name in client.state else first())
 
 
-def keep(clients: AtClients, name: str, values: AtClients) -> None:
-    """Has each client keep its own one of `values`."""
-    for position in range(len(clients)):
-        open_at(clients, position).state[name] = open_at(values, position)
-
-
 def log_reports(federation: Federation, reports: Sequence[AtClients]) -> None:
     """Sums the clients' reports, as scoring traffic, into the round's loss and example count."""
     like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
-    with federation._phase(Meter.SCORING):
-        totals = [Report(*exchanges.total(handle, like)) for handle in reports]
+    with federation._scoring():
+        totals = [Report(*exchanges.total(handle, like)) for handle in reports if len(handle)]
     examples = sum(int(total.examples) for total in totals)
     loss = sum(float(total.summed_loss) for total in totals) / max(examples, 1)
     if not np.isfinite(loss):
         raise Diverged(f"the training loss is {loss}")
-    federation.log(loss=loss, examples=examples)
+    federation.log(**({"loss": loss} if examples else {}), examples=examples)

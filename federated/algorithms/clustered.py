@@ -37,9 +37,12 @@ class Clustered(PerCluster):
 
     def initial_state(self, federation: Federation) -> Tree:
         state = super().initial_state(federation)
-        with federation._phase("clustering"):
+        with federation.phase("clustering"):
             sizes = [
-                cohort.sum(lambda client, _: np.float32(len(client.examples)))
+                # Under privacy, a cluster's size is secret, and its number of users is not.
+                np.float32(len(cohort))
+                if self._inner.stages.private
+                else cohort.sum(lambda client, _: np.float32(len(client.examples)))
                 for _, cohort in cohorts(state["assignment"], federation)
             ]
         return state | {"sizes": sizes, "server": state["inner"][0]["weights"]}
@@ -48,14 +51,14 @@ class Clustered(PerCluster):
         # TFF has no place for clusters, so they play the clients of further computations.
         done = federation.round - 1
         if self._sync_every and done and done % self._sync_every == 0:
-            with federation._phase(CLUSTER_LINK):
-                sent = exchanges.broadcast(state["server"], len(state["inner"]))
+            with federation.phase(CLUSTER_LINK):
+                sent = exchanges.broadcast(state["server"], AtClients.of(state["inner"]))
             synced = [
                 own | {"weights": list(open_at(sent, at))} for at, own in enumerate(state["inner"])
             ]
             state = state | {"inner": synced}
         state, reports = super().train(state, federation)
-        with federation._phase(CLUSTER_LINK):
+        with federation.phase(CLUSTER_LINK):
             models = AtClients.of([own["weights"] for own in state["inner"]])
             server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
         return state | {"server": list(server)}, reports

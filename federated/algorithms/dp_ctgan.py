@@ -10,13 +10,13 @@ from federated.algorithms.marginal_method import COUNT_BITS
 from federated.federation import Federation
 from federated.privacy.budget import noise_scales
 from federated.protocol import Client, Protocol, Tree
+from federated.stages.server_optimizers import ServerAdam
 from models import marginals
 from models.base import chunks, draw_seed
 from models.ctgan import Ctgan
 
 _CONDITION_SHARE = 0.1  # Of the budget in zCDP, for the columns' shares.
 _FAKE_BATCH = 256
-_BETAS = 0.5, 0.9
 _STEP = "discriminator gradients"
 
 
@@ -42,7 +42,7 @@ class DpCtgan(Protocol):
         self.rounds = rounds
         self._participation = participation
         self._sampling = sampling
-        self._learning_rate = learning_rate
+        self._optimizer = ServerAdam(learning_rate, momentum=0.5, second_decay=0.9, epsilon=1e-8)
         self._gan = Ctgan(spec.sizes)
 
     def initial_state(self, federation: Federation) -> Tree:
@@ -57,7 +57,7 @@ class DpCtgan(Protocol):
         step = ledger.gaussian("shares of the conditions", sigma, len(sizes))
         cohorts = [federation.independent_cohort(self._participation, d) for d in range(len(sizes))]
         met = federation.cohort(sorted({member for own in cohorts for member in own.members}))
-        with federation._phase("start_up"):
+        with federation.phase("start_up"):
             total = met.sum(count) if by_client else met.secure_sum(count, bits=COUNT_BITS)
         noisy = [
             step.add_noise(part, met.members) for part in np.split(total, np.cumsum(sizes)[:-1])
@@ -67,16 +67,15 @@ class DpCtgan(Protocol):
         )
         kept = [part.clip(1e-6) for part in noisy]
 
-        later = (
-            Federation(federation._population, number)
-            .independent_cohort(self._participation)
-            .members
-            for number in range(1, self.rounds + 1)
-        )
+        rounds = map(federation._in_round, range(1, self.rounds + 1))
+        later = (own.independent_cohort(self._participation).members for own in rounds)
         uses = max(collections.Counter(member for own in later for member in own).values())
         sampling = 1.0 if by_client else self._sampling
         ledger.gaussian(_STEP, ledger.least_sigma(uses, sampling), uses, sampling)
-        generator, critic = map(_with_moments, self._gan.first_weights(federation.rng))
+        generator, critic = (
+            {"weights": own, "moments": self._optimizer.first_state(sum(map(np.size, own)))}
+            for own in self._gan.first_weights(federation.rng)
+        )
         return {
             "generator": generator,
             "critic": critic,
@@ -111,22 +110,14 @@ class DpCtgan(Protocol):
 
         weights, critic = (_tensors(state[name]["weights"]) for name in ("generator", "critic"))
         fake = gan.clipped_gradients(critic, gan.generate(weights, *fake_batch()), tf.zeros(()))
-        stepped = self._adam(state["critic"], real + fake.numpy() / _FAKE_BATCH, federation.round)
+        stepped = self._descended(state["critic"], real + fake.numpy() / _FAKE_BATCH)
         slope = gan.generator_gradients(weights, _tensors(stepped["weights"]), *fake_batch())
-        generator = self._adam(state["generator"], slope.numpy(), federation.round)
+        generator = self._descended(state["generator"], slope.numpy())
         return state | {"critic": stepped, "generator": generator}
 
-    def _adam(self, network: Tree, gradient: np.ndarray, step: int) -> Tree:
-        moments = [
-            (beta * old + (1 - beta) * new).astype(np.float32)
-            for beta, old, new in zip(
-                _BETAS, network["moments"], (gradient, gradient**2), strict=True
-            )
-        ]
-        first, second = (
-            moment / (1 - beta**step) for beta, moment in zip(_BETAS, moments, strict=True)
-        )
-        flat, weights = self._learning_rate * first / (np.sqrt(second) + 1e-8), network["weights"]
+    def _descended(self, network: Tree, gradient: np.ndarray) -> Tree:
+        moments, flat = self._optimizer.step(network["moments"], gradient.astype(np.float32))
+        weights = network["weights"]
         moves = np.split(flat, np.cumsum([array.size for array in weights])[:-1])
         moved = [
             array - move.reshape(array.shape) for array, move in zip(weights, moves, strict=True)
@@ -143,11 +134,6 @@ class DpCtgan(Protocol):
 
     def estimated_rows(self, state: Tree) -> float:
         return state["units"]
-
-
-def _with_moments(weights: list[np.ndarray]) -> Tree:
-    zeros = np.zeros(sum(array.size for array in weights), np.float32)
-    return {"weights": weights, "moments": [zeros, zeros]}
 
 
 def _tensors(arrays: list[np.ndarray]) -> list[tf.Tensor]:

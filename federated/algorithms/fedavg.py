@@ -1,5 +1,6 @@
 """Federated averaging (McMahan et al., 2017), and the round that its variants share."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,13 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated.algorithms.base import Strategy, keep, log_reports, take
+from federated.algorithms.base import Strategy, log_reports, take
 from federated.federation import Federation
 from federated.network import Weights
 from federated.protocol import SCRATCH, Client, Tree
 from federated.runtime.handles import AtClients
+from federated.stages import averaging
+from federated.stages.averaging import StagedAveraging, Stages
 from federated.trainer import Gradients, Lesson, Trainer, type_of
 
 
@@ -25,6 +28,7 @@ class FedAvg(Strategy):
       trainer: The network and the clients' local work.
       participation: The share of the clients drawn for each round.
       weighted: Whether the mean is weighted by the clients' sizes, which they then send too.
+      stages: Not for variants whose messages hold more than weights.
       sampling_rule: See `Strategy`.
     """
 
@@ -34,39 +38,61 @@ class FedAvg(Strategy):
         *,
         participation: float = 1.0,
         weighted: bool = False,
+        stages: Stages | None = None,
         sampling_rule: str = "model",
     ) -> None:
         super().__init__(trainer, sampling_rule=sampling_rule)
         self.participation = participation
+        self.stages = stages or Stages()
         self._weighted = weighted
-        self._computation: tff.Computation | None = None
+        self._staged = None
+        if self.stages != Stages():
+            self._staged = StagedAveraging(self.stages, trainer.network, participation, weighted)
 
     def initial_state(self, federation: Federation) -> Tree:
-        return self.first_state(self.trainer.network.initial_weights(federation.rng))
+        state = self.first_state(self.trainer.network.initial_weights(federation.rng))
+        if self._staged:
+            state["memory"] = self._staged.first_memory(state["weights"])
+            if self.stages.private:
+                self._staged.book(federation, self.rounds * federation.tasks)
+        return state
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        cohort = federation.random_cohort(self.participation)
-        state, reports = self.train_cohort(state, cohort, len(cohort) / len(federation))
+        state, reports = self.train(state, federation)
         log_reports(federation, [reports])
         return state
 
-    def train_cohort(self, state: Tree, cohort: Federation, share: float) -> tuple[Tree, AtClients]:
-        """One round with `cohort`, which is `share` of all clients: the new state, and reports."""
-        clients = cohort._clients()
-        state, scratch, reports = self.computation(state)(
+    def train(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
+        """One round with a draw of the members: the new state, and their reports."""
+        if self._staged:
+            weights, memory, cohort = self._staged.round(
+                state["weights"], state["memory"], federation, self._train_client
+            )
+            reports = cohort.clients().map(lambda client: averaging.scratch(client).pop("report"))
+            return {"weights": weights, "memory": memory}, reports
+        cohort = federation.random_cohort(self.participation)
+        clients = cohort.clients()
+        state, scratch, reports = self.computation(
             state,
-            share,
-            take(clients, SCRATCH, lambda: self.first_scratch(state["weights"])),
+            len(cohort) / len(federation),
+            take(clients, SCRATCH, lambda: self._blank_scratch),
             clients.map(self.trainer.lesson),
         )
-        keep(clients, SCRATCH, scratch)
+        cohort.keep(SCRATCH, scratch)
         return state, reports
+
+    def _train_client(self, client: Client, weights: Weights) -> Weights:
+        own = averaging.scratch(client)
+        reply, own["kept"], own["report"] = self._client_leaf(
+            {"weights": weights}, own.get("kept", self._blank_scratch), self.trainer.lesson(client)
+        )
+        return reply["weights"]
 
     def publish(self, state: Tree) -> Tree:
         return state["weights"]
 
     def weights(self, published: Tree, client: Client) -> Weights:
-        return published
+        return self._staged.served(published, client) if self._staged else published
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int) -> float:
         return self.participation * super().estimate_seconds(sizes, workers)
@@ -77,38 +103,58 @@ class FedAvg(Strategy):
     def first_scratch(self, weights: Weights) -> Tree:
         return self.trainer.fresh_optimizer(), self.blank_memory(weights)
 
-    def computation(self, state: Tree) -> tff.Computation:
-        """The round: (state, share, clients' scratch, lessons) to (state, scratch, reports)."""
-        if self._computation is None:
-            self._computation = self._build(state)
-        return self._computation
+    @functools.cached_property
+    def _blank_scratch(self) -> Tree:
+        return self.first_scratch(self.trainer.network.zeros)
 
-    def _build(self, like: Tree) -> tff.Computation:
-        state_type, scratch_type = type_of(like), type_of(self.first_scratch(like["weights"]))
+    def _client_types(self) -> tuple[tff.Type, ...]:
+        message = self.message(self.first_state(self.trainer.network.zeros))
+        return type_of(message), type_of(self._blank_scratch), self.trainer.lesson_type
+
+    @functools.cached_property
+    def _client_leaf(self) -> tff.Computation:
+        @tff.tensorflow.computation(*self._client_types())
+        def client_update(message: Tree, scratch: Tree, lesson: Lesson) -> Any:
+            return self.client_update(message, scratch, lesson)
+
+        return client_update
+
+    @functools.cached_property
+    def computation(self) -> tff.Computation:
+        """The round: (state, share, clients' scratch, lessons) to (state, scratch, reports)."""
+        state_type = type_of(self.first_state(self.trainer.network.zeros))
+        message_type, scratch_type, lesson_type = self._client_types()
         make_message = tff.tensorflow.computation(lambda state: self.message(state), state_type)
 
-        @tff.tensorflow.computation(
-            make_message.type_signature.result, scratch_type, self.trainer.lesson_type
-        )
+        @tff.tensorflow.computation(message_type, scratch_type, lesson_type)
         def client_update(message: Tree, scratch: Tree, lesson: Lesson) -> Any:
             reply, scratch, report = self.client_update(message, scratch, lesson)
-            return reply, lesson.size, scratch, report
+            if self._weighted:
+                reply = tf.nest.map_structure(lambda array: lesson.size * array, reply), lesson.size
+            return reply, scratch, report
 
         @tff.tensorflow.computation(state_type, client_update.type_signature.result[0], np.float32)
-        def server_update(state: Tree, mean: Tree, share: tf.Tensor) -> Tree:
-            return self.digest(state, mean, share)
+        def server_update(state: Tree, merged: Tree, share: tf.Tensor) -> Tree:
+            if not self._weighted:
+                return self.digest(state, merged, share)
+            total, size = merged
+            digested = self.digest(state, tf.nest.map_structure(lambda a: a / size, total), share)
+            # If only empty clients answered, there is no mean.
+            return tf.cond(
+                size > 0, lambda: digested, lambda: {key: state[key] for key in digested}
+            )
 
         @tff.federated_computation(
             tff.FederatedType(state_type, tff.SERVER),
             tff.FederatedType(np.float32, tff.SERVER),
             tff.FederatedType(scratch_type, tff.CLIENTS),
-            tff.FederatedType(self.trainer.lesson_type, tff.CLIENTS),
+            tff.FederatedType(lesson_type, tff.CLIENTS),
         )
         def averaging_round(state: Any, share: Any, scratch: Any, lessons: Any) -> Any:
             message = tff.federated_broadcast(tff.federated_map(make_message, state))
             result = tff.federated_map(client_update, (message, scratch, lessons))
-            mean = tff.federated_mean(result[0], result[1] if self._weighted else None)
-            return tff.federated_map(server_update, (state, mean, share)), result[2], result[3]
+            merged = (tff.federated_sum if self._weighted else tff.federated_mean)(result[0])
+            return tff.federated_map(server_update, (state, merged, share)), result[1], result[2]
 
         return averaging_round
 

@@ -1,5 +1,6 @@
 """Principal components of all clients' data, from one round of sums."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class FederatedPca(Protocol):
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         def moments(client: Client, message: None) -> Tree:
-            pixels = client.examples.images.reshape(len(client.examples), -1)
+            pixels = client.examples.images.reshape(-1, math.prod(self.spec.shape))
             return [part.astype(np.float32) for part in code_density.moments(pixels, None)]
 
         total = code_density.Moments(*(part.astype(np.float64) for part in federation.sum(moments)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from federated import plateau, sparse
 from federated.algorithms import fedweit_client as own
-from federated.algorithms.base import Strategy, at_every_client, keep, log_reports
+from federated.algorithms.base import Strategy, at_every_client, log_reports
 from federated.federation import Federation
 from federated.network import Weights
 from federated.protocol import SCRATCH, Client, Tree
@@ -96,7 +96,7 @@ class FedWeit(Strategy):
             )
 
         seed = federation.rng.integers(2**63)
-        with federation._phase(BASE_PHASE):
+        with federation.phase(BASE_PHASE):
             federation.run(set_up, seed)
         model = network.loaded(network.initial_weights(np.random.default_rng(seed))).model
         return {"live": model.live_entries(), "base": [], "entries": []}
@@ -104,11 +104,11 @@ class FedWeit(Strategy):
     def round(self, state: Tree, federation: Federation) -> Tree:
         entries, done = state["entries"], (federation.round - 1) % self.rounds
         if not done:
-            with federation._phase(KNOWLEDGE_PHASE):
+            with federation.phase(KNOWLEDGE_PHASE):
                 federation.run(self._begin_task, entries)
             federation.log(knowledge_entries=sum(len(p.values) for e in entries for p in e))
             entries = []
-        with federation._phase(BASE_PHASE):
+        with federation.phase(BASE_PHASE):
             federation.run(self._receive_base, state["base"])
             log_reports(federation, [self._train(federation)])
             uploads = federation.collect(self._upload_base)
@@ -118,7 +118,7 @@ class FedWeit(Strategy):
             base_entries_at_server=sum(len(packet.values) for packet in base),
         )
         if done + 1 == self.rounds:
-            with federation._phase(KNOWLEDGE_PHASE):
+            with federation.phase(KNOWLEDGE_PHASE):
                 entries = federation.collect(self._upload_adaptive)
             federation.log(adaptive_entries_up=[sum(len(p.values) for p in e) for e in entries])
         return state | {"base": base, "entries": entries}
@@ -142,7 +142,7 @@ class FedWeit(Strategy):
             base[at] = np.where(present, matrix, base[at])
 
     def _train(self, federation: Federation) -> AtClients:
-        task, clients = federation.task, federation._clients()
+        task, clients = federation.task, federation.clients()
         if task not in self._computations:
             sizes = task, task * len(federation)
             leaf = own.training_leaf(self.trainer, self._layout, self._penalty, *sizes)
@@ -155,7 +155,7 @@ class FedWeit(Strategy):
             clients.map(self._lesson),
             scratch.map(lambda kept: kept["plateau"].pace),
         )
-        keep(clients, "trained", trained.map(lambda *both: both, optimizers))
+        federation.keep("trained", trained.map(lambda *both: both, optimizers))
         federation.run(self._after_training)
         return reports
 

@@ -167,7 +167,7 @@ def training_leaf(
 
         trainable = [*flat_parts, *(variables[index] for index in layout.rest)]
         trained, optimizer, report = trainer.minimise(
-            objective, trainable, tf.nest.flatten(start), optimizer, lesson, pace
+            objective, trainable, tf.nest.flatten(start), optimizer, lesson, [pace] * len(trainable)
         )
         return tf.nest.pack_sequence_as(start, trained), optimizer, poisoned(report, trained)
 

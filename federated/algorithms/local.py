@@ -27,15 +27,15 @@ class Local(base.Strategy):
 
     def train(self, federation: Federation) -> AtClients:
         """Has each member train the `weights` in its state, and returns their reports."""
-        clients = federation._clients()
+        clients = federation.clients()
         weights, optimizers, reports = self._computation(
             clients.map(lambda client: client.state.pop("weights")),
             base.take(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
             clients.map(self.trainer.lesson),
             clients.map(self.pull),
         )
-        base.keep(clients, "weights", weights)
-        base.keep(clients, SCRATCH, optimizers)
+        federation.keep("weights", weights)
+        federation.keep(SCRATCH, optimizers)
         return reports
 
     def pull(self, client: Client) -> Tree:

@@ -90,7 +90,7 @@ class MarginalMethod(Protocol):
         rho, share = federation.ledger.budget.rho, self.plan.measuring_share
         sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, share)
         step = federation.ledger.gaussian("columns at the start", sigma, len(self.columns))
-        with federation._phase("start_up"):
+        with federation.phase("start_up"):
             own = self.start(federation, step, sigma)
         return own | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
 
@@ -177,6 +177,8 @@ class MarginalMethod(Protocol):
 
     def barely_moved(self, before: Fit, after: Fit, measured: Sequence[Marginal]) -> list[bool]:
         """For each new measurement: did the model move by no more than its expected noise?"""
+        if self.plan.rounds != ANNEALED:  # Then nobody asks.
+            return [False] * len(measured)
         old, new = (self.table_model({"fit": fit}) for fit in (before, after))
         verdicts = []
         for q in measured:

@@ -48,11 +48,11 @@ class PerCluster(Strategy):
         return self._assignment
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        with federation._phase(USER_LINK):
+        with federation.phase(USER_LINK):
             state, reports = self.train(state, federation)
         log_reports(federation, reports)
         if federation.round == self.rounds and self.sampling_rule != "model":
-            with federation._phase("density"):
+            with federation.phase("density"):
                 densities = {
                     cluster: self._fit_density(state["inner"][cluster]["weights"], cohort)
                     for cluster, cohort in cohorts(state["assignment"], federation)
@@ -64,13 +64,13 @@ class PerCluster(Strategy):
         """One round of every cluster: the new state, and the clients' reports."""
         inner, reports = list(state["inner"]), []
         for cluster, cohort in cohorts(state["assignment"], federation):
-            inner[cluster], report = self._inner.train_cohort(inner[cluster], cohort, 1.0)
+            inner[cluster], report = self._inner.train(inner[cluster], cohort)
             reports.append(report)
         return state | {"inner": inner}, reports
 
     def _fit_density(self, weights: Weights, cohort: Federation) -> Tree:
         def encode(client: Client, received: Weights) -> None:
-            model = self.trainer.network.loaded(received).model
+            model = self.trainer.network.loaded(self._inner.weights(received, client)).model
             client.state[SCRATCH] = apply_in_batches(model.encode, client.examples, client.rng)
 
         def moments(client: Client, mixture: code_density.Mixture | None) -> Tree:
@@ -80,8 +80,12 @@ class PerCluster(Strategy):
         summed = functools.partial(cohort.sum, moments)
         return list(sampling.fit_density(self.sampling_rule, summed, cohort.rng))
 
+    def publish(self, state: Tree) -> Tree:
+        return state | {"inner": [{"weights": own["weights"]} for own in state["inner"]]}
+
     def weights(self, published: Tree, client: Client) -> Weights:
-        return published["inner"][published["assignment"][client.index]]["weights"]
+        cluster = published["assignment"][client.index]
+        return self._inner.weights(published["inner"][cluster]["weights"], client)
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         if self.sampling_rule == "model":

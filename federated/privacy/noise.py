@@ -9,6 +9,8 @@ from federated import seeds
 
 Key = tuple[int, ...]
 
+SEEDED_CAVEAT = "The noise follows from the seed, so whoever knows that can subtract it."
+
 
 class Noise(typing.Protocol):
     def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:

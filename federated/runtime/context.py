@@ -12,6 +12,7 @@ import threadpoolctl
 
 from federated.runtime import tff_tree
 from federated.runtime.execution import Execution, Program
+from federated.runtime.machines import Machines
 from federated.runtime.meter import Meter
 from federated.runtime.pool import Pool, available_cores
 
@@ -29,9 +30,16 @@ class Runtime(tff_tree.SyncContext):
     Args:
       workers: How many clients compute at once; by default, one per core.
       gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
+      machines: Those that share the clients with this one, if any do.
     """
 
-    def __init__(self, workers: int | None = None, gpus: Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        workers: int | None = None,
+        gpus: Sequence[int] | None = None,
+        machines: Machines | None = None,
+    ) -> None:
+        self.machines = machines or Machines()
         self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
         self.devices = self.devices or ["/CPU:0"]
         self.pool = Pool(
@@ -50,7 +58,7 @@ class Runtime(tff_tree.SyncContext):
             if id(comp) not in self._programs:
                 self._programs[id(comp)] = Program(comp, self._reader)
                 weakref.finalize(comp, self._programs.pop, id(comp), None)
-        return Execution(self._programs[id(comp)], self.pool, self.meter).run(arg)
+        return Execution(self._programs[id(comp)], self.pool, self.meter, self.machines).run(arg)
 
     def __enter__(self) -> "Runtime":
         self._cleanup.enter_context(tff_tree.install(self))

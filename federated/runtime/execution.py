@@ -6,10 +6,11 @@ from typing import Any
 
 import tensorflow_federated as tff
 
-from federated.runtime import values
+from federated.runtime import handles, values
 from federated.runtime.handles import AtClients, open_at
 from federated.runtime.intrinsics import Symbolic, shaped, slots_of
-from federated.runtime.meter import Meter
+from federated.runtime.machines import Machines
+from federated.runtime.meter import Meter, Traffic
 from federated.runtime.plan import Fold, Planner, Site, Slot, Stage
 from federated.runtime.pool import Pool, TreeFold
 from federated.runtime.tff_tree import TreeReader
@@ -57,10 +58,12 @@ class _ClientArgument:
 class Execution:
     """One call of a program."""
 
-    def __init__(self, program: Program, pool: Pool, meter: Meter) -> None:
+    def __init__(self, program: Program, pool: Pool, meter: Meter, machines: Machines) -> None:
         self._program = program
         self._pool = pool
         self._meter = meter
+        self._machines = machines
+        self._cohort = AtClients.of([])
         self._server: dict[Slot, Any] = {}
         self._clients: list[dict[Slot, Any]] = []
         self._client_arguments: list[_ClientArgument] = []
@@ -73,7 +76,9 @@ class Execution:
         sizes = {len(argument.handle) for argument in self._client_arguments}
         if len(sizes) > 1:
             raise ValueError(f"The arguments disagree on the number of clients: {sorted(sizes)}.")
-        self._clients = [{} for _ in range(max(sizes, default=0))]
+        cohorts = (argument.handle for argument in self._client_arguments)
+        self._cohort = max(cohorts, key=handles.is_divided, default=self._cohort)
+        self._clients = [{} for _ in range(len(self._cohort))]
 
         site = Site(self._pool.device)
         for index, stage in enumerate(program.stages):
@@ -100,7 +105,7 @@ class Execution:
     def _visit_clients(self, stage: Stage, kept: Sequence[Slot], first: bool) -> None:
         trees = [self._tree(fold) for fold, _ in stage.folds]
 
-        def visit(position: int) -> None:
+        def visit(position: int) -> Traffic:
             site = Site(self._pool.device)
             memory = self._server | self._clients[position]
             for argument in self._client_arguments if first else ():
@@ -112,9 +117,19 @@ class Execution:
                 sent = [memory[slot] for slot in fold.inputs]
                 tree.add(position, fold.lift(site, sent, self._shared(fold)))
             self._clients[position] = {slot: memory[slot] for slot in kept}
-            self._meter.add(site.traffic)
+            return site.traffic
 
-        self._pool.for_each(len(self._clients), visit)
+        each = self._pool.map(visit, handles.positions_here(self._cohort))
+        traffic = Traffic(sum(own.up for own in each), sum(own.down for own in each))
+        if not handles.is_divided(self._cohort):
+            self._meter.add(traffic)
+        else:
+            found = traffic, [tree.take_unmerged() for tree in trees]
+            for traffic, unmerged in self._machines.gather(found):
+                self._meter.add(traffic)
+                for tree, nodes in zip(trees, unmerged, strict=True):
+                    for (width, position), partial in nodes.items():
+                        tree.add(position, partial, width)
         for (fold, outputs), tree in zip(stage.folds, trees, strict=True):
             aggregate = fold.finish(Site(self._pool.device), tree.result, self._shared(fold))
             self._server.update(zip(outputs, aggregate, strict=True))
@@ -141,7 +156,10 @@ class Execution:
             return values.unflatten(leaves({}), spec)
         if spec.placement is tff.SERVER:
             return values.unflatten(leaves({}), spec.member)
-        members = [values.unflatten(leaves(client), spec.member) for client in self._clients]
+        members = {
+            position: values.unflatten(leaves(self._clients[position]), spec.member)
+            for position in handles.positions_here(self._cohort)
+        }
         if self._opaque:
-            return AtClients.of(members)
-        return members[0] if spec.all_equal and members else members
+            return handles.like(self._cohort, members.__getitem__)
+        return members[0] if spec.all_equal and members else list(members.values())

@@ -11,10 +11,16 @@ class AtClients:
     iteration, so the only way from it to the server is an aggregation, which is metered.
     """
 
-    def __init__(self, count: int, produce: Callable[[int], Any]) -> None:
-        """`produce(position)` runs on the client's thread, each time that the value is needed."""
+    def __init__(
+        self, count: int, produce: Callable[[int], Any], here: Sequence[int] | None = None
+    ) -> None:
+        """`produce(position)` runs on the client's thread, each time that the value is needed.
+
+        If the clients are divided among machines, `here` has the positions of this one's.
+        """
         self._count = count
         self._produce = produce
+        self._here = here
 
     @classmethod
     def of(cls, values: Sequence[Any]) -> "AtClients":
@@ -23,9 +29,7 @@ class AtClients:
     def map(self, function: Callable[..., Any], *others: "AtClients") -> "AtClients":
         """Lazily applies `function` to each client's value here and in `others`."""
         handles = (self, *others)
-        return AtClients(
-            self._count, lambda position: function(*(open_at(h, position) for h in handles))
-        )
+        return like(self, lambda position: function(*(open_at(h, position) for h in handles)))
 
     def __len__(self) -> int:
         return self._count
@@ -37,3 +41,16 @@ class AtClients:
 def open_at(handle: AtClients, position: int) -> Any:
     """Opens a handle. Only for code that is acting as the client at `position`."""
     return handle._produce(position)
+
+
+def like(cohort: AtClients, produce: Callable[[int], Any]) -> AtClients:
+    """Other values at the same clients."""
+    return AtClients(len(cohort), produce, cohort._here)
+
+
+def positions_here(handle: AtClients) -> Sequence[int]:
+    return range(len(handle)) if handle._here is None else handle._here
+
+
+def is_divided(handle: AtClients) -> bool:
+    return handle._here is not None

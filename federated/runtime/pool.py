@@ -93,8 +93,14 @@ class TreeFold(Generic[T]):
         self._lock = threading.Lock()
         self.result: T | None = None
 
-    def add(self, position: int, value: T) -> None:
-        width = self._count
+    def take_unmerged(self) -> dict[tuple[int, int], T]:
+        """Hands over all that it holds, by the width of its level and its position there."""
+        nodes, self._waiting = self._waiting, {}
+        return nodes if self.result is None else {(1, 0): self.result}
+
+    def add(self, position: int, value: T, width: int | None = None) -> None:
+        """Adds a leaf, or with `width` a node that another machine has merged."""
+        width = width or self._count
         while width > 1:
             if position ^ 1 < width:
                 with self._lock:

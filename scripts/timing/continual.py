@@ -14,7 +14,8 @@ _CLIENTS, _TASKS, _ROUNDS = 3, 5, 3
 
 def main() -> None:
     startup.load_tensorflow()
-    from federated.federation import Federation, TaskPopulation
+    from federated.federation import Federation
+    from federated.population import TaskPopulation
     from federated.runtime.context import Runtime
 
     row = registry.find_generator(registry.find_benchmark("confedmade"), "confedmade")

@@ -46,7 +46,7 @@ def _round(workload: str) -> tuple[Any, Any, list[Any]]:
         examples = Examples.from_images(spec, rng.random((size, *spec.shape)) ** 8, np.zeros(size))
         lessons.append(method.trainer.lesson(Client(index, examples, {}, 1, 0, (0, "speed"), 0)))
     scratch = [method.first_scratch(state["weights"])] * clients
-    return method.computation(state), state, [1.0, scratch, lessons]
+    return method.computation, state, [1.0, scratch, lessons]
 
 
 def main(workload: str, runtime: str) -> None:

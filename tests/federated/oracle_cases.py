@@ -26,9 +26,10 @@ from federated.algorithms.fedsgd import FedSgd
 from federated.algorithms.local import Local
 from federated.algorithms.scaffold import Scaffold
 from federated.batching import Schedule
-from federated.federation import Federation, Population
+from federated.federation import Federation
 from federated.network import Network
 from federated.optimizers import Adam
+from federated.population import Population
 from federated.runtime.context import Runtime
 from federated.runtime.handles import AtClients, open_at
 from federated.trainer import Trainer

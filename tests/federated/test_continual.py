@@ -16,8 +16,9 @@ from federated.algorithms.fedcurv import FedCurv
 from federated.algorithms.fedprox import FedProx
 from federated.algorithms.fedweit import FedWeit, Masking, kept_columns
 from federated.batching import Schedule
-from federated.federation import Federation, TaskPopulation
+from federated.federation import Federation
 from federated.optimizers import Adam, Sgd
+from federated.population import TaskPopulation
 from federated.protocol import Client
 from federated.trainer import Trainer, loss_and_gradients
 from models.base import Batch

@@ -4,7 +4,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from federated.federation import Federation, Population
+from federated.federation import Federation
+from federated.population import Population
 from federated.protocol import Diverged
 from federated.runtime.meter import Traffic
 

@@ -14,7 +14,8 @@ from federated.algorithms.flaim import NaiveFlaim
 from federated.algorithms.marginal_method import ANNEALED, Plan, with_counts
 from federated.algorithms.pooled_aim import PooledAim
 from federated.algorithms.unchosen_marginals import Independent, RandomMarginals
-from federated.federation import Federation, Population
+from federated.federation import Federation
+from federated.population import Population
 from federated.privacy.budget import Budget
 from federated.privacy.ledger import Ledger
 from federated.privacy.noise import SeededNoise

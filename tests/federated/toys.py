@@ -5,9 +5,10 @@ import tensorflow as tf
 
 from data.examples import DataSpec, Examples
 from federated.batching import Schedule
-from federated.federation import Federation, Population
+from federated.federation import Federation
 from federated.network import Network
 from federated.optimizers import Sgd
+from federated.population import Population
 from federated.trainer import Trainer
 from models.base import Model
 

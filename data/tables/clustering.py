@@ -1,4 +1,4 @@
-"""Gives each row of a table a client."""
+"""Gives each row of a table the client of its cluster."""
 
 import contextlib
 import hashlib
@@ -13,30 +13,6 @@ from data.errors import InputError
 
 _CACHE_VERSION = 1
 _NEIGHBOURS = 15
-
-
-def iid(rows: int, clients: int, seed: int) -> np.ndarray:
-    return np.random.RandomState(seed).permutation(rows) % clients
-
-
-def label_skew(labels: np.ndarray, clients: int, beta: float, seed: int) -> np.ndarray:
-    """Deals each class by shares from Dirichlet(β), and if it can, a row to every client."""
-    rng, owners = np.random.RandomState(seed), np.zeros(len(labels), np.int64)
-    for label in np.unique(labels):
-        rows = rng.permutation(np.flatnonzero(labels == label))
-        # In logarithms, since all of a small β's gamma draws can underflow.
-        logs = np.log(rng.gamma(beta + 1, size=clients)) + np.log(rng.uniform(size=clients)) / beta
-        shares = np.exp(logs - logs.max())
-        shares /= shares.sum()
-        if len(rows) < clients:
-            amounts = rng.multinomial(len(rows), shares)
-        else:
-            amounts = np.floor(shares * len(rows)).astype(np.int64).clip(1)
-            amounts[amounts.argmin()] += max(0, len(rows) - amounts.sum())
-            while (excess := amounts.sum() - len(rows)) > 0:
-                amounts[amounts.argmax()] -= min(excess, amounts.max() - 1)
-        owners[rows] = np.repeat(np.arange(clients), amounts)
-    return owners
 
 
 def cluster(rows: np.ndarray, clients: int, seed: int) -> np.ndarray:

@@ -1,0 +1,41 @@
+"""Puts an error in one line, which points into the plug-in that caused it."""
+
+import inspect
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from federated.protocol import Breach
+
+PLUG_IN_ERRORS = Exception, SystemExit
+"""All that foreign code can raise, short of the user's own Ctrl-C."""
+
+
+def describe(error: BaseException, code: Sequence[Path] = (), culprit: Any = None) -> str:
+    """The error's type, the start of its message, and the last line of `code` that it passed.
+
+    A `Breach` is noticed only after a method has returned, so it points to that of `culprit`.
+    """
+    message = " ".join(str(error).split())[:400]
+    text = message if isinstance(error, Breach) else f"{type(error).__name__}: {message}"
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if Path(frame.filename).resolve() in code:
+            return text.rstrip(": ") + _at(frame.filename, frame.lineno, frame.line)
+    return text.rstrip(": ") + (line_of(culprit, error.method) if isinstance(error, Breach) else "")
+
+
+def line_of(kind: Any, method: str) -> str:
+    """Where a class defines a method, unless it only inherits ours."""
+    function = getattr(kind, method, None)
+    if getattr(function, "__module__", "").partition(".")[0] in ("", "federated", "models"):
+        return ""
+    try:
+        lines, number = inspect.getsourcelines(function)  # type: ignore[arg-type]
+    except (OSError, TypeError):
+        return ""
+    return _at(inspect.getfile(inspect.unwrap(function)), number, lines[0].strip())  # type: ignore[arg-type]
+
+
+def _at(file: str, number: int | None, line: str | None) -> str:
+    return f" (at {Path(file).name}, line {number}: {line})"

@@ -1,0 +1,103 @@
+"""Tells in seconds what is wrong with your generator.
+
+  python -m benchmarks.check --generator=my_vae.py:MyVae
+
+It trains briefly on small data that needs no download. The exit status is 0 if every trial passes;
+1 if one fails; 2 if the generator cannot be loaded.
+"""
+
+import sys
+import tempfile
+import textwrap
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from benchmarks import adoption, blame, cli, jobs, registry, runner, settings, table
+from benchmarks.jobs import Job
+from data.errors import InputError
+
+_BY_KIND = {"images": "custom_images", "tasks": "confedmade", "tables": "flaim"}
+_SHORT_TRAINING: settings.Settings = {
+    "training.strategy": "fedavg",
+    "training.rounds": 4,
+    "training.local_steps": 50,
+    "training.local_epochs": 0,
+    "training.batch_size": 32,
+}
+
+
+def _define_flags() -> flags.FlagValues:
+    own = flags.FlagValues()
+    flags.DEFINE_list("generator", None, "file.py:Name, module:Name or an entry point.", own)
+    flags.DEFINE_string(
+        "benchmark", None, "Whose data to use. Default: the smallest that fits.", own
+    )
+    flags.DEFINE_string("dataset", None, "Another data set, or the path of your own.", own)
+    flags.DEFINE_multi_string("set", [], "name=value, as in a run.", own)
+    cli.define_data_dir(own)
+    return own
+
+
+def _job(given: flags.FlagValues, reference: str) -> Job:
+    kinds = adoption.kinds_of(registry.load_generator(reference))
+    fitting = next(name for kind, name in _BY_KIND.items() if kind in kinds)
+    benchmark = registry.find_benchmark(given.benchmark or fitting)
+    row = registry.find_generator(benchmark, reference)
+    short = {name: value for name, value in _SHORT_TRAINING.items() if name in row.settings}
+    layers = [short, settings.split_assignments(given.set)]
+    dataset, data_dir = (
+        given.dataset or benchmark.offline_dataset,
+        runner.data_folder(given.data_dir),
+    )
+    return jobs.plan(benchmark, [reference], "smoke", [0], layers, dataset, data_dir)[0]
+
+
+def _show(verdict: str, text: str) -> None:
+    lines = textwrap.wrap(text, table.WIDTH - 10, break_on_hyphens=False)
+    print(f"  {verdict:8}" + f"\n{'':10}".join(lines), flush=True)
+
+
+def _passes(job: Job) -> bool:
+    from benchmarks.checking.trials import Trials
+    from federated.runtime.context import Runtime
+
+    print(f"{job.generator.name}, on {job.benchmark.name} with {job.dataset}:", flush=True)
+    code, kind = [path for own in job.plugins for path in own.code], job.plugins[-1].value
+    passed = able = True
+    with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
+        for title, trial, is_needed in Trials(job, runtime, Path(folder)):
+            if not able:
+                _show("not run", title)
+                continue
+            try:
+                remark = trial()
+            except blame.PLUG_IN_ERRORS as error:
+                _show("FAILED", title)
+                _show("", blame.describe(error, code, kind))
+                passed, able = False, not is_needed
+            else:
+                _show("ok", f"{title}: {remark}" if remark else title)
+    return passed
+
+
+def _check(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+    if not (references := [*(given.generator or ()), *arguments]):
+        raise InputError("Name your generator: --generator=file.py:Name.")
+    planned = [_job(given, reference) for reference in references]
+    verdicts = [_passes(job) for job in planned]
+    if not all(verdicts) and not given.benchmark:
+        print(
+            "If a generator needs other data than this, choose that with --benchmark or --dataset."
+        )
+    return int(not all(verdicts))
+
+
+def main(argv: Sequence[str]) -> int:
+    given = _define_flags()
+    return cli.execute(lambda arguments: _check(given, arguments), given, __doc__, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""What `benchmarks.check` tries on a generator."""

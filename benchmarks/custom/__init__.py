@@ -1,0 +1,1 @@
+"""The `custom_images` benchmark. `definition` declares it, and `pipeline` runs it."""

@@ -1,0 +1,42 @@
+"""Real images beside synthetic ones, and the rows' samples together."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import archive, pictures
+from benchmarks.custom.clients import ImageClients
+from benchmarks.results import Result
+from data.examples import Examples, concatenate
+
+_MOST_ROWS = 16
+
+
+def samples(path: Path, name: str, data: ImageClients, made: Sequence[Examples]) -> None:
+    """A row for each class or, without labels, for each client."""
+    names, sides = data.names, [data.train, list(made)]
+    if data.class_names:
+        names, pools = data.class_names, map(concatenate, sides)
+        sides = [[pool[pool.labels == c] for c in range(len(names))] for pool in pools]
+
+    def spread(rows: Sequence[Examples], most: int) -> list[np.ndarray]:
+        return [own[:: max(1, len(own) // most)][:most].images for own in rows[:_MOST_ROWS]]
+
+    panels = {
+        "real": spread(sides[0], 6),
+        "synthetic (evenly spaced, unsorted)": spread(sides[1], 12),
+    }
+    pictures.side_by_side(path, name, panels, [own[:24] for own in names[:_MOST_ROWS]])
+
+
+def compare(results: Sequence[Result], path: Path) -> None:
+    rows = {}
+    for result in results:
+        with archive.opened(result.folder / "synthetic.npz") as arrays:
+            images = arrays["images"]
+        chosen = images[:: max(1, len(images) // 16)][:16]
+        rows[result.generator] = chosen.reshape(*chosen.shape[:3], -1).astype(np.float32)
+    pictures.side_by_side(
+        path, "Samples", {"evenly spaced, unsorted": list(rows.values())}, list(rows)
+    )

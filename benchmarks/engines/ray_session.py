@@ -1,0 +1,93 @@
+"""Joins the user's Ray cluster, or starts a private one that nothing outside can reach."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import socket
+import tempfile
+import warnings
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from data.errors import InputError
+from federated.runtime.pool import available_cores
+
+_LOOPBACK = "127.0.0.1"
+_OBJECT_STORE_BYTES = 2**30
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
+
+
+def require_ray() -> None:
+    if importlib.util.find_spec("ray") is None:
+        raise InputError("--engine=ray needs Ray. Run: pip install 'ray~=2.52.0'")
+
+
+@contextlib.contextmanager
+def on_loopback() -> Iterator[None]:
+    """Ray nodes that start inside the block listen only on loopback, and contact nobody."""
+    # Without the second, Ray swaps the loopback address for the machine's public one.
+    changes = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with mock.patch.dict(os.environ, changes):
+        from ray._private import node, ray_constants
+
+        # Even with dashboard and reports off, the API server asks cloud providers' metadata
+        # addresses where it is running. Nothing here needs that server, and it has no switch.
+        with (
+            mock.patch.object(node.Node, "start_api_server", lambda *_, **__: None),
+            mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False),
+        ):
+            yield
+
+
+@contextlib.contextmanager
+def session(address: str | None) -> Iterator[None]:
+    """A connection that the calling program has made already is used, and left open."""
+    require_ray()
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=FutureWarning))
+        if address:
+            _check_reachable(address)
+            options: dict[str, Any] = {"address": address}
+            if address.startswith((f"{_LOOPBACK}:", "localhost:")):
+                stack.enter_context(on_loopback())
+        else:
+            stack.enter_context(on_loopback())
+            # Its sockets' paths may have 107 characters, which $TMPDIR could use up.
+            folder = tempfile.TemporaryDirectory(
+                prefix="ray-", dir="/tmp", ignore_cleanup_errors=True
+            )
+            options = {
+                "address": "local",
+                "num_cpus": available_cores(),
+                "include_dashboard": False,
+                "object_store_memory": _OBJECT_STORE_BYTES,
+                "_node_ip_address": _LOOPBACK,
+                "_temp_dir": stack.enter_context(folder),
+            }
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(**options, **_QUIET)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise InputError(f"Cannot use Ray at {address or _LOOPBACK}: {error}") from None
+        yield
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would retry for minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition("//")[2].rpartition(":")
+    try:
+        socket.create_connection((host, int(port)), timeout=10).close()
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address} ({error}). Give the HOST:PORT that `ray start "
+            "--head` printed, or leave --ray_address out."
+        ) from None

@@ -1,0 +1,1 @@
+"""A user's own images, from arrays or from folders of files."""

@@ -1,0 +1,135 @@
+"""Reads images from an npz file, or from arrays in memory."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from data.errors import InputError
+from data.images import pixels
+from data.images.collection import Collection
+from data.images.pixels import Options
+
+_NAMES = {
+    "images": ("images", "imgs", "x", "data", "x_train", "train_images", "arr_0"),
+    "labels": ("labels", "y", "targets", "y_train", "train_labels", "arr_1"),
+    "clients": ("clients", "client", "client_ids", "sites"),
+}
+_DEPTHS = (1, 3, 4)
+
+
+def read(path: Path, options: Options) -> Collection:
+    try:
+        with path.open("rb") as file:
+            zipfile.ZipFile(file)  # NumPy would take any other file for a pickle.
+        with np.load(path, allow_pickle=False) as stored:
+            spelt = {name.lower(): name for name in stored}
+            keys = {
+                role: next((spelt[name] for name in names if name in spelt), None)
+                for role, names in _NAMES.items()
+            }
+            if keys["images"] is None:
+                raise InputError(f"it needs an array called images, but has {list(stored)}.")
+            found = {role: stored[key] if key else None for role, key in keys.items()}
+            unread = [name for name in stored if name not in (*keys.values(), "format_version")]
+        notes = [f"Not read from {path.name}: {', '.join(unread)}."] * bool(unread)
+        return _collected(f"the file {path.name}", **found, options=options, notes=notes)
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, or an npz file "
+            "of plain arrays: images, and maybe labels and clients."
+        ) from None
+
+
+def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:
+    """Takes each client's images, or its (images, labels), and keeps their size."""
+    if not isinstance(clients, Mapping) or not clients:
+        raise InputError("it must return a dictionary from each client's name to its images.")
+    pairs = [own if isinstance(own, tuple) else (own, None) for own in clients.values()]
+    if len({(np.shape(images)[1:], labels is None) for images, labels in pairs}) > 1:
+        raise InputError("all clients need images of one shape, and labels if any has them.")
+    for name, (images, labels) in zip(clients, pairs, strict=True):
+        if labels is not None and len(labels) != len(images):
+            raise InputError(f"{name} has {len(images)} images and {len(labels)} labels.")
+    images, labels = zip(*pairs, strict=True)
+    owners = np.repeat(list(map(str, clients)), list(map(len, images)))
+    joined = None if labels[0] is None else np.concatenate(labels)
+    return _collected(description, np.concatenate(images), joined, owners, None, [])
+
+
+def _collected(
+    description: str,
+    images: Any,
+    labels: Any,
+    clients: Any,
+    options: Options | None,
+    notes: Sequence[str],
+) -> Collection:
+    whole = _as_bytes(_channels_last(images))
+    changes: list[str] = []
+    too_large = options and max(whole.shape[1:3]) > pixels.LARGEST_KEPT_SIDE
+    if (
+        too_large
+        or whole.shape[-1] == 4
+        or (options and (options.size or options.colour != "auto"))
+    ):
+        planes = whole[..., 0] if whole.shape[-1] == 1 else whole
+        pictures = [pixels.convert(Image.fromarray(own), options or Options()) for own in planes]
+        whole, changes = pixels.stacked(pictures, options or Options())
+    labels, clients = _each(labels, "labels", len(whole)), _each(clients, "clients", len(whole))
+    return Collection.of(description, whole, labels, clients, [*notes, *changes])
+
+
+def _channels_last(images: np.ndarray) -> np.ndarray:
+    if images.size and images.dtype.kind in "biuf":
+        if images.ndim == 3:
+            return images[..., None]
+        if images.ndim == 4 and images.shape[-1] in _DEPTHS:
+            return images
+        if images.ndim == 4 and images.shape[1] in _DEPTHS:
+            return images.transpose(0, 2, 3, 1)
+    raise InputError(
+        "images must be numbers of shape (count, height, width), or with 1, 3 or 4 channels as "
+        f"well, but they are {images.dtype} of shape {images.shape}."
+    )
+
+
+def _as_bytes(images: np.ndarray) -> np.ndarray:
+    if not np.isfinite(images).all():
+        raise InputError(f"image {np.argwhere(~np.isfinite(images))[0, 0]} has a NaN or infinity.")
+    least, most = float(images.min()), float(images.max())
+    white = 1 if most <= 1 else 65535 if images.dtype == np.uint16 and most > 255 else 255
+    # Standardised floats that merely exceed 1 would turn black if they were taken for bytes.
+    if least < 0 or most > white or (images.dtype.kind == "f" and 1 < most < 32):
+        raise InputError(
+            f"pixels must span 0 to 1, or 0 to 255, but these span {least:.4g} to {most:.4g}. "
+            "Scale them."
+        )
+    if images.dtype == np.uint8 and white == 255:
+        return images
+    return np.rint(images * np.float32(255 / white)).astype(np.uint8)
+
+
+def _each(values: Any, name: str, count: int) -> np.ndarray | None:
+    """One whole number or text for each image. Takes a column, and one-hot rows, too."""
+    if values is None:
+        return None
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
+        values = values.argmax(axis=1)
+    if values.shape != (count,):
+        raise InputError(
+            f"{name} must have one entry for each of {count} images, not {values.shape}."
+        )
+    if values.dtype.kind == "f":
+        if not (np.isfinite(values) & (values == np.rint(values))).all():
+            raise InputError(f"{name} must be whole numbers or texts.")
+        return values.astype(np.int64)
+    return np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values

@@ -1,0 +1,58 @@
+"""Images with their labels and clients, however they were stored."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from data.examples import DataSpec, Examples
+
+
+@dataclasses.dataclass(frozen=True)
+class Collection:
+    """A set of images of one shape.
+
+    Attributes:
+      description: Says where they came from.
+      examples: All of them. Without labels, there is one class.
+      class_names: Empty without labels.
+      owners: Each image's client, if they came divided.
+      client_names: Then, the clients'.
+      notes: What the user should know about how they were read.
+    """
+
+    description: str
+    examples: Examples
+    class_names: Sequence[str]
+    owners: np.ndarray | None = None
+    client_names: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls, description: str, pixels: np.ndarray, labels: Any, clients: Any, notes: Sequence[str]
+    ) -> "Collection":
+        """`labels` and `clients` have a number or a name for each image, or are None."""
+        class_names, codes = _coded(labels)
+        client_names, owners = _coded(clients)
+        binary = bool(((pixels == 0) | (pixels == 255)).all())
+        _, height, width, channels = pixels.shape
+        spec = DataSpec((height, width, channels), max(1, len(class_names)), binary)
+        flat = pixels.reshape(len(pixels), -1)
+        examples = Examples(
+            spec,
+            np.packbits(flat > 0, axis=1) if binary else flat,
+            np.zeros(len(pixels), np.int32) if codes is None else codes,
+        )
+        return cls(description, examples, class_names, owners, client_names, notes)
+
+
+def _coded(values: Any) -> tuple[list[str], np.ndarray | None]:
+    if values is None:
+        return [], None
+    names, codes = np.unique(values, return_inverse=True)
+    if names.dtype.kind == "U" and all(name.isdecimal() for name in names):  # 2 before 10.
+        order = np.argsort(list(map(int, names)), kind="stable")
+        names, codes = names[order], np.argsort(order)[codes]
+    return list(map(str, names)), codes.astype(np.int32)

@@ -1,0 +1,110 @@
+"""Reads folders of image files: flat, by class, by client, or by client and then class."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from concurrent import futures
+from pathlib import Path
+
+from data import files
+from data.errors import InputError
+from data.images import pixels
+from data.images.collection import Collection
+from data.images.pixels import Options, Picture
+
+SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
+_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
+_CLIENT = re.compile(
+    r"(client|site|user|hospital|clinic|device|party|cent(re|er))s?([\W_\d]|$)", re.I
+)
+_MOST_NAMED = 5
+
+
+def read(folder: Path, options: Options) -> Collection:
+    every = list(_walk(folder, set()))
+    paths = [path for path in every if path.suffix.lower() in SUFFIXES]
+    notes = []
+    if strays := sorted(set(every) - set(paths)):
+        notes.append(f"Not read, being no images: {_some([_below(folder, p) for p in strays])}.")
+    if not paths:
+        raise InputError(" ".join([f"{folder} holds no PNG or JPEG file.", *notes]))
+    pictures = _pictures(paths, options, notes)
+    labels, clients = _meanings(folder, list(pictures), options.folders, notes)
+    stacked, changes = pixels.stacked(list(pictures.values()), options)
+    return Collection.of(f"the folder {folder.name}", stacked, labels, clients, notes + changes)
+
+
+def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
+    """All files, and folders that hold none, in order."""
+    try:
+        entries = files.visible(folder)
+    except OSError as error:
+        raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
+    if above and not entries:
+        yield folder
+    for path in entries:
+        if not path.is_dir():
+            yield path
+        elif path.resolve() not in above | {folder.resolve()}:  # A link can lead in a circle.
+            yield from _walk(path, above | {folder.resolve()})
+
+
+def _below(folder: Path, path: Path) -> str:
+    return os.fsencode(path.relative_to(folder)).decode(errors="replace")
+
+
+def _some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+
+def _pictures(paths: Sequence[Path], options: Options, notes: list[str]) -> dict[Path, Picture]:
+    def read_one(path: Path) -> Picture | InputError:
+        try:
+            return pixels.read(path, options)
+        except InputError as error:
+            return error
+
+    with futures.ThreadPoolExecutor() as threads:
+        found = dict(zip(paths, threads.map(read_one, paths), strict=True))
+    if damaged := [str(own) for own in found.values() if isinstance(own, InputError)]:
+        if not options.skip_damaged or len(damaged) == len(paths):
+            raise InputError(
+                f"Cannot read {_some(damaged)}. Mend or remove them, or use "
+                "--set images.skip_damaged=true."
+            )
+        notes.append(f"Left out, being damaged: {_some(damaged)}.")
+    return {path: own for path, own in found.items() if isinstance(own, Picture)}
+
+
+def _meanings(
+    folder: Path, paths: Sequence[Path], kind: str, notes: list[str]
+) -> tuple[Sequence[str] | None, Sequence[str] | None]:
+    """Each image's label and client, as far as its folders tell them."""
+    places = [Path(_below(folder, path)).parts[:-1] for path in paths]
+    depths = [len(place) for place in places]
+    usual = max(set(depths), key=depths.count)
+    if odd := [_below(folder, p) for p, depth in zip(paths, depths, strict=True) if depth != usual]:
+        raise InputError(
+            f"Most images in {folder} lie {usual} folders deep, but not {_some(odd)}. Move those "
+            "in with the others, or away."
+        )
+    levels: list[tuple[str, ...]] = []
+    for level in zip(*places, strict=True):
+        if {name.lower() for name in level} <= _SPLITS:
+            notes.append(f"The folders {_some(sorted(set(level)))} were pooled, and split anew.")
+        elif len(set(level)) > 1:  # One name alone tells nothing.
+            levels.append(level)
+    if len(levels) > 2:
+        raise InputError(f"{folder} has {len(levels)} levels of folders. Use CLIENT/CLASS/IMAGE.")
+    if not levels:
+        return None, None
+    if kind == "auto":
+        by_client = len(levels) == 2 or all(map(_CLIENT.match, set(levels[0])))
+        kind, other = ("clients", "classes") if by_client else ("classes", "clients")
+        notes.append(
+            f"The folders {_some(sorted(set(levels[0])))} were taken for {kind}; if they are not, "
+            f"use --set images.folders={other}."
+        )
+    inner = levels[1] if len(levels) == 2 else None
+    return (inner, levels[0]) if kind == "clients" else (levels[0], inner)

@@ -1,0 +1,23 @@
+"""The reference row whose samples are real."""
+
+import numpy as np
+
+from federated.federation import Federation
+from federated.protocol import Client, Protocol, Tree
+
+
+class RealData(Protocol):
+    """Passes a client's own images off as samples."""
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        federation.log(examples=0)
+        return state
+
+    def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
+        """Its images of each label, which repeat only once all are used."""
+        order = client.rng.permutation(len(client.examples))
+        chosen = np.zeros(len(labels), np.int64)
+        for label in np.unique(labels):
+            wanted = labels == label
+            chosen[wanted] = np.resize(order[client.examples.labels[order] == label], wanted.sum())
+        return client.examples[chosen].images

@@ -1,0 +1,1 @@
+"""What can happen to weights between clients and server, whatever the model."""

@@ -1,0 +1,89 @@
+"""Encodings of a float32 vector. A sender encodes in NumPy; an aggregator decodes in TensorFlow."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+BLOCK = 256
+"""How many neighbouring entries of a quantised vector share a scale."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Codec:
+    """Sends a vector as it is. A `DROPS` codec leaves entries out, to be made up for later."""
+
+    DROPS: ClassVar[bool] = False
+
+    def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        return [vector]
+
+    def decode(self, packet: Sequence[Any], size: int) -> tf.Tensor:
+        return tf.cast(packet[0], tf.float32)
+
+
+class Float16(Codec):
+    def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        with np.errstate(over="ignore"):
+            return [vector.astype(np.float16)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Quantiser(Codec):
+    """Rounds at random, and so without bias, to even levels within each block's largest entry."""
+
+    bits: int
+
+    @property
+    def _top(self) -> int:
+        return 2 ** (self.bits - 1) - 1
+
+    def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        blocks = np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK)
+        steps = abs(blocks).max(axis=1, keepdims=True) / np.float32(self._top)
+        with np.errstate(invalid="ignore"):  # A NaN lives on in its block's step.
+            levels = blocks / np.where(steps > 0, steps, 1) + rng.random(blocks.shape, np.float32)
+            codes = (np.floor(levels).clip(-self._top, self._top) + self._top).astype(np.uint8)
+        codes = codes.ravel()
+        if self.bits == 4:
+            codes = codes[::2] << 4 | codes[1::2]
+        return [codes[: math.ceil(len(vector) * self.bits / 8)], steps.ravel()]
+
+    def decode(self, packet: Sequence[Any], size: int) -> tf.Tensor:
+        codes, steps = packet
+        if self.bits == 4:
+            halves = tf.bitwise.right_shift(codes, 4), tf.bitwise.bitwise_and(codes, 15)
+            codes = tf.reshape(tf.stack(halves, axis=1), [-1])[:size]
+        levels = tf.pad(tf.cast(codes, tf.float32) - self._top, [[0, -size % BLOCK]])
+        return tf.reshape(tf.reshape(levels, [-1, BLOCK]) * steps[:, None], [-1])[:size]
+
+
+@dataclasses.dataclass(frozen=True)
+class TopK(Codec):
+    """Sends this share of the entries, the largest, each with its 4-byte place."""
+
+    share: float
+
+    DROPS = True
+
+    def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        count = max(1, round(self.share * len(vector)))
+        places = np.sort(np.argpartition(abs(vector), -count)[-count:])
+        return [vector[places], places.astype(np.int32)]
+
+    def decode(self, packet: Sequence[Any], size: int) -> tf.Tensor:
+        values, places = packet
+        return tf.scatter_nd(places[:, None], values, [size])
+
+
+def named(name: str, topk_share: float) -> Codec:
+    return {
+        "none": Codec(),
+        "float16": Float16(),
+        "int8": Quantiser(8),
+        "int4": Quantiser(4),
+        "topk": TopK(topk_share),
+    }[name]

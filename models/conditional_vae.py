@@ -1,0 +1,44 @@
+"""A convolutional VAE for images of any size, whose decoder is told the label."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from models.vae import Vae
+
+layers = tf.keras.layers
+
+_SMALLEST_SIDE = 4
+_HIDDEN_UNITS = 128
+
+
+class ConditionalVae(Vae):
+    """Strided convolutions halve the image down to 4 to 7 pixels, and double it back."""
+
+    def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
+        *sides, channels = spec.shape
+        depth = max(1, (max(sides) // _SMALLEST_SIDE).bit_length() - 1)
+        widths = [width * min(2**level, 4) for level in range(depth)]
+        rows, columns = (-(-side // 2**depth) for side in sides)
+        strided = {"kernel_size": 4, "strides": 2, "padding": "same"}
+        encoder = [
+            *(layers.Conv2D(filters, **strided, activation="relu") for filters in widths),
+            layers.Flatten(),
+            layers.Dense(_HIDDEN_UNITS, "relu"),
+            layers.Dense(2 * latent_size),
+        ]
+        decoder = [
+            layers.Dense(_HIDDEN_UNITS, "relu"),
+            layers.Dense(rows * columns * widths[-1], "relu"),
+            layers.Reshape((rows, columns, widths[-1])),
+            *(layers.Conv2DTranspose(n, **strided, activation="relu") for n in widths[-2::-1]),
+            layers.Conv2DTranspose(channels, **strided),
+            layers.Cropping2D(
+                ((0, (rows << depth) - sides[0]), (0, (columns << depth) - sides[1]))
+            ),
+        ]
+        super().__init__(tf.keras.Sequential(encoder), tf.keras.Sequential(decoder), latent_size)
+        self._classes = spec.classes
+
+    def _logits(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self.decoder(tf.concat([codes, tf.one_hot(labels, self._classes)], 1))
