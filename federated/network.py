@@ -92,6 +92,12 @@ class Network:
         """This thread's eager instance, holding `weights` until the thread's next call."""
         if not hasattr(self._thread, "instance"):
             self._thread.instance = self.blank()
+            parts = self._thread.instance.model.submodules
+            self._thread.layers = {type(p) for p in parts if isinstance(p, tf.keras.layers.Layer)}
+        # Keras rebases a layer's class whenever one is made, for graphs or else for eager use.
+        with _BUILDING:
+            for kind in self._thread.layers:
+                kind.__new__(kind)
         for variable, value in zip(self._thread.instance.variables, weights, strict=True):
             variable.assign(value, read_value=False)
         return self._thread.instance

@@ -151,6 +151,9 @@ class Trainer:
             steps, size = tf.unstack(tf.shape(lesson.labels))
             _, loss = tf.while_loop(lambda i, _: i < steps, step, (0, 0.0), parallel_iterations=1)
             trained, kept = tf.nest.map_structure(tf.convert_to_tensor, (variables, slots))
+            # Arrays that no variable holds any more are handed to NumPy without a copy.
+            for variable in tf.nest.flatten((variables, slots)):
+                tf.raw_ops.DestroyResourceOp(resource=variable.handle)
             report = Report(loss * tf.cast(size, tf.float32), tf.cast(steps * size, tf.int64))
             return trained, OptimizerState(optimizer_state.steps + steps, kept), report
 

@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from models.base import Batch
+from models.layers import UnfoldedConv2DTranspose
 from models.vae import Vae
 
 layers = tf.keras.layers
@@ -43,7 +44,7 @@ class BetaVae(Vae):
             *(layers.Dense(width, **hidden) for width in (256, 256, 512)),
             layers.Reshape((4, 4, 32)),
             *(layers.Conv2DTranspose(32, **strided, activation="relu") for _ in range(3)),
-            layers.Conv2DTranspose(
+            UnfoldedConv2DTranspose(
                 spec.shape[-1], **strided, bias_initializer=tf.constant_initializer(output_bias)
             ),
         ]

@@ -6,36 +6,16 @@ from typing import Any
 import tensorflow as tf
 
 from models.base import Batch, Model
+from models.layers import FoldedConv2D
 
 layers = tf.keras.layers
 _HIDDEN = {"activation": "relu", "kernel_initializer": "he_normal"}
 
 
-class _FoldedConv2D(tf.keras.layers.Conv2D):
-    """The same results, twice as fast on one channel. The kernel must be twice the stride.
-
-    Each stride × stride block of pixels becomes the channels of one, which leaves a 2×2 kernel.
-    """
-
-    def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
-        stride = self.strides[0]
-        margin = [stride // 2] * 2
-        blocks = _fold(tf.pad(inputs, [[0, 0], margin, margin, [0, 0]]), stride)
-        folded = _fold(tf.reshape(kernel, [1, *self.kernel_size, -1]), stride)
-        return tf.nn.conv2d(blocks, tf.reshape(folded, [2, 2, -1, self.filters]), 1, "VALID")
-
-
-def _fold(images: tf.Tensor, side: int) -> tf.Tensor:
-    """`tf.nn.space_to_depth`, whose own kernel moves one number at a time."""
-    _, height, width, depth = images.shape
-    blocks = tf.transpose(tf.reshape(images, [-1, side, width // side, side * depth]), [0, 2, 1, 3])
-    return tf.reshape(blocks, [-1, height // side, width // side, side * side * depth])
-
-
 def _pooled_trunk() -> list[tf.keras.layers.Layer]:
     """Ends in a global maximum, so what it learns in one corner holds in the others."""
     return [
-        _FoldedConv2D(16, 8, 4, "same", **_HIDDEN),
+        FoldedConv2D(16, 8, 4, "same", **_HIDDEN),
         layers.Conv2D(32, 3, 2, "same", **_HIDDEN),
         layers.Conv2D(32, 3, 1, "same", **_HIDDEN),
         layers.GlobalMaxPool2D(),

@@ -4,6 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from models.layers import UnfoldedConv2DTranspose
 from models.vae import Vae
 
 layers = tf.keras.layers
@@ -32,7 +33,7 @@ class ConditionalVae(Vae):
             layers.Dense(rows * columns * widths[-1], "relu"),
             layers.Reshape((rows, columns, widths[-1])),
             *(layers.Conv2DTranspose(n, **strided, activation="relu") for n in widths[-2::-1]),
-            layers.Conv2DTranspose(channels, **strided),
+            UnfoldedConv2DTranspose(channels, **strided),
             layers.Cropping2D(
                 ((0, (rows << depth) - sides[0]), (0, (columns << depth) - sides[1]))
             ),

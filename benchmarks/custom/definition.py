@@ -65,8 +65,8 @@ _READING = scoped(
 
 _TRAINING = declare(
     "training",
-    rounds=(2, 30, 200),
-    local_steps=(2, 10, 20),
+    rounds=(2, 40, 200),
+    local_steps=(2, 20, 20),
     local_epochs=0,
     batch_size=(16, 32, 32),
     learning_rate=2e-3,
@@ -108,7 +108,7 @@ _GENERATORS = (
         "centralized",
         "The same VAE on all images, pooled, for as many steps as ten clients take.",
         "local",
-        declare("training", local_steps=(2, 100, 200)),
+        declare("training", local_steps=(2, 200, 200)),
         reference=True,
         pooled=True,
     ),

@@ -92,7 +92,7 @@ def _checked(fields: dict[str, Any], forbidden: Iterable[str] = ()) -> dict[str,
         kind, description = _KEYS[key]
         if not isinstance(value, kind):
             raise InputError(f"`{key}` must be {description}, not {value!r}.")
-        if key in _ITEMS and not all(isinstance(item, _ITEMS[key]) for item in value):
+        if key in _ITEMS and not all(isinstance(item, _ITEMS[key]) for item in fields[key]):
             raise InputError(f"`{key}` must be {description}.")
     return fields | {"set": dict(_scoped_names(fields.get("set", {})))}
 

@@ -1,95 +1,97 @@
-"""Times the same TFF computation on both runtimes, in turns, so that they meet the same noise."""
+"""Times our runtime against TFF's stock one and Flower, and times methods and whole runs."""
 
 import argparse
 import contextlib
-import re
-import statistics
-import subprocess
+import json
 import sys
-import tempfile
 import timeit
-from pathlib import Path
+from concurrent import futures
+from typing import Any
 
 import numpy as np
-import psutil
 import threadpoolctl
 
 from federated.runtime.pool import available_cores
-from scripts.timing import continual, stock, tables
-from scripts.timing.workloads import WORKLOADS
+from scripts.timing import continual, peers, scale, stock, tables, whole_runs
+from scripts.timing.cases import CASES
 
-_OURS_ALONE = {"confedmade": continual.main, "flaim": tables.main}
-
-
-def _peak_gigabytes(pid: int) -> float:
-    """The peak resident memory of a process, plus that of its children."""
-    pids = [pid, *(child.pid for child in psutil.Process(pid).children(recursive=True))]
-    statuses = "".join(Path(f"/proc/{one}/status").read_text() for one in pids)
-    return sum(map(int, re.findall(r"VmHWM:\s*(\d+)", statuses))) * 1024 / 1e9
+_OURS_ALONE = {"confedmade": continual.main, "flaim": tables.main, "scale": scale.main}
+_PEERS = ("tff", "flower")
 
 
 def _gigaflops(side: int = 1500) -> float:
-    matrix = np.ones((side, side), np.float32)
-    with threadpoolctl.threadpool_limits(1):
-        return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1)) / 1e9
+    """Of all cores at once, each multiplying float32 matrices of its own."""
+
+    def best(_: int) -> float:
+        matrix = np.ones((side, side), np.float32)
+        return 2 * side**3 / min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=8)) / 1e9
+
+    with threadpoolctl.threadpool_limits(1), futures.ThreadPoolExecutor(available_cores()) as pool:
+        return sum(pool.map(best, range(available_cores())))
 
 
-def _measure(workload: str, rounds: int, prefixes: dict[str, list[str]]) -> None:
-    with contextlib.ExitStack() as stack:
-        log = stack.enter_context(tempfile.TemporaryFile("w+"))
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-        children = {
-            name: stack.enter_context(
-                stock.process(prefix, "scripts.timing.workloads", workload, name, **pipes)
-            )
-            for name, prefix in prefixes.items()
-        }
-
-        def answer(name: str) -> str:
-            if line := children[name].stdout.readline():
-                return line
-            log.seek(0)
-            sys.exit(f"The {name} runtime stopped:\n{log.read()}")
-
-        for name in children:
-            answer(name)
-        seconds: dict[str, list[float]] = {name: [] for name in children}
-        for _ in range(1 + rounds):
-            for name, child in children.items():
-                print(file=child.stdin, flush=True)
-                seconds[name].append(float(answer(name)))
-        print(f"\n{workload}: {WORKLOADS[workload]}")
-        for name, (first, *rest) in seconds.items():
-            print(
-                f"  {name:6}{statistics.median(rest):6.3f} s a round (the first: {first:.1f} s), "
-                f"peak memory {_peak_gigabytes(children[name].pid):.2f} GB"
-            )
-    if "stock" in seconds:
-        ratios = [a / b for a, b in zip(seconds["stock"][1:], seconds["ours"][1:], strict=True)]
+def _available(wanted: list[str]) -> list[str]:
+    if not stock.isolation():
         print(
-            f"  speed-up {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f})"
+            "Skipping the peers: this machine allows no private network namespace.", file=sys.stderr
+        )
+        return []
+    return [peer for peer in wanted if peer != "flower" or peers.flower_python()]
+
+
+def _show(rows: list[dict[str, Any]]) -> None:
+    first = rows[0]
+    print(f"\n{first['workload']}: {CASES[first['workload']]}")
+    print(
+        f"  ours  {first['seconds']:7.3f} s, {first['gigabytes']:.2f} GB, {first['share_of_peak']:.0%} of the peak"
+    )
+    for row in rows if first["peer"] != "ours" else ():
+        print(
+            f"  {row['peer']:6}{row['peer_seconds']:7.3f} s, {row['peer_gigabytes']:.2f} GB: ours is "
+            f"{row['speedup']:.2f}× as fast, in {row['memory_ratio']:.0%} of the memory",
+            flush=True,
         )
 
 
-def main() -> None:
+def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/speed", description=__doc__)
-    parser.add_argument("--workload", choices=[*WORKLOADS, *_OURS_ALONE], action="append")
-    parser.add_argument("--rounds", type=int, default=12, help="timed rounds, after a first one")
+    parser.add_argument(
+        "--workload",
+        choices=[*CASES, *_OURS_ALONE, "runs"],
+        action="append",
+        help="repeatable; by default all but runs, and with --json those that have peers",
+    )
+    parser.add_argument("--peer", choices=_PEERS, action="append", help="by default, both")
+    parser.add_argument("--rounds", type=int, default=8, help="timed rounds, after a first one")
+    parser.add_argument(
+        "--json", action="store_true", help="print a row for each workload and peer"
+    )
+    parser.add_argument("--output_dir", help="where to keep the whole runs")
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
-    prefixes: dict[str, list[str]] = {"ours": []}
-    if isolation := stock.isolation():
-        prefixes["stock"] = isolation
-    else:
-        print("Skipping the stock runtime: this machine allows no private network namespace.")
-    print(f"Medians of {arguments.rounds} FedAvg rounds on {available_cores()} cores.")
-    print(f"One core multiplies float32 matrices at {_gigaflops():.0f} GFLOP/s.")
-    for workload in arguments.workload or [*WORKLOADS, *_OURS_ALONE]:
-        if workload in WORKLOADS:
-            _measure(workload, arguments.rounds, prefixes)
-        else:
-            _OURS_ALONE[workload]()
+    return arguments
+
+
+def main() -> None:
+    arguments, rows = _arguments(), []
+    chosen = arguments.workload or [*CASES, *(() if arguments.json else _OURS_ALONE)]
+    with contextlib.redirect_stdout(sys.stderr if arguments.json else sys.stdout):
+        others = _available(arguments.peer or list(_PEERS)) if CASES.keys() & chosen else []
+        peak = _gigaflops()
+        print(
+            f"The peak: {available_cores()} cores multiply float32 matrices at {peak:.0f} GFLOP/s."
+        )
+        for workload in chosen:
+            if workload in CASES:
+                _show(found := peers.measure(workload, others, arguments.rounds, peak))
+                rows += [row for row in found if row["peer"] in _PEERS]
+            elif workload == "runs":
+                whole_runs.main(arguments.output_dir)
+            else:
+                _OURS_ALONE[workload]()
+    if arguments.json:
+        print(json.dumps(rows, indent=2))
 
 
 if __name__ == "__main__":

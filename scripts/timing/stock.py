@@ -26,27 +26,50 @@ def isolation() -> list[str] | None:
 
 
 @contextlib.contextmanager
-def process(prefix: list[str], module: str, *arguments: str, **options: Any) -> Iterator[Any]:
+def process(
+    prefix: list[str], module: str, *arguments: str, python: str = sys.executable, **options: Any
+) -> Iterator[Any]:
     """Runs a Python module, and ends it and all that it started when the block is left."""
-    command = [*prefix, sys.executable, "-m", module, *arguments]
+    command = [*prefix, python, "-m", module, *arguments]
     with subprocess.Popen(command, start_new_session=True, text=True, **options) as child:
         try:
             yield child
         finally:
+            send(child.pid, signal.SIGKILL)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
+
+
+def family(pid: int) -> list[Any]:
+    """A process and its descendants, if it lives."""
+    import psutil
+
+    try:
+        return [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    except psutil.NoSuchProcess:
+        return []
+
+
+def send(pid: int, number: int) -> None:
+    for member in family(pid):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(member.pid, number)
+
+
+def raise_loopback() -> None:
+    """A new namespace has no address at all until then. Refuses any other namespace."""
+    get_flags, set_flags, up = 0x8913, 0x8914, 1
+    with socket.socket() as control:
+        reply = fcntl.ioctl(control, get_flags, struct.pack("16sH22x", b"lo", 0))
+        (flags,) = struct.unpack_from("H", reply, 16)
+        if flags & up:
+            raise RuntimeError("This may only start in a new network namespace.")
+        fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", flags | up))
 
 
 def context() -> Any:
     """The stock execution context. Call it only in a `process` with the `isolation` prefix."""
     import tensorflow_federated as tff
 
-    # A new namespace has no address at all until its loopback interface is raised.
-    get_flags, set_flags, up = 0x8913, 0x8914, 1
-    with socket.socket() as control:
-        reply = fcntl.ioctl(control, get_flags, struct.pack("16sH22x", b"lo", 0))
-        (flags,) = struct.unpack_from("H", reply, 16)
-        if flags & up:
-            raise RuntimeError("The stock runtime may only start in a new network namespace.")
-        fcntl.ioctl(control, set_flags, struct.pack("16sH22x", b"lo", flags | up))
+    raise_loopback()
     return tff.backends.native.create_sync_local_cpp_execution_context()

@@ -11,42 +11,56 @@ import numpy as np
 from data.examples import DataSpec, Examples
 from federated import startup
 from scripts.timing import stock
-
-WORKLOADS = {
-    "dense": "784-392-196 autoencoder, 45 clients × 200 images, batch 50, SGD",
-    "beta_vae": "β-VAE, 12 clients × 256 images, batch 64, SGD",
-}
+from scripts.timing.cases import CASES
 
 
-def _round(workload: str) -> tuple[Any, Any, list[Any]]:
-    """The computation that the benchmarks use, its first state, and its other arguments."""
+def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
+    """FedAvg as the benchmarks use it, and one client's images."""
     from federated.algorithms.fedavg import FedAvg
     from federated.batching import Schedule
     from federated.network import Network
-    from federated.optimizers import Sgd
-    from federated.protocol import Client
+    from federated.optimizers import Adam, Sgd
     from federated.trainer import Trainer
     from models.autoencoder import Autoencoder
     from models.beta_vae import BetaVae
+    from models.classifiers import Classifier
+    from models.made import Made
 
-    if workload == "dense":
-        spec, clients, size, batch = DataSpec((28, 28, 1), 1, binary=False), 45, 200, 50
-        make = functools.partial(Autoencoder, spec, hidden_size=392, code_size=196)
-    else:
-        spec, clients, size, batch = DataSpec((64, 64, 1), 1, binary=True), 12, 256, 64
-        options = {"beta": 4.0, "gamma": 0.0, "capacity": 0.0, "capacity_ramp": 1.0}
-        make = functools.partial(
-            BetaVae, spec, latent_size=10, objective="beta", output_bias=-3.0, **options
-        )
-    rng = np.random.default_rng(0)
-    method = FedAvg(Trainer(Network(make, spec.shape), Sgd(1e-4), Schedule(1, batch, 0, 1)))
-    state = {"weights": method.trainer.network.initial_weights(rng), "memory": []}
-    lessons = []
-    for index in range(clients):
-        examples = Examples.from_images(spec, rng.random((size, *spec.shape)) ** 8, np.zeros(size))
-        lessons.append(method.trainer.lesson(Client(index, examples, {}, 1, 0, (0, "speed"), 0)))
-    scratch = [method.first_scratch(state["weights"])] * clients
-    return method.computation, state, [1.0, scratch, lessons]
+    case = CASES[workload]
+    spec = DataSpec((case.side, case.side, 1), 3, binary=workload != "dense")
+    objective = {
+        "objective": "beta",
+        "beta": 4.0,
+        "gamma": 0.0,
+        "capacity": 0.0,
+        "capacity_ramp": 1.0,
+    }
+    masks = {"natural_order": True, "orders": 1, "connectivities": 1, "connectivity_weights": False}
+    kind, options = {
+        "dense": (Autoencoder, {"hidden_size": 392, "code_size": 196}),
+        "beta_vae": (BetaVae, {"latent_size": 10, "output_bias": -3.0, **objective}),
+        "classifier": (Classifier, {"architecture": "pooled"}),
+        "made": (Made, {"hidden_size": 400, "hidden_layers": 1, "direct": True, **masks}),
+    }[workload]
+    trainer = Trainer(
+        Network(functools.partial(kind, spec, **options), spec.shape),
+        (Adam if case.optimizer == "Adam" else Sgd)(1e-4),
+        Schedule(1, case.batch, local_epochs=1),
+        fused=workload == "made" and runtime == "ours",  # The stock worker has no XLA compiler.
+    )
+    images = np.random.default_rng(0).random((case.size, *spec.shape)) ** 8
+    return FedAvg(trainer), Examples.from_images(spec, images, np.zeros(case.size))
+
+
+def _round(workload: str, runtime: str = "ours") -> tuple[Any, Any, list[Any]]:
+    """The round's computation, its first state, and its other arguments."""
+    from federated.protocol import Client
+
+    (method, examples), count = build(workload, runtime), CASES[workload].clients
+    state = method.first_state(method.trainer.network.initial_weights(np.random.default_rng(0)))
+    clients = (Client(index, examples, {}, 1, 0, (0, "speed"), 0) for index in range(count))
+    scratch = [method.first_scratch(state["weights"])] * count
+    return method.computation, state, [1.0, scratch, list(map(method.trainer.lesson, clients))]
 
 
 def main(workload: str, runtime: str) -> None:
@@ -54,13 +68,13 @@ def main(workload: str, runtime: str) -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The stock worker writes to stdout.
     given = dict(os.environ)
     startup.load_tensorflow()
-    if runtime == "stock":  # Its worker gets the user's environment, not our choice of kernels.
+    if runtime == "tff":  # Its worker gets the user's environment, not our choice of kernels.
         os.environ.clear()
         os.environ.update(given)
     from federated.runtime import tff_tree
     from federated.runtime.context import Runtime
 
-    computation, state, arguments = _round(workload)
+    computation, state, arguments = _round(workload, runtime)
     with Runtime() if runtime == "ours" else tff_tree.install(stock.context()):
         print("ready", file=answers, flush=True)
         for _ in sys.stdin:
