@@ -49,7 +49,7 @@ STAGES = {
         "privacy",
         epsilon=Setting(0.0, "The ε for each client; 0 for no privacy.", minimum=0, maximum=1000),
         delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
-        clip_norm=Setting(1.0, "The longest change that a private client may send.", above=0),
+        clip_norm=Setting(0.1, "The longest change that a private client may send.", above=0),
     ),
 }
 """For every row whose clients average one model's weights."""

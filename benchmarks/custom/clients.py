@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,7 +41,8 @@ class ImageClients:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return examples.fingerprint([*self.train, *self.held_out])
+        images = examples.fingerprint([*self.train, *self.held_out])
+        return hashlib.sha256(f"{images} {self.names} {self.class_names}".encode()).hexdigest()
 
 
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:

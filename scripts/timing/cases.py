@@ -15,7 +15,8 @@ class Case(NamedTuple):
     products: float  # Multiplications for one image, forwards and backwards.
 
     def __str__(self) -> str:
-        return f"{self.model}, {self.clients} clients × {self.size} images, batch {self.batch}, {self.optimizer}"
+        work = f"{self.clients} clients × {self.size} images, batch {self.batch}"
+        return f"{self.model}, {work}, {self.optimizer}"
 
     @property
     def gigaflop(self) -> float:

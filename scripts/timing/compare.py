@@ -41,16 +41,13 @@ def _available(wanted: list[str]) -> list[str]:
 
 def _show(rows: list[dict[str, Any]]) -> None:
     first = rows[0]
+    share = f"{first['share_of_peak']:.0%} of the peak"
     print(f"\n{first['workload']}: {CASES[first['workload']]}")
-    print(
-        f"  ours  {first['seconds']:7.3f} s, {first['gigabytes']:.2f} GB, {first['share_of_peak']:.0%} of the peak"
-    )
+    print(f"  ours  {first['seconds']:7.3f} s, {first['gigabytes']:.2f} GB, {share}", flush=True)
     for row in rows if first["peer"] != "ours" else ():
-        print(
-            f"  {row['peer']:6}{row['peer_seconds']:7.3f} s, {row['peer_gigabytes']:.2f} GB: ours is "
-            f"{row['speedup']:.2f}× as fast, in {row['memory_ratio']:.0%} of the memory",
-            flush=True,
-        )
+        ratios = f"{row['speedup']:.2f}× as fast, in {row['memory_ratio']:.0%} of the memory"
+        own = f"{row['peer']:6}{row['peer_seconds']:7.3f} s, {row['peer_gigabytes']:.2f} GB"
+        print(f"  {own}: ours is {ratios}", flush=True)
 
 
 def _arguments() -> argparse.Namespace:

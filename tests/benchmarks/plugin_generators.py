@@ -50,7 +50,11 @@ class MeanImage(fgb.Protocol):
         return state + federation.sum(contribute, state) / np.float32(len(federation))
 
     def sample(self, published, client, labels):
-        return client.rng.random((len(labels), *published.shape)) < 3 * published
+        return client.rng.random((len(labels), *published.shape)) < published
+
+
+class MeanOfTasks(MeanImage):
+    takes = ("tasks",)
 
 
 class Killed(MeanImage):

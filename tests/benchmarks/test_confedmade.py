@@ -95,7 +95,7 @@ def test_a_folder_of_own_tasks_with_plug_ins(tmp_path):
         (tmp_path / "own" / name).mkdir(parents=True)
         np.savetxt(tmp_path / "own" / name / "rows.csv", rng.random((70, width)) < 0.2, "%d", ",")
     (tmp_path / "own/README").touch()
-    generators = f"{PLUGINS}:PixelCoins,{PLUGINS}:MeanImage"
+    generators = f"{PLUGINS}:PixelCoins,{PLUGINS}:MeanOfTasks"
     model, protocol = smoke(tmp_path, generators, tmp_path / "own").values()
     assert "north (70 rows); not read: README" in model.provenance["data_source"]
     assert 3 < model.metrics["average_nll"] < 12 and "not images" in model.metric_notes["precision"]

@@ -145,7 +145,7 @@ def test_broken_generators_leave_rows_that_say_why_and_the_others_finish(tmp_pat
     assert "Traceback" in (raises.folder / "error.txt").read_text()
     stored = json.loads((nan.folder / "result.json").read_text(), parse_constant=pytest.fail)
     assert stored["metrics"].keys() == stored["metric_notes"].keys() == fine.metrics.keys()
-    lines = table.render(registry.find_benchmark(BENCHMARK), outcome).splitlines()
+    lines = table.render(outcome).splitlines()
     assert "no_synthetic" in lines[4] and "TurnsNan" in lines[5] and "diverged" in lines[5]
     assert max(map(len, lines)) <= 100
 

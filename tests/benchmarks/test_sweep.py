@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import sweep
+from benchmarks import registry, settings, sweep
 from benchmarks.sweeps import sweep_file
 
 HEAD = """
@@ -21,7 +21,9 @@ generators = ["federated_pca"]
 
 def run(tmp_path, text, *flags):
     (tmp_path / "own.toml").write_text(text)
-    return sweep.main([str(tmp_path / "own.toml"), f"--output_dir={tmp_path}/runs", *flags])
+    return sweep.main(
+        [str(tmp_path / "own.toml"), f"--output_dir={tmp_path}/runs", "--processes=1", *flags]
+    )
 
 
 def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
@@ -70,7 +72,7 @@ def test_a_grid_is_the_product_of_its_lists(tmp_path_factory, grid):
     path = tmp_path_factory.getbasetemp() / "grid.toml"
     lines = [f"{name} = {json.dumps(sorted(values))}" for name, values in grid.items()]
     path.write_text("\n".join([HEAD, "[[grid]]", *lines]))
-    points = sweep_file.read(str(path)).points
+    points = sweep_file.read(str(path)).parts[0].points
     assert len({str(point) for point in points}) == math.prod(map(len, grid.values()))
     assert all(point[name] in values for point in points for name, values in grid.items())
 
@@ -80,4 +82,35 @@ def test_every_shipped_sweep_passes_its_checks(name, tmp_path, real_data):
     real_data("mnist")
     if not Path("/usr/share/datasets/fashion-mnist").exists():
         pytest.skip("needs dataset-fashion-mnist")
-    assert sweep.main([name, "--dry_run", f"--output_dir={tmp_path}"]) == 0
+    real_data("adult")
+    assert sweep.main([name, "--reduced", "--dry_run", f"--output_dir={tmp_path}"]) == 0
+
+
+@pytest.mark.parametrize("name", sweep_file.SHIPPED)
+def test_the_full_forms_name_real_data_sets_settings_and_values(name):
+    """Without loading the data, some of which only the user can supply."""
+    (part,) = sweep_file.read(name).parts
+    benchmark = registry.find_benchmark(part.benchmark)
+    declared = dict(benchmark.settings)
+    for row in part.generators or benchmark.line_up:
+        declared |= registry.find_generator(benchmark, row).settings
+    for point in part.points:
+        given = dict(part.fixed) | point
+        assert given.pop("dataset", benchmark.offline_dataset) in benchmark.datasets
+        for key, value in given.items():
+            assert settings.parse(key, declared[key], value) == value
+
+
+def test_parts_inherit_and_the_reduced_form_overrides(tmp_path):
+    (tmp_path / "own.toml").write_text(
+        HEAD
+        + "seeds = [0, 1]\nset.a = 1\nreduced = {seeds = [5], set = {b = 3}}\n"
+        + '[[part]]\nset.b = 2\n[[part]]\nbenchmark = "flaim"\ngrid = [{dataset = ["x", "y"]}]'
+    )
+    full, small = (sweep_file.read(f"{tmp_path}/own.toml", reduced).parts for reduced in (0, 1))
+    assert [(p.benchmark[:5], p.seeds, p.fixed, len(p.points)) for p in full + small] == [
+        ("clust", [0, 1], {"a": 1, "b": 2}, 1),
+        ("flaim", [0, 1], {"a": 1}, 2),
+        ("clust", [5], {"a": 1, "b": 3}, 1),
+        ("flaim", [5], {"a": 1, "b": 3}, 2),
+    ]

@@ -7,6 +7,11 @@ from benchmarks import registry, table
 from benchmarks.results import Result
 
 BENCHMARK = registry.find_benchmark("fedssyn_dsprites")
+LAYOUT = {
+    "columns": list(map(dataclasses.asdict, BENCHMARK.columns)),
+    "breakdowns": [],
+    "better": {metric.name: metric.better for metric in BENCHMARK.metrics},
+}
 
 
 def result(generator, accuracy, seed=0, **changes):
@@ -14,15 +19,13 @@ def result(generator, accuracy, seed=0, **changes):
     base = Result(
         Path("runs/x/y"), BENCHMARK.name, 1, generator, False, "rendered", "quick", seed,
         "completed", None, {}, metrics, {}, {"bytes_up": 1_234_567, "bytes_down": 999_999}, None,
-        {"total_seconds": 12345.0}, {"data_source": "a test"},
+        {"total_seconds": 12345.0}, {"data_source": "a test"}, LAYOUT,
     )  # fmt: skip
     return dataclasses.replace(base, **changes)
 
 
 def body(results):
-    return [
-        line.split() for line in table.render(BENCHMARK, results).split("\n\n")[1].splitlines()[2:]
-    ]
+    return [line.split() for line in table.render(results).split("\n\n")[1].splitlines()[2:]]
 
 
 def test_rows_are_ranked_then_references_then_failures():

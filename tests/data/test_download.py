@@ -1,7 +1,9 @@
 import gzip
 import hashlib
 import http.server
+import os
 import threading
+from concurrent import futures
 
 import pytest
 
@@ -53,6 +55,14 @@ def test_a_fault_is_retried_and_the_file_is_fetched_only_once(serve, tmp_path, f
     for _ in range(2):
         assert download.fetch(remote, tmp_path) == tmp_path / "set/file.bin"
     assert (tmp_path / "set/file.bin").read_bytes() == CONTENT
+
+
+def test_two_downloads_into_one_cache_leave_one_whole_file(serve, tmp_path, monkeypatch):
+    remote, both_writing = serve("whole", "whole"), threading.Barrier(2, timeout=20)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: both_writing.wait())
+    with futures.ThreadPoolExecutor(2) as threads:
+        (path,) = set(threads.map(download.fetch, [remote] * 2, [tmp_path] * 2))
+    assert list(path.parent.iterdir()) == [path] and path.read_bytes() == CONTENT
 
 
 @pytest.mark.parametrize(

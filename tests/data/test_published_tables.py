@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from data import partitions
 from data.errors import InputError
-from data.tables import own_tables, partitions, published
+from data.tables import clustering, own_tables, published
 from data.tables.own_tables import Options
 from models import marginals
 
@@ -28,13 +29,13 @@ def test_partitions_give_every_row_one_client(class_sizes, clients, beta):
 
 def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypatch):
     calls, rows = [], np.repeat([[0, 0], [50, 0], [0, 50]], 10, axis=0).astype(np.int16)
-    monkeypatch.setattr(partitions, "_embedded", lambda rows, seed: calls.append(seed) or rows)
-    first = partitions.cluster(rows, 3, 7)
+    monkeypatch.setattr(clustering, "_embedded", lambda rows, seed: calls.append(seed) or rows)
+    first = clustering.cluster(rows, 3, 7)
     assert np.ptp(first.reshape(3, 10), axis=1).tolist() == [0] * 3 and len(set(first)) == 3
-    assert np.array_equal(partitions.cluster(rows, 3, 7), first) and calls == [7]
-    for path in partitions.download.user_cache().glob("partitions/*"):
+    assert np.array_equal(clustering.cluster(rows, 3, 7), first) and calls == [7]
+    for path in clustering.download.user_cache().glob("partitions/*"):
         path.write_bytes(path.read_bytes()[:50])
-    assert np.array_equal(partitions.cluster(rows, 3, 7), first) and calls == [7, 7]
+    assert np.array_equal(clustering.cluster(rows, 3, 7), first) and calls == [7, 7]
 
 
 def test_the_raw_uci_files_read_as_users_tables(real_data):

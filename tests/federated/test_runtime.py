@@ -200,3 +200,18 @@ def test_every_intrinsic_that_tff_can_emit_is_implemented():
     }
     only_in_tffs_compiler = {"generic_divide", "generic_multiply", "generic_zero"}
     assert defined - only_in_tffs_compiler == INTRINSICS.keys()
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=40))
+def test_machines_that_pool_their_unmerged_nodes_get_the_same_tree(owners):
+    def fold():
+        return TreeFold(len(owners), lambda left, right: f"({left} {right})")
+
+    alone, machines, together = fold(), [fold() for _ in range(4)], fold()
+    for position, owner in enumerate(owners):
+        alone.add(position, str(position))
+        machines[owner].add(position, str(position))
+    for machine in machines:
+        for (width, position), node in machine.take_unmerged().items():
+            together.add(position, node, width)
+    assert together.result == alone.result

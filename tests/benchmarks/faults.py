@@ -1,0 +1,75 @@
+"""Small runs of every benchmark, and processes that meet a fault at a chosen moment of one."""
+
+import itertools
+import multiprocessing
+import os
+import sys
+
+from federated import startup
+
+startup.load_tensorflow()
+
+from benchmarks import attempt, run, running  # noqa: F401  (The forked runs need not import them.)
+from benchmarks.results import load_result
+from federated.federation import Federation
+
+FLAGS = {
+    "fedssyn_dsprites": ["--generator=real_data", "--set=algorithm=scaffold", "--set=rounds=6"],
+    "clustered_fashion_mnist": [
+        "--generator=clustered",
+        "--dataset=digits",
+        "--set=compression=topk",
+    ],
+    "confedmade": ["--generator=fedcurv", "--dataset=digits"],
+    "flaim": ["--generator=augflaim_private", "--dataset=synthfs", "--set=rounds=8"],
+    "custom_images": [
+        "--generator=fedavg_vae",
+        "--set=rounds=6",
+        "--set=epsilon=3",
+        "--set=dropout=0.2",
+    ],
+}
+
+
+def arguments(benchmark, output):
+    return [
+        f"--benchmark={benchmark}",
+        "--preset=smoke",
+        f"--output_dir={output}",
+        *FLAGS[benchmark],
+    ]
+
+
+def numbers(output):
+    (path,) = output.glob("*/*/result.json")
+    result = load_result(path)
+    assert result.error is None
+    return result.metrics, result.communication, result.privacy, result.history()
+
+
+def at_every_moment(action, patch=setattr):
+    """Calls `action(number)` at each exchange, and before a written file takes its place."""
+    moments = itertools.count(1)
+
+    def hooked(original):
+        return lambda *given: (action(next(moments)), original(*given))[1]
+
+    patch(running, "CHECKPOINT_SECONDS", 0)
+    patch(running, "_CHECKPOINT_SHARE", 1e9)
+    patch(os, "fsync", hooked(os.fsync))
+    patch(Federation, "clients", hooked(Federation.clients))
+
+
+def _run(flags, environment, log, moment, signal):
+    os.environ.update(environment)
+    sys.stderr = open(log, "a")  # noqa: SIM115
+    at_every_moment(lambda number: number == moment and os.kill(os.getpid(), signal))
+    sys.exit(run.main(flags))
+
+
+def start(flags, log, moment=0, signal=0):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    process = context.Process(target=_run, args=(flags, dict(os.environ), log, moment, signal))
+    process.start()
+    return process

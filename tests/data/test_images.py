@@ -1,0 +1,177 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as shapes
+from PIL import Image
+
+from data import partitions
+from data.errors import InputError
+from data.images import arrays, folders
+from data.images.pixels import Options
+
+BYTES = np.random.default_rng(0).integers(256, size=(6, 5, 7, 3), dtype=np.uint8)
+
+
+def put(folder, name, image, **options):
+    (folder / name).parent.mkdir(parents=True, exist_ok=True)
+    image = image if isinstance(image, Image.Image) else Image.fromarray(image)
+    image.save(folder / name, **options)
+
+
+def read(folder, **options):
+    return folders.read(folder, Options(**options))
+
+
+@pytest.mark.parametrize(
+    ("places", "options", "classes", "clients"),
+    [
+        (["", ""], {}, [], []),
+        (["cat/", "dog/"], {}, ["cat", "dog"], []),
+        (["10/", "9/"], {}, ["9", "10"], []),
+        (["site_1/", "Site 2/"], {}, [], ["Site 2", "site_1"]),
+        (["oslo/", "rome/"], {"folders": "clients"}, [], ["oslo", "rome"]),
+        (["oslo/cat/", "rome/dog/"], {}, ["cat", "dog"], ["oslo", "rome"]),
+        (["cat/oslo/", "dog/rome/"], {"folders": "classes"}, ["cat", "dog"], ["oslo", "rome"]),
+        (["all/train/cat/", "all/test/dog/"], {}, ["cat", "dog"], []),
+        (["oslo/train/cat/", "rome/val/dog/"], {}, ["cat", "dog"], ["oslo", "rome"]),
+    ],
+)
+def test_what_the_folders_mean(tmp_path, places, options, classes, clients):
+    for index, place in enumerate(places):
+        put(tmp_path, f"{place}{index}.PNG", BYTES[index], format="png")
+    found = read(tmp_path, **options)
+    assert (found.class_names, found.client_names) == (classes, clients)
+    for index, place in enumerate(places):
+        (row,) = np.flatnonzero((found.examples.pixels == BYTES[index]).all(axis=(1, 2, 3)))
+        assert not classes or classes[found.examples.labels[row]] in place.split("/")
+        assert not clients or clients[found.owners[row]] in place.split("/")
+
+
+def test_every_kind_of_grey_file_gives_the_same_pixels(tmp_path):
+    grey = BYTES[0, ..., 0]
+    put(tmp_path, "bytes.png", grey)
+    put(tmp_path, "deep.png", grey.astype(np.uint16) * 257)
+    for mode in ("P", "RGB", "RGBA", "LA"):
+        put(tmp_path, f"{mode}.png", Image.fromarray(grey).convert(mode))
+    found = read(tmp_path)
+    assert found.notes == [] and found.examples.spec.shape == (5, 7, 1)
+    np.testing.assert_array_equal(found.examples.pixels[..., 0], [grey] * 6)
+
+
+def test_photos_are_turned_upright_cropped_and_scaled(tmp_path):
+    upright = np.zeros((900, 600, 3), np.uint8)
+    upright[:450, :, 0] = upright[450:, :, 2] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # The camera lay on its side.
+    put(tmp_path, "a.jpg", np.rot90(upright), exif=exif)
+    put(tmp_path, "b.jpeg", Image.fromarray(upright[::9, ::9]).convert("CMYK"))
+    found = read(tmp_path)
+    assert found.examples.spec.shape == (32, 32, 3)
+    for image in found.examples.pixels:
+        np.testing.assert_allclose(image[[2, -2], 16], [[255, 0, 0], [0, 0, 255]], atol=8)
+    assert (
+        "1 images were turned upright" in found.notes[0]
+        and "2 images were cropped" in found.notes[1]
+    )
+    assert read(tmp_path, size=8, colour="grey").examples.pixels[0, 0, 0, 0] == pytest.approx(
+        76, abs=2
+    )
+
+
+@pytest.mark.parametrize(("background", "shown"), [("white", 255), ("black", 0)])
+def test_what_transparency_hides_stays_hidden(tmp_path, background, shown):
+    put(tmp_path, "a.png", np.uint8([[[9, 99, 199, 0], [9, 99, 199, 255]]]))
+    found = read(tmp_path, background=background)
+    assert found.examples.pixels[0, 0].tolist() == [[shown] * 3, [9, 99, 199]]
+    assert found.notes == [f"1 images were laid on {background}."]
+
+
+def test_strays_are_named_and_damage_stops_the_run_unless_allowed(tmp_path):
+    for name in ("cat/a.png", "dog/b.png", "dog/cut.png"):
+        put(tmp_path, name, BYTES[0])
+    for name in ("notes.txt", "dog/Thumbs.db", ".DS_Store", "dog/._b.png"):
+        (tmp_path / name).write_text("x")
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "cat/loop").symlink_to(tmp_path)
+    (tmp_path / "dog/cut.png").write_bytes((tmp_path / "dog/b.png").read_bytes()[:60])
+    with pytest.raises(InputError, match=r"cut\.png.*skip_damaged"):
+        read(tmp_path)
+    found = read(tmp_path, skip_damaged=True)
+    assert len(found.examples) == 2 and "cut.png" in found.notes[1]
+    assert found.notes[0] == "Not read, being no images: dog/Thumbs.db, empty, notes.txt."
+    put(tmp_path, "overview.png", BYTES[0])
+    with pytest.raises(InputError, match=r"but not overview\.png"):
+        read(tmp_path, skip_damaged=True)
+
+
+def stored(tmp_path, **contents):
+    np.savez(tmp_path / "own.npz", **contents)
+    return arrays.read(tmp_path / "own.npz", Options())
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda b: b,
+        lambda b: b / 255,
+        lambda b: b.astype("f"),
+        lambda b: b.astype(np.int64),
+        lambda b: b.astype(np.uint16) * 257,
+        lambda b: b.transpose(0, 3, 1, 2),
+        np.asfortranarray,
+        lambda b: np.concatenate([b, np.full((6, 5, 7, 1), 255, np.uint8)], axis=-1),
+    ],
+)
+def test_every_form_of_array_gives_the_same_pixels(tmp_path, form):
+    np.testing.assert_array_equal(stored(tmp_path, X=form(BYTES)).examples.pixels, BYTES)
+
+
+@given(shapes.arrays(np.uint8, shapes.array_shapes(min_dims=3, max_dims=3, max_side=9)))
+def test_exported_images_read_back_as_they_were(tmp_path_factory, images):
+    first = stored(tmp_path_factory.getbasetemp(), images=images).examples
+    again = stored(tmp_path_factory.getbasetemp(), images=first.exported()).examples
+    np.testing.assert_array_equal(first.pixels[..., 0], images * (255 if images.max() <= 1 else 1))
+    np.testing.assert_array_equal(again.pixels, first.pixels)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        [3, 7, 3, 7, 7, 3],
+        np.float32([[3], [7], [3], [7], [7], [3]]),
+        list("abab" + "ba"),
+        np.eye(2)[[0, 1, 0, 1, 1, 0]],
+    ],
+)
+def test_every_form_of_label(tmp_path, labels):
+    found = stored(tmp_path, images=BYTES, labels=labels, clients=labels, extra=[1])
+    assert found.examples.labels.tolist() == found.owners.tolist() == [0, 1, 0, 1, 1, 0]
+    assert found.notes == ["Not read from own.npz: extra."]
+
+
+@pytest.mark.parametrize(
+    ("contents", "words"),
+    [
+        ({"pictures": BYTES}, r"called images, but has \['pictures'\]"),
+        ({"images": BYTES.reshape(6, -1)}, r"shape \(6, 105\)"),
+        ({"images": BYTES[:0]}, "shape"),
+        ({"images": BYTES / 127.5 - 1}, "span -1"),
+        ({"images": BYTES / 100}, "Scale them"),
+        ({"images": BYTES * np.nan}, "image 0 has a NaN"),
+        ({"images": BYTES, "labels": [1, 2]}, "each of 6 images"),
+        ({"images": BYTES, "labels": np.linspace(0, 1, 6)}, "whole numbers"),
+        ({"images": np.array([BYTES[0], None], object)}, "plain arrays"),
+    ],
+)
+def test_a_wrong_file_is_explained(tmp_path, contents, words):
+    with pytest.raises(InputError, match=words):
+        stored(tmp_path, **contents)
+
+
+@given(st.integers(1, 6), st.integers(1, 3), st.integers(1, 5), st.integers(0, 99))
+def test_shards_give_each_client_equally_much_of_few_classes(clients, each, size, seed):
+    labels = np.random.default_rng(seed).permutation(np.repeat(np.arange(clients * each), size))
+    owners = partitions.shards(labels, clients, each, seed)
+    assert np.bincount(owners).tolist() == [each * size] * clients
+    assert {len(set(labels[owners == client])) for client in range(clients)} == {each}

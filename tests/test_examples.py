@@ -1,0 +1,88 @@
+import ast
+from pathlib import Path
+
+import pytest
+
+import fedgenbench as fgb
+from benchmarks import check
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+IMAGE_GENERATORS = [
+    f"{EXAMPLES}/{name}"
+    for name in (
+        "conditional_vae.py:DenseVae",
+        "gan.py:Gan",
+        "diffusion.py:Diffusion",
+        "tff_process.py:RowByRow",
+    )
+]
+TREE = f"{EXAMPLES}/marginal_tree.py:MarginalTree"
+
+
+@pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
+def test_an_example_is_short_and_uses_only_the_public_interface(path):
+    source = path.read_text()
+    nodes = list(ast.walk(ast.parse(source)))
+    texts = [n for n in nodes if isinstance(n, ast.Expr) and isinstance(n.value, ast.Constant)]
+    code = [line for line in source.splitlines() if line.strip()[:1] not in ("", "#")]
+    prose = [
+        line for n in texts for line in source.splitlines()[n.lineno - 1 : n.end_lineno] if line
+    ]
+    assert len(code) - len(prose) <= 50
+    imported = {getattr(n, "module", None) or n.names[0].name for n in nodes if hasattr(n, "names")}
+    assert not {name.split(".")[0] for name in imported} & {
+        "benchmarks",
+        "data",
+        "federated",
+        "models",
+    }
+
+
+@pytest.mark.parametrize(
+    "reference", [*IMAGE_GENERATORS, TREE], ids=lambda name: name.split(":")[1]
+)
+def test_an_example_passes_every_trial(reference, capsys):
+    assert check.main([reference]) == 0
+    assert " but " not in capsys.readouterr().out.replace("nothing but", "")
+
+
+def test_a_classifier_learns_the_digits_from_each_examples_samples(tmp_path):
+    settings = {"clients.count": 3, "synthetic.count": 500, "classifier_steps": 150}
+    for result in fgb.run(
+        "custom_images", IMAGE_GENERATORS, settings=settings, output_dir=tmp_path
+    ):
+        assert result.metrics["train_on_synthetic_accuracy"] > 0.5, result.generator
+        assert result.metrics["copy_rate"] == 0 and result.communication["bytes_up"] > 0
+
+
+def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path, real_data):
+    real_data("adult")
+    settings = {"auc": False, "federation.participation": 1}
+    tree, columns = fgb.run("flaim", [TREE, "independent"], settings=settings, output_dir=tmp_path)
+    assert tree.metrics["workload_error"] < columns.metrics["workload_error"]
+    assert tree.privacy["spent"][0]["rho"] == pytest.approx(tree.privacy["rho"])
+
+
+@pytest.mark.parametrize(
+    ("benchmark", "dataset", "strategy", "metric"),
+    [
+        ("fedssyn_dsprites", None, "fedprox", "mig"),
+        ("clustered_fashion_mnist", "digits", "ifca", "adjusted_rand_index"),
+        ("confedmade", "digits", "local", "forgetting"),
+    ],
+)
+def test_one_file_runs_on_the_other_benchmarks(tmp_path, benchmark, dataset, strategy, metric):
+    options = {"dataset": dataset, "settings": {"strategy": strategy}, "output_dir": tmp_path}
+    (result,) = fgb.run(benchmark, IMAGE_GENERATORS[0], preset="smoke", **options)
+    assert result.error is None and result.metrics[metric] is not None
+
+
+def test_a_benchmark_from_outside_with_its_metric(tmp_path):
+    benchmark = f"{EXAMPLES}/own_benchmark.py:TURNED_DIGITS"
+    options = {"preset": "smoke", "settings": {"turns": 2}, "output_dir": tmp_path}
+    real, vae = fgb.run(benchmark, "real_data,fedavg_vae", **options)
+    assert real.benchmark == "turned_digits" and "2 clients" in real.provenance["data_source"]
+    assert real.metrics["ink_gap"] < 0.02 < vae.metrics["ink_gap"]
+    with pytest.raises(fgb.InputError, match="--benchmark=FILE"):
+        fgb.sample(vae.folder, 3)
+    assert fgb.sample(vae.folder, 3, benchmark=benchmark)["images"].shape == (3, 8, 8)
