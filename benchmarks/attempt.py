@@ -119,7 +119,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         provenance={
             **provenance.environment(),
             "code_hash": job.code_hash,
-            "plug_in": job.generator.origin is not None,
+            "plug_in": job.generator.origin and job.generator.origin.digest.hex(),
             "command": job.command,
             "data_source": job.data.source,
             "data_hash": job.data.fingerprint,
@@ -131,6 +131,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         layout={
             "columns": list(map(dataclasses.asdict, job.benchmark.columns)),
             "breakdowns": list(map(dataclasses.asdict, job.benchmark.breakdowns)),
+            "curve": job.benchmark.curve,
             "better": {metric.name: metric.better for metric in job.benchmark.metrics},
             "benchmark_settings": sorted(job.benchmark.settings),
         },

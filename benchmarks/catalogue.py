@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
 from benchmarks import plugins
+from benchmarks.boards.text import WIDTH
 from benchmarks.definitions import Benchmark, Generator
 from benchmarks.settings import PRESETS, Setting, allowed_values, preset_value
-from benchmarks.table import WIDTH
 
 _MARGIN = 34
 

@@ -14,7 +14,8 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import adoption, blame, cli, jobs, registry, runner, settings, table
+from benchmarks import adoption, blame, cli, jobs, registry, runner, settings
+from benchmarks.boards.text import WIDTH
 from benchmarks.jobs import Job
 from data.errors import InputError
 
@@ -55,7 +56,7 @@ def _job(given: flags.FlagValues, reference: str) -> Job:
 
 
 def _show(verdict: str, text: str) -> None:
-    lines = textwrap.wrap(text, table.WIDTH - 10, break_on_hyphens=False)
+    lines = textwrap.wrap(text, WIDTH - 10, break_on_hyphens=False)
     print(f"  {verdict:8}" + f"\n{'':10}".join(lines), flush=True)
 
 

@@ -148,6 +148,7 @@ class Benchmark:
       line_up: The rows that run when none is named.
       metrics: Every run reports each of them, or why it cannot.
       columns: The closing table's. The first ranks the rows.
+      curve: The figure in a run's history that makes its learning curve.
       adopt: Makes a row of a user's `Model`, given its name and its `model.*` settings.
       load: Makes the `Data` from the settings, the data set's name or path, and the data folder.
       check: Raises `InputError` if a row's settings do not suit each other or the data.
@@ -177,6 +178,7 @@ class Benchmark:
     line_up: Sequence[str]
     metrics: Sequence[Metric]
     columns: Sequence[Column]
+    curve: str
     adopt: Callable[[type, str, Mapping[str, Setting]], Generator] | None
     load: Callable[[Settings, str, Path], Data]
     check: Callable[[Settings, Any], None]

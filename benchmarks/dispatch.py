@@ -9,7 +9,8 @@ from pathlib import Path
 
 import filelock
 
-from benchmarks import archive, blame, plugins, progress, results, table
+from benchmarks import archive, blame, plugins, progress, results
+from benchmarks.boards.text import summary
 from benchmarks.engines import parcel, processes, ray_session
 from benchmarks.engines.base import Engine, Lost, Resources
 from benchmarks.jobs import Job
@@ -38,7 +39,7 @@ def run_jobs(
         if engine.slots == 1:
             progress.say(f"{place} {job.label}")
         result = _run_job(job, job.folder(output), engine, ending)
-        progress.say(f"{' ' if engine.slots == 1 else place} {table.summary(result)}")
+        progress.say(f"{' ' if engine.slots == 1 else place} {summary(result)}")
         return result
 
     numbers = range(1, len(planned) + 1)

@@ -97,6 +97,10 @@ def plan(
     return planned
 
 
+def defaults(benchmark: Benchmark, row: Generator, preset: str, dataset: str) -> Settings:
+    return settings.resolve({**benchmark.settings, **row.settings}, preset, dataset, {})
+
+
 def _command(job: Job) -> str:
     """Repeats the run. A plug-in that has no file stands as FILE.py:Name."""
 
@@ -112,10 +116,9 @@ def _command(job: Job) -> str:
         "preset": job.preset,
         "seed": str(job.seed),
     }
-    declared = {**benchmark.settings, **row.settings}
-    defaults = settings.resolve(declared, job.preset, job.dataset, {})
+    usual = defaults(benchmark, row, job.preset, job.dataset)
     words = [f"--{name}={value}" for name, value in flags.items() if value]
-    words += [f"--set={n}={v}" for n, v in job.settings.items() if v != defaults[n]]
+    words += [f"--set={n}={v}" for n, v in job.settings.items() if v != usual[n]]
     return shlex.join(["fedgenbench", "run", *words])
 
 

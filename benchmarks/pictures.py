@@ -1,5 +1,6 @@
 """Drawing that several benchmarks share."""
 
+import io
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,12 +21,18 @@ def figure(width: float, height: float, title: str) -> Figure:
 
 
 def save(canvas: Figure, path: Path) -> None:
+    with files.replacing(path) as file:
+        file.write(as_png(canvas))
+
+
+def as_png(canvas: Figure) -> bytes:
     for text in canvas.findobj(Text):  # Names come from users, so a $ must not start a formula.
         text.set_parse_math("mathdefault" in text.get_text() or not text.get_text())
     # A name in a script that the font lacks is drawn as boxes, which is warning enough.
-    with files.replacing(path) as file, warnings.catch_warnings():
+    with io.BytesIO() as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         canvas.savefig(file, format="png")
+        return file.getvalue()
 
 
 def image_grid(

@@ -10,6 +10,7 @@ from benchmarks.custom.definition import CUSTOM_IMAGES
 from benchmarks.definitions import Benchmark, Generator, Metric, Plugin, unknown
 from benchmarks.fedssyn.definition import FEDSSYN
 from benchmarks.flaim.definition import FLAIM
+from benchmarks.results import Result
 from data.errors import InputError
 
 _BUILT_IN = FEDSSYN, CLUSTERED, CONFEDMADE, FLAIM, CUSTOM_IMAGES
@@ -83,3 +84,25 @@ def find_generator(benchmark: Benchmark, which: str | type) -> Generator:
         if row.name == which:
             return row
     return adoption.generator(benchmark, load_generator(which, benchmark), _BUILT_IN)
+
+
+def parts_of(
+    result: Result,
+    benchmark: str | Benchmark | None,
+    generator: str | type | None,
+    metrics: Sequence[str] = (),
+) -> tuple[Benchmark, Generator]:
+    """What made a stored run. The user names any plug-ins, since a folder never makes code load."""
+    if benchmark is None and result.benchmark not in BENCHMARKS:
+        raise InputError(
+            f"This run is of your own {result.benchmark}. Add --benchmark=FILE.py:Name."
+        )
+    found = find_benchmark(benchmark or result.benchmark, metrics)
+    if found.name != result.benchmark:
+        raise InputError(f"This run is of {result.benchmark}, not {found.name}.")
+    if generator is None and all(row.name != result.generator for row in found.generators):
+        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
+    row = find_generator(found, generator or result.generator)
+    if row.name != result.generator:
+        raise InputError(f"This run used {result.generator}, not {row.name}.")
+    return found, row

@@ -42,19 +42,7 @@ def sample(
     result = load_result(run)
     if result.status != "completed":
         raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
-    if benchmark is None and result.benchmark not in registry.BENCHMARKS:
-        raise InputError(
-            f"This run is of your own {result.benchmark}. Add --benchmark=FILE.py:Name."
-        )
-    benchmark = registry.find_benchmark(benchmark or result.benchmark)
-    if benchmark.name != result.benchmark:
-        raise InputError(f"This run is of {result.benchmark}, not {benchmark.name}.")
-    if generator is None and result.provenance["plug_in"]:
-        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
-    row = registry.find_generator(benchmark, generator or result.generator)
-    if row.name != result.generator:
-        raise InputError(f"This run used {result.generator}, not {row.name}.")
-
+    benchmark, row = registry.parts_of(result, benchmark, generator)
     located = jobs.locate_dataset(benchmark, str(dataset or result.dataset))
     declared = {**benchmark.settings, **row.settings}
     settings = resolve(declared, result.preset, located, result.settings)

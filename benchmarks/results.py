@@ -13,6 +13,7 @@ from data import files
 from federated.runtime.meter import Meter
 
 FORMAT_VERSION = 1
+CURE = " Give the folder of one finished run."
 
 Line = dict[str, Any]
 """One round of the history."""
@@ -59,15 +60,17 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     path = Path(folder).expanduser()
     path = path if path.name == "result.json" else path / "result.json"
     try:
-        fields = json.loads(path.read_bytes())
+        fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
         archive.check_version(fields["format_version"], FORMAT_VERSION, path)
         names = [field.name for field in dataclasses.fields(Result)[1:]]
         return Result(path.parent, *(fields[name] for name in names))
     except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise archive.Damaged(
-            f"Cannot read {path} ({reason}). Give the folder of one finished run."
-        ) from None
+        raise archive.Damaged(f"Cannot read {path} ({reason}).{CURE}") from None
+
+
+def _refuse_constant(text: str) -> None:
+    raise TypeError(f"it holds a {text}")
 
 
 def write_synthetic(path: Path, arrays: Mapping[str, Any], suffix: str) -> None:

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from benchmarks import catalogue, cli, registry, runner, settings, table
+from benchmarks import catalogue, cli, registry, runner, settings
+from benchmarks.boards.text import closing_table
 from data.errors import InputError
 
 
@@ -58,7 +59,7 @@ def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         metrics=given.metric,
         **vars(cli.resources(given)),
     )
-    print(table.render(results))
+    print(closing_table(results))
     return cli.status_of(results)
 
 

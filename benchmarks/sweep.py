@@ -13,10 +13,8 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, dispatch, jobs, registry, runner, settings
-from benchmarks.jobs import Job
-from benchmarks.sweeps import report, sweep_file
-from benchmarks.sweeps.sweep_file import DATASET, Sweep
+from benchmarks import cli, dispatch, settings
+from benchmarks.sweeps import planning, report, sweep_file
 from data.errors import InputError
 from data.tables import writing
 
@@ -32,26 +30,6 @@ def _define_flags() -> flags.FlagValues:
     return own
 
 
-def _plan(sweep: Sweep, given: flags.FlagValues, output: Path) -> list[Job]:
-    """The grid's distinct runs: a generator that lacks a varied setting runs only once."""
-    planned = {}
-    for part in sweep.parts:
-        benchmark = registry.find_benchmark(part.benchmark, [*part.metrics, *given.metric])
-        for point in part.points:
-            varied = {name: value for name, value in point.items() if name != DATASET}
-            for job in jobs.plan(
-                benchmark,
-                part.generators,
-                given.preset or part.preset,
-                cli.whole_numbers("seed", given.seed) if given.seed else part.seeds,
-                [part.fixed, varied, settings.split_assignments(given.set)],
-                given.dataset or point.get(DATASET, part.dataset),
-                runner.data_folder(given.data_dir),
-            ):
-                planned[job.folder(output)] = job
-    return list(planned.values())
-
-
 def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give one sweep file, or one of {', '.join(sweep_file.SHIPPED)}.")
@@ -59,7 +37,17 @@ def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
         sweep_file.read(arguments[0], given.reduced),
         Path(given.output_dir).expanduser(),
     )
-    resources, planned = cli.resources(given), _plan(sweep, given, output)
+    resources = cli.resources(given)
+    planned = planning.plan(
+        sweep,
+        output,
+        given.data_dir,
+        preset=given.preset,
+        seeds=cli.whole_numbers("seed", given.seed or ()),
+        dataset=given.dataset,
+        overrides=settings.split_assignments(given.set),
+        metrics=given.metric,
+    )
     varied = report.varied_settings(sweep, planned)
     figure = sweep.figure and report.checked_figure(sweep.figure, planned, varied)
     pending = dispatch.unfinished(planned, output)

@@ -11,6 +11,8 @@ _COMMANDS = {
     "sample": "Draw more synthetic data from a finished run.",
     "sweep": "Run a grid of settings from a file, and draw its figure.",
     "check": "Tell in seconds what is wrong with your generator.",
+    "leaderboard": "Rank the runs in any folders, as a table or a report.",
+    "rerun": "Make a stored or published run again, and compare.",
 }
 
 
@@ -22,7 +24,7 @@ def main() -> int:
     if name == "--version":
         print(fedgenbench.__version__)
         return 0
-    entries = "".join(f"\n  {command:8}{text}" for command, text in _COMMANDS.items())
+    entries = "".join(f"\n  {command:13}{text}" for command, text in _COMMANDS.items())
     usage = f"usage: fedgenbench COMMAND [--help] [FLAGS]\n{entries}"
     if name in ("-h", "--help"):
         print(usage)

@@ -185,6 +185,7 @@ CLUSTERED = Benchmark(
         Column("coverage", "coverage", ".2f"),
         Column("adjusted_rand_index", "ARI", ".2f"),
     ),
+    curve="bce",
     adopt=_adopt,
     load=lazy("benchmarks.clustered.users:load"),
     check=lazy("benchmarks.clustered.users:check"),

@@ -212,6 +212,7 @@ CONFEDMADE = Benchmark(
         Column("uses_task_index", "task index", YES_OR_NO),
         Column("latest_average_nll", "latest NLL", ".1f"),
     ),
+    curve="nll",
     adopt=_adopt,
     load=lazy("benchmarks.continual.streams:load"),
     check=lazy("benchmarks.continual.streams:check"),

@@ -161,6 +161,7 @@ CUSTOM_IMAGES = Benchmark(
         Column("train_on_synthetic_accuracy", "accuracy"),
         Column("copy_rate", "copies", ".2f"),
     ),
+    curve="loss",
     adopt=_adopt,
     load=lazy("benchmarks.custom.clients:load"),
     check=lazy("benchmarks.custom.clients:check"),

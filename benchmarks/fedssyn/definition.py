@@ -248,6 +248,7 @@ FEDSSYN = Benchmark(
         Column("precision", "precision", ".2f"),
         Column("recall", "recall", ".2f"),
     ),
+    curve="accuracy",
     adopt=_adopt,
     load=lazy("benchmarks.fedssyn.clients:load"),
     check=lazy("benchmarks.fedssyn.clients:check"),

@@ -243,6 +243,7 @@ FLAIM = Benchmark(
         Column("membership_auc", "member", ".2f"),
         Column("bytes_up_per_client", "up a client", BYTES),
     ),
+    curve="workload_error",
     adopt=None,
     load=lazy("benchmarks.flaim.clients:load"),
     check=lazy("benchmarks.flaim.clients:check"),

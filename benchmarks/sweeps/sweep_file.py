@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -131,7 +132,7 @@ def _part(fields: dict[str, Any], folder: Path) -> Part:
             raise InputError(f"A data set is a name or a path in quotes, not {name!r}.")
         place = name.rpartition(":")[0] or name
         is_beside = any(mark in place for mark in "./") and (folder / place).exists()
-        return str(folder / name) if is_beside else name
+        return os.path.normpath(folder / name) if is_beside else name
 
     grids = fields.get("grid") or [{}]
     points = [point for grid in grids for point in _product(dict(_scoped_names(grid)))]

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import registry, results, running, table
+from benchmarks import registry, results, running
+from benchmarks.boards.text import closing_table
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")
 BENCHMARK = "fedssyn_dsprites"
@@ -145,9 +146,9 @@ def test_broken_generators_leave_rows_that_say_why_and_the_others_finish(tmp_pat
     assert "Traceback" in (raises.folder / "error.txt").read_text()
     stored = json.loads((nan.folder / "result.json").read_text(), parse_constant=pytest.fail)
     assert stored["metrics"].keys() == stored["metric_notes"].keys() == fine.metrics.keys()
-    lines = table.render(outcome).splitlines()
+    lines = closing_table(outcome).splitlines()
     assert "no_synthetic" in lines[4] and "TurnsNan" in lines[5] and "diverged" in lines[5]
-    assert max(map(len, lines)) <= 100
+    assert max(map(len, lines[:-1])) <= 100
 
 
 def test_sampling_from_a_plug_ins_run_needs_the_plug_in_named(unbroken):

@@ -1,0 +1,152 @@
+"""Ranks the runs in any folders, in a table for each set of runs that may be compared.
+
+  python -m benchmarks.leaderboard runs
+  python -m benchmarks.leaderboard runs --published --output=report.html
+
+A result that cannot be read is named on standard error, and the rest are still shown.
+"""
+
+import math
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from benchmarks import cli, progress, settings
+from benchmarks.boards import finding, ranking, view
+from benchmarks.boards.ranking import Board
+from benchmarks.boards.text import printable
+from benchmarks.boards.view import Link, View
+from benchmarks.definitions import lazy, unknown
+from benchmarks.results import Result
+from data import files
+from data.errors import InputError
+
+_FORMATS = {
+    "text": (".txt", "text:render"),
+    "markdown": (".md", "markup:markdown"),
+    "csv": (".csv", "records:as_csv"),
+    "json": (".json", "records:as_json"),
+    "latex": (".tex", "markup:latex"),
+    "html": (".html", "page:render"),
+}
+_FILTERS = "benchmark", "generator", "preset", "dataset"
+_USUAL_COLUMNS = view.SEEDS, "examples_seen", "bytes_up", "bytes_down", view.TRANSFER, view.FRONT
+
+
+def define_flags() -> flags.FlagValues:
+    own, link = flags.FlagValues(), Link()
+    flags.DEFINE_string(
+        "format", None, f"{', '.join(_FORMATS)}. Default: by --output, or text.", own
+    )
+    flags.DEFINE_string("output", None, "A file to write, in place of standard output.", own)
+    flags.DEFINE_bool(
+        "published", False, "Add the published rows that yours can be compared with.", own
+    )
+    for name in _FILTERS:
+        flags.DEFINE_list(name, None, "Show only these.", own)
+    flags.DEFINE_multi_string("where", [], "name=value: only runs with that setting.", own)
+    flags.DEFINE_list("columns", None, f"Metrics, or {', '.join(_USUAL_COLUMNS)}, and more.", own)
+    flags.DEFINE_string("sort", "", "A column; with a leading -, the other way round.", own)
+    flags.DEFINE_float("link_mbps", link.megabits, "The link behind `transfer`.", flag_values=own)
+    flags.DEFINE_float("latency_ms", link.latency_ms, "Its delay for each round.", flag_values=own)
+    return own
+
+
+def _gathered(given: flags.FlagValues, folders: Sequence[str]) -> tuple[list[Result], list[str]]:
+    paths = [Path(name).expanduser() for name in folders or ([] if given.published else ["runs"])]
+    results, notes = finding.read(paths)
+    if paths and not results:
+        raise InputError(
+            " ".join([f"No result can be read below {', '.join(map(str, paths))}.", *notes])
+        )
+    if given.published:
+        ours, rules = finding.read([ranking.PUBLISHED])[0], set(map(ranking.rules, results))
+        if paths:
+            ours = [run for run in ours if ranking.rules(run) in rules]
+            alone = rules - set(map(ranking.rules, ours))
+            for name in sorted({run.benchmark for run in results if ranking.rules(run) in alone}):
+                notes.append(
+                    f"Some runs of {name} have no published rows beside them: those need the same "
+                    "version, preset, data and benchmark settings."
+                )
+        results += [run for run in ours if not any(map(ranking.is_published, results))]
+    return sorted(
+        results, key=lambda run: (run.benchmark, run.preset != "quick", run.generator)
+    ), notes
+
+
+def _filtered(given: flags.FlagValues, results: list[Result]) -> list[Result]:
+    for name in _FILTERS:
+        present = sorted({Path(getattr(run, name)).name for run in results})
+        wanted = [Path(text).name for text in given[name].value or ()]
+        for missing in set(wanted) - set(present):
+            raise unknown(f"run with the {name}", missing, present)
+        results = [run for run in results if Path(getattr(run, name)).name in (wanted or present)]
+    known = {name for run in results for name in run.settings}
+    for name, text in settings.with_full_names(
+        settings.split_assignments(given.where), known
+    ).items():
+        kind = next(run.settings[name] for run in results if name in run.settings)
+        value = settings.parse(name, settings.Setting(kind), text)
+        if all(run.settings.get(name) != value for run in results):
+            raise InputError(f"No run has {name}={text}.")
+        results = [run for run in results if run.settings.get(name, value) == value]
+    return results
+
+
+def _views(given: flags.FlagValues, boards: Sequence[Board]) -> list[View]:
+    link = Link(given.link_mbps, given.latency_ms)
+    if not (0 < link.megabits < math.inf and 0 <= link.latency_ms < math.inf):
+        raise InputError("--link_mbps must be above 0, and --latency_ms at least 0.")
+    known = dict.fromkeys(name for board in boards for name in view.fields_of(board, link))
+    for name in [*(given.columns or ()), *([given.sort.removeprefix("-")] if given.sort else [])]:
+        if name not in known:
+            raise unknown("column", name, known)
+
+    def columns(board: Board) -> list[str]:
+        usual = [*(column.metric for column in board.columns()), *_USUAL_COLUMNS]
+        return given.columns or list(dict.fromkeys([*usual, given.sort.removeprefix("-")]))
+
+    return [view.view_of(board, columns(board), link, given.sort) for board in boards]
+
+
+def views_of(given: flags.FlagValues, folders: Sequence[str]) -> tuple[list[View], list[str]]:
+    results, notes = _gathered(given, folders)
+    return _views(given, ranking.boards_of(_filtered(given, results))), notes
+
+
+def _show(given: flags.FlagValues, folders: Sequence[str]) -> int:
+    output = Path(given.output).expanduser() if given.output else None
+    by_suffix = (
+        name for name, (suffix, _) in _FORMATS.items() if output and output.suffix == suffix
+    )
+    if (form := given.format or next(by_suffix, "text")) not in _FORMATS:
+        raise unknown("format", form, _FORMATS)
+    if output and output.name in ("result.json", "history.jsonl"):
+        raise InputError(f"{output.name} is the name of a run's own file. Choose another --output.")
+    views, notes = views_of(given, folders)
+    text = lazy(f"benchmarks.boards.{_FORMATS[form][1]}")(views, notes)
+    for note in notes:
+        progress.say(printable(note))
+    if output is None:
+        sys.stdout.write(text)
+        return 0
+    try:
+        files.write_text(output, text.encode(errors="replace").decode())
+    except OSError as error:
+        raise InputError(
+            f"Cannot write {output} ({error.strerror}). Choose another --output."
+        ) from None
+    progress.say(f"Wrote {output}")
+    return 0
+
+
+def main(argv: Sequence[str]) -> int:
+    given = define_flags()
+    return cli.execute(lambda arguments: _show(given, arguments), given, __doc__, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,42 @@
+"""Turns a sweep into checked jobs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import jobs, registry, runner
+from benchmarks.jobs import Job
+from benchmarks.settings import Settings
+from benchmarks.sweeps.sweep_file import DATASET, Sweep
+
+
+def plan(
+    sweep: Sweep,
+    output: Path,
+    data_dir: str | None,
+    *,
+    preset: str | None = None,
+    seeds: Sequence[int] = (),
+    dataset: str | None = None,
+    overrides: Settings | None = None,
+    metrics: Sequence[str] = (),
+) -> list[Job]:
+    """The distinct runs: a generator that lacks a varied setting runs only once.
+
+    The keyword arguments take the place of the file's values, and `metrics` add to its own.
+    """
+    planned = {}
+    for part in sweep.parts:
+        benchmark = registry.find_benchmark(part.benchmark, [*part.metrics, *metrics])
+        for point in part.points:
+            varied = {name: value for name, value in point.items() if name != DATASET}
+            for job in jobs.plan(
+                benchmark,
+                part.generators,
+                preset or part.preset,
+                seeds or part.seeds,
+                [part.fixed, varied, overrides or {}],
+                dataset or point.get(DATASET, part.dataset),
+                runner.data_folder(data_dir),
+            ):
+                planned[job.folder(output)] = job
+    return list(planned.values())

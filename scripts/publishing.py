@@ -1,0 +1,89 @@
+"""Makes the runs of results/published.toml that results/ lacks, and rewrites the manual's tables.
+
+A stored run stands while its benchmark's version, settings and data are those of today. Delete it
+to have it made again. --only chooses which of the missing runs to make now.
+"""
+
+import re
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from absl import flags
+
+from benchmarks import cli, dispatch, leaderboard
+from benchmarks.boards import markup
+from benchmarks.jobs import Job
+from benchmarks.results import load_result
+from benchmarks.sweeps import planning, sweep_file
+from data import files
+from data.errors import InputError
+
+RESULTS = Path("results")
+_TABLE = re.compile(r"(<!-- leaderboard (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def pages(root: Path) -> list[Path]:
+    return [root / "README.md", *sorted(root.glob("docs/*.md"))]
+
+
+def with_tables(text: str) -> str:
+    """Fills each `<!-- leaderboard FLAGS -->` block with that table of the published results."""
+
+    def filled(match: re.Match[str]) -> str:
+        given = leaderboard.define_flags()
+        given(["", "--published", *shlex.split(match[2])])
+        (view,), _ = leaderboard.views_of(given, [])
+        return f"{match[1]}{markup.markdown_table(view)}\n{match[3]}"
+
+    return _TABLE.sub(filled, text)
+
+
+def _place(job: Job) -> Path:
+    return RESULTS / job.benchmark.name / f"{job.generator.name}-{job.preset}-seed{job.seed}"
+
+
+def _stands(job: Job) -> bool:
+    if not _place(job).exists():
+        return False
+    stored = load_result(_place(job))
+    found = stored.benchmark_version, stored.settings, stored.provenance["data_hash"]
+    return stored.status != "failed" and found == (
+        job.benchmark.version,
+        job.settings,
+        job.data.fingerprint,
+    )
+
+
+def _publish(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+    output, chosen = Path(given.output_dir), given.only
+    if arguments or given.set or given.metric:
+        raise InputError("What is published is chosen in results/published.toml alone.")
+    planned = planning.plan(
+        sweep_file.read(str(RESULTS / "published.toml")), output, given.data_dir
+    )
+    missing = [job for job in planned if not _stands(job)]
+    wanted = [job for job in missing if re.search(chosen, str(_place(job).relative_to(RESULTS)))]
+    try:
+        dispatch.run_jobs(wanted, output, cli.resources(given), side_by_side=True)
+    finally:  # Even after Ctrl-C, keep what has been finished.
+        for job in missing:
+            if (made := job.folder(output) / "result.json").exists():
+                files.write_text(_place(job) / "result.json", made.read_text())
+    for page in pages(Path()):
+        files.write_text(page, with_tables(page.read_text()))
+    left = sum(not _stands(job) for job in missing)
+    print(f"{len(planned) - left} of {len(planned)} runs are published.")
+    return int(not all(map(_stands, wanted)))
+
+
+def main(argv: Sequence[str]) -> int:
+    given = flags.FlagValues()
+    flags.DEFINE_string("only", "", "A regular expression for BENCHMARK/NAME-PRESET-seedN.", given)
+    cli.define_run_flags(given, "How many runs are made at once. Default: one a core.")
+    return cli.execute(lambda arguments: _publish(given, arguments), given, __doc__, argv)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
