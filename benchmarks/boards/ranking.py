@@ -180,7 +180,7 @@ def _rank(board: Board) -> None:
             statistics.fmean(scores or [0]),
         )
 
-    board.rows.sort(key=standing)
+    board.rows = sorted(board.rows, key=standing)
     ranked = [
         row for row in board.rows if board.first.preset != "smoke" and not any(standing(row)[:3])
     ]
