@@ -8,6 +8,7 @@ import pytest
 import fedgenbench as fgb
 from benchmarks import sweep
 from data.tables import schema_file
+from scripts import publishing
 
 ROOT = Path(__file__).parents[1]
 
@@ -42,6 +43,14 @@ def test_the_example_files(tmp_path, capsys):
     (tmp_path / "sweep.toml").write_text(blocks("sweeps.md", "toml")[0])
     assert sweep.main([f"{tmp_path}/sweep.toml", "--dry_run", f"--output_dir={tmp_path}"]) == 0
     assert "18 runs" in capsys.readouterr().out
+
+
+def test_the_tables_are_those_of_the_published_results():
+    texts = [page.read_text() for page in publishing.pages(ROOT)]
+    assert sum(text.count("<!-- leaderboard ") for text in texts) >= 4
+    for text in texts:
+        assert publishing.with_tables(text) == text
+    assert publishing.with_tables(edited := texts[0].replace("| 0.9", "| 0.8", 1)) != edited
 
 
 def test_links_lead_to_pages_and_headings():

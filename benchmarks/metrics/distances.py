@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial import distance
 
 NEIGHBOURS = 5
+_BLOCK = 500
 
 
 def frechet_distance(real: np.ndarray, synthetic: np.ndarray) -> float:
@@ -31,24 +32,34 @@ def kernel_distance(
     if size == len(real) == len(synthetic):
         subsets = 1  # They would all be the same.
 
-    def mean_kernel(a: np.ndarray, b: np.ndarray) -> float:
-        base = (a / a.shape[1]) @ b.T
-        base += 1
-        if a is b:
-            np.fill_diagonal(base, 0)
-        return np.vdot(base * base, base) / (size * (size - (a is b)))
+    # Subsets overlap, so each pair's kernel is worked out once, and summed for all that hold it.
+    x, y = real.astype(np.float64), synthetic.astype(np.float64)
+    of_x, of_y = np.zeros((len(x), subsets)), np.zeros((len(y), subsets))
+    for subset in range(subsets):
+        for members in of_x, of_y:
+            members[rng.choice(len(members), size, replace=False), subset] = 1
 
-    estimates = []
-    for _ in range(subsets):
-        x, y = (rng.choice(s, size, replace=False).astype(np.float64) for s in (real, synthetic))
-        estimates.append(mean_kernel(x, x) + mean_kernel(y, y) - 2 * mean_kernel(x, y))
+    def mean_kernels(
+        a: np.ndarray, of_a: np.ndarray, b: np.ndarray, of_b: np.ndarray
+    ) -> np.ndarray:
+        totals = np.zeros(subsets)
+        for start in range(0, len(a), _BLOCK):
+            base = (a[start : start + _BLOCK] / a.shape[1]) @ b.T
+            base += 1
+            if a is b:
+                np.fill_diagonal(base[:, start:], 0)
+            totals += (of_a[start : start + _BLOCK] * ((base * base * base) @ of_b)).sum(axis=0)
+        return totals / (size * (size - (a is b)))
+
+    within = mean_kernels(x, of_x, x, of_x) + mean_kernels(y, of_y, y, of_y)
+    estimates = within - 2 * mean_kernels(x, of_x, y, of_y)
     return float(np.mean(estimates)), float(np.std(estimates))
 
 
 def _squared_distances(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """In blocks of rows. Summed directly, so that equal points are at exactly equal distances."""
-    for start in range(0, len(rows), 500):
-        block = slice(start, start + 500)
+    for start in range(0, len(rows), _BLOCK):
+        block = slice(start, start + _BLOCK)
         yield block, distance.cdist(rows[block], columns, "sqeuclidean")
 
 

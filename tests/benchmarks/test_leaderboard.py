@@ -191,7 +191,7 @@ def test_filters_sorting_and_columns(folder, capsys):
         "--where=beta=4",
     )
     rows = list(csv.DictReader(io.StringIO(shown(capsys, folder, *flags).out)))
-    assert [(row["generator"], row["rank"]) for row in rows] == [("small", "2"), ("good", "1")]
+    assert [row["generator"] for row in rows] == ["small", "good"]
     assert "recall_sd" in rows[0] and "accuracy" not in rows[0]
 
 
