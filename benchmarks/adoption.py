@@ -18,7 +18,8 @@ def generator(benchmark: Benchmark, plugin: Plugin, others: Sequence[Benchmark])
     from models.base import Model
 
     found = plugin.value
-    _check_pairing(name := found.__name__, kinds_of(plugin), benchmark, others)
+    kinds, name = kinds_of(plugin), found.__name__
+    _check_pairing(name, kinds, benchmark, others)
     if any(name == row.name for row in benchmark.generators):
         raise InputError(f"{name} is the name of a built-in generator. Rename your class.")
     own = settings.scoped("model", **declared_settings(name, found.settings))

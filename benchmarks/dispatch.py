@@ -137,6 +137,8 @@ def _with_retries(job: Job, folder: Path, engine: Engine, ending: threading.Even
         except Lost as error:
             if ending.is_set():
                 raise
+            if result := _finished(folder):  # It was lost only after its result had arrived.
+                return result
             cause = str(error)
             progress.say(f"  {job.label}, try {tries} of {_TRIES}, was lost: {cause}")
     results.write_result(result := _unattempted(job, folder, f"each of {_TRIES} tries: {cause}"))

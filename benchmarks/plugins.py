@@ -6,7 +6,7 @@ import functools
 import hashlib
 import importlib
 import importlib.metadata
-import marshal
+import os
 import sys
 import types
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +17,10 @@ from benchmarks import blame
 from benchmarks.definitions import Plugin, unknown
 from data.errors import InputError
 from federated import startup
+
+_OURS = "benchmarks", "data", "federated", "fedgenbench", "models"
+_ROOT = Path(__file__).resolve().parents[1]
+_LOADED: dict[int, tuple[Any, bytes]] = {}  # Each imported plug-in, with its first digest.
 
 
 def require_tff() -> None:
@@ -63,6 +67,8 @@ def load(kind: str, reference: str) -> Plugin:
         if path:
             code = _source_files(path, path.parent)
         module = _import_file(path, code) if path else importlib.import_module(place)
+    except InputError as error:
+        raise InputError(f"Importing {place} failed: {error}") from None
     except blame.PLUG_IN_ERRORS as error:
         raise InputError(f"Importing {place} failed: {blame.describe(error, code)}") from None
     if not hasattr(module, name):
@@ -75,13 +81,12 @@ def load(kind: str, reference: str) -> Plugin:
 def given(value: Any, definition: Any) -> Plugin:
     """A plug-in that was passed as an object, and whose code is the class or function given."""
     module = sys.modules.get(getattr(definition, "__module__", ""))
-    name, reference = getattr(value, "__name__", ""), ""
-    if module and module.__name__ != "__main__" and getattr(module, name, None) is value:
-        reference = f"{module.__name__}:{name}"
-    plugin = _plugin(value, module, reference)
-    # A file does not show what a notebook has redefined, nor what a closure holds.
-    digest = hashlib.sha256(plugin.digest + b"".join(_in_memory(definition))).digest()
-    return plugin if reference and plugin.code else dataclasses.replace(plugin, digest=digest)
+    if module and module.__name__ != "__main__":
+        for name in (name for name, own in vars(module).items() if own is value):
+            if (plugin := _plugin(value, module, f"{module.__name__}:{name}")).sources:
+                return plugin
+    # No file shows all that a notebook's class or a closure depends on, so it is never the same.
+    return dataclasses.replace(_plugin(value, module, ""), digest=os.urandom(32))
 
 
 def _plugin(value: Any, module: types.ModuleType | None, reference: str) -> Plugin:
@@ -91,49 +96,49 @@ def _plugin(value: Any, module: types.ModuleType | None, reference: str) -> Plug
     own = Path(file).resolve()
     root = own.parents[module.__name__.count(".") + (own.name == "__init__.py")]
     sources = {path.relative_to(root): path.read_bytes() for path in _source_files(own, root)}
-    return Plugin(
-        value, reference, root, sources, hashlib.sha256(b"".join(sources.values())).digest()
-    )
-
-
-def _in_memory(definition: Any) -> Iterator[bytes]:
-    members = [definition]
-    if isinstance(definition, type):
-        own = [kind for kind in definition.__mro__ if kind.__module__ == definition.__module__]
-        members = [
-            member
-            for kind in own
-            for name, member in vars(kind).items()
-            if hasattr(member, "__code__") or not name.startswith("_")
-        ]
-    for member in members:
-        if not hasattr(member, "__code__"):
-            yield repr(member).encode()
-            continue
-        yield marshal.dumps(member.__code__, 2)
-        named = [member.__globals__.get(name) for name in member.__code__.co_names]
-        held = [*named, *(cell.cell_contents for cell in member.__closure__ or ())]
-        yield repr([v for v in held if isinstance(v, int | float | str | tuple)]).encode()
+    digest = hashlib.sha256(b"".join(sources.values())).digest()
+    if (
+        reference
+        and ".py:" not in reference
+        and _LOADED.setdefault(id(value), (value, digest))[1] != digest
+    ):
+        raise InputError(
+            f"{reference} was edited after Python imported it. Restart Python, or give it as "
+            "file.py:Name, which is read afresh each time."
+        )
+    return Plugin(value, reference, root, sources, digest)
 
 
 def _import_file(path: Path, code: Sequence[Path]) -> types.ModuleType:
     """Runs the file afresh, with the modules beside it, which it can import as a script can."""
-    source = path.read_bytes()
-    stale = {f"{own.relative_to(path.parent).parts[0]}".removesuffix(".py") for own in code}
-    for name, loaded in list(sys.modules.items()):
-        if (
-            name.partition(".")[0] in stale
-            and Path(getattr(loaded, "__file__", None) or "") in code
-        ):
-            del sys.modules[name]
+    folder, source = path.parent, path.read_bytes()
+    for name in {own.relative_to(folder).parts[0] for own in code if own != path}:
+        _forget(folder / name)
     # Named by its content, so that it has the same name on every machine.
     module = types.ModuleType(f"_plugin_{hashlib.sha256(source).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    make_importable(path.parent)
-    # Compiled here, because Python's bytecode cache misses an edit made within the same second.
-    exec(compile(source, path, "exec"), vars(module))
+    make_importable(folder)
+    caching = sys.dont_write_bytecode
+    # Ahead of other plug-ins' folders. Cached bytecode would miss an edit within the same second.
+    sys.path[:], sys.dont_write_bytecode = [str(folder), *sys.path], True
+    try:
+        exec(compile(source, path, "exec"), vars(module))
+    finally:
+        sys.path.remove(str(folder))
+        sys.dont_write_bytecode = caching
     return module
+
+
+def _forget(neighbour: Path) -> None:
+    """Unloads an older or another module of this name, unless it is one of Python's or ours."""
+    name = neighbour.name.removesuffix(".py")
+    origin = Path(getattr(sys.modules.get(name), "__file__", None) or neighbour)
+    is_installed = "site-packages" in origin.parts and not origin.is_relative_to(neighbour.parent)
+    if name in _OURS or name in sys.stdlib_module_names or is_installed:
+        raise InputError(f"{neighbour} has the name of a package that is in use. Rename it.")
+    for loaded in [own for own in sys.modules if own.partition(".")[0] == name]:
+        del sys.modules[loaded]
 
 
 def make_importable(folder: Path) -> None:
@@ -171,5 +176,5 @@ def _imported_paths(path: Path, project: Path) -> Iterator[Path]:
             continue
         for parts in (name.split(".") for name in names):
             foreign = base == project and parts[0] != path.relative_to(project).parts[0]
-            if not (installed and foreign) and parts[0] != "fedgenbench":
+            if not (installed and foreign) and not (base == _ROOT and parts[0] in _OURS):
                 yield from (base.joinpath(*parts[: end + 1]) for end in range(len(parts)))

@@ -16,7 +16,7 @@ from data.errors import InputError
 from federated import seeds
 from federated.federation import Federation, check_numbers
 from federated.population import Population
-from federated.protocol import SCRATCH, Diverged, Protocol, Tree
+from federated.protocol import Diverged, Protocol, Tree
 from federated.runtime.context import Runtime
 from federated.runtime.meter import Meter
 
@@ -186,8 +186,7 @@ class Run:
                     cost = time.monotonic() - saving
                     next_save = saving + max(CHECKPOINT_SECONDS, cost / _CHECKPOINT_SHARE)
                 report(number)
-        for own in population.states:
-            own.pop(SCRATCH, None)
+        population.drop_scratch()
         return state
 
     def restore(self, stage: str, population: Population, snapshot: int | None = None) -> Tree:

@@ -60,7 +60,7 @@ def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     results = dispatch.run_jobs(planned, output, resources, side_by_side=True)
     table, names = report.tidy_table(results, varied), {job.benchmark.name for job in planned}
     stem = output / (names.pop() if len(names) == 1 else "") / sweep.name
-    print(report.overview(table, varied, planned))
+    print(report.overview(table, varied, planned, figure))
     writing.write_csv(Path(f"{stem}.csv"), table.to_dict("list"))
     print(f"Table: {stem}.csv")
     if figure:

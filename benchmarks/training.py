@@ -28,8 +28,8 @@ STAGE = "generator"
 """The stage of a run in which its generator is trained."""
 
 _ONLY_WEIGHTS = (
-    "It covers the server's trained weights. Samples follow each client's own labels, and perhaps "
-    "its own codes and statistics, so they are not covered; nor are the scores."
+    "It covers the server's trained weights. Not covered: the samples, which follow each client's "
+    "own labels; any density over codes, whose sums a cluster gets without noise; and the scores."
 )
 
 

@@ -111,6 +111,8 @@ def check(settings: Settings) -> None:
     if used and settings.get("training.form") == "one_batch":
         raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
     epsilon = settings.get("privacy.epsilon", 0)
+    if not epsilon and (idle := [name for name in used if name.startswith("privacy.")]):
+        raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
     if 0 < epsilon < 0.01:
         raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
     if epsilon and strategy == "auto_clustered":

@@ -65,6 +65,10 @@ class Population:
         if self.ledger:
             self.ledger.entries = saved["ledger"]
 
+    def drop_scratch(self) -> None:
+        for own in self.states:
+            own.pop(SCRATCH, None)
+
     def settle_ledger(self) -> None:
         """Tells every machine how often the others' clients have drawn noise."""
         if self.ledger and self.runtime.machines.count > 1:

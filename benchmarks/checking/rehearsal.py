@@ -61,10 +61,9 @@ class Rehearsal:
                     state = now.protocol.initial_state(federation)
                 check_numbers(state, "the server's state")
             now = dataclasses.replace(now, state=state, round=number)
-            if number == 0:
-                self.untrained = now
             if self.interrupted and number in (last // 2, last):
                 now = self._resumed(now)
+        now.population.drop_scratch()
         return now
 
     @property
@@ -77,9 +76,9 @@ class Rehearsal:
         states: Tree = self.trained.state, self.trained.population.states
         return tree.flatten(states)
 
-    def draw(self, purpose: str, trained: Trained | None = None) -> np.ndarray:
+    def draw(self, purpose: str) -> np.ndarray:
         """The first client's images, or the server's rows. `purpose` picks the randomness."""
-        now = trained or self.trained
+        now = self.trained
         if self.job.benchmark.kind == "tables":
             rng = self.run.rng(purpose)
             return samples.draw_rows(now.protocol, now.state, self.job.data.spec, 10 * _DRAWN, rng)

@@ -12,10 +12,12 @@ from benchmarks import blame, samples, training
 from benchmarks.checking.rehearsal import Rehearsal
 from benchmarks.jobs import Job
 from data.examples import DataSpec, Examples
+from federated.federation import Federation
 from federated.network import Network
 from federated.protocol import Breach
 from federated.runtime.context import Runtime
 from federated.trainer import loss_and_gradients
+from models import sampling
 from models.base import Batch, Model, batches, draw_seed
 
 Trial = Callable[[], str | None]
@@ -64,7 +66,10 @@ class Trials:
         return population.client(0, 1, "check").examples
 
     def _untrained(self) -> Any:
-        return self._network.loaded(self._network.initial_weights(np.random.default_rng(0)))
+        """With the first weights of the rehearsal's own training."""
+        run = self._first.run
+        population = run.population(training.STAGE, [None])
+        return self._network.loaded(self._network.initial_weights(Federation(population, 0).rng))
 
     def _batch(self, size: int) -> Batch:
         return next(batches(self._examples, np.random.default_rng(0), size))
@@ -131,14 +136,16 @@ class Trials:
             raise Breach("round", f"gave other numbers after a checkpoint. {cure}")
 
     def _model_learns(self) -> str:
-        moments = self._first.trained and self._first.untrained, self._first.trained
-        before, after = (self._distance(self._first.draw("one", own)) for own in moments)
+        rule, rng = self._job.settings["sampling.rule"], np.random.default_rng(0)
+        labels = rng.choice(self._examples.labels, 200)
+        untrained = sampling.sample(self._untrained().model, rule, self._examples, labels, rng)
+        before, after = map(self._distance, (untrained, self._first.draw("one")))
         remark = f"its samples' distance from the data went from {before:.3g} to {after:.3g}"
         if len(self._untrained().model.variable_groups()) > 1:  # Rivals' losses need not fall.
             if after >= before:
                 raise Breach("loss", f"teaches it nothing: {remark}.")
             return remark
-        first, last = (self._loss_of(own.model(0)) for own in moments)
+        first, last = map(self._loss_of, (self._untrained().model, self._first.trained.model(0)))
         if not last < first:
             raise Breach("loss", f"did not fall: it went from {first:.4g} to {last:.4g}.")
         if after > 2 * before:
@@ -168,7 +175,7 @@ class Trials:
         now = self._first.trained
         real = now.client(0, "check").examples
         if self._job.benchmark.kind != "tables":
-            return float(abs(drawn.mean(axis=0) - real.images.mean(axis=0)).mean())
+            return float(abs(drawn.mean(axis=0).ravel() - real.images.mean(axis=0).ravel()).mean())
         columns = zip(drawn.T, self._job.data.train.T, self._job.data.spec.sizes, strict=True)
         shares = ([np.bincount(c, minlength=size) / len(c) for c in two] for *two, size in columns)
         return float(np.mean([abs(one - other).sum() for one, other in shares]))

@@ -71,10 +71,14 @@ def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame
     )
 
 
-def overview(table: pd.DataFrame, varied: Sequence[str], planned: Sequence[Job]) -> str:
-    """What tells the runs apart, and the score that ranks them."""
+def overview(
+    table: pd.DataFrame, varied: Sequence[str], planned: Sequence[Job], figure: Figure | None
+) -> str:
+    """What tells the runs apart, and the figure's first scores, or else those that rank."""
     apart = [name for name in _NAMES if table[name].nunique() > 1 or name == "generator"]
     scores = list(dict.fromkeys(job.benchmark.columns[0].metric for job in planned))
+    if figure:
+        scores = [name for name in figure.y[:3] if name in table]
     shown = table[[*apart, "seed", *varied, "status"]].join(table[scores].astype(float))
     return shown.rename(columns=settings.last_part).to_string(index=False, na_rep="-")
 

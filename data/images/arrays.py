@@ -55,9 +55,10 @@ def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:
     if len({(np.shape(images)[1:], labels is None) for images, labels in pairs}) > 1:
         raise InputError("all clients need images of one shape, and labels if any has them.")
     for name, (images, labels) in zip(clients, pairs, strict=True):
-        if labels is not None and len(labels) != len(images):
-            raise InputError(f"{name} has {len(images)} images and {len(labels)} labels.")
-    images, labels = zip(*pairs, strict=True)
+        if not len(images) or (labels is not None and len(labels) != len(images)):
+            raise InputError(f"{name} needs at least one image, and as many labels if any.")
+    images = [pixels.as_bytes(np.asarray(own)) for own, _ in pairs]  # Each has its own range.
+    labels = [own for _, own in pairs]
     owners = np.repeat(list(map(str, clients)), list(map(len, images)))
     joined = None if labels[0] is None else np.concatenate(labels)
     return _collected(description, np.concatenate(images), joined, owners, None, [])
@@ -71,7 +72,7 @@ def _collected(
     options: Options | None,
     notes: Sequence[str],
 ) -> Collection:
-    whole = _as_bytes(_channels_last(images))
+    whole = pixels.as_bytes(_channels_last(images))
     changes: list[str] = []
     too_large = options and max(whole.shape[1:3]) > pixels.LARGEST_KEPT_SIDE
     if (
@@ -98,22 +99,6 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
         "images must be numbers of shape (count, height, width), or with 1, 3 or 4 channels as "
         f"well, but they are {images.dtype} of shape {images.shape}."
     )
-
-
-def _as_bytes(images: np.ndarray) -> np.ndarray:
-    if not np.isfinite(images).all():
-        raise InputError(f"image {np.argwhere(~np.isfinite(images))[0, 0]} has a NaN or infinity.")
-    least, most = float(images.min()), float(images.max())
-    white = 1 if most <= 1 else 65535 if images.dtype == np.uint16 and most > 255 else 255
-    # Standardised floats that merely exceed 1 would turn black if they were taken for bytes.
-    if least < 0 or most > white or (images.dtype.kind == "f" and 1 < most < 32):
-        raise InputError(
-            f"pixels must span 0 to 1, or 0 to 255, but these span {least:.4g} to {most:.4g}. "
-            "Scale them."
-        )
-    if images.dtype == np.uint8 and white == 255:
-        return images
-    return np.rint(images * np.float32(255 / white)).astype(np.uint8)
 
 
 def _each(values: Any, name: str, count: int) -> np.ndarray | None:

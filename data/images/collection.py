@@ -8,6 +8,8 @@ import numpy as np
 
 from data.examples import DataSpec, Examples
 
+_DARK = 32
+
 
 @dataclasses.dataclass(frozen=True)
 class Collection:
@@ -36,6 +38,12 @@ class Collection:
         """`labels` and `clients` have a number or a name for each image, or are None."""
         class_names, codes = _coded(labels)
         client_names, owners = _coded(clients)
+        if (brightest := pixels.max()) < _DARK:
+            hint = "If their range is smaller than their type's, as with 12 bits, scale them."
+            notes = [
+                *notes,
+                f"The images are nearly black: no pixel exceeds {brightest} of 255. {hint}",
+            ]
         binary = bool(((pixels == 0) | (pixels == 255)).all())
         _, height, width, channels = pixels.shape
         spec = DataSpec((height, width, channels), max(1, len(class_names)), binary)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
@@ -65,7 +66,7 @@ def _pictures(paths: Sequence[Path], options: Options, notes: list[str]) -> dict
         except InputError as error:
             return error
 
-    with futures.ThreadPoolExecutor() as threads:
+    with warnings.catch_warnings(action="ignore"), futures.ThreadPoolExecutor() as threads:
         found = dict(zip(paths, threads.map(read_one, paths), strict=True))
     if damaged := [str(own) for own in found.values() if isinstance(own, InputError)]:
         if not options.skip_damaged or len(damaged) == len(paths):

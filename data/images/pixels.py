@@ -1,7 +1,6 @@
 """Brings pictures of any size, depth and orientation to one shape of bytes."""
 
 import dataclasses
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -45,7 +44,7 @@ class Picture:
 
 def read(path: Path, options: Options) -> Picture:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+        with Image.open(path) as image:
             side = 2 * max(options.size, LARGEST_KEPT_SIDE)
             original = image.size
             image.draft(None, (side, side))  # Lets a large JPEG be decoded at a fraction.
@@ -60,8 +59,10 @@ def read(path: Path, options: Options) -> Picture:
 
 
 def convert(image: Image.Image, options: Options, changes: Sequence[str] = ()) -> Picture:
-    if image.mode.startswith("I"):  # 16 bits, which Pillow would clip instead of scaling.
+    if image.mode.startswith("I;16"):  # 16 bits, which Pillow would clip instead of scaling.
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
+    elif image.mode in ("I", "F"):
+        image = Image.fromarray(as_bytes(np.asarray(image)))
     if image.has_transparency_data:
         image = image.convert("RGBA")
         if np.asarray(image.getchannel("A")).min() < 255:
@@ -71,6 +72,23 @@ def convert(image: Image.Image, options: Options, changes: Sequence[str] = ()) -
     small = not options.size and max(image.size) <= LARGEST_KEPT_SIDE
     square = ImageOps.fit(image, (side, side), Image.Resampling.BICUBIC)
     return Picture(np.asarray(square), np.asarray(image) if small else None, image.size, changes)
+
+
+def as_bytes(images: np.ndarray) -> np.ndarray:
+    """Takes pixels from 0 to 1, from 0 to 255, or of 16 bits."""
+    if not np.isfinite(images).all():
+        raise InputError(f"image {np.argwhere(~np.isfinite(images))[0, 0]} has a NaN or infinity.")
+    least, most = (round(float(bound), 3) for bound in (images.min(), images.max()))
+    white = 1 if most <= 1 else 65535 if images.dtype == np.uint16 and most > 255 else 255
+    # Standardised floats that merely exceed 1 would turn black if they were taken for bytes.
+    if least < 0 or most > white or (images.dtype.kind == "f" and 1 < most < 32):
+        raise InputError(
+            f"pixels must span 0 to 1, or 0 to 255, but these span {least:.4g} to {most:.4g}. "
+            "Scale them."
+        )
+    if images.dtype == np.uint8 and white == 255:
+        return images
+    return np.rint(images * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def stacked(pictures: Sequence[Picture], options: Options) -> tuple[np.ndarray, list[str]]:

@@ -59,3 +59,9 @@ def test_each_fault_fails_its_own_trial_at_the_authors_line(capsys, name, trial,
 def test_what_cannot_be_loaded_is_bad_input(capsys, flags, words):
     assert check.main(flags) == 2
     assert words in capsys.readouterr().err
+
+
+def test_a_sound_model_passes_under_other_strategies_too():
+    sound = f"{BROKEN.with_name('plugin_generators.py')}:PixelCoins"
+    assert check.main([sound, "--set=strategy=local"]) == 0
+    assert check.main([sound, "--benchmark=clustered_fashion_mnist"]) == 0

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -41,8 +42,10 @@ class Mortal(MeanImage):
 
 class Waits(MeanImage):
     def round(self, state, federation):
-        pathlib.Path(FOLDER, "waiting").touch()
-        time.sleep(300)
+        pathlib.Path(FOLDER, f"waiting-{os.getpid()}").touch()
+        while not pathlib.Path(FOLDER, "go").exists():
+            time.sleep(0.2)
+        return super().round(state, federation)
 """
 
 
@@ -130,7 +133,7 @@ def test_workers_listen_only_on_loopback_and_end_with_the_command(
     command = [sys.executable, "-m", "benchmarks.sweep", own.parent / "grid.toml", "--processes=2"]
     with subprocess.Popen([*command, f"--output_dir={tmp_path}", *flags]) as process:
         try:
-            while not (tmp_path / "waiting").exists() and process.poll() is None:
+            while not any(tmp_path.glob("waiting-*")) and process.poll() is None:
                 time.sleep(0.2)
             family = psutil.Process(process.pid).children(recursive=True)
             sockets = [
@@ -158,3 +161,26 @@ def test_workers_listen_only_on_loopback_and_end_with_the_command(
 def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
     assert run.main(["--benchmark=custom_images", f"--output_dir={tmp_path}", *flags]) == 2
     assert words in capsys.readouterr().err
+
+
+def test_a_sweep_ends_on_one_node_when_the_other_is_lost(two_nodes, own, tmp_path):
+    """Last of all, since it takes a node away."""
+    (own.parent / "grid.toml").write_text(
+        'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
+        'generators = ["own.py:Waits"]\nseeds = [0, 1, 2]'
+    )
+
+    def remove_node():
+        while len(list(tmp_path.glob("waiting-*"))) < 2 and not ended.wait(0.2):
+            pass
+        two_nodes.remove_node(next(iter(two_nodes.worker_nodes)), allow_graceful=False)
+        (tmp_path / "go").touch()
+
+    flags = ["--engine=ray", f"--ray_address={two_nodes.address}", f"--output_dir={tmp_path}"]
+    ended = threading.Event()
+    threading.Thread(target=remove_node).start()
+    try:
+        assert sweep.main([str(own.parent / "grid.toml"), "--processes=2", *flags]) == 0
+    finally:
+        ended.set()
+    assert pd.read_csv(tmp_path / "custom_images/grid.csv")["status"].tolist() == ["completed"] * 3

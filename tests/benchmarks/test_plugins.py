@@ -32,6 +32,8 @@ COINS = f"--generator={PLUGINS}:PixelCoins"
             [COINS, "--set=compression=int8"],
             "strategy=fedavg: local sends nothing",
         ),
+        ("custom_images", ["--generator=math:pi"], "must be a subclass"),
+        ("custom_images", ["--set=clip_norm=2"], "gives no privacy without"),
         ("custom_images", ["--set=epsilon=0.001"], "at least 0.01"),
         (
             "clustered_fashion_mnist",
@@ -96,21 +98,34 @@ def test_a_metric_on_a_table_gets_its_columns_and_a_failing_one_is_named(tmp_pat
     assert "returned nan" in score(lambda made, real: np.nan).error
 
 
-def test_a_class_that_is_defined_anew_in_memory_is_a_new_run(tmp_path):
-    def folder(count):
-        class Own(MeanImage):
-            rounds = count
+def test_only_a_class_that_a_file_shows_whole_is_ever_the_same():
+    class Own(MeanImage):
+        pass
 
-        return fgb.run("custom_images", Own, preset="smoke", output_dir=tmp_path)[0].folder
+    assert plugins.given(Own, Own).digest != plugins.given(Own, Own).digest
+    named = plugins.load("generator", "tests.benchmarks.plugin_generators:MeanImage")
+    assert plugins.given(MeanImage, MeanImage) == named
 
-    assert folder(1) == folder(1) != folder(2)
+
+def test_each_plug_in_gets_its_own_neighbour_as_it_is_now(tmp_path):
+    for folder, width in ("p", 1), ("q", 2), ("p", 3):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / "own.py").write_text("from own_width import WIDTH")
+        (tmp_path / folder / "own_width.py").write_text(f"WIDTH = {width}")
+        assert plugins.load("generator", f"{tmp_path}/{folder}/own.py:WIDTH").value == width
+    (tmp_path / "p/own.py").write_text("from models import WIDTH")
+    (tmp_path / "p/models.py").touch()
+    with pytest.raises(fgb.InputError, match=r"models\.py has the name of a package"):
+        plugins.load("generator", f"{tmp_path}/p/own.py:WIDTH")
 
 
-def test_an_edited_neighbour_is_imported_afresh(tmp_path):
-    (tmp_path / "own.py").write_text("from own_width import WIDTH")
-    for width in (1, 22):
-        (tmp_path / "own_width.py").write_text(f"WIDTH = {width}")
-        assert plugins.load("generator", f"{tmp_path}/own.py:WIDTH").value == width
+def test_a_module_that_was_edited_after_its_import_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_edited.py").write_text("class Own: pass")
+    plugins.load("generator", "own_edited:Own")
+    (tmp_path / "own_edited.py").write_text("class Own: width = 2")
+    with pytest.raises(fgb.InputError, match="edited after"):
+        plugins.load("generator", "own_edited:Own")
 
 
 @pytest.mark.parametrize(

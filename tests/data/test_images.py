@@ -52,11 +52,13 @@ def test_every_kind_of_grey_file_gives_the_same_pixels(tmp_path):
     grey = BYTES[0, ..., 0]
     put(tmp_path, "bytes.png", grey)
     put(tmp_path, "deep.png", grey.astype(np.uint16) * 257)
+    put(tmp_path, "floats.tif", grey / np.float32(255))
+    put(tmp_path, "wide.tif", grey.astype(np.int32))
     for mode in ("P", "RGB", "RGBA", "LA"):
         put(tmp_path, f"{mode}.png", Image.fromarray(grey).convert(mode))
     found = read(tmp_path)
     assert found.notes == [] and found.examples.spec.shape == (5, 7, 1)
-    np.testing.assert_array_equal(found.examples.pixels[..., 0], [grey] * 6)
+    np.testing.assert_array_equal(found.examples.pixels[..., 0], [grey] * 8)
 
 
 def test_photos_are_turned_upright_cropped_and_scaled(tmp_path):
@@ -114,7 +116,7 @@ def stored(tmp_path, **contents):
     "form",
     [
         lambda b: b,
-        lambda b: b / 255,
+        lambda b: b / 255 * (1 + 1e-6),
         lambda b: b.astype("f"),
         lambda b: b.astype(np.int64),
         lambda b: b.astype(np.uint16) * 257,
@@ -175,3 +177,9 @@ def test_shards_give_each_client_equally_much_of_few_classes(clients, each, size
     owners = partitions.shards(labels, clients, each, seed)
     assert np.bincount(owners).tolist() == [each * size] * clients
     assert {len(set(labels[owners == client])) for client in range(clients)} == {each}
+
+
+def test_a_range_that_is_too_small_is_named_and_each_client_has_its_own(tmp_path):
+    assert "nearly black" in stored(tmp_path, images=BYTES.astype(np.uint16) * 16).notes[0]
+    found = arrays.from_clients("two", {"a": BYTES / 255, "b": BYTES})
+    np.testing.assert_array_equal(found.examples.pixels, [*BYTES, *BYTES])
