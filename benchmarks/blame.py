@@ -1,6 +1,7 @@
 """Puts an error in one line, which points into the plug-in that caused it."""
 
 import inspect
+import re
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,13 +12,15 @@ from federated.protocol import Breach
 PLUG_IN_ERRORS = Exception, SystemExit
 """All that foreign code can raise, short of the user's own Ctrl-C."""
 
+_KERNEL_NAMES = re.compile(r"\{\{function_node .*?\}\}| name: *$")
+
 
 def describe(error: BaseException, code: Sequence[Path] = (), culprit: Any = None) -> str:
     """The error's type, the start of its message, and the last line of `code` that it passed.
 
     A `Breach` is noticed only after a method has returned, so it points to that of `culprit`.
     """
-    message = " ".join(str(error).split())[:400]
+    message = " ".join(_KERNEL_NAMES.sub("", str(error)).split())[:400]
     text = message if isinstance(error, Breach) else f"{type(error).__name__}: {message}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).resolve() in code:

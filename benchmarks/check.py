@@ -61,6 +61,8 @@ def _show(verdict: str, text: str) -> None:
 
 
 def _passes(job: Job) -> bool:
+    import tensorflow as tf
+
     from benchmarks.checking.trials import Trials
     from federated.runtime.context import Runtime
 
@@ -77,6 +79,8 @@ def _passes(job: Job) -> bool:
             except blame.PLUG_IN_ERRORS as error:
                 _show("FAILED", title)
                 _show("", blame.describe(error, code, kind))
+                if isinstance(error, tf.errors.InvalidArgumentError):
+                    _show("", "If it needs another size of image, choose --benchmark or --dataset.")
                 passed, able = False, not is_needed
             else:
                 _show("ok", f"{title}: {remark}" if remark else title)
@@ -87,12 +91,8 @@ def _check(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if not (references := [*(given.generator or ()), *arguments]):
         raise InputError("Name your generator: --generator=file.py:Name.")
     planned = [_job(given, reference) for reference in references]
-    verdicts = [_passes(job) for job in planned]
-    if not all(verdicts) and not given.benchmark:
-        print(
-            "If a generator needs other data than this, choose that with --benchmark or --dataset."
-        )
-    return int(not all(verdicts))
+    failures = sum(not _passes(job) for job in planned)
+    return int(failures > 0)
 
 
 def main(argv: Sequence[str]) -> int:

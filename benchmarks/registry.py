@@ -66,7 +66,7 @@ def load_generator(which: str | type, benchmark: Benchmark | None = None) -> Plu
             raise InputError(
                 f"{which} is a built-in row. Give a class of your own as file.py:Name."
             )
-    else:
+    elif not str(which).endswith(".py"):  # That lacks its class, and is refused at once.
         plugins.require_tensorflow()  # Quietly, before the plug-in imports it.
     if not isinstance(which, str):
         return plugins.given(which, which)

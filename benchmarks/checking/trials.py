@@ -28,7 +28,7 @@ _OTHER_SHAPES = {
     (32, 32, 3): "colour images",
 }
 _USE_THE_SEED = {
-    True: "Draw only with tf.random.stateless_*, from the given seed; Keras's Dropout does not.",
+    True: "Draw only with tf.random.stateless_*, from the seed that you are given.",
     False: "Draw only from `client.rng`, `federation.rng` or the `rng` that you are given.",
 }
 

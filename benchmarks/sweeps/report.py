@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.artist import setp
 from matplotlib.axes import Axes
 
 from benchmarks import pictures, settings
@@ -123,7 +124,8 @@ def _draw_panel(
     if not table[metric].notna().any():
         axes.text(0.5, 0.5, "no run has this metric", ha="center", transform=axes.transAxes)
     if not is_numeric:
-        axes.tick_params("x", labelrotation=30)
+        axes.margins(x=0.2)
+        setp(axes.get_xticklabels(), rotation=30, ha="right")
     elif 0 < 30 * xs.min() < xs.max():
         axes.set_xscale("log")
     ys = table[metric].astype(float)
