@@ -63,8 +63,8 @@ def _holds(path: Path, content: bytes) -> bool:
 def check_portable(job: Job) -> None:
     if job.settings.get("privacy.release"):
         raise InputError(
-            "A release keeps its noise and its accounts on this machine. Leave --engine and "
-            "--processes out."
+            "A release keeps its noise and its accounts on this machine. Leave --engine out, and "
+            "in a sweep use --processes=1."
         )
     if not all(plugin.reference for plugin in job.plugins):
         raise InputError("Other processes can only load plug-ins that you give as file.py:Name.")
