@@ -12,7 +12,6 @@ import numpy as np
 from benchmarks import archive, progress, results
 from benchmarks.jobs import Job
 from benchmarks.results import Line
-from data.errors import InputError
 from federated import seeds
 from federated.federation import Federation, check_numbers
 from federated.population import Population
@@ -30,11 +29,6 @@ Observer = Callable[[int, Tree], Mapping[str, Any]]
 def is_milestone(number: int, last: int) -> bool:
     """Picks about ten rounds, with the first and last, for scores too slow for every round."""
     return number in (1, last) or number % math.ceil(last / 10) == 0
-
-
-def refuse_earlier_checkpoint(checkpoint: float | None) -> None:
-    if checkpoint not in (None, 1):
-        raise InputError("This benchmark keeps only the last checkpoint. Leave --checkpoint out.")
 
 
 class Run:

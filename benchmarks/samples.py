@@ -6,6 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from benchmarks.running import Run
+from benchmarks.training import STAGE
+from data.errors import InputError
 from data.examples import DataSpec, Examples, concatenate
 from data.tables.schema import TableSpec
 from federated.population import Population
@@ -50,6 +53,16 @@ class Trained:
             return client.examples[:0]
         drawn = draw_images(self.protocol, self.protocol.publish(self.state), client, count)
         return Examples.from_images(client.examples.spec, *drawn)
+
+
+def restored(run: Run, checkpoint: float | None) -> Trained:
+    """A finished run's generator, in a benchmark that keeps only its last checkpoint."""
+    if checkpoint not in (None, 1):
+        raise InputError("This benchmark keeps only the last checkpoint. Leave --checkpoint out.")
+    protocol = run.build_generator()
+    population = run.job.benchmark.population(run, protocol)
+    state = run.restore(STAGE, population)
+    return Trained(protocol, population, state, population.tasks * protocol.rounds)
 
 
 def draw_images(

@@ -5,8 +5,8 @@ import numpy as np
 from benchmarks import pictures as drawing
 from benchmarks import training
 from benchmarks.clustered import pictures, scoring
-from benchmarks.running import Run, is_milestone, refuse_earlier_checkpoint
-from benchmarks.samples import Trained, as_arrays, even_shares
+from benchmarks.running import Run, is_milestone
+from benchmarks.samples import Trained, as_arrays, even_shares, restored
 from benchmarks.training import STAGE
 from benchmarks.training_settings import has_codes
 from data.examples import Examples, concatenate
@@ -82,8 +82,4 @@ def _draw_images(run: Run, trained: Trained, samples: list[Examples]) -> None:
 
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
-    refuse_earlier_checkpoint(checkpoint)
-    protocol = run.build_generator()
-    population = population_of(run, protocol)
-    trained = Trained(protocol, population, run.restore(STAGE, population))
-    return _arrays(run, _samples(run, trained, count))
+    return _arrays(run, _samples(run, restored(run, checkpoint), count))

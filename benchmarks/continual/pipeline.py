@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks import training
 from benchmarks.continual import pictures, scoring, streams
 from benchmarks.results import Line
-from benchmarks.running import Run, refuse_earlier_checkpoint
-from benchmarks.samples import Trained, as_arrays, even_shares
+from benchmarks.running import Run
+from benchmarks.samples import Trained, as_arrays, even_shares, restored
 from benchmarks.training import STAGE
 from data.examples import Examples, concatenate
 from federated.algorithms.base import Strategy
@@ -109,8 +109,4 @@ def estimate(run: Run) -> float:
 
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
-    refuse_earlier_checkpoint(checkpoint)
-    protocol = run.build_generator()
-    population = population_of(run, protocol)
-    state, last = run.restore(STAGE, population), population.tasks * protocol.rounds
-    return _arrays(run, _samples(run, Trained(protocol, population, state, last), count))
+    return _arrays(run, _samples(run, restored(run, checkpoint), count))

@@ -6,8 +6,8 @@ from benchmarks import training
 from benchmarks.custom import pictures
 from benchmarks.metrics import declared, features, memorisation, usefulness
 from benchmarks.pictures import generator_curves
-from benchmarks.running import Run, refuse_earlier_checkpoint
-from benchmarks.samples import Trained, as_arrays, shares_by_size
+from benchmarks.running import Run
+from benchmarks.samples import Trained, as_arrays, restored, shares_by_size
 from benchmarks.training import STAGE
 from data.examples import Examples, concatenate
 from federated.population import Population
@@ -94,8 +94,4 @@ def _score_likelihood(run: Run, trained: Trained) -> None:
 
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
-    refuse_earlier_checkpoint(checkpoint)
-    protocol = run.build_generator()
-    population = population_of(run, protocol)
-    trained = Trained(protocol, population, run.restore(STAGE, population))
-    return _arrays(run, _samples(run, trained, count))
+    return _arrays(run, _samples(run, restored(run, checkpoint), count))

@@ -6,7 +6,7 @@ from benchmarks import progress, samples
 from benchmarks.flaim import guarantee, pictures, scoring
 from benchmarks.flaim.scoring import Synthetic
 from benchmarks.results import Line
-from benchmarks.running import Run, is_milestone, refuse_earlier_checkpoint
+from benchmarks.running import Run, is_milestone
 from benchmarks.training import STAGE
 from data import files
 from data.tables import cells, schema_file
@@ -93,8 +93,6 @@ def _decoded(run: Run, synthetic: Synthetic) -> dict[str, np.ndarray]:
 
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:
-    refuse_earlier_checkpoint(checkpoint)
-    protocol = run.build_generator()
-    population = population_of(run, protocol)
-    holders = _holders(protocol, population, run.restore(STAGE, population))
-    return _decoded(run, _synthesize(run, protocol, holders, count))
+    trained = samples.restored(run, checkpoint)
+    holders = _holders(trained.protocol, trained.population, trained.state)
+    return _decoded(run, _synthesize(run, trained.protocol, holders, count))
