@@ -40,18 +40,13 @@ def pareto(view: View) -> Figure | None:
         axes.plot(
             row.traffic, cell.mean, _MARKERS[at // 10 % 5], color=f"C{at}", gid=row.name, **hollow
         )
+    if sent := [row.traffic for _, row, _ in cells if row.traffic]:
+        low, high = 10 ** np.floor(np.log10(min(sent))), 10 ** np.ceil(np.log10(1.2 * max(sent)))
+        axes.set_xscale("symlog", linthresh=low)  # Linear near 0, for the rows that send nothing.
+        axes.set_xlim(0.8 * low if len(sent) == len(cells) else -0.2 * low, high)
     if front := sorted((row.traffic, cell.mean) for _, row, cell in cells if row.on_front):
-        axes.step(
-            *zip(*front, strict=True), ":", where="post", color="grey", gid="Pareto front", zorder=1
-        )
-    sent = [row.traffic for _, row, _ in cells if row.traffic]
-    if sent:  # Linear near 0, where the rows that send nothing lie.
-        axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(min(sent))))
-        low = 10 ** np.floor(np.log10(min(sent)))
-        axes.set_xlim(
-            0.8 * low if len(sent) == len(cells) else -0.2 * low,
-            10 ** np.ceil(np.log10(1.2 * max(sent))),
-        )
+        steps = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
+        axes.step(*steps, ":", where="post", color="grey", gid="Pareto front", zorder=1)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
     pictures.style_curves(axes, "traffic, both ways", field.title)
     _legend(canvas)
@@ -74,10 +69,8 @@ def curves(view: View) -> Figure | None:
     axes = canvas.subplots()
     for at, row in enumerate(view.board.rows):
         if points := _curve(row):
-            style = ("--" if row.runs[0].reference else "-") + "." * (len(points) < 20)
-            axes.plot(
-                *zip(*points, strict=True), style, color=f"C{at}", linewidth=1.3, gid=row.name
-            )
+            style = "o" * (len(points) < 20) + ("--" if row.runs[0].reference else "-")
+            axes.plot(*zip(*points, strict=True), style, color=f"C{at}", lw=1.3, ms=3, gid=row.name)
     if not axes.lines:
         return None
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

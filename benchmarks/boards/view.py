@@ -139,7 +139,7 @@ class View:
         if any(cell.spread for cell in cells):
             yield "±: the standard deviation over seeds."
         if any(row.tied for row in self.rows):
-            yield f"=: the seeds cannot tell these apart (Welch's test, p ≥ {SIGNIFICANCE})."
+            yield f"=: equal, or too close for the seeds to tell (Welch's p ≥ {SIGNIFICANCE})."
         if FRONT in shown and any(row.on_front for row in self.rows):
             yield f"*: no ranked row beats it on both {self.board.columns()[0].heading} and bytes."
         if TRANSFER in shown:
