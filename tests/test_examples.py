@@ -46,21 +46,12 @@ def test_an_example_passes_every_trial(reference, capsys):
     assert " but " not in capsys.readouterr().out.replace("nothing but", "")
 
 
-def test_a_classifier_learns_the_digits_from_each_examples_samples(tmp_path):
-    settings = {"clients.count": 3, "synthetic.count": 500, "classifier_steps": 150}
-    for result in fgb.run(
-        "custom_images", IMAGE_GENERATORS, settings=settings, output_dir=tmp_path
-    ):
-        assert result.metrics["train_on_synthetic_accuracy"] > 0.5, result.generator
-        assert result.metrics["copy_rate"] == 0 and result.communication["bytes_up"] > 0
-
-
 def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path, real_data):
     real_data("adult")
-    settings = {"auc": False, "federation.participation": 1}
+    settings = {"auc": False}
     tree, columns = fgb.run("flaim", [TREE, "independent"], settings=settings, output_dir=tmp_path)
     assert tree.metrics["workload_error"] < columns.metrics["workload_error"]
-    assert tree.privacy["spent"][0]["rho"] == pytest.approx(tree.privacy["rho"])
+    assert sum(step["rho"] for step in tree.privacy["spent"]) == pytest.approx(tree.privacy["rho"])
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import os
+import signal
 import sys
 
 from federated import startup
@@ -60,16 +61,22 @@ def at_every_moment(action, patch=setattr):
     patch(Federation, "clients", hooked(Federation.clients))
 
 
-def _run(flags, environment, log, moment, signal):
+def hear_ctrl_c():
+    """A shell's background jobs, as these tests may be, start out ignoring it."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def _run(flags, environment, log, moment, ending):
+    hear_ctrl_c()
     os.environ.update(environment)
     sys.stderr = open(log, "a")  # noqa: SIM115
-    at_every_moment(lambda number: number == moment and os.kill(os.getpid(), signal))
+    at_every_moment(lambda number: number == moment and os.kill(os.getpid(), ending))
     sys.exit(run.main(flags))
 
 
-def start(flags, log, moment=0, signal=0):
+def start(flags, log, moment=0, ending=0):
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
-    process = context.Process(target=_run, args=(flags, dict(os.environ), log, moment, signal))
+    process = context.Process(target=_run, args=(flags, dict(os.environ), log, moment, ending))
     process.start()
     return process

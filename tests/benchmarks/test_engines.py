@@ -1,5 +1,6 @@
 """Other processes and machines give the numbers of this one, and their deaths lose nothing."""
 
+import contextlib
 import ipaddress
 import shutil
 import signal
@@ -131,6 +132,7 @@ def test_workers_listen_only_on_loopback_and_end_with_the_command(
         'generators = ["own.py:Waits"]\nseeds = [0, 1]'
     )
     command = [sys.executable, "-m", "benchmarks.sweep", own.parent / "grid.toml", "--processes=2"]
+    command = ["env", "--default-signal=INT", *command]  # A background job would ignore Ctrl-C.
     with subprocess.Popen([*command, f"--output_dir={tmp_path}", *flags]) as process:
         try:
             while not any(tmp_path.glob("waiting-*")) and process.poll() is None:
@@ -142,6 +144,9 @@ def test_workers_listen_only_on_loopback_and_end_with_the_command(
             hosts = {ipaddress.ip_address(c.laddr.ip.removeprefix("::ffff:")) for c in sockets}
         finally:
             process.send_signal(ending)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
     assert process.returncode == status and len(family) >= 2
     assert all(host.is_loopback for host in hosts) and bool(hosts) == bool(flags)
     alive = psutil.wait_procs(family, timeout=30)[1]

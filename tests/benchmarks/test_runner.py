@@ -118,9 +118,7 @@ def test_an_edit_to_a_plug_in_or_to_what_it_imports_is_a_new_run(tmp_path):
             0
         ].folder(tmp_path)
 
-    source = (
-        "import fedgenbench\nfrom own_sizes import WIDTH\nclass Own(fedgenbench.Protocol): pass\n"
-    )
+    source = "import fedgenbench\nfrom own_sizes import WIDTH\nclass Own(fedgenbench.Model): pass\n"
     (tmp_path / "own.py").write_text(source)
     (tmp_path / "own_sizes.py").write_text("WIDTH = 1")
     first = folder()
