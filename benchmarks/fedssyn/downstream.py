@@ -19,8 +19,21 @@ from federated.algorithms.fedprox import FedProx
 from federated.algorithms.local import Local
 from federated.algorithms.scaffold import Scaffold
 from federated.protocol import Tree
+from federated.trainer import Trainer
 
 STAGE = "downstream"
+
+
+def _doing_the_work_of(clients: int, trainer: Trainer) -> Trainer:
+    """More steps, each as much shorter: their rate is unstable where no mean follows a round."""
+    schedule, optimizer = trainer.schedule, trainer.optimizer
+    if not schedule.local_steps:  # An epoch grows with the data anyway.
+        return trainer
+    return dataclasses.replace(
+        trainer,
+        schedule=dataclasses.replace(schedule, local_steps=schedule.local_steps * clients),
+        optimizer=dataclasses.replace(optimizer, learning_rate=optimizer.learning_rate / clients),
+    )
 
 
 def strategy(run: Run, client_size: int) -> Strategy:
@@ -28,11 +41,8 @@ def strategy(run: Run, client_size: int) -> Strategy:
     own = scope(run.settings, STAGE)
     trainer = trainer_of(features.classifier(run.data.spec, own["classifier"]), run.settings, STAGE)
     schedule = trainer.schedule
-    if run.job.generator.pooled:  # One party does the work of all.
-        schedule = dataclasses.replace(
-            schedule, local_steps=schedule.local_steps * len(run.data.real)
-        )
-        return Local(dataclasses.replace(trainer, schedule=schedule))
+    if run.job.generator.pooled:
+        return Local(_doing_the_work_of(len(run.data.real), trainer))
     if schedule.local_epochs:  # More data must not mean more work.
         epochs = max(1, schedule.local_epochs * run.settings["clients.size"] // client_size)
         trainer = dataclasses.replace(

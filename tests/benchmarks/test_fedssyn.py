@@ -67,6 +67,13 @@ def test_each_folder_holds_what_the_format_promises(line_up):
     }
 
 
+@pytest.mark.parametrize(("steps", "epochs", "rate"), [(2, 0, 0.1 / 12), (0, 1, 0.1)])
+def test_the_pooled_classifier_takes_all_clients_steps(runtime, tmp_path, steps, epochs, rate):
+    work = {"downstream.local_steps": steps, "downstream.local_epochs": epochs}
+    trainer = downstream.strategy(idle_run(runtime, tmp_path, "centralized", **work), 768).trainer
+    assert (trainer.schedule.local_steps, trainer.optimizer.learning_rate) == (12 * steps, rate)
+
+
 def test_counted_bytes_equal_the_formulas(line_up):
     def both_ways(name, phase):
         counted = line_up[name].communication["by_phase"][phase]
