@@ -11,6 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from benchmarks import archive
+from benchmarks.results import Result
 from data import files
 
 
@@ -68,6 +70,18 @@ def side_by_side(
     for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
         image_grid(axes, rows, name, () if index else row_names)
     save(canvas, path)
+
+
+def sample_rows(results: Sequence[Result], count: int) -> dict[str, np.ndarray]:
+    """Evenly spaced samples of each generator that has any, from its first run."""
+    rows: dict[str, np.ndarray] = {}
+    for result in results:
+        if result.generator not in rows:
+            with archive.opened(result.folder / "synthetic.npz") as arrays:
+                if len(images := arrays["images"]):
+                    chosen = images[:: max(1, len(images) // count)][:count]
+                    rows[result.generator] = chosen.reshape(*chosen.shape[:3], -1).astype("f")
+    return rows
 
 
 def heat_map(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import archive, pictures
+from benchmarks import pictures
 from benchmarks.custom.clients import ImageClients
 from benchmarks.results import Result
 from data.examples import Examples, concatenate
@@ -31,12 +31,7 @@ def samples(path: Path, name: str, data: ImageClients, made: Sequence[Examples])
 
 
 def compare(results: Sequence[Result], path: Path) -> None:
-    rows = {}
-    for result in results:
-        with archive.opened(result.folder / "synthetic.npz") as arrays:
-            images = arrays["images"]
-        chosen = images[:: max(1, len(images) // 16)][:16]
-        rows[result.generator] = chosen.reshape(*chosen.shape[:3], -1).astype(np.float32)
+    rows = pictures.sample_rows(results, 16)
     pictures.side_by_side(
         path, "Samples", {"evenly spaced, unsorted": list(rows.values())}, list(rows)
     )

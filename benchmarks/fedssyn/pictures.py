@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import FigureBase
 
 from benchmarks import pictures
 from benchmarks.results import Line, Result
@@ -12,6 +13,9 @@ from data.dsprites import CLIENT_NAMES
 from data.examples import Examples
 
 TRAVERSED_CLIENTS = (0, 5, 11)  # One of each shape.
+_ACCURACY = "Accuracy of the federated shape classifier"
+
+Histories = Sequence[tuple[str, Sequence[Line]]]
 
 
 def samples(path: Path, name: str, real: Sequence[Examples], made: Sequence[Examples]) -> None:
@@ -38,30 +42,44 @@ def traversals(path: Path, name: str, decoded: Mapping[int, np.ndarray]) -> None
     pictures.side_by_side(path, title, panels, names)
 
 
-def accuracy_curves(
-    path: Path, histories: Sequence[tuple[str, Sequence[Line]]], target: float
-) -> None:
-    """Accuracy against rounds and against bytes."""
-    canvas = pictures.figure(11, 4, "Accuracy of the federated shape classifier")
+def accuracy_curves(path: Path, histories: Histories, target: float) -> None:
+    canvas = pictures.figure(11, 4, _ACCURACY)
+    _draw_accuracy(canvas, histories, target)
+    pictures.save(canvas, path)
+
+
+def _draw_accuracy(canvas: FigureBase, histories: Histories, target: float) -> None:
+    """Against rounds and against bytes."""
     by_round, by_bytes = canvas.subplots(1, 2, sharey=True)
     colours = pictures.Colours()
     for name, history in histories:
         spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history]) / 1e6
         scored = [index for index, line in enumerate(history) if line["stage"] == "downstream"]
         accuracy = [history[index]["accuracy"] for index in scored]
-        by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **colours.of(name))
         by_bytes.plot(spent[scored], accuracy, lw=1.2, **colours.of(name))
-    by_round.axhline(target, color="grey", linestyle=":", label="target")
-    by_bytes.axhline(target, color="grey", linestyle=":")
+        by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **colours.of(name))
+    for axes in by_round, by_bytes:
+        axes.axhline(target, color="grey", linestyle=":", label="target")
     if by_bytes.dataLim.x0 > 0:
         by_bytes.set_xscale("log")
     by_round.set_ylim(0.25, 1.02)
     pictures.style_curves(by_round, "round", "held-out accuracy")
     pictures.style_curves(by_bytes, "MB sent so far, both ways, the generator's included", "")
-    canvas.legend(loc="outside right center", frameon=False)
-    pictures.save(canvas, path)
+    by_bytes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
 def compare(results: Sequence[Result], path: Path) -> None:
+    """Each row's samples, above what they did for the classifier."""
     histories = [(result.generator, result.history()) for result in results]
-    accuracy_curves(path, histories, results[0].settings["downstream.target"])
+    target = results[0].settings["downstream.target"]
+    if not (rows := pictures.sample_rows(results, len(CLIENT_NAMES))):
+        accuracy_curves(path, histories, target)
+        return
+    heights = 0.75 * len(rows) + 0.4, 3.6
+    canvas = pictures.figure(11, sum(heights), "")
+    above, below = canvas.subfigures(2, 1, height_ratios=heights)
+    title = "Each client's first sample"
+    pictures.image_grid(above.subplots(), list(rows.values()), title, list(rows))
+    below.suptitle(_ACCURACY, fontsize=10)
+    _draw_accuracy(below, histories, target)
+    pictures.save(canvas, path)
