@@ -3,8 +3,6 @@
 import collections
 import contextlib
 import json
-import zipfile
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,6 @@ from data import files
 from data.errors import InputError
 
 FORMAT_VERSION = 1
-
-_READING_ERRORS = OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error
 
 
 class Damaged(InputError):
@@ -52,14 +48,12 @@ def load(path: Path) -> Any:
 def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     """The arrays of a file that `save` or `export` wrote."""
     try:
-        with path.open("rb") as file:
-            zipfile.ZipFile(file)  # NumPy would take any other file for a pickle.
-        with np.load(path, allow_pickle=False) as arrays:
+        with files.open_npz(path) as arrays:
             check_version(int(arrays["format_version"]), FORMAT_VERSION, path)
             yield arrays
     except InputError:
         raise
-    except _READING_ERRORS as error:
+    except (*files.NPZ_ERRORS, TypeError, KeyError) as error:
         raise Damaged(f"{path} is missing or damaged ({error}).") from None
 
 

@@ -75,8 +75,8 @@ def _execute(run: Run) -> _Failure | None:
     except (Diverged, FloatingPointError) as cause:
         return _Failure("diverged", f"{run.activity}: {cause}")
     except blame.PLUG_IN_ERRORS as cause:
-        code = [path for plugin in job.plugins for path in plugin.code]
-        text = blame.describe(cause, code, job.generator.origin and job.generator.origin.value)
+        culprit = job.generator.origin and job.generator.origin.value
+        text = blame.describe(cause, job.plugin_files, culprit)
         return _Failure("failed", f"{run.activity}: {text}", traceback.format_exc())
     return None
 
@@ -119,7 +119,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         provenance={
             **provenance.environment(),
             "code_hash": job.code_hash,
-            "plug_in": job.generator.origin and job.generator.origin.digest.hex(),
+            "plug_in": job.generator.digest,
             "command": job.command,
             "data_source": job.data.source,
             "data_hash": job.data.fingerprint,

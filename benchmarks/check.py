@@ -29,7 +29,7 @@ _SHORT_TRAINING: settings.Settings = {
 }
 
 
-def _define_flags() -> flags.FlagValues:
+def define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_list("generator", None, "file.py:Name, module:Name or an entry point.", own)
     flags.DEFINE_string(
@@ -48,10 +48,8 @@ def _job(given: flags.FlagValues, reference: str) -> Job:
     row = registry.find_generator(benchmark, reference)
     short = {name: value for name, value in _SHORT_TRAINING.items() if name in row.settings}
     layers = [short, settings.split_assignments(given.set)]
-    dataset, data_dir = (
-        given.dataset or benchmark.offline_dataset,
-        runner.data_folder(given.data_dir),
-    )
+    dataset = given.dataset or benchmark.offline_dataset
+    data_dir = runner.data_folder(given.data_dir)
     return jobs.plan(benchmark, [reference], "smoke", [0], layers, dataset, data_dir)[0]
 
 
@@ -67,7 +65,6 @@ def _passes(job: Job) -> bool:
     from federated.runtime.context import Runtime
 
     print(f"{job.generator.name}, on {job.benchmark.name} with {job.dataset}:", flush=True)
-    code, kind = [path for own in job.plugins for path in own.code], job.plugins[-1].value
     passed = able = True
     with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
         for title, trial, is_needed in Trials(job, runtime, Path(folder)):
@@ -78,7 +75,7 @@ def _passes(job: Job) -> bool:
                 remark = trial()
             except blame.PLUG_IN_ERRORS as error:
                 _show("FAILED", title)
-                _show("", blame.describe(error, code, kind))
+                _show("", blame.describe(error, job.plugin_files, job.plugins[-1].value))
                 if isinstance(error, tf.errors.InvalidArgumentError):
                     _show("", "If it needs another size of image, choose --benchmark or --dataset.")
                 passed, able = False, not is_needed
@@ -96,7 +93,7 @@ def _check(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = _define_flags()
+    given = define_flags()
     return cli.execute(lambda arguments: _check(given, arguments), given, __doc__, argv)
 
 

@@ -118,6 +118,11 @@ class Generator:
     pooled: bool = False
     origin: Plugin | None = None
 
+    @property
+    def digest(self) -> str | None:
+        """Identifies a plug-in's code in results."""
+        return self.origin.digest.hex() if self.origin else None
+
 
 class Data(Protocol):
     """A benchmark's data, divided among its clients."""
@@ -151,7 +156,7 @@ class Benchmark:
       curve: The figure in a run's history that makes its learning curve.
       adopt: Makes a row of a user's `Model`, given its name and its `model.*` settings.
       load: Makes the `Data` from the settings, the data set's name or path, and the data folder.
-      check: Raises `InputError` if a row's settings do not suit each other or the data.
+      check: Raises `InputError` if a `Job`'s settings do not suit each other or the data.
       population: The clients that train a `Run`'s protocol.
       execute: Trains and scores one `Run`.
       estimate: Predicts the seconds of training that a `Run` needs, if it can take long.
@@ -181,7 +186,7 @@ class Benchmark:
     curve: str
     adopt: Callable[[type, str, Mapping[str, Setting]], Generator] | None
     load: Callable[[Settings, str, Path], Data]
-    check: Callable[[Settings, Any], None]
+    check: Callable[[Any], None]
     population: Callable[[Any, Any], Any]
     execute: Callable[[Any], None]
     estimate: Callable[[Any], float] | None

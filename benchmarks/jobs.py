@@ -18,7 +18,7 @@ from data.errors import InputError
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Everything that decides one run's numbers."""
+    """Everything that decides one run's numbers, and which settings the user has `chosen`."""
 
     benchmark: Benchmark
     generator: Generator
@@ -27,12 +27,17 @@ class Job:
     settings: Settings
     dataset: str
     data: Any
+    chosen: frozenset[str] = frozenset()
     command: str = ""
 
     @property
     def plugins(self) -> list[Plugin]:
         origins = self.benchmark.origin, self.generator.origin
         return [*(origin for origin in origins if origin), *self.benchmark.added_metrics]
+
+    @property
+    def plugin_files(self) -> list[Path]:
+        return [path for plugin in self.plugins for path in plugin.code]
 
     @functools.cached_property
     def code_hash(self) -> str:
@@ -84,17 +89,16 @@ def plan(
     values = [shared | settings.resolve(row.settings, preset, dataset, overrides) for row in rows]
 
     data = benchmark.load(shared, dataset, data_dir)
-    for row_values in values:
-        benchmark.check(row_values, data)
     planned = [
-        Job(benchmark, row, preset, int(seed), row_values, dataset, data)
+        Job(benchmark, row, preset, int(seed), row_values, dataset, data, frozenset(overrides))
         for seed in dict.fromkeys(seeds)
         for row, row_values in zip(rows, values, strict=True)
     ]
-    planned = [dataclasses.replace(job, command=_command(job)) for job in planned]
+    for job in planned:
+        benchmark.check(job)
     if benchmark.check_together:
         benchmark.check_together(planned)
-    return planned
+    return [dataclasses.replace(job, command=_command(job)) for job in planned]
 
 
 def defaults(benchmark: Benchmark, row: Generator, preset: str, dataset: str) -> Settings:

@@ -23,13 +23,13 @@ from benchmarks.boards.ranking import Row
 from benchmarks.definitions import unknown
 from benchmarks.engines.base import Resources
 from benchmarks.jobs import Job
-from benchmarks.results import Result, load_result
+from benchmarks.results import Result, load_result, settings_of
 from data.errors import InputError
 
 _DEVIATIONS = 3
 
 
-def _define_flags() -> flags.FlagValues:
+def define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
     flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", own)
@@ -65,11 +65,10 @@ def _job(given: flags.FlagValues, stored: Result) -> Job:
 
     # Only what is not the default, since some settings may not even be named on some data.
     usual = jobs.defaults(benchmark, row, stored.preset, stored.dataset)
-    changed = {name: value for name, value in stored.settings.items() if usual.get(name) != value}
+    wanted = settings_of(stored)
+    changed = {name: value for name, value in wanted.items() if usual.get(name) != value}
     job = planned(changed)
-    if rest := {
-        name: value for name, value in stored.settings.items() if job.settings[name] != value
-    }:
+    if rest := {name: value for name, value in wanted.items() if job.settings[name] != value}:
         job = planned(changed | rest)
     if job.data.fingerprint != stored.provenance["data_hash"]:
         raise InputError(
@@ -117,7 +116,7 @@ def _rerun(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = _define_flags()
+    given = define_flags()
     return cli.execute(lambda arguments: _rerun(given, arguments), given, __doc__, argv)
 
 

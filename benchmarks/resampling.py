@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks import jobs, plugins, registry
 from benchmarks.definitions import Benchmark
-from benchmarks.results import load_result
+from benchmarks.results import load_result, settings_of
 from benchmarks.runner import AnyPath, data_folder
 from benchmarks.settings import resolve
 from data.errors import InputError
@@ -45,7 +45,7 @@ def sample(
     benchmark, row = registry.parts_of(result, benchmark, generator)
     located = jobs.locate_dataset(benchmark, str(dataset or result.dataset))
     declared = {**benchmark.settings, **row.settings}
-    settings = resolve(declared, result.preset, located, result.settings)
+    settings = resolve(declared, result.preset, located, settings_of(result))
     data = benchmark.load(settings, located, data_folder(data_dir))
     if data.fingerprint != result.provenance["data_hash"]:
         raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")

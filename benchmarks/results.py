@@ -1,10 +1,11 @@
 """Reads and writes a run's `result.json` and `history.jsonl`."""
 
+import contextlib
 import dataclasses
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,6 @@ from data import files
 from federated.runtime.meter import Meter
 
 FORMAT_VERSION = 1
-CURE = " Give the folder of one finished run."
 
 Line = dict[str, Any]
 """One round of the history."""
@@ -44,8 +44,23 @@ class Result:
 
     def history(self) -> list[Line]:
         """One dictionary for each round of each stage."""
-        lines = (self.folder / "history.jsonl").read_text("utf-8").splitlines()
-        return [json.loads(line) for line in lines]
+        path = self.folder / "history.jsonl"
+        with _reading(path):
+            lines = [json.loads(line) for line in path.read_bytes().splitlines()]
+            for line in lines:
+                archive.check_version(line["format_version"], FORMAT_VERSION, path)
+        return lines
+
+
+def input_copy(setting: str) -> Path:
+    """Where, in its folder, a run keeps the file that a setting names."""
+    return Path("inputs", setting)
+
+
+def settings_of(result: Result) -> dict[str, Any]:
+    """A run's settings, with its own copies for files, which may since have moved or changed."""
+    copies = {name: result.folder / input_copy(name) for name in result.settings}
+    return result.settings | {name: str(path) for name, path in copies.items() if path.is_file()}
 
 
 def write_result(result: Result) -> None:
@@ -59,14 +74,22 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     """Reads the result in a run's folder."""
     path = Path(folder).expanduser()
     path = path if path.name == "result.json" else path / "result.json"
-    try:
+    if not os.path.lexists(path):
+        raise archive.Damaged(f"There is no {path}. Give the folder of one finished run.")
+    with _reading(path):
         fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
         archive.check_version(fields["format_version"], FORMAT_VERSION, path)
         names = [field.name for field in dataclasses.fields(Result)[1:]]
         return Result(path.parent, *(fields[name] for name in names))
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise archive.Damaged(f"Cannot read {path} ({reason}).{CURE}") from None
+        raise archive.Damaged(f"Cannot read {path} ({reason}).") from None
 
 
 def _refuse_constant(text: str) -> None:

@@ -16,7 +16,7 @@ from benchmarks.boards.text import closing_table
 from data.errors import InputError
 
 
-def _define_flags() -> flags.FlagValues:
+def define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_string(
         "benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}, or your own.", own
@@ -64,7 +64,7 @@ def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = _define_flags()
+    given = define_flags()
     return cli.execute(lambda arguments: _run(given, arguments), given, __doc__, argv)
 
 

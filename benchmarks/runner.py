@@ -80,7 +80,7 @@ def run(
     if fresh and len(completed) > 1:
         try:
             definition.compare(completed, output / definition.name / f"comparison-{preset}.png")
-        except OSError as error:
+        except (OSError, InputError) as error:
             progress.say(f"The picture that compares the runs could not be made: {error}")
     return results
 

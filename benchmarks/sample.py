@@ -14,7 +14,7 @@ from benchmarks.results import load_result
 from data.errors import InputError
 
 
-def _define_flags() -> flags.FlagValues:
+def define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_integer("count", 1000, "How many examples to draw.", flag_values=own)
     flags.DEFINE_string("output", None, "The new file. Default: samples.npz, or samples.csv.", own)
@@ -58,7 +58,7 @@ def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = _define_flags()
+    given = define_flags()
     return cli.execute(lambda arguments: _sample(given, arguments), given, __doc__, argv)
 
 

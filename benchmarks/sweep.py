@@ -19,7 +19,7 @@ from data.errors import InputError
 from data.tables import writing
 
 
-def _define_flags() -> flags.FlagValues:
+def define_flags() -> flags.FlagValues:
     own = flags.FlagValues()
     flags.DEFINE_string("preset", None, "Takes the place of the file's.", own)
     flags.DEFINE_string("dataset", None, "Takes the place of the file's.", own)
@@ -33,10 +33,8 @@ def _define_flags() -> flags.FlagValues:
 def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give one sweep file, or one of {', '.join(sweep_file.SHIPPED)}.")
-    sweep, output = (
-        sweep_file.read(arguments[0], given.reduced),
-        Path(given.output_dir).expanduser(),
-    )
+    sweep = sweep_file.read(arguments[0], given.reduced)
+    output = Path(given.output_dir).expanduser()
     resources = cli.resources(given)
     planned = planning.plan(
         sweep,
@@ -70,7 +68,7 @@ def _sweep(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = _define_flags()
+    given = define_flags()
     return cli.execute(lambda arguments: _sweep(given, arguments), given, __doc__, argv)
 
 

@@ -80,10 +80,8 @@ def trained(
 ) -> Strategy:
     """A model under `local`, `fedavg` or `fedprox`; if None, under what the settings choose."""
     trainer = trainer_of(network_of(model, spec, settings), settings, "training")
-    strategy, rule = (
-        strategy or settings["training.strategy"],
-        settings.get("sampling.rule", "model"),
-    )
+    strategy = strategy or settings["training.strategy"]
+    rule = settings.get("sampling.rule", "model")
     if strategy == "local":
         return Local(trainer, sampling_rule=rule)
     return averaging(trainer, settings, strategy, weighted=weighted, sampling_rule=rule)

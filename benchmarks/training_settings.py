@@ -1,8 +1,6 @@
 """The settings that every gradient-trained generator has."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
 
 from benchmarks.settings import Setting, Settings, scoped
 from data.errors import InputError
@@ -89,14 +87,13 @@ def has_codes(model: object) -> bool:
     return hasattr(model, "encode") and hasattr(model, "decode")
 
 
-def check_pooled_rows(jobs: Sequence[Any]) -> None:
+def check_pooled_work(name: str, settings: Settings) -> None:
     """A reference row that pools data would take as few steps as a single client does."""
-    for job in jobs:
-        if job.generator.pooled and job.settings.get("training.local_steps"):
-            raise InputError(
-                f"{job.generator.name} pools data, so it must count its work in epochs. Leave "
-                "that row out, or training.local_steps."
-            )
+    if settings.get("training.local_steps"):
+        raise InputError(
+            f"{name} pools data, so it must count its work in epochs. Leave that row out, or "
+            "training.local_steps."
+        )
 
 
 def check(settings: Settings) -> None:

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -66,16 +65,14 @@ def _pack(images: np.ndarray) -> np.ndarray:
 
 def _from_file(path: Path) -> SpriteSource:
     try:
-        with zipfile.ZipFile(path) as archive:
-            keys = [name.removesuffix(".npy") for name in archive.namelist()]
-            if not {"imgs", "latents_classes"} <= set(keys):
+        with files.open_npz(path) as stored:
+            if not {"imgs", "latents_classes"} <= set(keys := list(stored)):
                 raise InputError(f"it needs the arrays imgs and latents_classes, but has {keys}.")
-            with archive.open("latents_classes.npy") as file:
-                factors = checked_factors(np.lib.format.read_array(file, allow_pickle=False))
-            packed = _read_images(archive, len(factors))
+            factors = checked_factors(stored["latents_classes"])
+            packed = _read_images(stored.zip, len(factors))
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except files.NPZ_ERRORS as error:
         raise InputError(
             f"Cannot read {path} ({error}). Give an npz file with the arrays imgs and "
             "latents_classes, as in the official dSprites archive."

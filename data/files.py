@@ -1,14 +1,21 @@
-"""Writes files whole or not at all."""
+"""Writes files whole or not at all, and opens them without running anything in them."""
 
 import contextlib
 import hashlib
 import os
 import uuid
+import zipfile
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
+import numpy as np
+
 PARTIAL_SUFFIX = ".partial"
+
+NPZ_ERRORS = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error
+"""What a missing or damaged npz file raises, when it is opened or as its arrays are read."""
 
 
 @contextlib.contextmanager
@@ -29,6 +36,12 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode())
+
+
+def open_npz(path: Path) -> np.lib.npyio.NpzFile:
+    """Unlike `numpy.load`, it never takes a file of another kind for a pickle."""
+    zipfile.ZipFile(path).close()
+    return np.load(path, allow_pickle=False)
 
 
 def digest(path: Path, algorithm: str = "sha256") -> str:

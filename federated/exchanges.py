@@ -58,22 +58,18 @@ def _total(signature: _Signature) -> tff.Computation:
         return tff.federated_computation(lambda replies: tff.federated_sum(replies), replies_type)
 
     # Narrow types travel as they are, but are added in wide ones, where they cannot overflow.
-    def zeros() -> Any:
-        return tuple(tf.zeros(shape, dtype) for dtype, shape in wide)
+    def widen(arrays: Any) -> Any:
+        return [tf.cast(array, dtype) for array, (dtype, _) in zip(arrays, wide, strict=True)]
 
-    def add(so_far: Any, arrays: Any) -> Any:
-        return tuple(a + tf.cast(b, a.dtype) for a, b in zip(so_far, arrays, strict=True))
-
-    return _aggregation(_type(signature), _type(wide), zeros, add, add)
+    return _total_after(widen, signature)
 
 
 def decoded_total(replies: AtClients, like: Arrays, decode: _Function) -> Arrays:
     """Adds up the tensors that the TensorFlow function `decode` makes of each client's arrays."""
-    return _decoded_total(_signature(like, fixed_shapes=True), decode)(replies)
+    return _decoded_total(decode, _signature(like, fixed_shapes=True))(replies)
 
 
-@functools.lru_cache(4)
-def _decoded_total(signature: _Signature, decode: _Function) -> tff.Computation:
+def _total_after(decode: _Function, signature: _Signature) -> tff.Computation:
     leaf = tff.tensorflow.computation(lambda arrays: tuple(decode(arrays)), _type(signature))
     decoded = leaf.type_signature.result
 
@@ -87,6 +83,9 @@ def _decoded_total(signature: _Signature, decode: _Function) -> tff.Computation:
         return add(so_far, decode(arrays))
 
     return _aggregation(_type(signature), decoded, zeros, accumulate, add)
+
+
+_decoded_total = functools.lru_cache(4)(_total_after)  # Few, since each keeps its run's codec.
 
 
 def _aggregation(

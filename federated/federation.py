@@ -61,7 +61,7 @@ class Federation:
         """A uniform draw of this share of the members, rounded up."""
         if participation == 1:
             return self
-        size = math.ceil(round(participation * len(self), 9))
+        size = self._cohort_size(participation)
         return self.cohort(sorted(self.rng.choice(self.members, size, replace=False)))
 
     def independent_cohort(self, participation: float, draw: int = 0) -> "Federation":
@@ -70,7 +70,7 @@ class Federation:
         It is never empty. A round's `draw` is the same cohort for every method of this seed.
         """
         rng = seeds.generator(*self._population.seed, "cohort", self.round, draw)
-        chance = math.ceil(round(participation * len(self), 9)) / len(self)
+        chance = self._cohort_size(participation) / len(self)
         while not (joins := rng.random(len(self)) < chance).any():
             pass
         return self.cohort(list(itertools.compress(self.members, joins)))
@@ -161,6 +161,11 @@ class Federation:
     def log(self, **figures: Any) -> None:
         """Adds numbers, or lists of them, to this round's line of the history."""
         self._figures.update({name: np.asarray(value).tolist() for name, value in figures.items()})
+
+    def _cohort_size(self, participation: float) -> int:
+        if not 0 < participation <= 1:
+            raise ValueError(f"A cohort's share is above 0 and at most 1, not {participation}.")
+        return max(math.ceil(round(participation * len(self), 9)), min(len(self), 1))
 
     def _scoring(self) -> contextlib.AbstractContextManager[None]:
         """For traffic that only the simulation needs, which is not charged."""

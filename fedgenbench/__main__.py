@@ -6,7 +6,7 @@ import sys
 
 import fedgenbench
 
-_COMMANDS = {
+COMMANDS = {
     "run": "Run a benchmark and print its table.",
     "sample": "Draw more synthetic data from a finished run.",
     "sweep": "Run a grid of settings from a file, and draw its figure.",
@@ -18,13 +18,13 @@ _COMMANDS = {
 
 def main() -> int:
     name, *arguments = sys.argv[1:] or [""]
-    if name in _COMMANDS:
+    if name in COMMANDS:
         sys.path.append(os.getcwd())  # For `module:Name`; last, so that it hides nothing.
         return importlib.import_module(f"benchmarks.{name}").main(arguments)
     if name == "--version":
         print(fedgenbench.__version__)
         return 0
-    entries = "".join(f"\n  {command:13}{text}" for command, text in _COMMANDS.items())
+    entries = "".join(f"\n  {command:13}{text}" for command, text in COMMANDS.items())
     usage = f"usage: fedgenbench COMMAND [--help] [FLAGS]\n{entries}"
     if name in ("-h", "--help"):
         print(usage)

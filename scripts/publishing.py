@@ -1,7 +1,7 @@
 """Makes the runs of results/published.toml that results/ lacks, and rewrites the manual's tables.
 
-A stored run stands while its benchmark's version, settings and data are those of today. Delete it
-to have it made again. --only chooses which of the missing runs to make now.
+A stored run stands while its benchmark's version, settings, data and plug-in are those of today.
+Delete it to have it made again. --only chooses which of the missing runs to make now.
 """
 
 import re
@@ -48,11 +48,12 @@ def _stands(job: Job) -> bool:
     if not _place(job).exists():
         return False
     stored = load_result(_place(job))
-    found = stored.benchmark_version, stored.settings, stored.provenance["data_hash"]
-    return stored.status != "failed" and found == (
-        job.benchmark.version,
-        job.settings,
-        job.data.fingerprint,
+    return (
+        stored.status != "failed"
+        and stored.benchmark_version == job.benchmark.version
+        and stored.settings == job.settings
+        and stored.provenance["data_hash"] == job.data.fingerprint
+        and stored.provenance["plug_in"] == job.generator.digest
     )
 
 

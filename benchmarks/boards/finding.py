@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.boards import ranking, view
-from benchmarks.results import CURE, Result, load_result
+from benchmarks.results import Result, load_result
 from data.errors import InputError
 
 
@@ -22,7 +22,7 @@ def read(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:
                 try:
                     results.append(_checked(load_result(path)))
                 except InputError as error:
-                    notes.append(f"Left out: {str(error).removesuffix(CURE)}")
+                    notes.append(f"Left out: {error}")
     return sorted(results, key=lambda run: (run.folder / "result.json").stat().st_mtime), notes
 
 

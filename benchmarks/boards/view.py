@@ -49,6 +49,11 @@ class Field:
     cell: Callable[[Row], Cell]
 
     @property
+    def descends(self) -> bool:
+        """Whether its greatest values come first, when it is sorted by."""
+        return self.better == "higher" or self.name == FRONT
+
+    @property
     def title(self) -> str:
         return f"{self.heading} {ARROWS[self.better]}".strip()
 
@@ -155,9 +160,7 @@ def view_of(board: Board, columns: Sequence[str], link: Link, sort: str = "") ->
     """Columns that the board lacks are passed over. `sort` keeps the best of a column on top."""
     every, rows = fields_of(board, link), list(board.rows)
     if field := every.get(sort.removeprefix("-")):
-        sign = (
-            -1 if (field.better == "higher" or field.name == FRONT) != sort.startswith("-") else 1
-        )
+        sign = -1 if field.descends != sort.startswith("-") else 1
         means = {id(row): field.cell(row).mean for row in rows}
         rows.sort(
             key=lambda row: (

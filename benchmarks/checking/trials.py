@@ -13,7 +13,7 @@ from benchmarks.checking.rehearsal import Rehearsal
 from benchmarks.jobs import Job
 from data.examples import DataSpec, Examples
 from federated.federation import Federation
-from federated.network import Network
+from federated.network import Network, Weights
 from federated.protocol import Breach
 from federated.runtime.context import Runtime
 from federated.trainer import loss_and_gradients
@@ -65,11 +65,14 @@ class Trials:
         population = self._job.benchmark.population(run, run.build_generator())
         return population.client(0, 1, "check").examples
 
+    @functools.cached_property
+    def _first_weights(self) -> Weights:
+        """Those of the rehearsal's own training."""
+        population = self._first.run.population(training.STAGE, [None])
+        return self._network.initial_weights(Federation(population, 0).rng)
+
     def _untrained(self) -> Any:
-        """With the first weights of the rehearsal's own training."""
-        run = self._first.run
-        population = run.population(training.STAGE, [None])
-        return self._network.loaded(self._network.initial_weights(Federation(population, 0).rng))
+        return self._network.loaded(self._first_weights)
 
     def _batch(self, size: int) -> Batch:
         return next(batches(self._examples, np.random.default_rng(0), size))
@@ -128,7 +131,7 @@ class Trials:
         try:
             numbers, drawn = resumed.numbers, resumed.draw("one")
         except Exception as error:
-            cause = blame.describe(error, [p for own in self._job.plugins for p in own.code])
+            cause = blame.describe(error, self._job.plugin_files)
             raise Breach("round", f"does not go on from a checkpoint: {cause}. {cure}") from None
         if not (
             _same(self._first.numbers, numbers) and np.array_equal(self._first.draw("one"), drawn)

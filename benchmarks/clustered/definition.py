@@ -9,7 +9,6 @@ from benchmarks.settings import Setting, scoped
 from benchmarks.training_settings import (
     SPLIT,
     STAGES,
-    check_pooled_rows,
     declare,
     for_plug_in,
     has_codes,
@@ -194,5 +193,4 @@ CLUSTERED = Benchmark(
     estimate=lazy("benchmarks.training:estimate_seconds"),
     resample=lazy("benchmarks.clustered.pipeline:resample"),
     compare=lazy("benchmarks.clustered.pictures:compare"),
-    check_together=check_pooled_rows,
 )

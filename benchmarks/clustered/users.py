@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import training_settings
+from benchmarks.jobs import Job
 from benchmarks.settings import Settings, scope
 from data import clusters, examples, labelled_images
 from data.errors import InputError
@@ -68,8 +69,11 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> Users:
     return Users(images, train, held_out, true_clusters(settings))
 
 
-def check(settings: Settings, data: Users) -> None:
+def check(job: Job) -> None:
+    settings, data = job.settings, job.data
     training_settings.check(settings)
+    if job.generator.pooled:
+        training_settings.check_pooled_work(job.generator.name, settings)
     if settings.get("training.models", 0) > len(data.train):
         raise InputError(f"training.models must not exceed the {len(data.train)} users.")
     if (

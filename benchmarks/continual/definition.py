@@ -1,20 +1,17 @@
 """The settings, rows and metrics of `confedmade`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 from benchmarks.definitions import YES_OR_NO, Benchmark, Column, Generator, Metric, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
-from benchmarks.settings import Setting, Settings, last_part, scoped
+from benchmarks.settings import Setting, scoped
 from benchmarks.training_settings import (
     SPLIT,
     STAGES,
-    check_pooled_rows,
     declare,
     for_plug_in,
     sampling_rule,
 )
-from data.errors import InputError
 from data.timetables import SCENARIOS
 
 _SETTINGS = {
@@ -142,23 +139,6 @@ def _adopt(model: type, name: str, own: Mapping[str, Setting]) -> Generator:
     )
 
 
-def _tailored(benchmark: Benchmark, dataset: str, given: Settings) -> Benchmark:
-    """Refuses `tasks.*` settings that would have no effect on this stream."""
-    own = {last_part(name): value for name, value in given.items()}
-    scenario = own.get("scenario", "standard")
-    unused = [] if scenario == "random" else ["count", "sources", "clients"]
-    if dataset not in benchmark.datasets and Path(dataset).is_file():
-        unused = [name.removeprefix("tasks.") for name in _SETTINGS if name.startswith("tasks.")]
-    elif dataset not in benchmark.datasets and scenario in ("standard", "cumulative"):
-        unused.remove("clients")
-    for name in set(unused) & own.keys():
-        raise InputError(
-            f"tasks.{name} has no effect on this data set in the scenario {scenario}. Leave it "
-            "out; --describe says where it applies."
-        )
-    return benchmark
-
-
 _VIEW = (
     Metric("average_nll", "lower", "Nats an example after the last task, over all tasks."),
     Metric("base_nll", "lower", "The same on the first task."),
@@ -221,6 +201,4 @@ CONFEDMADE = Benchmark(
     estimate=lazy("benchmarks.continual.pipeline:estimate"),
     resample=lazy("benchmarks.continual.pipeline:resample"),
     compare=lazy("benchmarks.continual.pictures:compare"),
-    check_together=check_pooled_rows,
-    tailored=_tailored,
 )

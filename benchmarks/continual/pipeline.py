@@ -57,10 +57,8 @@ def execute(run: Run) -> None:
         return line
 
     state = training.train(run, protocol, population, observe, until=last)
-    trained, real = (
-        Trained(protocol, population, state, last),
-        [rows for own in held_out for rows in own],
-    )
+    trained = Trained(protocol, population, state, last)
+    real = [rows for own in held_out for rows in own]
     samples = _samples(run, trained, run.settings["evaluation.samples"] * len(real))
     run.export(_arrays(run, samples), lambda: _arrays(run, real))
 

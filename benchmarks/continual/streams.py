@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import archive, training_settings
+from benchmarks.jobs import Job
 from benchmarks.settings import Settings, scope
 from data import task_sources, task_streams, timetables
 from data.errors import InputError
@@ -37,8 +38,27 @@ def held_out(stream: Stream, settings: Settings) -> list[list[Examples]]:
     return [[getattr(task, settings["evaluation.split"]) for task in own] for own in stream.tasks]
 
 
-def check(settings: Settings, stream: Stream) -> None:
+def _idle_settings(job: Job) -> list[str]:
+    """The `tasks.*` settings that have no effect on this stream."""
+    scenario, is_own = job.settings["tasks.scenario"], job.dataset not in job.benchmark.datasets
+    if is_own and Path(job.dataset).is_file():
+        return [name for name in job.settings if name.startswith("tasks.")]
+    if scenario == "random":
+        return []
+    has_clients = is_own and scenario in ("standard", "cumulative")
+    return ["tasks.count", "tasks.sources", *([] if has_clients else ["tasks.clients"])]
+
+
+def check(job: Job) -> None:
+    settings, stream = job.settings, job.data
     training_settings.check(settings)
+    if job.generator.pooled:
+        training_settings.check_pooled_work(job.generator.name, settings)
+    if idle := sorted(job.chosen.intersection(_idle_settings(job))):
+        raise InputError(
+            f"{idle[0]} has no effect on this data set in the scenario "
+            f"{settings['tasks.scenario']}. Leave it out; --describe says where it applies."
+        )
     if min(len(part) for own in stream.tasks for task in own for part in task[1:]) < 2:
         raise InputError("Every task needs at least 2 training and 2 held-out rows.")
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from benchmarks import training_settings
 from benchmarks.custom.definition import PARTITION
+from benchmarks.jobs import Job
 from benchmarks.settings import Settings, scope
 from data import examples, labelled_images, partitions
 from data.errors import InputError
@@ -33,6 +34,7 @@ class ImageClients:
     class_names: Sequence[str]
     train: list[Examples]
     held_out: list[Examples]
+    came_divided: bool
     notes: Sequence[str]
 
     @property
@@ -55,10 +57,6 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         published = labelled_images.load(dataset, data_dir)
         everything = examples.concatenate([published.train, published.test])
         collection = Collection(published.description, everything, published.class_names)
-    if collection.owners is not None:
-        for name, own in PARTITION.items():
-            if settings[name] not in (own.default, own.smoke):
-                raise InputError(f"{name} has no effect, since your images come divided by client.")
     return divided(collection, settings)
 
 
@@ -110,17 +108,16 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
         f"{collection.description}: {len(everything)} {'grey' if channels == 1 else 'colour'} "
         f"images of {width}×{height}, {classes}, {len(names)} clients"
     )
-    parts = by_client(rows), by_client(held_out)
+    parts = by_client(rows), by_client(held_out), collection.owners is not None
     return ImageClients(source, names, collection.class_names, *parts, collection.notes)
 
 
-def check(settings: Settings, data: ImageClients) -> None:
-    training_settings.check(settings)
-    pixels = int(np.prod(data.spec.shape))
-    if (
-        settings.keys() & {"model.code_size", "training.rounds"} == {"model.code_size"}
-        and pixels > _MOST_PCA_PIXELS
-    ):
+def check(job: Job) -> None:
+    training_settings.check(job.settings)
+    if job.data.came_divided and (idle := sorted(job.chosen.intersection(PARTITION))):
+        raise InputError(f"{idle[0]} has no effect, since your images come divided by client.")
+    pixels = int(np.prod(job.data.spec.shape))
+    if job.generator.name == "federated_pca" and pixels > _MOST_PCA_PIXELS:
         raise InputError(
             f"federated_pca sends a number for each pair of values, and takes images of at most "
             f"{_MOST_PCA_PIXELS}; these have {pixels}. Lower images.size."

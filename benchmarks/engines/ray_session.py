@@ -44,7 +44,6 @@ def on_loopback() -> Iterator[None]:
 @contextlib.contextmanager
 def session(address: str | None) -> Iterator[None]:
     """A connection that the calling program has made already is used, and left open."""
-    require_ray()
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Or it misses its metrics agent aloud.
     import ray
 

@@ -7,6 +7,7 @@ import math
 from pathlib import Path
 
 from benchmarks import training_settings
+from benchmarks.jobs import Job
 from benchmarks.settings import Settings
 from data import dsprites, dsprites_sources, examples
 from data.dsprites import Sprites
@@ -51,7 +52,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> SpriteClients:
     return SpriteClients(source.description, real, held_out)
 
 
-def check(settings: Settings, data: SpriteClients) -> None:
+def check(job: Job) -> None:
+    settings = job.settings
     training_settings.check(settings)
     training_settings.check_local_work(settings, "downstream")
     if _generator_size(settings) < 2:

@@ -78,10 +78,8 @@ def score_models(run: Run, protocol: Protocol, state: Tree, population: Populati
         model, held_out = protocol.model(published, client), run.data.held_out[client.index]
         if not hasattr(model, "encode"):
             return {}
-        codes, factors = (
-            apply_in_batches(model.encode, held_out.examples, client.rng),
-            held_out.factors,
-        )
+        codes = apply_in_batches(model.encode, held_out.examples, client.rng)
+        factors = held_out.factors
         return {
             "mig": disentanglement.mutual_information_gap(codes, factors),
             "factor_vae_score": disentanglement.factor_vae_score(codes, factors, client.rng),

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.jobs import Job
 from benchmarks.settings import Settings, scope
 from data import partitions
 from data.errors import InputError
@@ -30,6 +31,7 @@ class TableClients:
     Attributes:
       source: Says where they came from.
       schema: Decodes them.
+      given_schema: The user's file of it, if there is one.
       spec: What generators are told.
       clients: Read-only arrays of codes.
       held_out: Rows that no client has.
@@ -41,6 +43,7 @@ class TableClients:
 
     source: str
     schema: Schema
+    given_schema: bytes
     spec: TableSpec
     clients: list[np.ndarray]
     held_out: np.ndarray
@@ -138,7 +141,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     schema, size = table.schema, len(train)  # A published table's size is public.
     if Path(dataset).is_absolute():
         size = len(table.rows) - capped
-    spec = _spec(schema, schema.rows if settings["table.schema"] else size, settings)
+    given = settings["table.schema"]
+    spec = _spec(schema, schema.rows if given else size, settings)
     notes = list(table.notes)
     if capped:
         most = settings["privacy.rows_per_person"]
@@ -153,6 +157,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     return TableClients(
         table.description,
         schema,
+        Path(given).expanduser().read_bytes() if given else b"",
         spec,
         clients,
         table.rows[held_out],
@@ -163,11 +168,12 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     )
 
 
-def check(settings: Settings, data: TableClients) -> None:
+def check(job: Job) -> None:
+    settings, data = job.settings, job.data
     if settings["privacy.rows_per_person"] > 1 and not data.by_person:
         raise InputError("privacy.rows_per_person needs --set table.person_column=COLUMN.")
     if settings["privacy.unit"] == "client":
-        if "model.final_iterations" in settings or data.by_person:
+        if job.generator.name != "dp_ctgan" or data.by_person:
             raise InputError("privacy.unit=client is only for dp_ctgan, without a person column.")
         if not (data.spec.rows or settings["synthetic.rows"]):
             raise InputError(

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from benchmarks.definitions import BYTES, Benchmark, Column, Generator, Metric, lazy
 from benchmarks.settings import Setting, Settings, last_part, scoped
@@ -103,19 +104,13 @@ def _flaim(*weightings: str) -> dict[str, Setting]:
     )
 
 
-def _row(name: str, summary: str, own: Mapping[str, Setting], reference: bool = False) -> Generator:
-    return Generator(
-        name,
-        summary,
-        lazy("benchmarks.flaim.rows:build", name=name),
-        own,
-        reference,
-        pooled=name == "aim",
-    )
+def _row(name: str, summary: str, own: Mapping[str, Setting], **marks: Any) -> Generator:
+    build = lazy("benchmarks.flaim.rows:build", name=name)
+    return Generator(name, summary, build, own, **marks)
 
 
 _GENERATORS = (
-    _row("aim", "AIM on all rows, pooled.", _CHOOSING, reference=True),
+    _row("aim", "AIM on all rows, pooled.", _CHOOSING, reference=True, pooled=True),
     _row("distaim", "AIM on the secret-shared counts of the clients met so far.", _CHOOSING),
     _row(
         "naive_flaim", "Clients choose marginals by their own rows.", _flaim("plain", "noisy_size")

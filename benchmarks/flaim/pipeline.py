@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks import progress, samples
+from benchmarks import progress, results, samples
 from benchmarks.flaim import guarantee, pictures, scoring
 from benchmarks.flaim.scoring import Synthetic
 from benchmarks.results import Line
@@ -12,6 +12,7 @@ from data import files
 from data.tables import cells, schema_file
 from federated.algorithms.aim import LocalAim
 from federated.algorithms.augflaim import OracleFlaim
+from federated.algorithms.marginal_method import MarginalMethod
 from federated.population import Population
 from federated.protocol import Protocol, Tree
 from models import marginals
@@ -27,6 +28,9 @@ def execute(run: Run) -> None:
     data, protocol = run.data, run.build_generator()
     population = population_of(run, protocol)
     files.write_text(run.folder / "schema.toml", schema_file.as_text(data.schema))
+    if data.given_schema:
+        with files.replacing(run.folder / results.input_copy("table.schema")) as file:
+            file.write(data.given_schema)
     population.ledger = guarantee.open_ledger(run, len(population))
     if isinstance(protocol, OracleFlaim):
         protocol.reveal(data.train)
@@ -55,7 +59,9 @@ def execute(run: Run) -> None:
     run.export(_decoded(run, synthetic), lambda: data.schema.decode(data.held_out, run.rng("real")))
 
     scoring.score(run, synthetic)
-    scoring.score_choices(run, protocol.choices(state) if hasattr(protocol, "choices") else [])
+    scoring.score_choices(
+        run, protocol.choices(state) if isinstance(protocol, MarginalMethod) else []
+    )
     scoring.score_traffic(run, len(population.contacted))
     run.activity = "pictures"
     name = run.job.generator.name

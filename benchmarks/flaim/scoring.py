@@ -88,10 +88,8 @@ def score(run: Run, synthetic: Synthetic) -> None:
 def _score_marginals(run: Run, synthetic: Synthetic) -> None:
     data, workload = run.data, run.data.spec.workload
     wanted = marginals.closure(workload)
-    found, orders = (
-        errors(run, data.train, synthetic.rows, wanted),
-        np.array(list(map(len, wanted))),
-    )
+    found = errors(run, data.train, synthetic.rows, wanted)
+    orders = np.array(list(map(len, wanted)))
     run.record(workload_error=found.mean())
     for order, metric in enumerate(BY_ORDER, 1):
         if order in orders:

@@ -75,10 +75,7 @@ class Features:
             }
             return {prefix + name: value for name, value in scores.items()}
 
-        sides = [
-            ("", self.of(synthetic)),
-            ("real_", self.of(training)),
-        ]
+        sides = [("", self.of(synthetic)), ("real_", self.of(training))]
         for scores in self._run.runtime.pool.map(compare, sides):
             self._run.record(**scores)
 
@@ -119,6 +116,5 @@ class RandomFeatures(Features):
         def on_part(part: slice) -> np.ndarray:
             return random_features.extract(examples[part].images)
 
-        return (
-            np.concatenate(self._run.runtime.pool.map(on_part, chunks(len(examples)))) / self._scale
-        )
+        parts = self._run.runtime.pool.map(on_part, chunks(len(examples)))
+        return np.concatenate(parts) / self._scale

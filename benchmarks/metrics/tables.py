@@ -18,10 +18,8 @@ def _cell_numbers(
     sizes: Sequence[int], q: Marginal, *tables: np.ndarray
 ) -> tuple[list[np.ndarray], int]:
     """Each row's cell and the number of cells; of occupied ones only, if there are very many."""
-    places, count = (
-        [marginals.cell_of(rows, sizes, q) for rows in tables],
-        marginals.cells(sizes, q),
-    )
+    places = [marginals.cell_of(rows, sizes, q) for rows in tables]
+    count = marginals.cells(sizes, q)
     if count <= _DENSE_CELLS:
         return places, count
     occupied = np.unique(np.concatenate(places))
@@ -41,10 +39,8 @@ def heterogeneity(clients: Sequence[np.ndarray], sizes: Sequence[int]) -> np.nda
     A wide table has too many of those, so a fixed sample of them stands in.
     """
     clients = [rows for rows in clients if len(rows)]
-    everyone, lengths = (
-        np.asfortranarray(np.concatenate(clients)),
-        np.array(list(map(len, clients))),
-    )
+    everyone = np.asfortranarray(np.concatenate(clients))
+    lengths = np.array(list(map(len, clients)))
     owners = np.repeat(np.arange(len(clients)), lengths)
     every = [q for order in (1, 2, 3) for q in itertools.combinations(range(len(sizes)), order)]
     chosen = np.random.RandomState(0).permutation(len(every))[:_MOST_HETEROGENEITY_MARGINALS]

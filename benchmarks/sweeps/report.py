@@ -94,10 +94,8 @@ def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
     panels = [(values, rows, metric) for values, rows in groups for metric in figure.y]
     across = min(len(panels), 4 if len(panels) > 6 or len(figure.y) == 2 else 3)
     down = math.ceil(len(panels) / across)
-    canvas, colours = (
-        pictures.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title),
-        pictures.Colours(),
-    )
+    canvas = pictures.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title)
+    colours = pictures.Colours()
     for place, (values, rows, metric) in enumerate(panels, 1):
         axes = canvas.add_subplot(down, across, place)
         named = zip(map(settings.last_part, parting), values, strict=True)

@@ -1,7 +1,5 @@
 """Reads images from an npz file, or from arrays in memory."""
 
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +7,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from data import files
 from data.errors import InputError
 from data.images import pixels
 from data.images.collection import Collection
@@ -24,9 +23,7 @@ _DEPTHS = (1, 3, 4)
 
 def read(path: Path, options: Options) -> Collection:
     try:
-        with path.open("rb") as file:
-            zipfile.ZipFile(file)  # NumPy would take any other file for a pickle.
-        with np.load(path, allow_pickle=False) as stored:
+        with files.open_npz(path) as stored:
             spelt = {name.lower(): name for name in stored}
             keys = {
                 role: next((spelt[name] for name in names if name in spelt), None)
@@ -40,7 +37,7 @@ def read(path: Path, options: Options) -> Collection:
         return _collected(f"the file {path.name}", **found, options=options, notes=notes)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except files.NPZ_ERRORS as error:
         raise InputError(
             f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, or an npz file "
             "of plain arrays: images, and maybe labels and clients."

@@ -34,7 +34,7 @@ def spelling_key(text: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", plain) or text
 
 
-def _is_missing(text: str) -> bool:
+def is_missing(text: str) -> bool:
     return text.casefold() in values.MISSING
 
 
@@ -53,7 +53,7 @@ def encode(column: Column, part: Part) -> np.ndarray:
         cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
     if (codes < 0).any():
         text = cells.texts[np.argmax(codes < 0)]
-        cure = "Give the column `missing = true`" if _is_missing(text) else cure
+        cure = "Give the column `missing = true`" if is_missing(text) else cure
         raise InputError(f"{cells.place(text)} holds {text!r}, which the schema rules out. {cure}.")
     return codes.astype(np.int16)[cells.which]
 
@@ -64,7 +64,7 @@ def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
     missing, other = column.size - 1 if column.missing else -1, exact.get(column.other, -1)
     return np.array(
         [
-            exact.get(t, missing if _is_missing(t) else loose.get(spelling_key(t), other))
+            exact.get(t, missing if is_missing(t) else loose.get(spelling_key(t), other))
             for t in texts
         ],
         np.int64,
@@ -116,7 +116,7 @@ def _categories(name: str, cells: Sequence[Cells]) -> Column:
         counts.update(dict(zip(own.texts, np.bincount(own.which).tolist(), strict=True)))
         keys = collections.Counter(map(spelling_key, own.texts))
         apart |= {key for key, spellings in keys.items() if spellings > 1}
-    filled = [text for text, _ in counts.most_common() if not _is_missing(text)]
+    filled = [text for text, _ in counts.most_common() if not is_missing(text)]
     merged = {t if (key := spelling_key(t)) in apart else key: t for t in reversed(filled)}
     rows = sum(counts[text] for text in filled)
     each_its_own = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows

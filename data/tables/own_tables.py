@@ -211,7 +211,7 @@ def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
     parts = [file[key].cells for file in files]
     for own in parts:
         for text in own.texts:
-            if text.casefold() in values.MISSING:
+            if coding.is_missing(text):
                 raise InputError(f"{own.place(text)} is empty, and every row needs a value there.")
     keys = [[coding.spelling_key(text).lstrip("0") for text in own.texts] for own in parts]
     pairs = list(zip(parts, keys, strict=True))

@@ -4,7 +4,7 @@ from federated.algorithms.aim import AimMethod, Answers
 from federated.federation import Federation
 from federated.privacy.ledger import Step
 from federated.protocol import Tree
-from models.marginals import Marginal, closure
+from models.marginals import closure
 
 
 class PoolMethod(AimMethod):
@@ -37,10 +37,6 @@ class PoolMethod(AimMethod):
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
         return super().finish(state | {"pool": {}}, federation)
-
-    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
-        """Each choice made, and the clients on whose rows it was made."""
-        return state["choices"]
 
 
 class DistAim(PoolMethod):

@@ -84,11 +84,9 @@ class DpCtgan(Protocol):
         }
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        gan, rng, cohort = (
-            self._gan,
-            federation.rng,
-            federation.independent_cohort(self._participation),
-        )
+        gan = self._gan
+        rng = federation.rng
+        cohort = federation.independent_cohort(self._participation)
         by_client = federation.ledger.budget.unit == "client"
         sampling = 1.0 if by_client else self._sampling
 

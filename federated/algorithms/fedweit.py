@@ -134,10 +134,8 @@ class FedWeit(Strategy):
         client.state[SCRATCH]["plateau"] = plateau.Plateau()
 
     def _receive_base(self, client: Client, message: Tree) -> None:
-        support, base = (
-            self._support(client.state["live"], self._masking.base),
-            client.state["base"],
-        )
+        support = self._support(client.state["live"], self._masking.base)
+        base = client.state["base"]
         for at, (matrix, present) in enumerate(map(sparse.decode, message, support)):
             base[at] = np.where(present, matrix, base[at])
 

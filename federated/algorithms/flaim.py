@@ -136,9 +136,6 @@ class NaiveFlaim(MarginalMethod):
                 choosers.setdefault(self.candidates[index], []).append(member)
         return choosers
 
-    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
-        return state["choices"]
-
 
 def _packed(fit: Any, columns: int, with_measurements: bool) -> Tree:
     """A fit as it travels: a bit for each column of each marginal, and float32 numbers."""

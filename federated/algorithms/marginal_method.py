@@ -122,6 +122,10 @@ class MarginalMethod(Protocol):
     def estimated_rows(self, state: Tree) -> float:
         return state["rows"]
 
+    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
+        """Each choice that was made on some clients' rows, and those clients."""
+        return state.get("choices", [])
+
     def refitted(self, fit: Fit) -> Fit:
         return private_pgm.refitted(fit, self.sizes, self.plan.iterations)
 

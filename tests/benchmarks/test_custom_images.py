@@ -81,6 +81,8 @@ def test_splits_are_disjoint_and_partitions_as_skewed_as_asked(tmp_path, partiti
         ({}, {"partition": "shards"}, "these images have none"),
         ({}, {"clients.count": 99}, "too few for 99 clients"),
         ({"clients": np.arange(40) % 2}, {"clients.count": 5}, "come divided"),
+        ({"clients": np.arange(40) % 2}, {"clients.count": 3}, "come divided"),
+        ({"clients": np.arange(40) % 2}, {"partition": "iid"}, "come divided"),
         ({"labels": np.arange(40)}, {}, "40 different labels"),
     ],
 )
@@ -88,6 +90,21 @@ def test_requests_that_do_not_suit_the_images(tmp_path, contents, settings, word
     np.savez(tmp_path / "own.npz", images=DIGITS.pixels[:40], **contents)
     with pytest.raises(fgb.InputError, match=words):
         planned(tmp_path, str(tmp_path / "own.npz"), **settings)
+
+
+def test_the_limit_on_pixels_is_that_of_pca_alone(tmp_path):
+    class Sketch(fgb.Protocol):
+        settings, takes = {"code_size": 8}, ["images"]
+
+        def __init__(self, spec, code_size):
+            super().__init__(spec)
+
+    benchmark = registry.find_benchmark("custom_images")
+    np.savez(tmp_path / "own.npz", images=np.full((12, 40, 40, 3), 99, np.uint8))
+    request = "smoke", [0], [], str(tmp_path / "own.npz"), tmp_path
+    assert jobs.plan(benchmark, [Sketch], *request)[0].data.spec.shape == (40, 40, 3)
+    with pytest.raises(fgb.InputError, match="at most 4096; these have 4800"):
+        jobs.plan(benchmark, ["federated_pca"], *request)
 
 
 def test_the_random_features_rank_damage_by_its_amount():

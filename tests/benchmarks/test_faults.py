@@ -26,11 +26,9 @@ def unbroken(request, tmp_path_factory):
 
 def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
     benchmark, expected, moments = unbroken
-    flags, log, rng = (
-        faults.arguments(benchmark, tmp_path),
-        tmp_path / "log",
-        random.Random(benchmark),
-    )
+    flags = faults.arguments(benchmark, tmp_path)
+    log = tmp_path / "log"
+    rng = random.Random(benchmark)
     for number, status in (signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9):
         process = faults.start(flags, log, rng.randint(moments // 4, moments // 3), number)
         process.join()

@@ -43,6 +43,15 @@ def test_ragged_messages_go_out_and_come_back_whole(runtime, population, message
     assert runtime.meter.take() == {"training": Traffic(up=size + 4 * 4, down=size)}
 
 
+@pytest.mark.parametrize("draw", ["random_cohort", "independent_cohort"])
+def test_a_drawn_cohort_is_never_empty(population, draw):
+    cohort = getattr(Federation(population, 1), draw)
+    assert len(cohort(1e-12)) >= 1
+    for share in 0, -0.5, 1.5, float("nan"):
+        with pytest.raises(ValueError, match="above 0 and at most 1"):
+            cohort(share)
+
+
 def test_only_a_cohort_is_reached_and_state_is_kept(population):
     def count(client, message):
         client.state["visits"] = client.state.get("visits", 0) + 1

@@ -80,9 +80,7 @@ def test_a_cycle_is_filled_where_that_is_cheapest():
 @given(st.integers(0, 40), SUBSETS, st.floats(0, 50))
 def test_the_sparse_distance_equals_the_dense_one(count, q, total):
     rng = np.random.default_rng(count)
-    rows, shares = (
-        rng.choice(EVERYTHING, count // 8),
-        rng.dirichlet([1] * marginals.cells(SIZES, q)),
-    )
+    rows = rng.choice(EVERYTHING, count // 8)
+    shares = rng.dirichlet([1] * marginals.cells(SIZES, q))
     dense = abs(marginals.counts(rows, SIZES, q) - total * shares).sum()
     assert marginals.distance(rows, SIZES, q, shares, total) == pytest.approx(dense)
