@@ -21,6 +21,9 @@ class CenteredVae(Vae):
     whole image, provided that nothing lies outside the crop.
     """
 
+    OBSERVED = 2
+    """How many of a code's last entries are measured."""
+
     def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
         def hidden() -> list[tf.keras.layers.Layer]:
             return [layers.Dense(width, "relu") for _ in range(2)]
@@ -51,7 +54,7 @@ class CenteredVae(Vae):
         return tf.concat([super().encode(self._cropped(batch)), self._centroids(batch.images)], 1)
 
     def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        latents, centroids = tf.split(codes, [self.latent_size, 2], axis=1)
+        latents, centroids = tf.split(codes, [self.latent_size, self.OBSERVED], axis=1)
         return _window(super().decode(latents, labels), _CROP // 2 - centroids, self._side)
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:

@@ -40,7 +40,7 @@ def _draw_codes(
     model: Any, rule: str, known: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     # A code may end in entries that are observed rather than learnt; those are resampled.
-    learnt, observed = np.split(known, [getattr(model, "latent_size", known.shape[1])], axis=1)
+    learnt, observed = np.split(known, [known.shape[1] - getattr(model, "OBSERVED", 0)], axis=1)
     density = fit_density(rule, functools.partial(code_density.moments, learnt), rng)
     if rule == "class_mean":
         density = density._replace(covariances=np.eye(learnt.shape[1])[None])

@@ -105,3 +105,18 @@ def test_sampling_rules_centre_on_each_class(rule, spread):
     for label, centre in ((0, 5.05), (2, 25.05)):
         assert codes[labels == label].mean() == pytest.approx(centre, abs=spread / 10)
         assert codes[labels == label].std() == pytest.approx(spread, rel=0.1)
+
+
+def test_no_real_code_is_passed_on_for_a_model_that_names_its_latent_size():
+    class TwoLevels:
+        latent_size = 1
+
+        def encode(self, batch):
+            return tf.reduce_mean(batch.images, [1, 2, 3])[:, None] * [1.0, 2.0]
+
+        def decode(self, codes, labels):
+            return codes
+
+    sprites, rng = Examples(SPRITES.spec, SPRITES.rows, np.zeros(3, "i")), np.random.default_rng(0)
+    drawn = sampling.sample(TwoLevels(), "gaussian", sprites, np.zeros(50, "i"), rng)
+    assert len(set(drawn[:, 1])) == 50
