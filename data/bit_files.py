@@ -1,11 +1,11 @@
 """Reads text files of 0s and 1s, one example a line."""
 
-import codecs
 import re
 from pathlib import Path
 
 import numpy as np
 
+from data import files
 from data.errors import InputError
 
 SUFFIXES = (".data", ".csv", ".tsv", ".txt")
@@ -17,14 +17,11 @@ _SEPARATOR = re.compile(r" *[,;\t] *| +")
 def read_bits(path: Path) -> np.ndarray:
     """A uint8 array of (examples, variables). Commas, semicolons, tabs or spaces part the cells."""
     try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = files.decoded(path.read_bytes())
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {path} ({error}).") from None
     rows: list[str] = []
-    for number, line in enumerate(
-        content.decode("utf-16" if wide else "utf-8-sig", "replace").splitlines(), 1
-    ):
+    for number, line in enumerate(text.splitlines(), 1):
         if line := line.strip().rstrip(",;"):
             place = f"{path}, line {number}"
             rows.append(line[::2] if _PLAIN.fullmatch(line) else _bits_of(line, place))

@@ -1,5 +1,6 @@
-"""Writes files whole or not at all, and opens them without running anything in them."""
+"""Writes files whole or not at all, and reads them as users really save them."""
 
+import codecs
 import contextlib
 import hashlib
 import os
@@ -42,6 +43,23 @@ def open_npz(path: Path) -> np.lib.npyio.NpzFile:
     """Unlike `numpy.load`, it never takes a file of another kind for a pickle."""
     zipfile.ZipFile(path).close()
     return np.load(path, allow_pickle=False)
+
+
+def decoded(content: bytes) -> str:
+    """UTF-16 where the bytes say so, and else UTF-8 or Windows-1252, line by line."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16")
+    for nulls, encoding in ((content[1:40:2], "utf-16-le"), (content[:40:2], "utf-16-be")):
+        if 2 * nulls.count(0) > len(nulls):
+            return content.decode(encoding)
+    return "".join(map(_decoded_line, content.removeprefix(codecs.BOM_UTF8).splitlines(True)))
+
+
+def _decoded_line(line: bytes) -> str:
+    try:
+        return line.decode()
+    except UnicodeDecodeError:
+        return line.decode("cp1252", "replace")
 
 
 def digest(path: Path, algorithm: str = "sha256") -> str:

@@ -12,6 +12,7 @@ from data.files import visible
 from data.tables import cells, coding, headers, schema_file, values
 from data.tables.coding import Part
 from data.tables.headers import name_key
+from data.tables.lines import SUFFIXES
 from data.tables.schema import Column, Schema
 
 _File = Mapping[str, Part]
@@ -142,7 +143,7 @@ def table_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = (p for p in visible(path) if p.is_file() and p.stem.lower() != "readme")
-    return [p for p in files if p.suffix.lower() in cells.SUFFIXES]
+    return [p for p in files if p.suffix.lower() in SUFFIXES]
 
 
 def _paths(path: Path, schema: Path) -> tuple[list[Path], str]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from data import files
 from data.errors import InputError
 from data.tables import cells
 from data.tables.headers import name_key
@@ -68,7 +69,7 @@ def _amount(column: Column, value: float) -> str:
 
 def read(path: Path) -> Schema:
     try:
-        return _schema(tomllib.loads(cells.decoded(path.read_bytes())))
+        return _schema(tomllib.loads(files.decoded(path.read_bytes())))
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot use the schema {path}: {error}") from None
 

@@ -1,0 +1,157 @@
+"""Reads the lines of a text, Excel or Parquet file, each as its number and its cells' texts."""
+
+import collections
+import csv
+import datetime
+import gzip
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from data import files
+from data.errors import InputError
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".test", ".gz")
+SUFFIXES = (*_TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
+
+_DELIMITERS = "\t;|,"
+SAMPLE_LINES = 200
+BLOCK = 20_000
+
+Line = tuple[int, Sequence[str]]
+
+
+def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
+    """The delimiter, if the file is text, and the lines."""
+    suffix = path.suffix.lower()
+    if suffix == ".xls":
+        raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or as CSV.")
+    if suffix in (".xlsx", ".xlsm"):
+        return "", _workbook_lines(path, sheet_name)
+    if suffix in (".parquet", ".pq"):
+        return "", _parquet_lines(path)
+    return _text_lines(path)
+
+
+def _text_lines(path: Path) -> tuple[str, Iterator[Line]]:
+    content = path.read_bytes()
+    text = files.decoded(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+    if "\0" in text:
+        raise ValueError("it is not text")
+    text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    if text[:4].lower() == "sep=" and text[5:6] == "\n":  # Excel's hint.
+        return text[4], _split(path, text[5:], text[4])
+
+    def fit(delimiter: str) -> tuple[bool, int]:
+        """How many of the first lines agree on a width above 1."""
+        reader = csv.reader(
+            io.StringIO(text[:1_000_000]), delimiter=delimiter, skipinitialspace=True
+        )
+        try:
+            widths = [len(row) for row in itertools.islice(reader, SAMPLE_LINES) if any(row)]
+        except csv.Error:
+            return False, 0
+        width, lines = max(
+            collections.Counter(widths).items(), key=lambda x: x[::-1], default=(0, 0)
+        )
+        return width > 1, lines
+
+    delimiter = max(_DELIMITERS, key=fit)
+    delimiter = delimiter if fit(delimiter)[0] else ","
+    return delimiter, _split(path, text, delimiter)
+
+
+def _split(path: Path, text: str, delimiter: str) -> Iterator[Line]:
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    start = 1
+    try:
+        for row in reader:
+            if reader.line_num > start:  # A stray quotation mark would swallow the lines between.
+                spanned = lines[start - 1 : reader.line_num]
+                list(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
+            yield start, row
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, line {start}: {error}. Look for a stray quotation mark."
+        ) from None
+
+
+def _as_text(value: Any) -> str:
+    """A typed cell, written so that it reads back in only one way."""
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, datetime.datetime):
+        return value.replace(microsecond=0, tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, float):
+        return np.format_float_positional(value, 15, fractional=False, trim="-")
+    return str(value)
+
+
+def _cell_text(cell: Any) -> str:
+    """A spreadsheet's cell, with the unit or the leading zeros that its format shows."""
+    value, shown = cell.value, getattr(cell, "number_format", None) or ""
+    if type(value) not in (int, float):
+        return _as_text(value)
+    if isinstance(value, int) and set(shown) == {"0"}:
+        return str(value).zfill(len(shown))
+    if shown.endswith("%"):
+        return f"{_as_text(100.0 * value)}%"
+    symbol = re.search(r"[€£¥₹]|(?<!\[)\$", shown)
+    return f"{symbol[0]}{_as_text(value)}" if symbol else _as_text(value)
+
+
+def _workbook_lines(path: Path, wanted: str) -> Iterator[Line]:
+    import openpyxl
+
+    with path.open("rb") as file:
+        sheets = {}
+        for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+            sheet.reset_dimensions()
+            head = itertools.islice(sheet.values, SAMPLE_LINES)
+            sheets[sheet] = max((len(row) - row.count(None) for row in head), default=0)
+        # Beside a table, a sheet with a single column holds notes.
+        least = min(2, max(sheets.values(), default=0))
+        chosen = [
+            s for s, width in sheets.items() if (s.title == wanted if wanted else width >= least)
+        ]
+        if len(chosen) != 1:
+            names = ", ".join(sheet.title for sheet in sheets)
+            raise InputError(
+                f"{path} has the sheets {names}. Choose one with --set table.sheet=NAME."
+            )
+        yield from enumerate((list(map(_cell_text, row)) for row in chosen[0].iter_rows()), 1)
+        # A program that writes formulas may leave their results out.
+        formulas = openpyxl.load_workbook(file, read_only=True)[chosen[0].title].iter_rows()
+        for written, stored in itertools.islice(
+            zip(formulas, chosen[0].rows, strict=False), SAMPLE_LINES
+        ):
+            for cell, result in zip(written, stored, strict=False):
+                if cell.data_type == "f" and result.value is None and result.data_type == "n":
+                    raise InputError(
+                        f"{path}, line {cell.row}, column {cell.column_letter} holds a formula "
+                        "without its result. Open the file in a spreadsheet, and save it."
+                    )
+
+
+def _parquet_lines(path: Path) -> Iterator[Line]:
+    from pyarrow import compute, parquet, types
+
+    def texts(column: Any) -> Iterable[str]:
+        if types.is_float32(column.type):  # By way of its shortest text, or 0.1 grows digits.
+            column = compute.cast(compute.cast(column, "string"), "float64")
+        return map(_as_text, column.to_pylist())
+
+    with parquet.ParquetFile(path) as file:
+        names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
+        yield 1, names
+        batches = file.iter_batches(BLOCK, columns=names)
+        rows = (row for batch in batches for row in zip(*map(texts, batch.columns), strict=True))
+        yield from enumerate(rows, 2)
