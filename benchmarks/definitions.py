@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from benchmarks.settings import Setting, Settings
+from benchmarks.settings import Setting, Settings, scope
 from data.errors import InputError
 
 KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
@@ -30,6 +30,11 @@ def size(count: float) -> str:
 def lazy(target: str, **options: Any) -> Callable[..., Any]:
     """The function `module:name`, imported when first called, so that `--list` stays quick."""
     return lambda *arguments: pkgutil.resolve_name(target)(*arguments, **options)
+
+
+def protocol_row(target: str) -> Callable[[Any, Settings], Any]:
+    """Builds the protocol `module:Name` as a plug-in is built, from its `model.*` settings."""
+    return lambda spec, values: lazy(target, **scope(values, "model"))(spec)
 
 
 def unknown(kind: str, name: str, known: Iterable[str], also: str = "") -> InputError:

@@ -74,6 +74,7 @@ def latex(views: Sequence[View], notes: Sequence[str]) -> str:
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{_latex(' '.join(caption))}}}",
+            r"\smallskip",
             r"\begin{adjustbox}{max width=\linewidth}",
             rf"\begin{{tabular}}{{rl{'r' * len(view.fields)}}}",
             r"\toprule",

@@ -3,7 +3,6 @@
 import dataclasses
 from typing import Any
 
-from benchmarks.adoption import construct
 from benchmarks.clustered.users import true_clusters
 from benchmarks.settings import Settings
 from benchmarks.training import averaging, network_of, trainer_of
@@ -11,7 +10,6 @@ from data.examples import DataSpec
 from federated.algorithms.auto_clustered import AutoClustered
 from federated.algorithms.clustered import Clustered
 from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.federated_pca import FederatedPca
 from federated.algorithms.fedsgd import FedSgd
 from federated.algorithms.ifca import Ifca
 from federated.algorithms.local import Local
@@ -19,10 +17,6 @@ from federated.algorithms.per_cluster import PerCluster
 from federated.batching import Schedule
 from federated.protocol import Protocol
 from federated.trainer import Trainer
-
-
-def pca(spec: DataSpec, settings: Settings) -> Protocol:
-    return construct(FederatedPca, spec, settings)
 
 
 def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None) -> Protocol:
