@@ -46,12 +46,15 @@ def session(address: str | None) -> Iterator[None]:
     """A connection that the calling program has made already is used, and left open."""
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")  # Or it misses its metrics agent aloud.
     import ray
+    from ray._private import auto_init_hook
 
     if ray.is_initialized():
         yield
         return
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=FutureWarning))
+        # If the connection ended, the next call would start a Ray of its own, open to all.
+        stack.enter_context(mock.patch.object(auto_init_hook, "enable_auto_connect", False))
         if address:
             _check_reachable(address)
             options: dict[str, Any] = {"address": address}

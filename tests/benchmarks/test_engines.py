@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent import futures
 from pathlib import Path
 
 import pandas as pd
@@ -19,6 +20,7 @@ from benchmarks.engines import ray_session
 from benchmarks.engines.base import Resources
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
 OWN = """
 import os, pathlib, signal, time
 from own_base import MeanImage
@@ -64,9 +66,9 @@ def two_nodes():
     with ray_session.on_loopback():
         from ray.cluster_utils import Cluster
 
-        cluster, node = Cluster(), {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
-        cluster.add_node(include_dashboard=False, **node)
-        cluster.add_node(**node)
+        cluster = Cluster()
+        cluster.add_node(include_dashboard=False, **NODE)
+        cluster.add_node(**NODE)
     yield cluster
     cluster.shutdown()
 
@@ -175,17 +177,25 @@ def test_a_sweep_ends_on_one_node_when_the_other_is_lost(two_nodes, own, tmp_pat
         'generators = ["own.py:Waits"]\nseeds = [0, 1, 2]'
     )
 
-    def remove_node():
+    def remove(node):
         while len(list(tmp_path.glob("waiting-*"))) < 2 and not ended.wait(0.2):
             pass
-        two_nodes.remove_node(next(iter(two_nodes.worker_nodes)), allow_graceful=False)
-        (tmp_path / "go").touch()
+        try:
+            two_nodes.remove_node(node, allow_graceful=False)
+        finally:
+            (tmp_path / "go").touch()
 
+    # Of two nodes with one address, a driver joins either. So it joins while the head is alone.
+    two_nodes.remove_node(next(iter(two_nodes.worker_nodes)))
+    while sum(node["Alive"] for node in two_nodes.global_state.node_table()) > 1:
+        time.sleep(0.2)
     flags = ["--engine=ray", f"--ray_address={two_nodes.address}", f"--output_dir={tmp_path}"]
     ended = threading.Event()
-    threading.Thread(target=remove_node).start()
-    try:
-        assert sweep.main([str(own.parent / "grid.toml"), "--processes=2", *flags]) == 0
-    finally:
-        ended.set()
+    with ray_session.session(two_nodes.address), futures.ThreadPoolExecutor() as threads:
+        removal = threads.submit(remove, two_nodes.add_node(**NODE))
+        try:
+            assert sweep.main([str(own.parent / "grid.toml"), "--processes=2", *flags]) == 0
+        finally:
+            ended.set()
+        removal.result()
     assert pd.read_csv(tmp_path / "custom_images/grid.csv")["status"].tolist() == ["completed"] * 3
