@@ -65,7 +65,7 @@ def side_by_side(
     """Several grids with the same rows, such as real images beside synthetic ones."""
     height, width = next(iter(panels.values()))[0].shape[1:3]
     widths = [max(1, *map(len, rows)) * width / height for rows in panels.values()]
-    canvas = figure(0.62 * sum(widths) + 1.6, 0.62 * len(row_names) + 0.8, title)
+    canvas = figure(0.62 * sum(widths) + 2.1, 0.62 * len(row_names) + 0.8, title)
     all_axes = canvas.subplots(1, len(panels), width_ratios=widths, squeeze=False)[0]
     for index, (axes, (name, rows)) in enumerate(zip(all_axes, panels.items(), strict=True)):
         image_grid(axes, rows, name, () if index else row_names)
