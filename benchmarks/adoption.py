@@ -1,14 +1,22 @@
 """Makes a row of a user's generator, and adds a user's metric to a benchmark."""
 
 import dataclasses
-import functools
 import inspect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from benchmarks import settings
-from benchmarks.definitions import KINDS, Benchmark, Column, Generator, Metric, Plugin, unknown
+from benchmarks.definitions import (
+    KINDS,
+    Benchmark,
+    Column,
+    Generator,
+    Metric,
+    Plugin,
+    builder,
+    unknown,
+)
 from benchmarks.settings import Setting, Settings
 from data.errors import InputError
 
@@ -31,7 +39,7 @@ def generator(benchmark: Benchmark, plugin: Plugin, others: Sequence[Benchmark])
             f"{name} needs `__init__({wanted})`, to match its settings: {error}."
         ) from None
     if not issubclass(found, Model):
-        row = Generator(name, "", functools.partial(construct, found), own)
+        row = Generator(name, "", builder(found), own)
     elif benchmark.adopt:
         row = benchmark.adopt(found, name, own)
         row = dataclasses.replace(row, settings=_with_defaults(name, row.settings, found.defaults))
@@ -41,11 +49,6 @@ def generator(benchmark: Benchmark, plugin: Plugin, others: Sequence[Benchmark])
         )
     summary = inspect.cleandoc(found.__doc__ or "Your own generator.").splitlines()[0]
     return dataclasses.replace(row, summary=summary, origin=plugin)
-
-
-def construct(kind: type, spec: Any, values: Settings) -> Any:
-    """Builds a model or a protocol from its `model.*` settings."""
-    return kind(spec, **settings.scope(values, "model"))
 
 
 def kinds_of(plugin: Plugin) -> Sequence[str]:

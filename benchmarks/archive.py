@@ -53,7 +53,7 @@ def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
             yield arrays
     except InputError:
         raise
-    except (*files.NPZ_ERRORS, TypeError, KeyError) as error:
+    except (*files.READ_ERRORS, TypeError, KeyError) as error:
         raise Damaged(f"{path} is missing or damaged ({error}).") from None
 
 

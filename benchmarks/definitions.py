@@ -32,9 +32,14 @@ def lazy(target: str, **options: Any) -> Callable[..., Any]:
     return lambda *arguments: pkgutil.resolve_name(target)(*arguments, **options)
 
 
-def protocol_row(target: str) -> Callable[[Any, Settings], Any]:
-    """Builds the protocol `module:Name` as a plug-in is built, from its `model.*` settings."""
-    return lambda spec, values: lazy(target, **scope(values, "model"))(spec)
+def builder(kind: type | str) -> Callable[[Any, Settings], Any]:
+    """Builds a model or a protocol, given as a class or `module:Name`, from `model.*` settings."""
+
+    def build(spec: Any, values: Settings) -> Any:
+        found = pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
+        return found(spec, **scope(values, "model"))
+
+    return build
 
 
 def unknown(kind: str, name: str, known: Iterable[str], also: str = "") -> InputError:

@@ -94,7 +94,7 @@ def plan(
         for seed in dict.fromkeys(seeds)
         for row, row_values in zip(rows, values, strict=True)
     ]
-    for job in planned:
+    for job in planned[: len(rows)]:  # A row's other seeds have the same settings and data.
         benchmark.check(job)
     if benchmark.check_together:
         benchmark.check_together(planned)

@@ -1,10 +1,10 @@
 """Builds trainers and strategies from settings, and trains a run's generator."""
 
 import functools
-import pkgutil
 from typing import Any
 
-from benchmarks import adoption, progress
+from benchmarks import progress
+from benchmarks.definitions import builder
 from benchmarks.running import Observer, Run
 from benchmarks.settings import Settings, scope
 from data.examples import DataSpec
@@ -35,8 +35,7 @@ _ONLY_WEIGHTS = (
 
 def network_of(model: Any, spec: DataSpec, settings: Settings) -> Network:
     """Takes a `Model` subclass, or its `module:Name`."""
-    kind = pkgutil.resolve_name(model) if isinstance(model, str) else model
-    return Network(functools.partial(adoption.construct, kind, spec, settings), spec.shape)
+    return Network(functools.partial(builder(model), spec, settings), spec.shape)
 
 
 def trainer_of(network: Network, settings: Settings, prefix: str) -> Trainer:

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from benchmarks.definitions import Generator
 from benchmarks.settings import Setting, Settings, scoped
 from data.errors import InputError
 
@@ -87,11 +88,11 @@ def has_codes(model: object) -> bool:
     return hasattr(model, "encode") and hasattr(model, "decode")
 
 
-def check_pooled_work(name: str, settings: Settings) -> None:
+def check_pooled_work(row: Generator, settings: Settings) -> None:
     """A reference row that pools data would take as few steps as a single client does."""
-    if settings.get("training.local_steps"):
+    if row.pooled and settings.get("training.local_steps"):
         raise InputError(
-            f"{name} pools data, so it must count its work in epochs. Leave that row out, or "
+            f"{row.name} pools data, so it must count its work in epochs. Leave that row out, or "
             "training.local_steps."
         )
 

@@ -72,7 +72,7 @@ def _from_file(path: Path) -> SpriteSource:
             packed = _read_images(stored.zip, len(factors))
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    except files.NPZ_ERRORS as error:
+    except files.READ_ERRORS as error:
         raise InputError(
             f"Cannot read {path} ({error}). Give an npz file with the arrays imgs and "
             "latents_classes, as in the official dSprites archive."

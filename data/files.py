@@ -15,8 +15,8 @@ import numpy as np
 
 PARTIAL_SUFFIX = ".partial"
 
-NPZ_ERRORS = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error
-"""What a missing or damaged npz file raises, when it is opened or as its arrays are read."""
+READ_ERRORS = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error
+"""What a missing or damaged file raises as it is read, be it plain, zipped or gzipped."""
 
 
 @contextlib.contextmanager

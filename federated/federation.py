@@ -35,6 +35,12 @@ class Federation:
       rng: The server's randomness for this round.
     """
 
+    round: int
+    task: int
+    tasks: int
+    members: tuple[int, ...]
+    rng: np.random.Generator
+
     def __init__(self, population: Population, round_number: int) -> None:
         self.round = round_number
         self.task = population.task(round_number)

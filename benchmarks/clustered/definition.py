@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy, protocol_row
+from benchmarks.definitions import Benchmark, Column, Generator, Metric, builder, lazy
 from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from benchmarks.settings import Setting, scoped
 from benchmarks.training_settings import (
@@ -94,7 +94,7 @@ _GENERATORS = (
     Generator(
         "federated_pca",
         "Probabilistic PCA of all users' images, from one round of sums.",
-        protocol_row("federated.algorithms.federated_pca:FederatedPca"),
+        builder("federated.algorithms.federated_pca:FederatedPca"),
         scoped("model", code_size=_CODE_SIZE),
     ),
     _row(

@@ -72,8 +72,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> Users:
 def check(job: Job) -> None:
     settings, data = job.settings, job.data
     training_settings.check(settings)
-    if job.generator.pooled:
-        training_settings.check_pooled_work(job.generator.name, settings)
+    training_settings.check_pooled_work(job.generator, settings)
     if settings.get("training.models", 0) > len(data.train):
         raise InputError(f"training.models must not exceed the {len(data.train)} users.")
     if (

@@ -52,8 +52,7 @@ def _idle_settings(job: Job) -> list[str]:
 def check(job: Job) -> None:
     settings, stream = job.settings, job.data
     training_settings.check(settings)
-    if job.generator.pooled:
-        training_settings.check_pooled_work(job.generator.name, settings)
+    training_settings.check_pooled_work(job.generator, settings)
     if idle := sorted(job.chosen.intersection(_idle_settings(job))):
         raise InputError(
             f"{idle[0]} has no effect on this data set in the scenario "

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy, protocol_row
+from benchmarks.definitions import Benchmark, Column, Generator, Metric, builder, lazy
 from benchmarks.metrics.declared import (
     EXAMPLES_SEEN,
     MEMORISATION,
@@ -100,7 +100,7 @@ _GENERATORS = (
     Generator(
         "federated_pca",
         "Probabilistic PCA of all images, from one round of sums. It ignores labels.",
-        protocol_row("federated.algorithms.federated_pca:FederatedPca"),
+        builder("federated.algorithms.federated_pca:FederatedPca"),
         scoped("model", code_size=Setting(32, "The length of a code.", minimum=1)),
     ),
     _vae("local", "The same VAE on each client alone.", "local", {}, reference=True),
@@ -115,7 +115,7 @@ _GENERATORS = (
     Generator(
         "real_data",
         "Copies the training images: the ideal generator.",
-        protocol_row("federated.algorithms.real_data:RealData"),
+        builder("federated.algorithms.real_data:RealData"),
         reference=True,
     ),
 )

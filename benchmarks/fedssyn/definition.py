@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from benchmarks.definitions import Benchmark, Column, Generator, Metric, lazy, protocol_row
+from benchmarks.definitions import Benchmark, Column, Generator, Metric, builder, lazy
 from benchmarks.metrics.declared import (
     EXAMPLES_SEEN,
     MEMORISATION,
@@ -123,7 +123,7 @@ _GENERATORS = (
     Generator(
         "real_data",
         "Clients share real images: the ideal generator.",
-        protocol_row("federated.algorithms.real_data:RealData"),
+        builder("federated.algorithms.real_data:RealData"),
         reference=True,
     ),
     Generator(

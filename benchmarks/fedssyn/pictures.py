@@ -56,8 +56,9 @@ def _draw_accuracy(canvas: FigureBase, histories: Histories, target: float) -> N
         spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history]) / 1e6
         scored = [index for index, line in enumerate(history) if line["stage"] == "downstream"]
         accuracy = [history[index]["accuracy"] for index in scored]
-        by_bytes.plot(spent[scored], accuracy, lw=1.2, **colours.of(name))
-        by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **colours.of(name))
+        style = colours.of(name)
+        by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **style)
+        by_bytes.plot(spent[scored], accuracy, lw=1.2, **style)
     for axes in by_round, by_bytes:
         axes.axhline(target, color="grey", linestyle=":", label="target")
     if by_bytes.dataLim.x0 > 0:

@@ -31,7 +31,6 @@ class TableClients:
     Attributes:
       source: Says where they came from.
       schema: Decodes them.
-      given_schema: The user's file of it, if there is one.
       spec: What generators are told.
       clients: Read-only arrays of codes.
       held_out: Rows that no client has.
@@ -43,7 +42,6 @@ class TableClients:
 
     source: str
     schema: Schema
-    given_schema: bytes
     spec: TableSpec
     clients: list[np.ndarray]
     held_out: np.ndarray
@@ -141,8 +139,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     schema, size = table.schema, len(train)  # A published table's size is public.
     if Path(dataset).is_absolute():
         size = len(table.rows) - capped
-    given = settings["table.schema"]
-    spec = _spec(schema, schema.rows if given else size, settings)
+    spec = _spec(schema, schema.rows if schema.given else size, settings)
     notes = list(table.notes)
     if capped:
         most = settings["privacy.rows_per_person"]
@@ -157,7 +154,6 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     return TableClients(
         table.description,
         schema,
-        Path(given).expanduser().read_bytes() if given else b"",
         spec,
         clients,
         table.rows[held_out],

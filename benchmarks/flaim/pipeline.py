@@ -28,9 +28,9 @@ def execute(run: Run) -> None:
     data, protocol = run.data, run.build_generator()
     population = population_of(run, protocol)
     files.write_text(run.folder / "schema.toml", schema_file.as_text(data.schema))
-    if data.given_schema:
+    if data.schema.given:
         with files.replacing(run.folder / results.input_copy("table.schema")) as file:
-            file.write(data.given_schema)
+            file.write(data.schema.given)
     population.ledger = guarantee.open_ledger(run, len(population))
     if isinstance(protocol, OracleFlaim):
         protocol.reveal(data.train)

@@ -37,7 +37,7 @@ def read(path: Path, options: Options) -> Collection:
         return _collected(f"the file {path.name}", **found, options=options, notes=notes)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
-    except files.NPZ_ERRORS as error:
+    except files.READ_ERRORS as error:
         raise InputError(
             f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, or an npz file "
             "of plain arrays: images, and maybe labels and clients."

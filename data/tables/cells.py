@@ -3,8 +3,6 @@
 import collections
 import dataclasses
 import itertools
-import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from data import files
 from data.errors import InputError
 from data.tables.lines import BLOCK, SAMPLE_LINES, Line, read_lines
 
@@ -55,7 +54,7 @@ def read_sheet(path: Path, sheet_name: str = "") -> Sheet:
         return Sheet(path, _columns(path, found, ragged=not delimiter), delimiter)
     except InputError:
         raise
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+    except (*files.READ_ERRORS, KeyError) as error:
         raise InputError(
             f"Cannot read {path} ({error}). Give CSV, TSV, Excel or Parquet."
         ) from None

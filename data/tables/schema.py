@@ -118,12 +118,14 @@ class Schema:
       label: The name of the column that classifiers predict, if any.
       rows: The table's size, if that is public.
       inferred: Whether it was read off the data, so that no privacy guarantee covers it.
+      given: The file that it was read from, if any.
     """
 
     columns: Sequence[Column]
     label: str = ""
     rows: int | None = None
     inferred: bool = False
+    given: bytes = dataclasses.field(default=b"", compare=False, repr=False)
 
     @property
     def modelled(self) -> list[Column]:

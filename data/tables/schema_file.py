@@ -1,5 +1,6 @@
 """Reads and writes a schema as TOML."""
 
+import dataclasses
 import datetime
 import json
 import math
@@ -69,7 +70,8 @@ def _amount(column: Column, value: float) -> str:
 
 def read(path: Path) -> Schema:
     try:
-        return _schema(tomllib.loads(files.decoded(path.read_bytes())))
+        content = path.read_bytes()
+        return dataclasses.replace(_schema(tomllib.loads(files.decoded(content))), given=content)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot use the schema {path}: {error}") from None
 

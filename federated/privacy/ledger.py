@@ -63,6 +63,8 @@ class Step:
 class Ledger:
     """Books steps against a budget. Its `entries` are all its state."""
 
+    budget: Budget
+
     def __init__(self, budget: Budget, noise: Noise, clients: int) -> None:
         self.budget = budget
         self.entries: list[Entry] = []
