@@ -8,7 +8,7 @@ import pytest
 from sklearn import metrics
 
 import fedgenbench as fgb
-from benchmarks import sample
+from benchmarks import rerun, sample
 from benchmarks.flaim import release
 from benchmarks.metrics import tables
 from federated.privacy.noise import ReleaseNoise
@@ -102,6 +102,19 @@ def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
         assert set(made["ward"]) == {"007", "'=A1", ""} and made["person"].is_unique
         assert pd.to_datetime(made["seen"], format="%d.%m.%Y").dt.year.eq(2024).all()
         assert 40 < made["age"].astype(int).mean() < 60
+
+
+def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
+    inferred = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
+    schema = tmp_path / "mine.toml"
+    schema.write_bytes(given := f"# Ours.\n{inferred.read_text()}".encode("utf-16"))
+    (first,) = smoke(tmp_path, "independent", sites, schema=str(schema)).values()
+    schema.unlink()
+    capsys.readouterr()
+    assert rerun.main([str(first.folder), f"--output_dir={tmp_path}/again"]) == 0
+    assert {line.split()[-1] for line in capsys.readouterr().out.splitlines()[2:]} == {"equal"}
+    (kept,) = tmp_path.glob("again/flaim/*/inputs/table.schema")
+    assert kept.read_bytes() == given
 
 
 @pytest.mark.parametrize("content", ["a\nx\n", "a,b\n1,x\n2,x\n3,y\n"])
