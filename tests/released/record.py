@@ -9,6 +9,7 @@ import importlib
 import inspect
 import json
 import os
+import pkgutil
 import shutil
 import sys
 import tempfile
@@ -21,6 +22,14 @@ from benchmarks import registry, sample
 from fedgenbench.__main__ import COMMANDS
 
 DRAWN = 24
+# Not exported, but handed to plug-ins. Only the members that the manual names are public.
+REACHED = {
+    "data.examples:Examples": ("images", "labels"),
+    "federated.privacy.budget:Budget": ("rho",),
+    "federated.privacy.ledger:Ledger": ("budget", "gaussian", "selection"),
+    "federated.privacy.ledger:Step": ("add_noise", "choose"),
+    "federated.runtime.handles:AtClients": ("map",),
+}
 SCHEMA = """\
 format_version = 1
 label = "outcome"
@@ -97,6 +106,14 @@ def _arguments(function):
             yield f"{own.name}{where}{default}"
 
 
+def _members(kind, only=None):
+    members = vars(kind).get("__annotations__", {}) | dict(vars(kind))
+    names = [own for own in members if not own.startswith("_") and (not only or own in only)]
+    methods = filter(lambda own: inspect.isfunction(members[own]), names)
+    signatures = {f"{kind.__name__}.{own}": list(_arguments(members[own])) for own in methods}
+    return {f"{kind.__name__}.": names, **signatures}
+
+
 def interface():
     """Every name that a program or a command line can rely on, as a list for each of its homes."""
     found = {"fedgenbench": list(fgb.__all__)}
@@ -105,10 +122,9 @@ def interface():
         if inspect.isfunction(value) or value in (fgb.Metric, fgb.Setting):
             found[name] = list(_arguments(value))
         if inspect.isclass(value):
-            members = vars(value).get("__annotations__", {}) | dict(vars(value))
-            found[f"{name}."] = [own for own in members if not own.startswith("_")]
-            for own in filter(lambda own: inspect.isfunction(members[own]), found[f"{name}."]):
-                found[f"{name}.{own}"] = list(_arguments(members[own]))
+            found |= _members(value)
+    for home, promised in REACHED.items():
+        found |= _members(pkgutil.resolve_name(home), promised)
     for command in COMMANDS:
         found[f"--{command}"] = list(
             importlib.import_module(f"benchmarks.{command}").define_flags()
