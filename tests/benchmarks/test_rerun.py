@@ -19,18 +19,20 @@ def test_every_published_result_reads_and_holds_no_local_path():
         assert "=/" not in result.provenance["command"]
 
 
-def test_every_row_is_published_at_quick_as_it_is_today():
-    published = {run.folder: run for run in finding.read([ranking.PUBLISHED])[0]}
+def test_every_row_is_published_as_it_is_today():
+    runs, _ = finding.read([ranking.PUBLISHED])
+    published = {(run.benchmark, run.generator, run.preset, run.seed): run for run in runs}
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
         if part.preset == "quick":
             assert all(row in rows for row in benchmark.generators) and len(part.seeds) >= 3
-            for row, seed in itertools.product(rows, part.seeds):
-                run = published[ranking.PUBLISHED / benchmark.name / f"{row.name}-quick-seed{seed}"]
-                assert run.benchmark_version == benchmark.version
-                assert run.settings == jobs.defaults(benchmark, row, "quick", run.dataset)
-                assert run.provenance["plug_in"] == row.digest
+        for row, seed in itertools.product(rows, part.seeds):
+            run = published.pop((benchmark.name, row.name, part.preset, seed))
+            assert run.status != "failed" and run.benchmark_version == benchmark.version
+            assert run.settings == jobs.defaults(benchmark, row, part.preset, run.dataset)
+            assert run.provenance["plug_in"] == row.digest
+    assert not published
 
 
 def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
