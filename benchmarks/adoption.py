@@ -6,8 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from benchmarks import settings
-from benchmarks.definitions import (
+from fedgenbench.benchmarks import settings
+from fedgenbench.benchmarks.definitions import (
     KINDS,
     Benchmark,
     Column,
@@ -17,13 +17,13 @@ from benchmarks.definitions import (
     builder,
     unknown,
 )
-from benchmarks.settings import Setting, Settings
-from data.errors import InputError
+from fedgenbench.benchmarks.settings import Setting, Settings
+from fedgenbench.data.errors import InputError
 
 
 def generator(benchmark: Benchmark, plugin: Plugin, others: Sequence[Benchmark]) -> Generator:
     """`others` are suggested if the generator does not suit this benchmark."""
-    from models.base import Model
+    from fedgenbench.models.base import Model
 
     found = plugin.value
     kinds, name = kinds_of(plugin), found.__name__
@@ -53,8 +53,8 @@ def generator(benchmark: Benchmark, plugin: Plugin, others: Sequence[Benchmark])
 
 def kinds_of(plugin: Plugin) -> Sequence[str]:
     """The kinds of data that a generator declares, or else that its methods suit."""
-    from federated.protocol import Protocol
-    from models.base import Model
+    from fedgenbench.federated.api.protocol import Protocol
+    from fedgenbench.models.base import Model
 
     found = plugin.value
     if not (isinstance(found, type) and issubclass(found, Model | Protocol)):

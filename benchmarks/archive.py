@@ -10,13 +10,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from data import files
-from data.errors import InputError
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
 
 
-class Damaged(InputError):
+class CorruptFileError(InputError):
     """A stored file cannot be read back."""
 
 
@@ -34,7 +34,7 @@ def save(path: Path, value: Any) -> None:
     """Writes arrays, numbers, text and None, nested in dictionaries, lists and tuples."""
     arrays: dict[str, np.ndarray] = {}
     structure = json.dumps(_describe(value, arrays))
-    with files.replacing(path) as file:
+    with files.atomic_write(path) as file:
         text = np.frombuffer(structure.encode(), np.uint8)
         np.savez(file, format_version=FORMAT_VERSION, structure=text, **arrays)
 
@@ -54,12 +54,12 @@ def opened(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     except InputError:
         raise
     except (*files.READ_ERRORS, TypeError, KeyError) as error:
-        raise Damaged(f"{path} is missing or damaged ({error}).") from None
+        raise CorruptFileError(f"{path} is missing or damaged ({error}).") from None
 
 
 def export(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Writes plain named arrays, for users to open with `numpy.load`."""
-    with files.replacing(path) as file:
+    with files.atomic_write(path) as file:
         np.savez_compressed(file, format_version=FORMAT_VERSION, **arrays)
 
 

@@ -9,15 +9,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import blame, progress, provenance, results
-from benchmarks.jobs import Job
-from benchmarks.results import Result
-from benchmarks.running import Run
-from data import files
-from data.errors import InputError
-from federated.protocol import Diverged
-from federated.runtime.context import Runtime, visible_gpus
-from federated.runtime.machines import Machines
+from fedgenbench.benchmarks import blame, progress, provenance, results
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.runtime.context import Runtime, visible_gpus
+from fedgenbench.federated.runtime.process_group import ProcessGroup
 
 
 class _Failure(NamedTuple):
@@ -43,16 +43,16 @@ def attempt(
     folder: Path,
     workers: int | None,
     gpus: Sequence[int] | None,
-    machines: Machines | None = None,
+    process_group: ProcessGroup | None = None,
 ) -> Result:
     """Runs or resumes `job` in `folder`, which the caller has locked."""
     for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
         leftover.unlink(missing_ok=True)
     gc.collect()  # An earlier run's states lie in reference cycles.
     started = time.monotonic()
-    with Runtime(workers, gpus, machines) as runtime:
+    with Runtime(workers, gpus, process_group) as runtime:
         run = Run(job, folder, runtime)
-        failure = runtime.machines.first_failure(_execute(run))
+        failure = runtime.process_group.first_failure(_execute(run))
     result = _result(run, failure, time.monotonic() - started + run.restored_seconds)
     try:
         results.write_history(folder, run.history)
@@ -72,7 +72,7 @@ def _execute(run: Run) -> _Failure | None:
     try:
         job.benchmark.execute(run)
         _check_complete(run)
-    except (Diverged, FloatingPointError) as cause:
+    except (DivergenceError, FloatingPointError) as cause:
         return _Failure("diverged", f"{run.activity}: {cause}")
     except blame.PLUG_IN_ERRORS as cause:
         culprit = job.generator.origin and job.generator.origin.value
@@ -125,7 +125,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             "data_hash": job.data.fingerprint,
             "device": ", ".join(device.strip("/") for device in run.runtime.devices),
             "workers": run.runtime.pool.workers,
-            "machines": run.runtime.machines.count,
+            "machines": run.runtime.process_group.count,
             **run.provenance,
         },
         layout={

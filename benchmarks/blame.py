@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from federated.protocol import Breach
+from fedgenbench.federated.api.errors import InterfaceError
 
 PLUG_IN_ERRORS = Exception, SystemExit
 """All that foreign code can raise, short of the user's own Ctrl-C."""
@@ -18,14 +18,16 @@ _KERNEL_NAMES = re.compile(r"\{\{function_node .*?\}\}| name: *$")
 def describe(error: BaseException, code: Sequence[Path] = (), culprit: Any = None) -> str:
     """The error's type, the start of its message, and the last line of `code` that it passed.
 
-    A `Breach` is noticed only after a method has returned, so it points to that of `culprit`.
+    An `InterfaceError` is noticed after a method has returned, so it points to that of `culprit`.
     """
     message = " ".join(_KERNEL_NAMES.sub("", str(error)).split())[:400]
-    text = message if isinstance(error, Breach) else f"{type(error).__name__}: {message}"
+    text = message if isinstance(error, InterfaceError) else f"{type(error).__name__}: {message}"
     for frame in reversed(traceback.extract_tb(error.__traceback__)):
         if Path(frame.filename).resolve() in code:
             return text.rstrip(": ") + _at(frame.filename, frame.lineno, frame.line)
-    return text.rstrip(": ") + (line_of(culprit, error.method) if isinstance(error, Breach) else "")
+    return text.rstrip(": ") + (
+        line_of(culprit, error.method) if isinstance(error, InterfaceError) else ""
+    )
 
 
 def line_of(kind: Any, method: str) -> str:

@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 
-from benchmarks import plugins
-from benchmarks.boards.text import WIDTH
-from benchmarks.definitions import Benchmark, Generator
-from benchmarks.settings import PRESETS, Setting, allowed_values, preset_value
+from fedgenbench.benchmarks import plugins
+from fedgenbench.benchmarks.boards.text import WIDTH
+from fedgenbench.benchmarks.definitions import Benchmark, Generator
+from fedgenbench.benchmarks.settings import PRESETS, Setting, allowed_values, preset_value
 
 _MARGIN = 34
 

@@ -14,10 +14,10 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import adoption, blame, cli, jobs, registry, runner, settings
-from benchmarks.boards.text import WIDTH
-from benchmarks.jobs import Job
-from data.errors import InputError
+from fedgenbench.benchmarks import adoption, blame, cli, jobs, registry, runner, settings
+from fedgenbench.benchmarks.boards.text import WIDTH
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.data.errors import InputError
 
 _BY_KIND = {"images": "custom_images", "tasks": "confedmade", "tables": "flaim"}
 _SHORT_TRAINING: settings.Settings = {
@@ -61,8 +61,8 @@ def _show(verdict: str, text: str) -> None:
 def _passes(job: Job) -> bool:
     import tensorflow as tf
 
-    from benchmarks.checking.trials import Trials
-    from federated.runtime.context import Runtime
+    from fedgenbench.benchmarks.checking.trials import Trials
+    from fedgenbench.federated.runtime.context import Runtime
 
     print(f"{job.generator.name}, on {job.benchmark.name} with {job.dataset}:", flush=True)
     passed = able = True

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 
 from absl import flags
 
-from benchmarks.engines.base import Resources
-from benchmarks.results import Result
-from data.errors import InputError
+from fedgenbench.benchmarks.engines.base import Resources
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data.errors import InputError
 
 Command = Callable[[Sequence[str]], int]
 """Takes the arguments that are not flags, and returns the exit status."""

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-from benchmarks.settings import Setting, Settings, scope
-from data.errors import InputError
+from fedgenbench.benchmarks.settings import Setting, Settings, scope
+from fedgenbench.data.errors import InputError
 
 KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
 """The kinds of data, by the names under which plug-ins declare them."""
@@ -29,14 +29,14 @@ def size(count: float) -> str:
 
 def lazy(target: str, **options: Any) -> Callable[..., Any]:
     """The function `module:name`, imported when first called, so that `--list` stays quick."""
-    return lambda *arguments: pkgutil.resolve_name(target)(*arguments, **options)
+    return lambda *arguments: pkgutil.resolve_name(f"fedgenbench.{target}")(*arguments, **options)
 
 
 def builder(kind: type | str) -> Callable[[Any, Settings], Any]:
     """Builds a model or a protocol, given as a class or `module:Name`, from `model.*` settings."""
 
     def build(spec: Any, values: Settings) -> Any:
-        found = pkgutil.resolve_name(kind) if isinstance(kind, str) else kind
+        found = pkgutil.resolve_name(f"fedgenbench.{kind}") if isinstance(kind, str) else kind
         return found(spec, **scope(values, "model"))
 
     return build

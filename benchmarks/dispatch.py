@@ -9,13 +9,13 @@ from pathlib import Path
 
 import filelock
 
-from benchmarks import archive, blame, plugins, progress, results
-from benchmarks.boards.text import summary
-from benchmarks.engines import parcel, processes, ray_session
-from benchmarks.engines.base import Engine, Lost, Resources
-from benchmarks.jobs import Job
-from benchmarks.results import Result
-from data.errors import InputError
+from fedgenbench.benchmarks import archive, blame, plugins, progress, results
+from fedgenbench.benchmarks.boards.text import summary
+from fedgenbench.benchmarks.engines import parcel, processes, ray_session
+from fedgenbench.benchmarks.engines.base import Engine, Resources, WorkerLostError
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data.errors import InputError
 
 _TRIES = 3
 
@@ -60,7 +60,7 @@ def _open_engine(
     plugins.require_tff()
     if resources.gpus:
         plugins.require_tensorflow()
-        from benchmarks import attempt
+        from fedgenbench.benchmarks import attempt
 
         attempt.check_gpus(resources.gpus)
     count = min(resources.processes or processes.affordable(), len(pending)) if side_by_side else 1
@@ -72,7 +72,7 @@ def _open_engine(
     _check_writable(output)
     if resources.engine == "ray":
         ray_session.require_ray()
-        from benchmarks.engines.ray_cluster import RayCluster
+        from fedgenbench.benchmarks.engines.ray_cluster import RayCluster
 
         return RayCluster(resources, len(pending), divide=not side_by_side)
     if pending[0].preset == "paper" and pending[0].benchmark.estimate and not side_by_side:
@@ -92,7 +92,7 @@ def _check_writable(output: Path) -> None:
 
 def _announce_durations(pending: Sequence[Job], output: Path, resources: Resources) -> None:
     plugins.require_tensorflow()
-    from benchmarks import attempt
+    from fedgenbench.benchmarks import attempt
 
     progress.say("Timing a few steps, to estimate how long training takes from scratch:")
     seconds: dict[str, float] = {}
@@ -112,7 +112,7 @@ def _finished(folder: Path) -> Result | None:
     """An earlier result that stands. A divergence would repeat; a failure may not."""
     try:
         result = results.load_result(folder)
-    except archive.Damaged:
+    except archive.CorruptFileError:
         return None
     return None if result.status == "failed" else result
 
@@ -134,7 +134,7 @@ def _with_retries(job: Job, folder: Path, engine: Engine, ending: threading.Even
     for tries in range(1, _TRIES + 1):
         try:
             return engine.run(job, folder)
-        except Lost as error:
+        except WorkerLostError as error:
             if ending.is_set():
                 raise
             if result := _finished(folder):  # It was lost only after its result had arrived.
@@ -147,7 +147,7 @@ def _with_retries(job: Job, folder: Path, engine: Engine, ending: threading.Even
 
 def _unattempted(job: Job, folder: Path, error: str) -> Result:
     plugins.require_tensorflow()
-    from benchmarks import attempt
+    from fedgenbench.benchmarks import attempt
 
     return attempt.unattempted(job, folder, error)
 
@@ -161,7 +161,7 @@ def _locked(folder: Path, ending: threading.Event) -> Iterator[None]:
             lock.acquire(timeout=0.5)
         except filelock.Timeout:
             if ending.is_set():
-                raise Lost("the command was interrupted") from None
+                raise WorkerLostError("the command was interrupted") from None
             if not told:
                 progress.say(f"  another process is working on {folder.name}; waiting for it")
             told = True

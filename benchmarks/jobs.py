@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import provenance, registry, settings
-from benchmarks.definitions import Benchmark, Generator, Plugin, unknown
-from benchmarks.settings import PRESETS, Settings
-from data.errors import InputError
+from fedgenbench.benchmarks import provenance, registry, settings
+from fedgenbench.benchmarks.definitions import Benchmark, Generator, Plugin, unknown
+from fedgenbench.benchmarks.settings import PRESETS, Settings
+from fedgenbench.data.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)

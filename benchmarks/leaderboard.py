@@ -13,15 +13,15 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, progress, settings
-from benchmarks.boards import finding, ranking, view
-from benchmarks.boards.ranking import Board
-from benchmarks.boards.text import printable
-from benchmarks.boards.view import Link, View
-from benchmarks.definitions import lazy, unknown
-from benchmarks.results import Result
-from data import files
-from data.errors import InputError
+from fedgenbench.benchmarks import cli, progress, settings
+from fedgenbench.benchmarks.boards import finding, ranking, view
+from fedgenbench.benchmarks.boards.ranking import Board
+from fedgenbench.benchmarks.boards.text import printable
+from fedgenbench.benchmarks.boards.view import Link, View
+from fedgenbench.benchmarks.definitions import lazy, unknown
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 _FORMATS = {
     "text": (".txt", "text:render"),

@@ -11,9 +11,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from benchmarks import archive
-from benchmarks.results import Result
-from data import files
+from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data import files
 
 
 def figure(width: float, height: float, title: str) -> Figure:
@@ -23,7 +23,7 @@ def figure(width: float, height: float, title: str) -> Figure:
 
 
 def save(canvas: Figure, path: Path) -> None:
-    with files.replacing(path) as file:
+    with files.atomic_write(path) as file:
         file.write(as_png(canvas))
 
 

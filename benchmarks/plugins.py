@@ -13,10 +13,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import blame
-from benchmarks.definitions import Plugin, unknown
-from data.errors import InputError
-from federated import startup
+from fedgenbench.benchmarks import blame
+from fedgenbench.benchmarks.definitions import Plugin, unknown
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.runtime import startup
 
 _OURS = "benchmarks", "data", "federated", "fedgenbench", "models"
 _ROOT = Path(__file__).resolve().parents[1]

@@ -10,10 +10,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import benchmarks
-from benchmarks.definitions import Plugin
+import fedgenbench
+from fedgenbench.benchmarks.definitions import Plugin
 
-_ROOT = Path(benchmarks.__file__).resolve().parent.parent
+_ROOT = Path(fedgenbench.__file__).resolve().parent.parent
 _LIBRARIES = (
     "numpy",
     "scikit-learn",
@@ -61,7 +61,7 @@ def _commit() -> str | None:
 def environment() -> dict[str, Any]:
     libraries = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {
-        "package_version": benchmarks.__version__,
+        "package_version": fedgenbench.__version__,
         "commit": _commit(),
         "libraries": {"python": platform.python_version(), **libraries},
     }

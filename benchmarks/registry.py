@@ -3,15 +3,15 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from benchmarks import adoption, plugins
-from benchmarks.clustered.definition import CLUSTERED
-from benchmarks.continual.definition import CONFEDMADE
-from benchmarks.custom.definition import CUSTOM_IMAGES
-from benchmarks.definitions import Benchmark, Generator, Metric, Plugin, unknown
-from benchmarks.fedssyn.definition import FEDSSYN
-from benchmarks.flaim.definition import FLAIM
-from benchmarks.results import Result
-from data.errors import InputError
+from fedgenbench.benchmarks import adoption, plugins
+from fedgenbench.benchmarks.clustered.definition import CLUSTERED
+from fedgenbench.benchmarks.continual.definition import CONFEDMADE
+from fedgenbench.benchmarks.custom.definition import CUSTOM_IMAGES
+from fedgenbench.benchmarks.definitions import Benchmark, Generator, Metric, Plugin, unknown
+from fedgenbench.benchmarks.fedssyn.definition import FEDSSYN
+from fedgenbench.benchmarks.flaim.definition import FLAIM
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data.errors import InputError
 
 _BUILT_IN = FEDSSYN, CLUSTERED, CONFEDMADE, FLAIM, CUSTOM_IMAGES
 BENCHMARKS = {benchmark.name: benchmark for benchmark in _BUILT_IN}

@@ -17,14 +17,14 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, dispatch, jobs, registry, runner
-from benchmarks.boards import finding, ranking, view
-from benchmarks.boards.ranking import Row
-from benchmarks.definitions import unknown
-from benchmarks.engines.base import Resources
-from benchmarks.jobs import Job
-from benchmarks.results import Result, load_result, settings_of
-from data.errors import InputError
+from fedgenbench.benchmarks import cli, dispatch, jobs, registry, runner
+from fedgenbench.benchmarks.boards import finding, ranking, view
+from fedgenbench.benchmarks.boards.ranking import Row
+from fedgenbench.benchmarks.definitions import unknown
+from fedgenbench.benchmarks.engines.base import Resources
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result, load_result, settings_of
+from fedgenbench.data.errors import InputError
 
 _DEVIATIONS = 3
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from benchmarks import jobs, plugins, registry
-from benchmarks.definitions import Benchmark
-from benchmarks.results import load_result, settings_of
-from benchmarks.runner import AnyPath, data_folder
-from benchmarks.settings import resolve
-from data.errors import InputError
-from federated import seeds
+from fedgenbench.benchmarks import jobs, plugins, registry
+from fedgenbench.benchmarks.definitions import Benchmark
+from fedgenbench.benchmarks.results import load_result, settings_of
+from fedgenbench.benchmarks.runner import AnyPath, data_folder
+from fedgenbench.benchmarks.settings import resolve
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.runtime import seeds
 
 
 def sample(
@@ -51,8 +51,8 @@ def sample(
         raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
 
     plugins.require_tensorflow()
-    from benchmarks.running import Run
-    from federated.runtime.context import Runtime
+    from fedgenbench.benchmarks.running import Run
+    from fedgenbench.federated.runtime.context import Runtime
 
     # A stream of its own, or the default seed would repeat the run's own samples.
     fresh = int(seeds.generator(result.seed or 0, "more samples", seed).integers(2**63))

@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import archive
-from data import files
-from federated.runtime.meter import Meter
+from fedgenbench.benchmarks import archive
+from fedgenbench.data import files
+from fedgenbench.federated.runtime.meter import Meter
 
 FORMAT_VERSION = 1
 
-Line = dict[str, Any]
+RoundRecord = dict[str, Any]
 """One round of the history."""
 
 
@@ -42,7 +42,7 @@ class Result:
     provenance: dict[str, Any]
     layout: dict[str, Any]
 
-    def history(self) -> list[Line]:
+    def history(self) -> list[RoundRecord]:
         """One dictionary for each round of each stage."""
         path = self.folder / "history.jsonl"
         with _reading(path):
@@ -75,7 +75,7 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
     path = Path(folder).expanduser()
     path = path if path.name == "result.json" else path / "result.json"
     if not os.path.lexists(path):
-        raise archive.Damaged(f"There is no {path}. Give the folder of one finished run.")
+        raise archive.CorruptFileError(f"There is no {path}. Give the folder of one finished run.")
     with _reading(path):
         fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
         archive.check_version(fields["format_version"], FORMAT_VERSION, path)
@@ -89,7 +89,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
-        raise archive.Damaged(f"Cannot read {path} ({reason}).") from None
+        raise archive.CorruptFileError(f"Cannot read {path} ({reason}).") from None
 
 
 def _refuse_constant(text: str) -> None:
@@ -98,14 +98,14 @@ def _refuse_constant(text: str) -> None:
 
 def write_synthetic(path: Path, arrays: Mapping[str, Any], suffix: str) -> None:
     if suffix == ".csv":
-        from data.tables import writing
+        from fedgenbench.data.tables import writing
 
         writing.write_csv(path, arrays)
     else:
         archive.export(path, arrays)
 
 
-def write_history(folder: Path, lines: Iterable[Line]) -> None:
+def write_history(folder: Path, lines: Iterable[RoundRecord]) -> None:
     records = ({"format_version": FORMAT_VERSION, **_strict(line)} for line in lines)
     files.write_text(folder / "history.jsonl", "".join(json.dumps(r) + "\n" for r in records))
 
@@ -119,7 +119,7 @@ def _strict(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def communication(history: Sequence[Line]) -> dict[str, Any]:
+def communication(history: Sequence[RoundRecord]) -> dict[str, Any]:
     """Adds up the traffic that the runtime counted. A round counts if anything crossed in it."""
     phases: dict[str, dict[str, int]] = {}
     for line in history:

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from benchmarks import catalogue, cli, registry, runner, settings
-from benchmarks.boards.text import closing_table
-from data.errors import InputError
+from fedgenbench.benchmarks import catalogue, cli, registry, runner, settings
+from fedgenbench.benchmarks.boards.text import closing_table
+from fedgenbench.data.errors import InputError
 
 
 def define_flags() -> flags.FlagValues:

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import dispatch, jobs, progress, registry
-from benchmarks.definitions import Benchmark, Metric
-from benchmarks.engines.base import Resources
-from benchmarks.results import Result
-from data import download
-from data.errors import InputError
+from fedgenbench.benchmarks import dispatch, jobs, progress, registry
+from fedgenbench.benchmarks.definitions import Benchmark, Metric
+from fedgenbench.benchmarks.engines.base import Resources
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data import download
+from fedgenbench.data.errors import InputError
 
 AnyPath = str | os.PathLike[str]
 

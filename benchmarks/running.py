@@ -9,15 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import archive, progress, results
-from benchmarks.jobs import Job
-from benchmarks.results import Line
-from federated import seeds
-from federated.federation import Federation, check_numbers
-from federated.population import Population
-from federated.protocol import Diverged, Protocol, Tree
-from federated.runtime.context import Runtime
-from federated.runtime.meter import Meter
+from fedgenbench.benchmarks import archive, progress, results
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import RoundRecord
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.federation import Federation, check_numbers
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.runtime import seeds
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.federated.runtime.meter import Meter
 
 CHECKPOINT_SECONDS = 10.0
 _CHECKPOINT_SHARE = 0.03  # Large states are saved less often, to cost at most this share of time.
@@ -44,7 +46,7 @@ class Run:
         self.data = job.data
         self.folder = folder
         self.runtime = runtime
-        self.history: list[Line] = []
+        self.history: list[RoundRecord] = []
         self.metrics: dict[str, float] = {}
         self.notes: dict[str, str] = {}
         self.provenance: dict[str, Any] = {}
@@ -66,7 +68,7 @@ class Run:
     def record(self, **metrics: Any) -> None:
         for name, value in metrics.items():
             if not math.isfinite(value):
-                raise Diverged(f"{name} is {value}")
+                raise DivergenceError(f"{name} is {value}")
             self.metrics[name] = np.asarray(value).item()
 
     def export(
@@ -146,7 +148,11 @@ class Run:
         if saved is None:
             with self.one_round(stage, population, 0) as federation:
                 saved = {"round": 0, "server": protocol.initial_state(federation), "seconds": 0.0}
-        state, seconds, machines = saved["server"], saved["seconds"], self.runtime.machines
+        state, seconds, process_group = (
+            saved["server"],
+            saved["seconds"],
+            self.runtime.process_group,
+        )
 
         def save(to: Path, number: int, resumable: bool) -> None:
             fields = population.saved(resumable) | {
@@ -154,7 +160,7 @@ class Run:
                 "server": state,
                 "seconds": seconds,
             }
-            if machines.rank == 0:
+            if process_group.rank == 0:
                 archive.save(to, fields | {"history": self.history[first_line:]})
 
         next_save = time.monotonic() + CHECKPOINT_SECONDS
@@ -173,7 +179,7 @@ class Run:
                 if number in snapshots and number < last:
                     save(self._checkpoint_path(stage, number), number, resumable=False)
                 ended = number == last or protocol.finished(state)
-                if ended or machines.gather(time.monotonic() >= next_save)[0]:
+                if ended or process_group.gather(time.monotonic() >= next_save)[0]:
                     saving = time.monotonic()
                     save(path, number, resumable=not ended)
                     results.write_history(self.folder, self.history)
@@ -199,7 +205,7 @@ class Run:
             return None
         try:
             saved = archive.load(path)
-        except archive.Damaged as error:
+        except archive.CorruptFileError as error:
             progress.say(f"  {error} Starting {stage} again.")
             return None
         progress.say(f"  {stage}: resuming after round {saved['round']}")

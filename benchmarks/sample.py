@@ -9,9 +9,9 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, registry, resampling, results
-from benchmarks.results import load_result
-from data.errors import InputError
+from fedgenbench.benchmarks import cli, registry, resampling, results
+from fedgenbench.benchmarks.results import load_result
+from fedgenbench.data.errors import InputError
 
 
 def define_flags() -> flags.FlagValues:

@@ -6,19 +6,21 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from benchmarks.running import Run
-from benchmarks.training import STAGE
-from data.errors import InputError
-from data.examples import DataSpec, Examples, concatenate
-from data.tables.schema import TableSpec
-from federated.population import Population
-from federated.protocol import Breach, Client, Diverged, Protocol, Tree
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
 
 T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
-class Trained:
+class TrainedGenerator:
     """A protocol and its clients after some round, as a scorer sees them.
 
     A benchmark counts users. Each is a client, except in a pooled run, where one serves them all.
@@ -39,13 +41,13 @@ class Trained:
         published = self.protocol.publish(self.state)
         return self.protocol.model(published, self.client(user, "model", task))
 
-    def visit(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
+    def map_at(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
         """`function(i)` for each i, in parallel, each run where `users[i]` is served."""
-        return self.population.visit(function, [user % len(self.population) for user in users])
+        return self.population.map_at(function, [user % len(self.population) for user in users])
 
     def ask(self, question: Callable[[Any], T]) -> T:
         """Something about the first user's model."""
-        return self.visit(lambda _: question(self.model(0)), [0])[0]
+        return self.map_at(lambda _: question(self.model(0)), [0])[0]
 
     def draw(self, client: Client, count: int) -> Examples:
         """Has a client sample so many images, if any. For use inside `visit`."""
@@ -55,14 +57,14 @@ class Trained:
         return Examples.from_images(client.examples.spec, *drawn)
 
 
-def restored(run: Run, checkpoint: float | None) -> Trained:
+def restored(run: Run, checkpoint: float | None) -> TrainedGenerator:
     """A finished run's generator, in a benchmark that keeps only its last checkpoint."""
     if checkpoint not in (None, 1):
         raise InputError("This benchmark keeps only the last checkpoint. Leave --checkpoint out.")
     protocol = run.build_generator()
     population = run.job.benchmark.population(run, protocol)
     state = run.restore(STAGE, population)
-    return Trained(protocol, population, state, population.tasks * protocol.rounds)
+    return TrainedGenerator(protocol, population, state, population.tasks * protocol.rounds)
 
 
 def draw_images(
@@ -79,12 +81,12 @@ def checked_images(method: str, returned: Any, count: int, spec: DataSpec) -> np
     """Grey images may lack their last axis."""
     images, shape = np.asarray(returned), (count, *spec.shape)
     if images.shape not in (shape, shape[:-1] if shape[-1] == 1 else shape):
-        raise Breach(method, f"returned shape {images.shape}, where {shape} was asked for.")
+        raise InterfaceError(method, f"returned shape {images.shape}, where {shape} was asked for.")
     if not np.isfinite(images).all():
-        raise Diverged(f"NaN or infinity in what `{method}` returned")
+        raise DivergenceError(f"NaN or infinity in what `{method}` returned")
     if images.min() < 0 or images.max() > 1:
         span = f"{images.min():.3g} to {images.max():.3g}"
-        raise Breach(method, f"must return pixels in [0, 1], but they span {span}.")
+        raise InterfaceError(method, f"must return pixels in [0, 1], but they span {span}.")
     return images.reshape(shape)
 
 
@@ -93,13 +95,13 @@ def draw_rows(
 ) -> np.ndarray:
     rows, shape = np.asarray(protocol.sample_rows(state, count, rng)), (count, len(spec.sizes))
     if rows.shape != shape or rows.dtype.kind not in "iu":
-        raise Breach(
+        raise InterfaceError(
             "sample_rows",
             f"returned {rows.dtype} of shape {rows.shape}, where whole numbers of shape {shape} "
             "were asked for.",
         )
     if (outside := ((rows < 0) | (rows >= spec.sizes)).any(axis=0)).any():
-        raise Breach("sample_rows", f"returned no code of {spec.names[outside.argmax()]}.")
+        raise InterfaceError("sample_rows", f"returned no code of {spec.names[outside.argmax()]}.")
     return rows.astype(np.int16)
 
 

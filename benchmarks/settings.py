@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from data.errors import InputError
+from fedgenbench.data.errors import InputError
 
 PRESETS = ("smoke", "quick", "paper")
 

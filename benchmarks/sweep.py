@@ -13,10 +13,10 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, dispatch, settings
-from benchmarks.sweeps import planning, report, sweep_file
-from data.errors import InputError
-from data.tables import writing
+from fedgenbench.benchmarks import cli, dispatch, settings
+from fedgenbench.benchmarks.sweeps import planning, report, sweep_file
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import writing
 
 
 def define_flags() -> flags.FlagValues:

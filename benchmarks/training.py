@@ -3,26 +3,27 @@
 import functools
 from typing import Any
 
-from benchmarks import progress
-from benchmarks.definitions import builder
-from benchmarks.running import Observer, Run
-from benchmarks.settings import Settings, scope
-from data.examples import DataSpec
-from federated.algorithms.base import Strategy
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.fedprox import FedProx
-from federated.algorithms.local import Local
-from federated.batching import Schedule
-from federated.network import Network
-from federated.optimizers import Adam, Optimizer, Sgd
-from federated.population import Population
-from federated.privacy.budget import Budget
-from federated.privacy.ledger import Ledger
-from federated.privacy.noise import SEEDED_CAVEAT, SeededNoise
-from federated.protocol import Protocol, Tree
-from federated.stages import codecs, server_optimizers
-from federated.stages.averaging import Stages
-from federated.trainer import Trainer
+from fedgenbench.benchmarks import progress
+from fedgenbench.benchmarks.definitions import builder
+from fedgenbench.benchmarks.running import Observer, Run
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.aggregators import codecs, server_optimizers
+from fedgenbench.federated.aggregators.averaging import Stages
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Adam, Optimizer, Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.privacy.budget import Budget
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.noise import SEEDED_CAVEAT, SeededNoise
 
 STAGE = "generator"
 """The stage of a run in which its generator is trained."""
@@ -33,12 +34,12 @@ _ONLY_WEIGHTS = (
 )
 
 
-def network_of(model: Any, spec: DataSpec, settings: Settings) -> Network:
+def network_of(model: Any, spec: DataSpec, settings: Settings) -> ModelFactory:
     """Takes a `Model` subclass, or its `module:Name`."""
-    return Network(functools.partial(builder(model), spec, settings), spec.shape)
+    return ModelFactory(functools.partial(builder(model), spec, settings), spec.shape)
 
 
-def trainer_of(network: Network, settings: Settings, prefix: str) -> Trainer:
+def trainer_of(network: ModelFactory, settings: Settings, prefix: str) -> Trainer:
     """Reads the settings that `training_settings.declare` made under `prefix`."""
     own = scope(settings, prefix)
     rates = own["learning_rate"], own.get("rate_decay", 0)
@@ -46,7 +47,7 @@ def trainer_of(network: Network, settings: Settings, prefix: str) -> Trainer:
     if own.get("optimizer") == "adam":
         optimizer = Adam(*rates, own.get("beta1", Adam.beta1))
     work = own.get("local_steps", 0), own.get("local_epochs", 0)
-    return Trainer(network, optimizer, Schedule(own["rounds"], own["batch_size"], *work))
+    return Trainer(network, optimizer, ClientWork(own["rounds"], own["batch_size"], *work))
 
 
 def _stages_of(settings: Settings) -> Stages | None:

@@ -2,9 +2,9 @@
 
 import dataclasses
 
-from benchmarks.definitions import Generator
-from benchmarks.settings import Setting, Settings, scoped
-from data.errors import InputError
+from fedgenbench.benchmarks.definitions import Generator
+from fedgenbench.benchmarks.settings import Setting, Settings, scoped
+from fedgenbench.data.errors import InputError
 
 _SCHEDULE = {
     "rounds": Setting(1, "Rounds of training.", minimum=1),

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from data import files
-from data.errors import InputError
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 SUFFIXES = (".data", ".csv", ".tsv", ".txt")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from data.errors import InputError
+from fedgenbench.data.errors import InputError
 
 DOMINANT_CLASSES = (2, 5, 9, 8, 3, 1, 7, 4, 0, 6)
 """The class that each cluster favours. In Fashion-MNIST, cluster 2 has boots and 4 dresses."""

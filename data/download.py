@@ -17,8 +17,8 @@ from typing import IO, Any
 
 import tqdm
 
-from data import files
-from data.errors import InputError
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 ATTEMPTS = 3
 TIMEOUT_SECONDS = 30.0
@@ -90,7 +90,7 @@ def fetch(remote: RemoteFile, data_dir: Path) -> Path:
     content = _download(remote, own_places[0])
     for place in own_places:
         try:
-            with files.replacing(place) as file:
+            with files.atomic_write(place) as file:
                 file.write(content)
         except OSError as error:
             reason = error

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.dsprites_sources import SpriteSource
-from data.errors import InputError
-from data.examples import DataSpec, Examples
-from data.sprite_renderer import SHAPE_NAMES, SIDE
+from fedgenbench.data.dsprites_sources import SpriteSource
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.sprite_renderer import SHAPE_NAMES, SIDE
 
 SPEC = DataSpec(shape=(SIDE, SIDE, 1), classes=3, binary=True)
 QUADRANT_NAMES = ("top left", "bottom left", "top right", "bottom right")

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data import download, files
-from data.errors import InputError
-from data.sprite_renderer import FACTOR_SIZES, SIDE, checked_factors, render_dsprites
+from fedgenbench.data import download, files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.sprite_renderer import FACTOR_SIZES, SIDE, checked_factors, render_dsprites
 
 _ARCHIVE = "dsprites_ndarray_co1sh3sc6or40x32y32_64x64.npz"
 OFFICIAL = download.RemoteFile(

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data import download
-from data.errors import InputError
-from data.examples import DataSpec, Examples
+from fedgenbench.data import download
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
 
 _IDX_KINDS = "images-idx3-ubyte.gz", "labels-idx1-ubyte.gz"
 _DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")

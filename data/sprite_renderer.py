@@ -5,7 +5,7 @@ The outlines were fitted to real images of the data set. A pixel is on if its mi
 
 import numpy as np
 
-from data.errors import InputError
+from fedgenbench.data.errors import InputError
 
 FACTOR_NAMES = ("colour", "shape", "scale", "orientation", "x", "y")
 FACTOR_SIZES = (1, 3, 6, 40, 32, 32)

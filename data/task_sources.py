@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from data import bit_files, download, files, labelled_images
-from data.errors import InputError
-from data.examples import DataSpec, Examples, concatenate
+from fedgenbench.data import bit_files, download, files, labelled_images
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
 
 MOST_VARIABLES = 4096  # Direct connections grow with the square of this.
 _FEWEST_ROWS = 14

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data import examples
-from data.examples import DataSpec, Examples
-from data.task_sources import Sources
-from data.timetables import Timetable
+from fedgenbench.data import examples
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.task_orders import Timetable
+from fedgenbench.data.task_sources import Sources
 
 
 class Task(NamedTuple):

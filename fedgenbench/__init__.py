@@ -5,26 +5,25 @@ import TensorFlow.
 """
 
 import importlib
-import importlib.util
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from benchmarks.custom.own_benchmark import image_benchmark
-    from benchmarks.definitions import Metric
-    from benchmarks.fedssyn.export import FedssynData, load_fedssyn
-    from benchmarks.resampling import sample
-    from benchmarks.results import Result, load_result
-    from benchmarks.runner import run
-    from benchmarks.settings import Setting
-    from data.errors import InputError
-    from data.examples import DataSpec
-    from data.sprite_renderer import render_dsprites
-    from data.tables.schema import TableSpec
-    from federated.federation import Federation
-    from federated.process import Process
-    from federated.protocol import Client, Protocol
-    from models.base import Batch, Model
+    from fedgenbench.benchmarks.custom.own_benchmark import image_benchmark
+    from fedgenbench.benchmarks.definitions import Metric
+    from fedgenbench.benchmarks.fedssyn.export import FedssynData, load_fedssyn
+    from fedgenbench.benchmarks.resampling import sample
+    from fedgenbench.benchmarks.results import Result, load_result
+    from fedgenbench.benchmarks.runner import run
+    from fedgenbench.benchmarks.settings import Setting
+    from fedgenbench.data.errors import InputError
+    from fedgenbench.data.examples import DataSpec
+    from fedgenbench.data.sprite_renderer import render_dsprites
+    from fedgenbench.data.tables.schema import TableSpec
+    from fedgenbench.federated.algorithms.tff_process import Process
+    from fedgenbench.federated.api.client import Client
+    from fedgenbench.federated.api.federation import Federation
+    from fedgenbench.federated.api.protocol import Protocol
+    from fedgenbench.models.base import Batch, Model
 
 __all__ = [
     "Batch",
@@ -60,32 +59,24 @@ _HOMES = {
     "data.examples": ("DataSpec",),
     "data.sprite_renderer": ("render_dsprites",),
     "data.tables.schema": ("TableSpec",),
-    "federated.federation": ("Federation",),
-    "federated.process": ("Process",),
-    "federated.protocol": ("Client", "Protocol"),
+    "federated.api.federation": ("Federation",),
+    "federated.algorithms.tff_process": ("Process",),
+    "federated.api.client": ("Client",),
+    "federated.api.protocol": ("Protocol",),
     "models.base": ("Batch", "Model"),
 }
-_NEEDS_TENSORFLOW = ("federated.federation", "federated.process", "models.base")
+_NEEDS_TENSORFLOW = ("federated.api.federation", "federated.algorithms.tff_process", "models.base")
 
 
-def _version() -> str:
-    """Imports our `benchmarks` package, which in turn checks that none of the others is hidden."""
-    spec = importlib.util.find_spec("benchmarks")
-    ours = Path(__file__).resolve().parent.parent / "benchmarks"
-    if spec and spec.origin and Path(spec.origin).resolve().parent != ours:
-        raise ImportError(f"{spec.origin} hides fedgenbench's own `benchmarks` package. Rename it.")
-    return importlib.import_module("benchmarks").__version__
-
-
-__version__ = _version()
+__version__ = "0.1.0"
 
 
 def __getattr__(name: str) -> Any:
     for home, names in _HOMES.items():
         if name in names:
             if home in _NEEDS_TENSORFLOW:
-                importlib.import_module("benchmarks.plugins").require_tensorflow()
-            return getattr(importlib.import_module(home), name)
+                importlib.import_module("fedgenbench.benchmarks.plugins").require_tensorflow()
+            return getattr(importlib.import_module(f"fedgenbench.{home}"), name)
     raise AttributeError(f"module 'fedgenbench' has no attribute {name!r}")
 
 

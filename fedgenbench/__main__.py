@@ -20,7 +20,7 @@ def main() -> int:
     name, *arguments = sys.argv[1:] or [""]
     if name in COMMANDS:
         sys.path.append(os.getcwd())  # For `module:Name`; last, so that it hides nothing.
-        return importlib.import_module(f"benchmarks.{name}").main(arguments)
+        return importlib.import_module(f"fedgenbench.benchmarks.{name}").main(arguments)
     if name == "--version":
         print(fedgenbench.__version__)
         return 0

@@ -5,7 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.base import Batch, Model
+from fedgenbench.models.base import Batch, Model
 
 layers = tf.keras.layers
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.base import Batch
-from models.layers import UnfoldedConv2DTranspose
-from models.vae import Vae
+from fedgenbench.models.base import Batch
+from fedgenbench.models.layers import UnfoldedConv2DTranspose
+from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
 

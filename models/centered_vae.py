@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.base import Batch
-from models.vae import Vae
+from fedgenbench.models.base import Batch
+from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
 

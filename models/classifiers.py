@@ -5,8 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.base import Batch, Model
-from models.layers import FoldedConv2D
+from fedgenbench.models.base import Batch, Model
+from fedgenbench.models.layers import FoldedConv2D
 
 layers = tf.keras.layers
 _HIDDEN = {"activation": "relu", "kernel_initializer": "he_normal"}

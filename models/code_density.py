@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from models.base import draw_seed
+from fedgenbench.models.base import draw_seed
 
 tfd = tfp.distributions
 

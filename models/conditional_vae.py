@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from models.layers import UnfoldedConv2DTranspose
-from models.vae import Vae
+from fedgenbench.models.layers import UnfoldedConv2DTranspose
+from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
 

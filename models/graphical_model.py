@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.junction_tree import junction_forest
-from models.marginals import Marginal, cell_of, cells
+from fedgenbench.models.junction_tree import junction_forest
+from fedgenbench.models.marginals import Marginal, cell_of, cells
 
 
 class _View(NamedTuple):

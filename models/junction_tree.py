@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
-from models.marginals import Marginal, cells
+from fedgenbench.models.marginals import Marginal, cells
 
 
 def maximal_cliques(sizes: Sequence[int], marginals: Iterable[Marginal]) -> list[Marginal]:

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from models.base import Batch, Model
+from fedgenbench.models.base import Batch, Model
 
 tfd = tfp.distributions
 

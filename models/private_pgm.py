@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from models.graphical_model import Structure
-from models.marginals import Marginal
+from fedgenbench.models.graphical_model import Structure
+from fedgenbench.models.marginals import Marginal
 
 _MOST_HALVINGS = 25
 _GROWTH = 1.25  # Doubling the step would have nearly every first try refused.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow_probability as tfp
 
-from models.base import Batch
+from fedgenbench.models.base import Batch
 
 tfd = tfp.distributions
 

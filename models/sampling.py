@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from models import code_density
-from models.base import apply_in_batches, chunks, draw_seed
+from fedgenbench.models import code_density
+from fedgenbench.models.base import apply_in_batches, chunks, draw_seed
 
 _MIXTURE_COMPONENTS = 10
 _EM_STEPS = 25

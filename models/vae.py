@@ -5,7 +5,7 @@ import math
 import tensorflow as tf
 import tensorflow_probability as tfp
 
-from models.base import Batch, Model
+from fedgenbench.models.base import Batch, Model
 
 tfd = tfp.distributions
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from absl import flags
 
-from benchmarks import cli, dispatch, leaderboard
-from benchmarks.boards import markup
-from benchmarks.jobs import Job
-from benchmarks.results import load_result
-from benchmarks.sweeps import planning, sweep_file
-from data import files
-from data.errors import InputError
+from fedgenbench.benchmarks import cli, dispatch, leaderboard
+from fedgenbench.benchmarks.boards import markup
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks.sweeps import planning, sweep_file
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 RESULTS = Path("results")
 _TABLE = re.compile(r"(<!-- leaderboard (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)

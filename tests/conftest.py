@@ -5,7 +5,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from federated import startup
+from fedgenbench.federated.runtime import startup
 
 startup.load_tensorflow()
 
@@ -30,7 +30,7 @@ def private_cache(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def runtime():
-    from federated.runtime.context import Runtime
+    from fedgenbench.federated.runtime.context import Runtime
 
     with Runtime(workers=2) as context:
         yield context

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import sweep
-from data.tables import schema_file
+from fedgenbench.benchmarks import sweep
+from fedgenbench.data.tables import schema_file
 from scripts import publishing
 
 ROOT = Path(__file__).parents[1]

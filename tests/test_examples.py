@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import check
+from fedgenbench.benchmarks import check
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 IMAGE_GENERATORS = [

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import archive, leaderboard, sweep
-from data.tables import schema_file
+from fedgenbench.benchmarks import archive, leaderboard, sweep
+from fedgenbench.data.tables import schema_file
 from tests.released import record
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))

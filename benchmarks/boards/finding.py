@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from benchmarks.boards import ranking, view
-from benchmarks.results import Result, load_result
-from data.errors import InputError
+from fedgenbench.benchmarks.boards import ranking, view
+from fedgenbench.benchmarks.results import Result, load_result
+from fedgenbench.data.errors import InputError
 
 
 def read(folders: Sequence[Path]) -> tuple[list[Result], list[str]]:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from benchmarks.boards.text import printable
-from benchmarks.boards.view import View
+from fedgenbench.benchmarks.boards.text import printable
+from fedgenbench.benchmarks.boards.view import View
 
 # An underscore between two letters or digits is never emphasis.
 _MARKDOWN_SPECIAL = re.compile(

@@ -7,10 +7,10 @@ from pathlib import Path
 import jinja2
 from matplotlib.figure import Figure
 
-from benchmarks import pictures
-from benchmarks.boards import plots
-from benchmarks.boards.ranking import Row, is_published
-from benchmarks.boards.view import View
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.boards import plots
+from fedgenbench.benchmarks.boards.ranking import Row, is_published
+from fedgenbench.benchmarks.boards.view import View
 
 _GALLERY = "samples.png", "marginals.png"
 

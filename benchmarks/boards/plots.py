@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from benchmarks import pictures
-from benchmarks.boards.ranking import Row
-from benchmarks.boards.view import View, metric_field
-from benchmarks.definitions import size
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.boards.ranking import Row
+from fedgenbench.benchmarks.boards.view import View, metric_field
+from fedgenbench.benchmarks.definitions import size
 
 _MARKERS = "os^Dv"
 

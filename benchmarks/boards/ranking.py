@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks.definitions import Column
-from benchmarks.results import Result
-from benchmarks.settings import last_part
+from fedgenbench.benchmarks.definitions import Column
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.benchmarks.settings import last_part
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
 SIGNIFICANCE = 0.05

@@ -6,8 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.boards.ranking import Row, is_published
-from benchmarks.boards.view import FRONT, SEEDS, View
+from fedgenbench.benchmarks.boards.ranking import Row, is_published
+from fedgenbench.benchmarks.boards.view import FRONT, SEEDS, View
 
 FORMAT_VERSION = 1
 
@@ -63,7 +63,7 @@ def as_json(views: Sequence[View], notes: Sequence[str]) -> str:
 
 
 def as_csv(views: Sequence[View], notes: Sequence[str]) -> str:
-    from data.tables.writing import harmless
+    from fedgenbench.data.tables.writing import escape_formula
 
     lines = []
     for view in views:
@@ -75,5 +75,5 @@ def as_csv(views: Sequence[View], notes: Sequence[str]) -> str:
                 lines[-1] |= {name: value["mean"], f"{name}_sd": value["sd"]}
     names, text = list(dict.fromkeys(name for line in lines for name in line)), io.StringIO()
     table: list[list[Any]] = [names, *([line.get(name) for name in names] for line in lines)]
-    csv.writer(text, lineterminator="\n").writerows(map(harmless, line) for line in table)
+    csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in table)
     return text.getvalue()

@@ -3,10 +3,10 @@
 import textwrap
 from collections.abc import Sequence
 
-from benchmarks.boards.ranking import boards_of
-from benchmarks.boards.view import ARROWS, Link, View, metric_field, view_of
-from benchmarks.definitions import Column, size
-from benchmarks.results import Result
+from fedgenbench.benchmarks.boards.ranking import boards_of
+from fedgenbench.benchmarks.boards.view import ARROWS, Link, View, metric_field, view_of
+from fedgenbench.benchmarks.definitions import Column, size
+from fedgenbench.benchmarks.results import Result
 
 WIDTH = 100
 _LONGEST_NAME = 28

@@ -5,10 +5,10 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks import progress
-from benchmarks.boards.ranking import SIGNIFICANCE, Board, Row
-from benchmarks.definitions import Column, size
-from benchmarks.results import Result
+from fedgenbench.benchmarks import progress
+from fedgenbench.benchmarks.boards.ranking import SIGNIFICANCE, Board, Row
+from fedgenbench.benchmarks.definitions import Column, size
+from fedgenbench.benchmarks.results import Result
 
 ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 NO_VALUE = "-"

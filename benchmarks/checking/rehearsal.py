@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 import tree
 
-from benchmarks import archive, samples, training
-from benchmarks.jobs import Job
-from benchmarks.results import Line
-from benchmarks.running import Run
-from benchmarks.samples import Trained
-from federated.federation import check_numbers
-from federated.protocol import Breach, Tree
-from federated.runtime.context import Runtime
+from fedgenbench.benchmarks import archive, samples, training
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import RoundRecord
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import TrainedGenerator
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.api.federation import check_numbers
+from fedgenbench.federated.runtime.context import Runtime
 
 _DRAWN = 200
 
@@ -32,13 +33,13 @@ class Rehearsal:
     def __post_init__(self) -> None:
         self.run = Run(self.job, self.folder, self.runtime)
 
-    def _begin(self) -> Trained:
+    def _begin(self) -> TrainedGenerator:
         protocol = self.run.build_generator()
         population = self.job.benchmark.population(self.run, protocol)
         training.protect_clients(self.run, population)
-        return Trained(protocol, population, None)
+        return TrainedGenerator(protocol, population, None)
 
-    def _resumed(self, before: Trained) -> Trained:
+    def _resumed(self, before: TrainedGenerator) -> TrainedGenerator:
         path = self.folder / "checkpoint.npz"
         archive.save(path, before.population.saved(with_scratch=True) | {"server": before.state})
         saved, fresh = archive.load(path), self._begin()
@@ -46,11 +47,13 @@ class Rehearsal:
         return dataclasses.replace(fresh, state=saved["server"], round=before.round)
 
     @functools.cached_property
-    def trained(self) -> Trained:
+    def trained(self) -> TrainedGenerator:
         now = self._begin()
         last = now.protocol.rounds * now.population.tasks
         if last < 1:
-            raise Breach("round", f"is never called, since `rounds` is {now.protocol.rounds}.")
+            raise InterfaceError(
+                "round", f"is never called, since `rounds` is {now.protocol.rounds}."
+            )
         for number in range(last + 1):
             if number and now.protocol.finished(now.state):
                 break
@@ -67,7 +70,7 @@ class Rehearsal:
         return now
 
     @property
-    def history(self) -> list[Line]:
+    def history(self) -> list[RoundRecord]:
         return self.run.history if self.trained else []
 
     @property

@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from benchmarks import blame, samples, training
-from benchmarks.checking.rehearsal import Rehearsal
-from benchmarks.jobs import Job
-from data.examples import DataSpec, Examples
-from federated.federation import Federation
-from federated.network import Network, Weights
-from federated.protocol import Breach
-from federated.runtime.context import Runtime
-from federated.trainer import loss_and_gradients
-from models import sampling
-from models.base import Batch, Model, batches, draw_seed
+from fedgenbench.benchmarks import blame, samples, training
+from fedgenbench.benchmarks.checking.rehearsal import Rehearsal
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import ModelFactory, Weights
+from fedgenbench.federated.client.trainer import loss_and_gradients
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.models import sampling
+from fedgenbench.models.base import Batch, Model, batches, draw_seed
 
 Trial = Callable[[], str | None]
 
@@ -56,7 +56,7 @@ class Trials:
             yield "other sizes of image", self._other_shapes, False
 
     @functools.cached_property
-    def _network(self) -> Network:
+    def _network(self) -> ModelFactory:
         return training.network_of(self._kind, self._job.data.spec, self._job.settings)
 
     @functools.cached_property
@@ -72,7 +72,7 @@ class Trials:
         return self._network.initial_weights(Federation(population, 0).rng)
 
     def _untrained(self) -> Any:
-        return self._network.loaded(self._first_weights)
+        return self._network.with_weights(self._first_weights)
 
     def _batch(self, size: int) -> Batch:
         return next(batches(self._examples, np.random.default_rng(0), size))
@@ -82,9 +82,11 @@ class Trials:
         for size in (1, 7):
             loss, gradients = loss_and_gradients(model, variables, self._batch(size))
             if not np.isfinite(loss):
-                raise Breach("loss", f"is {float(loss)} on the first batch.")
+                raise InterfaceError("loss", f"is {float(loss)} on the first batch.")
             if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
-                raise Breach("loss", "has a NaN or infinity in its gradient on the first batch.")
+                raise InterfaceError(
+                    "loss", "has a NaN or infinity in its gradient on the first batch."
+                )
         idle = [v.name for at, v in enumerate(variables) if v.trainable and at not in gradients]
         return f"but it never trains {', '.join(idle)}" if idle else None
 
@@ -98,7 +100,7 @@ class Trials:
             np.array_equal(self._first.draw("one"), self._first.draw("another"))
             or self._ignores_seed()
         ):
-            raise Breach(self._sampler, "gives the same samples whatever the seed.")
+            raise InterfaceError(self._sampler, "gives the same samples whatever the seed.")
 
     def _ignores_seed(self) -> bool:
         """With the labels held fixed, since other labels alone would give other images."""
@@ -114,10 +116,12 @@ class Trials:
         cure, second = _USE_THE_SEED[self._is_model], self._rehearse()
         if not _same(self._first.numbers, second.numbers):
             method = "loss" if self._is_model else "round"
-            raise Breach(method, f"gave other numbers in a second run with the same seed. {cure}")
+            raise InterfaceError(
+                method, f"gave other numbers in a second run with the same seed. {cure}"
+            )
         draws = self._first.draw("one"), second.draw("one")
         if not np.array_equal(*draws) or (self._is_model and not self._own_sampler_repeats()):
-            raise Breach(self._sampler, f"gave other samples for the same seed. {cure}")
+            raise InterfaceError(self._sampler, f"gave other samples for the same seed. {cure}")
 
     def _own_sampler_repeats(self) -> bool:
         model, batch = self._untrained().model, self._batch(7)
@@ -132,11 +136,13 @@ class Trials:
             numbers, drawn = resumed.numbers, resumed.draw("one")
         except Exception as error:
             cause = blame.describe(error, self._job.plugin_files)
-            raise Breach("round", f"does not go on from a checkpoint: {cause}. {cure}") from None
+            raise InterfaceError(
+                "round", f"does not go on from a checkpoint: {cause}. {cure}"
+            ) from None
         if not (
             _same(self._first.numbers, numbers) and np.array_equal(self._first.draw("one"), drawn)
         ):
-            raise Breach("round", f"gave other numbers after a checkpoint. {cure}")
+            raise InterfaceError("round", f"gave other numbers after a checkpoint. {cure}")
 
     def _model_learns(self) -> str:
         rule, rng = self._job.settings["sampling.rule"], np.random.default_rng(0)
@@ -146,13 +152,13 @@ class Trials:
         remark = f"its samples' distance from the data went from {before:.3g} to {after:.3g}"
         if len(self._untrained().model.variable_groups()) > 1:  # Rivals' losses need not fall.
             if after >= before:
-                raise Breach("loss", f"teaches it nothing: {remark}.")
+                raise InterfaceError("loss", f"teaches it nothing: {remark}.")
             return remark
         first, last = map(self._loss_of, (self._untrained().model, self._first.trained.model(0)))
         if not last < first:
-            raise Breach("loss", f"did not fall: it went from {first:.4g} to {last:.4g}.")
+            raise InterfaceError("loss", f"did not fall: it went from {first:.4g} to {last:.4g}.")
         if after > 2 * before:
-            raise Breach("loss", f"fell, but {remark}. Is its sign right?")
+            raise InterfaceError("loss", f"fell, but {remark}. Is its sign right?")
         return f"the loss fell from {first:.4g} to {last:.4g}; {remark}"
 
     def _loss_of(self, model: Model) -> float:
@@ -168,9 +174,11 @@ class Trials:
         rounds = self._first.trained.protocol.rounds
         losses = [line["loss"] for line in self._first.history if "loss" in line][:rounds]
         if len(losses) > 1 and not np.mean(losses[-1]) < np.mean(losses[0]):
-            raise Breach("round", f"logs a loss that did not fall: {losses[0]} to {losses[-1]}.")
+            raise InterfaceError(
+                "round", f"logs a loss that did not fall: {losses[0]} to {losses[-1]}."
+            )
         if own > 0.9 * chance:
-            raise Breach("round", f"teaches it nothing: {remark}.")
+            raise InterfaceError("round", f"teaches it nothing: {remark}.")
         return remark
 
     def _distance(self, drawn: np.ndarray) -> float:
@@ -190,7 +198,7 @@ class Trials:
             examples = Examples.from_images(spec, rng.random((3, *shape)), np.arange(3))
             try:
                 network = training.network_of(self._kind, spec, self._job.settings)
-                _call_methods(network.blank().model, next(batches(examples, rng)), spec)
+                _call_methods(network.build().model, next(batches(examples, rng)), spec)
             except blame.PLUG_IN_ERRORS:
                 unfit.append(f"{'×'.join(map(str, shape))} ({name})")
         return f"but not {', '.join(unfit)}" if unfit else "28×28, 64×64 and colour"
@@ -205,16 +213,18 @@ def _call_methods(model: Any, batch: Batch, spec: DataSpec) -> list[str]:
         value = np.asarray(getattr(model, name)(*arguments))
         if value.ndim != rank or len(value) != count:
             wanted = f"({count}, code size)" if rank == 2 else f"({count},), a number an example,"
-            raise Breach(name, f"returned shape {value.shape}, where {wanted} was asked for.")
+            raise InterfaceError(
+                name, f"returned shape {value.shape}, where {wanted} was asked for."
+            )
         if not np.isfinite(value).all():
-            raise Breach(name, "returned a NaN or infinity.")
+            raise InterfaceError(name, "returned a NaN or infinity.")
         return tf.constant(value)
 
     def images(name: str, *arguments: Any) -> None:
         called.append(name)
         value = getattr(model, name)(*arguments)
         if not np.isfinite(value).all():
-            raise Breach(name, "returned a NaN or infinity.")
+            raise InterfaceError(name, "returned a NaN or infinity.")
         samples.checked_images(name, value, count, spec)
 
     if hasattr(model, "encode"):

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import pictures
-from benchmarks.clustered.users import Users
-from benchmarks.results import Line, Result
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.clustered.users import Users
+from fedgenbench.benchmarks.results import Result, RoundRecord
 
 
 def make_up(path: Path, data: Users, found: np.ndarray | None) -> None:
@@ -32,13 +32,13 @@ def make_up(path: Path, data: Users, found: np.ndarray | None) -> None:
     pictures.save(canvas, path)
 
 
-def _curve(history: Sequence[Line]) -> tuple[list[int], np.ndarray]:
+def _curve(history: Sequence[RoundRecord]) -> tuple[list[int], np.ndarray]:
     lines = [line for line in history if "bce" in line]
     return [line["round"] for line in lines], np.array([line["bce"] for line in lines])
 
 
 def bce_curves(
-    path: Path, name: str, history: Sequence[Line], cluster_names: Sequence[str]
+    path: Path, name: str, history: Sequence[RoundRecord], cluster_names: Sequence[str]
 ) -> None:
     canvas = pictures.figure(7.5, 4.2, f"{name}: each cluster on its own held-out images")
     axes = canvas.subplots()

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from benchmarks import pictures as drawing
-from benchmarks import training
-from benchmarks.clustered import pictures, scoring
-from benchmarks.running import Run, is_milestone
-from benchmarks.samples import Trained, as_arrays, even_shares, restored
-from benchmarks.training import STAGE
-from benchmarks.training_settings import has_codes
-from data.examples import Examples, concatenate
-from federated.population import Population
-from federated.protocol import Protocol, Tree
+from fedgenbench.benchmarks import pictures as drawing
+from fedgenbench.benchmarks import training
+from fedgenbench.benchmarks.clustered import pictures, scoring
+from fedgenbench.benchmarks.running import Run, is_milestone
+from fedgenbench.benchmarks.samples import TrainedGenerator, as_arrays, even_shares, restored
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.benchmarks.training_settings import has_codes
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
 
 _SHOWN = 8
 
@@ -28,13 +29,13 @@ def execute(run: Run) -> None:
     population = population_of(run, protocol)
 
     def observe(number: int, state: Tree) -> dict[str, np.ndarray]:
-        trained = Trained(protocol, population, state)
+        trained = TrainedGenerator(protocol, population, state)
         if is_milestone(number, protocol.rounds) and trained.ask(has_codes):
             return {"bce": scoring.bce(run, trained, run.data.held_out)}
         return {}
 
     state = training.train(run, protocol, population, observe)
-    trained = Trained(protocol, population, state)
+    trained = TrainedGenerator(protocol, population, state)
     samples = _samples(run, trained, run.settings["evaluation.samples"] * len(run.data.train))
     run.export(_arrays(run, samples), lambda: _arrays(run, run.data.held_out))
 
@@ -49,10 +50,12 @@ def execute(run: Run) -> None:
     _draw_images(run, trained, samples)
 
 
-def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
+def _samples(run: Run, trained: TrainedGenerator, count: int) -> list[Examples]:
     """Draws `count` images, in an even share for each user."""
     wanted = even_shares(count, len(trained.population))
-    drawn = trained.population.inspect("samples", lambda own: trained.draw(own, wanted[own.index]))
+    drawn = trained.population.map_clients(
+        "samples", lambda own: trained.draw(own, wanted[own.index])
+    )
     pooled, shares = concatenate(drawn), even_shares(count, len(run.data.train))
     return [pooled[rows] for rows in np.split(np.arange(count), np.cumsum(shares)[:-1])]
 
@@ -63,7 +66,7 @@ def _arrays(run: Run, samples: list[Examples]) -> dict[str, np.ndarray]:
     return arrays | {"clusters": run.data.clusters[arrays["clients"]].astype(np.int32)}
 
 
-def _draw_images(run: Run, trained: Trained, samples: list[Examples]) -> None:
+def _draw_images(run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
     data, name = run.data, run.job.generator.name
     first_users = np.unique(data.clusters, return_index=True)[1].tolist()
     real = [data.held_out[user][:_SHOWN] for user in first_users]
@@ -77,7 +80,7 @@ def _draw_images(run: Run, trained: Trained, samples: list[Examples]) -> None:
 
     draw("samples.png", "samples", [own[:_SHOWN].images for own in data.by_cluster(samples)])
     if trained.ask(has_codes):
-        draw("reconstructions.png", "reconstructions", trained.visit(rebuild, first_users))
+        draw("reconstructions.png", "reconstructions", trained.map_at(rebuild, first_users))
         pictures.bce_curves(run.folder / "bce.png", name, run.history, data.cluster_names)
 
 

@@ -3,20 +3,20 @@
 import dataclasses
 from typing import Any
 
-from benchmarks.clustered.users import true_clusters
-from benchmarks.settings import Settings
-from benchmarks.training import averaging, network_of, trainer_of
-from data.examples import DataSpec
-from federated.algorithms.auto_clustered import AutoClustered
-from federated.algorithms.clustered import Clustered
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.fedsgd import FedSgd
-from federated.algorithms.ifca import Ifca
-from federated.algorithms.local import Local
-from federated.algorithms.per_cluster import PerCluster
-from federated.batching import Schedule
-from federated.protocol import Protocol
-from federated.trainer import Trainer
+from fedgenbench.benchmarks.clustered.users import true_clusters
+from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.benchmarks.training import averaging, network_of, trainer_of
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.fedsgd import FedSgd
+from fedgenbench.federated.algorithms.clustered.auto_clustered import AutoClustered
+from fedgenbench.federated.algorithms.clustered.ifca import Ifca
+from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
+from fedgenbench.federated.algorithms.clustered.two_level import Clustered
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.trainer import Trainer
 
 
 def trained(spec: DataSpec, settings: Settings, model: Any, strategy: str | None) -> Protocol:
@@ -45,5 +45,5 @@ def _within_cluster(trainer: Trainer, settings: Settings, strategy: str) -> FedA
     # Every step becomes a round, so that both forms see the same number of examples.
     schedule = trainer.schedule
     steps = schedule.steps(settings["clients.cluster_size"] // settings["clients.users"])
-    one_step = Schedule(schedule.rounds * steps, schedule.batch_size, local_steps=1)
+    one_step = ClientWork(schedule.rounds * steps, schedule.batch_size, local_steps=1)
     return FedSgd(dataclasses.replace(trainer, schedule=one_step), weighted=True)

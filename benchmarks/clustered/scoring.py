@@ -7,16 +7,16 @@ import numpy as np
 from scipy import optimize, special
 from sklearn import metrics
 
-from benchmarks import results
-from benchmarks.clustered.definition import CLUSTERING, RECONSTRUCTION
-from benchmarks.metrics import declared, features, memorisation
-from benchmarks.running import Run
-from benchmarks.samples import Trained
-from benchmarks.training_settings import has_codes
-from data.clusters import DOMINANT_CLASSES
-from data.examples import Examples
-from federated.algorithms.clustered import CLUSTER_LINK
-from models.base import Batch, apply_in_batches
+from fedgenbench.benchmarks import results
+from fedgenbench.benchmarks.clustered.definition import CLUSTERING, RECONSTRUCTION
+from fedgenbench.benchmarks.metrics import declared, features, memorisation
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import TrainedGenerator
+from fedgenbench.benchmarks.training_settings import has_codes
+from fedgenbench.data.clusters import DOMINANT_CLASSES
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.algorithms.clustered.two_level import CLUSTER_LINK
+from fedgenbench.models.base import Batch, apply_in_batches
 
 _CLIP = 1e-7
 
@@ -49,7 +49,7 @@ def apply(
 
 def bce(
     run: Run,
-    trained: Trained,
+    trained: TrainedGenerator,
     per_user: Sequence[Examples],
     model_of: Callable[[int], Any] | None = None,
 ) -> np.ndarray:
@@ -63,11 +63,11 @@ def bce(
             return 0.0
         return apply(run, of_batch, (model_of or trained.model)(user), per_user[user]).sum()
 
-    totals, clusters = trained.visit(summed, range(len(per_user))), run.data.clusters
+    totals, clusters = trained.map_at(summed, range(len(per_user))), run.data.clusters
     return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
 
 
-def score_reconstructions(run: Run, trained: Trained) -> None:
+def score_reconstructions(run: Run, trained: TrainedGenerator) -> None:
     data = run.data
     if not trained.ask(has_codes):
         reason = "the generator has no `encode` and `decode` methods"

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import training_settings
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings, scope
-from data import clusters, examples, labelled_images
-from data.errors import InputError
-from data.examples import DataSpec, Examples
-from data.labelled_images import ImageSet
+from fedgenbench.benchmarks import training_settings
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data import clusters, examples, labelled_images
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.labelled_images import ImageSet
 
 
 @dataclasses.dataclass(frozen=True)

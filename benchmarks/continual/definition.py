@@ -2,17 +2,17 @@
 
 from collections.abc import Mapping
 
-from benchmarks.definitions import YES_OR_NO, Benchmark, Column, Generator, Metric, lazy
-from benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
-from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import (
+from fedgenbench.benchmarks.definitions import YES_OR_NO, Benchmark, Column, Generator, Metric, lazy
+from fedgenbench.benchmarks.metrics.declared import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
+from fedgenbench.benchmarks.settings import Setting, scoped
+from fedgenbench.benchmarks.training_settings import (
     SPLIT,
     STAGES,
     declare,
     for_plug_in,
     sampling_rule,
 )
-from data.timetables import SCENARIOS
+from fedgenbench.data.task_orders import SCENARIOS
 
 _SETTINGS = {
     **scoped(

@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from benchmarks import pictures
-from benchmarks.continual.scoring import VIEWS, nll_matrix
-from benchmarks.results import Line, Result
-from data.examples import Examples
-from data.task_streams import Stream
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.continual.scoring import VIEWS, nll_matrix
+from fedgenbench.benchmarks.results import Result, RoundRecord
+from fedgenbench.data.examples import Examples
+from fedgenbench.data.task_streams import Stream
 
 _VIEW_NAMES = {"task_nll": "told the task", "latest_task_nll": "latest weights"}
 _MOST_CLIENTS = 6
@@ -43,7 +43,7 @@ def samples(
     pictures.side_by_side(path, name, panels, labels)
 
 
-def nll_matrices(path: Path, name: str, history: Sequence[Line]) -> None:
+def nll_matrices(path: Path, name: str, history: Sequence[RoundRecord]) -> None:
     matrices = {key: nll_matrix(history, key).mean(axis=0) for key in VIEWS.values()}
     limits = {"vmin": np.nanmin([*matrices.values()]), "vmax": np.nanmax([*matrices.values()])}
     canvas = pictures.figure(10, 4.4, f"{name}: held-out NLL in nats, mean over clients")
@@ -55,7 +55,7 @@ def nll_matrices(path: Path, name: str, history: Sequence[Line]) -> None:
     pictures.save(canvas, path)
 
 
-def forgetting(path: Path, name: str, history: Sequence[Line], stream: Stream) -> None:
+def forgetting(path: Path, name: str, history: Sequence[RoundRecord], stream: Stream) -> None:
     aware, latest = (nll_matrix(history, key)[:_MOST_CLIENTS] for key in VIEWS.values())
     clients, stages, tasks = aware.shape
     title = f"{name}: each task's NLL as others follow (dotted: latest weights)"

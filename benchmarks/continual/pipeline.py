@@ -4,19 +4,20 @@ import itertools
 
 import numpy as np
 
-from benchmarks import training
-from benchmarks.continual import pictures, scoring, streams
-from benchmarks.results import Line
-from benchmarks.running import Run
-from benchmarks.samples import Trained, as_arrays, even_shares, restored
-from benchmarks.training import STAGE
-from data.examples import Examples, concatenate
-from federated.algorithms.base import Strategy
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.fedcurv import FedCurv
-from federated.algorithms.fedweit import FedWeit
-from federated.population import TaskPopulation
-from federated.protocol import Protocol, Tree
+from fedgenbench.benchmarks import training
+from fedgenbench.benchmarks.continual import pictures, scoring, streams
+from fedgenbench.benchmarks.results import RoundRecord
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import TrainedGenerator, as_arrays, even_shares, restored
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
+from fedgenbench.federated.algorithms.continual.fedweit import FedWeit
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import TaskPopulation
+from fedgenbench.federated.api.protocol import Protocol
 
 _DECOMPOSITION_COST = 0.7  # Each adaptive adds about this share of a plain step's time.
 
@@ -46,18 +47,21 @@ def execute(run: Run) -> None:
     held_out = streams.held_out(run.data, run.settings)
     tasks, in_sequence = len(held_out[0]), last > protocol.rounds
 
-    def observe(number: int, state: Tree) -> Line:
+    def observe(number: int, state: Tree) -> RoundRecord:
         task = population.task(number) if in_sequence else tasks - 1
-        trained, ends = Trained(protocol, population, state, number), number % protocol.rounds == 0
+        trained, ends = (
+            TrainedGenerator(protocol, population, state, number),
+            number % protocol.rounds == 0,
+        )
         line = {"task": population.task(number), **scoring.figures(trained, held_out, task, ends)}
         if isinstance(protocol, FedWeit):
-            line["stored_entries"] = population.inspect("capacity", protocol.stored_entries)
+            line["stored_entries"] = population.map_clients("capacity", protocol.stored_entries)
         elif "nll" in line and isinstance(protocol, FedAvg | FedCurv):
             line["server_nll"] = np.mean(line["nll"])  # Every client is served by its model.
         return line
 
     state = training.train(run, protocol, population, observe, until=last)
-    trained = Trained(protocol, population, state, last)
+    trained = TrainedGenerator(protocol, population, state, last)
     real = [rows for own in held_out for rows in own]
     samples = _samples(run, trained, run.settings["evaluation.samples"] * len(real))
     run.export(_arrays(run, samples), lambda: _arrays(run, real))
@@ -73,11 +77,11 @@ def execute(run: Run) -> None:
         pictures.nll_matrices(run.folder / "nll_matrix.png", name, run.history)
         pictures.forgetting(run.folder / "forgetting.png", name, run.history, run.data)
     if isinstance(protocol, FedWeit) and tasks > 1:
-        weights = population.inspect("attention", protocol.attention)
+        weights = population.map_clients("attention", protocol.attention)
         pictures.attention(run.folder / "attention.png", name, run.data, weights)
 
 
-def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
+def _samples(run: Run, trained: TrainedGenerator, count: int) -> list[Examples]:
     """Draws an even share of `count` for each client's each task, client by client."""
     tasks = len(run.data.tasks[0])
     shares = even_shares(count, len(run.data.tasks) * tasks)
@@ -86,7 +90,7 @@ def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
         client = trained.client(place // tasks, f"samples {place}", place % tasks)
         return trained.draw(client, shares[place])
 
-    return trained.visit(draw, [place // tasks for place in range(len(shares))])
+    return trained.map_at(draw, [place // tasks for place in range(len(shares))])
 
 
 def _arrays(run: Run, samples: list[Examples]) -> dict[str, np.ndarray]:

@@ -2,16 +2,16 @@
 
 import dataclasses
 
-from benchmarks.settings import Settings, scope
-from benchmarks.training import averaging, network_of, trainer_of
-from data.examples import DataSpec
-from federated.algorithms.ewc import Ewc
-from federated.algorithms.fedcurv import FedCurv
-from federated.algorithms.fedweit import FedWeit, Masking
-from federated.algorithms.local import Local
-from federated.protocol import Protocol
-from models.decomposition import Penalty
-from models.made import Made
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.benchmarks.training import averaging, network_of, trainer_of
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.algorithms.continual.ewc import Ewc
+from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
+from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models.decomposition import Penalty
+from fedgenbench.models.made import Made
 
 
 def made(spec: DataSpec, settings: Settings, strategy: str) -> Protocol:

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from benchmarks import results
-from benchmarks.continual.definition import LIKELIHOOD, SIZES
-from benchmarks.metrics import declared, features, memorisation
-from benchmarks.results import Line
-from benchmarks.running import Run
-from benchmarks.samples import Trained
-from data.examples import Examples
-from federated.algorithms.fedweit import KNOWLEDGE_PHASE, FedWeit
-from models.base import apply_in_batches
+from fedgenbench.benchmarks import results
+from fedgenbench.benchmarks.continual.definition import LIKELIHOOD, SIZES
+from fedgenbench.benchmarks.metrics import declared, features, memorisation
+from fedgenbench.benchmarks.results import RoundRecord
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import TrainedGenerator
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.algorithms.continual.fedweit import KNOWLEDGE_PHASE, FedWeit
+from fedgenbench.models.base import apply_in_batches
 
 VIEWS = {"": "task_nll", "latest_": "latest_task_nll"}
 """The prefix of each view's metrics, and the history's key for its rows of the NLL matrix."""
@@ -21,7 +21,9 @@ _DRAWS = 20  # For models whose likelihood is an estimate.
 _FEATURE_NETWORKS = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
 
 
-def _nlls(trained: Trained, index: int, task: int, sets: Sequence[Examples]) -> list[float]:
+def _nlls(
+    trained: TrainedGenerator, index: int, task: int, sets: Sequence[Examples]
+) -> list[float]:
     model = trained.model(index, task)
 
     def nll(examples: Examples) -> float:
@@ -32,10 +34,12 @@ def _nlls(trained: Trained, index: int, task: int, sets: Sequence[Examples]) -> 
     return list(map(nll, sets))
 
 
-def figures(trained: Trained, held_out: list[list[Examples]], last_task: int, ends: bool) -> Line:
+def figures(
+    trained: TrainedGenerator, held_out: list[list[Examples]], last_task: int, ends: bool
+) -> RoundRecord:
     """Each client's NLL on its current task and, where that `ends`, on every task so far."""
 
-    def of_client(index: int) -> Line:
+    def of_client(index: int) -> RoundRecord:
         if not hasattr(trained.model(index, last_task), "log_likelihood"):
             return {}
         own = held_out[index][: last_task + 1]
@@ -43,17 +47,17 @@ def figures(trained: Trained, held_out: list[list[Examples]], last_task: int, en
         *latest, training = _nlls(
             trained, index, last_task, [*own[0 if ends else -1 :], trained_on]
         )
-        line: Line = {"nll": latest[-1], "training_nll": training}
+        line: RoundRecord = {"nll": latest[-1], "training_nll": training}
         if ends:
             old = [_nlls(trained, index, task, [rows])[0] for task, rows in enumerate(own[:-1])]
             line |= {"task_nll": [*old, latest[-1]], "latest_task_nll": latest}
         return line
 
-    lines = trained.visit(of_client, range(len(held_out)))
+    lines = trained.map_at(of_client, range(len(held_out)))
     return {key: [line[key] for line in lines] for key in lines[0]}
 
 
-def nll_matrix(history: Sequence[Line], key: str) -> np.ndarray:
+def nll_matrix(history: Sequence[RoundRecord], key: str) -> np.ndarray:
     """N[client, after task t, on task j], with NaN for tasks not met yet. Offline, one t."""
     rows = [np.array(line[key], float) for line in history if key in line]
     tasks = rows[-1].shape[1]
@@ -84,7 +88,7 @@ def score_likelihoods(run: Run) -> None:
     run.omit([name for name in names if name not in run.metrics], "it trains on no sequence")
 
 
-def score_sizes(run: Run, trained: Trained) -> None:
+def score_sizes(run: Run, trained: TrainedGenerator) -> None:
     spent = results.communication(run.history)
     knowledge = spent["by_phase"].get(KNOWLEDGE_PHASE, {"bytes_up": 0, "bytes_down": 0})
     up, down = (spent[way] - knowledge[way] for way in ("bytes_up", "bytes_down"))

@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import archive, training_settings
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings, scope
-from data import task_sources, task_streams, timetables
-from data.errors import InputError
-from data.examples import DataSpec, Examples
-from data.task_streams import Stream, Task
+from fedgenbench.benchmarks import archive, training_settings
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data import task_orders, task_sources, task_streams
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.task_streams import Stream, Task
 
 _SPLITS = Task._fields[1:]
 _DOMAIN_SHARE = 0.6  # Of a domain of `non_miid`, in each task.
@@ -24,10 +24,10 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> Stream:
     count = len(sources.by_name)
     if own["scenario"] == "random":
         sizes = own["clients"], own["count"], own["sources"]
-        table = timetables.random_timetable(count, *sizes, own["seed"])
+        table = task_orders.random_task_order(count, *sizes, own["seed"])
     else:
         clients = count if dataset == "non_miid" else own["clients"]
-        table = timetables.timetable(dataset, own["scenario"], count, clients)
+        table = task_orders.task_order(dataset, own["scenario"], count, clients)
     table = [tasks[: own["first"] or None] for tasks in table]
     share = _DOMAIN_SHARE if dataset == "non_miid" else 1.0
     caps = own["size"], own["held_out_size"], own["held_out_size"]
@@ -100,5 +100,5 @@ def read(path: Path) -> Stream:
             if not names.size:
                 raise ValueError("it has no tasks")
             return Stream(str(arrays["source"]), tasks)
-    except archive.Damaged as error:
+    except archive.CorruptFileError as error:
         raise InputError(f"{error} Give a run's tasks.npz, or a folder of tasks.") from None

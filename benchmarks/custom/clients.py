@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import training_settings
-from benchmarks.custom.definition import PARTITION
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings, scope
-from data import examples, labelled_images, partitions
-from data.errors import InputError
-from data.examples import DataSpec, Examples
-from data.images import arrays, folders
-from data.images.collection import Collection
-from data.images.pixels import Options
+from fedgenbench.benchmarks import training_settings
+from fedgenbench.benchmarks.custom.definition import PARTITION
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data import examples, labelled_images, partitions
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.images import arrays, folders
+from fedgenbench.data.images.collection import Collection
+from fedgenbench.data.images.pixels import ImageOptions
 
 _HELD_OUT_PART = 6
 _FEWEST_IMAGES = 12
@@ -48,10 +48,10 @@ class ImageClients:
 
 
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
-    options, path = Options(**scope(settings, "images")), Path(dataset)
+    options, path = ImageOptions(**scope(settings, "images")), Path(dataset)
     if path.is_absolute():
         collection = (folders if path.is_dir() else arrays).read(path, options)
-    elif options != Options():
+    elif options != ImageOptions():
         raise InputError(f"The images.* settings are for your own --dataset, not {dataset}.")
     else:
         published = labelled_images.load(dataset, data_dir)

@@ -3,15 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
-from benchmarks.definitions import Benchmark, Column, Generator, Metric, builder, lazy
-from benchmarks.metrics.declared import (
+from fedgenbench.benchmarks.definitions import Benchmark, Column, Generator, Metric, builder, lazy
+from fedgenbench.benchmarks.metrics.declared import (
     EXAMPLES_SEEN,
     MEMORISATION,
     SAMPLE_QUALITY,
     TRAINED_ON_SAMPLES,
 )
-from benchmarks.settings import Setting, scoped
-from benchmarks.training_settings import (
+from fedgenbench.benchmarks.settings import Setting, scoped
+from fedgenbench.benchmarks.training_settings import (
     SPLIT,
     STAGES,
     declare,

@@ -6,11 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import adoption, blame, registry
-from benchmarks.custom.definition import CUSTOM_IMAGES, SCORING
-from benchmarks.definitions import Benchmark, Metric
-from benchmarks.settings import Settings, scope, scoped
-from data.errors import InputError
+from fedgenbench.benchmarks import adoption, blame, registry
+from fedgenbench.benchmarks.custom.definition import CUSTOM_IMAGES, SCORING
+from fedgenbench.benchmarks.definitions import Benchmark, Metric
+from fedgenbench.benchmarks.settings import Settings, scope, scoped
+from fedgenbench.data.errors import InputError
 
 
 def image_benchmark(
@@ -36,8 +36,8 @@ def image_benchmark(
     summary = inspect.cleandoc(clients.__doc__ or "Your own benchmark.").splitlines()[0]
 
     def load(values: Settings, dataset: str, data_dir: Path) -> Any:
-        from benchmarks.custom.clients import divided
-        from data.images import arrays
+        from fedgenbench.benchmarks.custom.clients import divided
+        from fedgenbench.data.images import arrays
 
         try:
             collection = arrays.from_clients(name, clients(**scope(values, "data")))

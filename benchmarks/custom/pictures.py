@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import pictures
-from benchmarks.custom.clients import ImageClients
-from benchmarks.results import Result
-from data.examples import Examples, concatenate
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.custom.clients import ImageClients
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data.examples import Examples, concatenate
 
 _MOST_ROWS = 16
 

@@ -2,17 +2,17 @@
 
 import numpy as np
 
-from benchmarks import training
-from benchmarks.custom import pictures
-from benchmarks.metrics import declared, features, memorisation, usefulness
-from benchmarks.pictures import generator_curves
-from benchmarks.running import Run
-from benchmarks.samples import Trained, as_arrays, restored, shares_by_size
-from benchmarks.training import STAGE
-from data.examples import Examples, concatenate
-from federated.population import Population
-from federated.protocol import Protocol
-from models.base import apply_in_batches
+from fedgenbench.benchmarks import training
+from fedgenbench.benchmarks.custom import pictures
+from fedgenbench.benchmarks.metrics import declared, features, memorisation, usefulness
+from fedgenbench.benchmarks.pictures import generator_curves
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import TrainedGenerator, as_arrays, restored, shares_by_size
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models.base import apply_in_batches
 
 _MOST_COMPARED = 2000
 
@@ -27,7 +27,7 @@ def execute(run: Run) -> None:
         run.note(note)
     protocol = run.build_generator()
     population = population_of(run, protocol)
-    trained = Trained(protocol, population, training.train(run, protocol, population))
+    trained = TrainedGenerator(protocol, population, training.train(run, protocol, population))
     samples = _samples(run, trained, run.settings["synthetic.count"])
     run.export(_arrays(run, samples), lambda: _arrays(run, run.data.held_out))
 
@@ -40,7 +40,7 @@ def execute(run: Run) -> None:
     generator_curves(run.folder / "training.png", name, run.history)
 
 
-def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
+def _samples(run: Run, trained: TrainedGenerator, count: int) -> list[Examples]:
     """Each client's share of `count`, labelled like its own images."""
     shares = shares_by_size(count, list(map(len, run.data.train)))
 
@@ -49,7 +49,7 @@ def _samples(run: Run, trained: Trained, count: int) -> list[Examples]:
         client.examples = run.data.train[user]  # In a pooled run, the client holds everyone's.
         return trained.draw(client, shares[user])
 
-    return trained.visit(draw, range(len(shares)))
+    return trained.map_at(draw, range(len(shares)))
 
 
 def _arrays(run: Run, per_client: list[Examples]) -> dict[str, np.ndarray]:
@@ -75,7 +75,7 @@ def _score_samples(run: Run, samples: Examples) -> None:
         run.omit(declared.names(declared.TRAINED_ON_SAMPLES), "the images have no classes")
 
 
-def _score_likelihood(run: Run, trained: Trained) -> None:
+def _score_likelihood(run: Run, trained: TrainedGenerator) -> None:
     if not trained.ask(lambda model: hasattr(model, "log_likelihood")):
         run.omit(["nll"], "the generator has no `log_likelihood` method")
         return
@@ -90,7 +90,7 @@ def _score_likelihood(run: Run, trained: Trained) -> None:
         return apply_in_batches(lambda b: model.log_likelihood(b, draws), images, rng, 50).mean()
 
     sizes = [len(run.data.held_out[user]) for user in users]
-    run.record(nll=-np.average(trained.visit(of_user, users), weights=sizes))
+    run.record(nll=-np.average(trained.map_at(of_user, users), weights=sizes))
 
 
 def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.ndarray]:

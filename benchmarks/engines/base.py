@@ -4,11 +4,11 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import plugins
-from benchmarks.definitions import unknown
-from benchmarks.jobs import Job
-from benchmarks.results import Result
-from data.errors import InputError
+from fedgenbench.benchmarks import plugins
+from fedgenbench.benchmarks.definitions import unknown
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.data.errors import InputError
 
 ENGINES = ("local", "ray")
 
@@ -49,7 +49,7 @@ class Resources:
             )
 
 
-class Lost(Exception):
+class WorkerLostError(Exception):
     """The process that was making a run has died."""
 
 
@@ -64,12 +64,12 @@ class Engine:
     def run(self, job: Job, folder: Path) -> Result:
         """Runs or resumes `job` in `folder`, which the caller has locked."""
         plugins.require_tensorflow()
-        from benchmarks import attempt
+        from fedgenbench.benchmarks import attempt
 
         return attempt.attempt(job, folder, self.resources.workers, self.resources.gpus)
 
     def interrupt(self) -> None:
-        """Ends its workers. Calls that are still running then raise `Lost`."""
+        """Ends its workers. Calls that are still running then raise `WorkerLostError`."""
 
     def close(self) -> None:
         """Is called last, once no call is running."""

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import plugins, registry
-from benchmarks.definitions import Plugin
-from benchmarks.jobs import Job
-from data import files
-from data.errors import InputError
+from fedgenbench.benchmarks import plugins, registry
+from fedgenbench.benchmarks.definitions import Plugin
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,7 @@ class _Source:
             key = hashlib.sha256(repr(self.sources).encode()).hexdigest()[:12]
             root = Path(_scratch().name, key)
             for path, content in self.sources.items():
-                with files.replacing(root / path) as file:
+                with files.atomic_write(root / path) as file:
                     file.write(content)
         if self.file:
             return f"{root / self.file}:{self.reference.rpartition(':')[2]}"
@@ -71,7 +71,7 @@ def check_portable(job: Job) -> None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class SerializedJob:
     benchmark: str | _Source
     generator: str | _Source
     metrics: Sequence[_Source]
@@ -79,7 +79,7 @@ class Parcel:
     code_hash: str
 
     @classmethod
-    def of(cls, job: Job) -> "Parcel":
+    def of(cls, job: Job) -> "SerializedJob":
         benchmark, row = job.benchmark, job.generator
         names = "preset", "seed", "settings", "dataset", "data", "command"
         return cls(

@@ -8,12 +8,12 @@ import threading
 from concurrent import futures
 from pathlib import Path
 
-from benchmarks import progress
-from benchmarks.engines.base import Engine, Lost, Resources
-from benchmarks.engines.parcel import Parcel
-from benchmarks.jobs import Job
-from benchmarks.results import Result
-from federated.runtime.pool import available_cores
+from fedgenbench.benchmarks import progress
+from fedgenbench.benchmarks.engines.base import Engine, Resources, WorkerLostError
+from fedgenbench.benchmarks.engines.parcel import SerializedJob
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.federated.runtime.pool import available_cores
 
 _BYTES_A_RUN = 3e9
 
@@ -47,10 +47,10 @@ class Processes(Engine):
                 self._running.add(own.pid)
                 if self._closed:
                     self.interrupt()
-            return own.executor.submit(_run, Parcel.of(job), folder, self._each).result()
+            return own.executor.submit(_run, SerializedJob.of(job), folder, self._each).result()
         except futures.BrokenExecutor:
             self._running.discard(vars(own).pop("pid", 0))
-            raise Lost("its process died, perhaps for lack of memory") from None
+            raise WorkerLostError("its process died, perhaps for lack of memory") from None
 
     def interrupt(self) -> None:
         self._closed = True
@@ -71,5 +71,5 @@ def _become_worker() -> None:
     progress.redirect(lambda message: None)
 
 
-def _run(parcel: Parcel, folder: Path, resources: Resources) -> Result:
+def _run(parcel: SerializedJob, folder: Path, resources: Resources) -> Result:
     return Engine(resources).run(parcel.open(), folder)

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import ray
 
-from benchmarks import blame, progress
-from benchmarks.engines import ray_session, ray_worker
-from benchmarks.engines.base import Engine, Lost, Resources
-from benchmarks.engines.parcel import Parcel
-from benchmarks.jobs import Job
-from benchmarks.results import Result, load_result
-from data.errors import InputError
+from fedgenbench.benchmarks import blame, progress
+from fedgenbench.benchmarks.engines import ray_session, ray_worker
+from fedgenbench.benchmarks.engines.base import Engine, Resources, WorkerLostError
+from fedgenbench.benchmarks.engines.parcel import SerializedJob
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result, load_result
+from fedgenbench.data.errors import InputError
 
 _POLL_SECONDS = 2
 _OUTCOME = "result.json", "error.txt"
 
 
-class _Team(NamedTuple):
+class _WorkerGroup(NamedTuple):
     """The workers that make one run together, and the cores of each. They are kept for the next."""
 
     workers: list[Any]
@@ -44,7 +44,7 @@ class RayCluster(Engine):
     def __init__(self, resources: Resources, runs: int, divide: bool) -> None:
         super().__init__(resources)
         self._runs, self._divide = runs, divide
-        self._idle: queue.SimpleQueue[_Team] = queue.SimpleQueue()
+        self._idle: queue.SimpleQueue[_WorkerGroup] = queue.SimpleQueue()
         self._actors: list[Any] = []
         self._closed = False
         with contextlib.ExitStack() as stack:
@@ -80,14 +80,14 @@ class RayCluster(Engine):
         self._actors.append(actor)
         return actor
 
-    def _borrow(self) -> _Team:
+    def _borrow(self) -> _WorkerGroup:
         """An idle team or a new one, whichever comes first: nodes may have left, or be busy."""
         while not self._closed:
             with contextlib.suppress(queue.Empty):
                 return self._idle.get_nowait()
             count, cores = layout = self._layout()
             if not count:
-                raise Lost("no node with room for it is left in the cluster")
+                raise WorkerLostError("no node with room for it is left in the cluster")
             options = {"num_cpus": cores, "num_gpus": self.resources.ray_gpus, "max_concurrency": 2}
             workers = [
                 self._start(ray_worker.Worker, scheduling_strategy="SPREAD", **options)
@@ -96,9 +96,9 @@ class RayCluster(Engine):
             starting = [worker.clear.remote() for worker in workers]
             while self._idle.empty() and self._layout() == layout and not self._closed:
                 if not ray.wait(starting, num_returns=len(starting), timeout=_POLL_SECONDS)[1]:
-                    return _Team(workers, cores)
+                    return _WorkerGroup(workers, cores)
             _kill(workers)
-        raise Lost("the command was interrupted")
+        raise WorkerLostError("the command was interrupted")
 
     def run(self, job: Job, folder: Path) -> Result:
         earlier = [path for path in ray_worker.listed(folder) if path.name not in _OUTCOME]
@@ -108,14 +108,14 @@ class RayCluster(Engine):
         hub = self._start(ray_worker.Hub, len(workers), num_cpus=0) if len(workers) > 1 else None
         try:
             ray.get([worker.prepare.remote(contents) for worker in workers])
-            parcel, count = ray.put(Parcel.of(job)), len(workers)
+            parcel, count = ray.put(SerializedJob.of(job)), len(workers)
             running = [w.run.remote(parcel, cores, hub, at, count) for at, w in enumerate(workers)]
             self._follow(running, workers[0], folder)
             ray.get([worker.clear.remote() for worker in workers])
         except BaseException as error:
             _kill(workers)
             if isinstance(error, ray.exceptions.RayError):
-                raise Lost(_cause(error)) from None
+                raise WorkerLostError(_cause(error)) from None
             raise
         finally:
             _kill([hub] if hub else [])
@@ -127,7 +127,7 @@ class RayCluster(Engine):
         while running:
             done, running = ray.wait(running, timeout=_POLL_SECONDS)
             if complaints := [text for text in ray.get(done) if text]:
-                raise Lost(complaints[0])
+                raise WorkerLostError(complaints[0])
             lines, contents = ray.get(first.news.remote())
             ray_worker.unpack(folder, contents)
             for line in lines if self.slots == 1 else ():

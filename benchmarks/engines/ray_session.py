@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-from data.errors import InputError
-from federated.runtime.pool import available_cores
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.runtime.pool import available_cores
 
 _LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 2**30

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import ray
 
-from benchmarks import plugins, progress
-from benchmarks.engines.parcel import Parcel
-from data import files
-from data.errors import InputError
-from federated.runtime.machines import Machines
+from fedgenbench.benchmarks import plugins, progress
+from fedgenbench.benchmarks.engines.parcel import SerializedJob
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.runtime.process_group import ProcessGroup
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def unpack(folder: Path, contents: Files) -> None:
     for name, content in contents.items():
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise ValueError(f"{name} lies outside the run's folder.")
-        with files.replacing(folder / name) as file:
+        with files.atomic_write(folder / name) as file:
             file.write(content)
 
 
@@ -57,7 +57,7 @@ class Hub:
         return [v for v in every if isinstance(v, _End)] if at_first_only and rank else every
 
 
-class _RayMachines(Machines):
+class _RayProcessGroup(ProcessGroup):
     def __init__(self, hub: Any, rank: int, count: int) -> None:
         self.rank, self.count = rank, count
         self._hub = hub
@@ -100,17 +100,19 @@ class Worker:
         unpack(self._folder, contents)
         self._fetched = {path: _version(path) for path in listed(self._folder)}
 
-    def run(self, parcel: Parcel, workers: int, hub: Any, rank: int, count: int) -> str | None:
+    def run(
+        self, parcel: SerializedJob, workers: int, hub: Any, rank: int, count: int
+    ) -> str | None:
         """Returns what is wrong with this machine, if it cannot make the run."""
         try:
             plugins.require_tensorflow()
             job = parcel.open()
         except InputError as error:
             return f"On {ray.util.get_node_ip_address()}: {error}"
-        from benchmarks import attempt
+        from fedgenbench.benchmarks import attempt
 
-        machines = _RayMachines(hub, rank, count) if count > 1 else None
-        result = attempt.attempt(job, self._folder, workers, None, machines)
+        process_group = _RayProcessGroup(hub, rank, count) if count > 1 else None
+        result = attempt.attempt(job, self._folder, workers, None, process_group)
         return None if (self._folder / "result.json").exists() else result.error
 
     def news(self) -> tuple[list[str], Files]:

@@ -6,13 +6,13 @@ import hashlib
 import math
 from pathlib import Path
 
-from benchmarks import training_settings
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings
-from data import dsprites, dsprites_sources, examples
-from data.dsprites import Sprites
-from data.errors import InputError
-from data.examples import Examples
+from fedgenbench.benchmarks import training_settings
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.data import dsprites, dsprites_sources, examples
+from fedgenbench.data.dsprites import Sprites
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples
 
 
 @dataclasses.dataclass(frozen=True)

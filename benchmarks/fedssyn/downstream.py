@@ -4,22 +4,22 @@ import dataclasses
 import math
 from typing import Any
 
-from benchmarks import results
-from benchmarks.fedssyn import clients
-from benchmarks.fedssyn.definition import TO_TARGET
-from benchmarks.metrics import declared, features
-from benchmarks.running import Run
-from benchmarks.settings import scope
-from benchmarks.training import trainer_of
-from data.examples import Examples
-from federated.algorithms.base import Strategy
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.feddyn import FedDyn
-from federated.algorithms.fedprox import FedProx
-from federated.algorithms.local import Local
-from federated.algorithms.scaffold import Scaffold
-from federated.protocol import Tree
-from federated.trainer import Trainer
+from fedgenbench.benchmarks import results
+from fedgenbench.benchmarks.fedssyn import clients
+from fedgenbench.benchmarks.fedssyn.definition import TO_TARGET
+from fedgenbench.benchmarks.metrics import declared, features
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.settings import scope
+from fedgenbench.benchmarks.training import trainer_of
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.client.trainer import Trainer
 
 STAGE = "downstream"
 
@@ -67,7 +67,7 @@ def train(run: Run, data: list[Examples]) -> None:
 
     def observe(number: int, state: Tree) -> dict[str, float]:
         published, first = method.publish(state), population.client(0, number, "accuracy")
-        (weights,) = population.visit(lambda _: method.weights(published, first), [0])
+        (weights,) = population.map_at(lambda _: method.weights(published, first), [0])
         network = method.trainer.network
         return {"accuracy": features.accuracy(run.runtime.pool, network, weights, held_out)}
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import archive, plugins, resampling
-from benchmarks.fedssyn.clients import SpriteClients
-from benchmarks.results import load_result
-from benchmarks.runner import AnyPath
-from data.dsprites import CLIENT_NAMES, Sprites
-from data.errors import InputError
-from data.examples import Examples
+from fedgenbench.benchmarks import archive, plugins, resampling
+from fedgenbench.benchmarks.fedssyn.clients import SpriteClients
+from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks.runner import AnyPath
+from fedgenbench.data.dsprites import CLIENT_NAMES, Sprites
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -50,7 +50,7 @@ class FedssynData:
     def client_data(self) -> Any:
         """The same as a `tff.simulation.datasets.ClientData`, with the ids "00" to "11"."""
         plugins.require_tensorflow()
-        from federated.client_data import as_client_data
+        from fedgenbench.federated.api.client_data import as_client_data
 
         return as_client_data({f"{index:02}": own for index, own in enumerate(self.clients)})
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from benchmarks.metrics import features
-from benchmarks.running import Run
-from data.examples import Examples, concatenate
-from federated.protocol import Client
-from federated.runtime.meter import Meter
-from models.base import Batch, chunks
+from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Client
+from fedgenbench.federated.runtime.meter import Meter
+from fedgenbench.models.base import Batch, chunks
 
 _MOST_NOISE_BATCHES = 32
 
@@ -62,7 +62,7 @@ def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
     """Records the scores at one untrained classifier, which all rows with this seed share."""
     network = features.classifier(run.data.spec, run.settings["downstream.classifier"])
     weights = network.initial_weights(run.rng("gradients"))
-    model, variables, _ = network.loaded(weights)
+    model, variables, _ = network.with_weights(weights)
     types = tf.TensorSpec((None, *run.data.spec.shape)), tf.TensorSpec((None,), tf.int32)
 
     @tf.function(input_signature=types, autograph=False)

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import FigureBase
 
-from benchmarks import pictures
-from benchmarks.results import Line, Result
-from data.dsprites import CLIENT_NAMES
-from data.examples import Examples
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.results import Result, RoundRecord
+from fedgenbench.data.dsprites import CLIENT_NAMES
+from fedgenbench.data.examples import Examples
 
 TRAVERSED_CLIENTS = (0, 5, 11)  # One of each shape.
 _ACCURACY = "Accuracy of the federated shape classifier"
 
-Histories = Sequence[tuple[str, Sequence[Line]]]
+Histories = Sequence[tuple[str, Sequence[RoundRecord]]]
 
 
 def samples(path: Path, name: str, real: Sequence[Examples], made: Sequence[Examples]) -> None:

@@ -4,21 +4,27 @@ import math
 
 import numpy as np
 
-from benchmarks import samples, training
-from benchmarks.fedssyn import downstream, export, gradients, pictures, scoring, sharing
-from benchmarks.fedssyn.definition import ABOUT_SAMPLES, CHECKPOINTS, DISENTANGLEMENT, LIKELIHOOD
-from benchmarks.metrics import declared
-from benchmarks.pictures import generator_curves
-from benchmarks.running import Run, is_milestone
-from benchmarks.training import STAGE
-from benchmarks.training_settings import has_codes
-from data.errors import InputError
-from data.examples import Examples, concatenate
-from federated.algorithms.base import Strategy
-from federated.population import Population
-from federated.protocol import Client, Protocol, Tree
-from models import sampling
-from models.base import apply_in_batches
+from fedgenbench.benchmarks import samples, training
+from fedgenbench.benchmarks.fedssyn import downstream, export, gradients, pictures, scoring, sharing
+from fedgenbench.benchmarks.fedssyn.definition import (
+    ABOUT_SAMPLES,
+    CHECKPOINTS,
+    DISENTANGLEMENT,
+    LIKELIHOOD,
+)
+from fedgenbench.benchmarks.metrics import declared
+from fedgenbench.benchmarks.pictures import generator_curves
+from fedgenbench.benchmarks.running import Run, is_milestone
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.benchmarks.training_settings import has_codes
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models import sampling
+from fedgenbench.models.base import apply_in_batches
 
 
 def population_of(run: Run, protocol: Protocol) -> Population:
@@ -80,7 +86,7 @@ def _generate(run: Run, protocol: Protocol) -> list[Examples]:
 
     with run.one_round("synthesis", population.renamed("synthesis")) as federation:
         federation.run(synthesize, protocol.publish(state))
-    made = population.inspect("samples", lambda client: client.state.pop("made"))
+    made = population.map_clients("samples", lambda client: client.state.pop("made"))
     shared = [own[:count] for own in made]
 
     run.activity = "scoring"
@@ -107,7 +113,7 @@ def _draw_traversals(run: Run, protocol: Protocol, published: Tree, population: 
         images = sampling.decode(model, codes, np.full(len(codes), client.examples.labels[0]))
         return images.reshape(*grid.shape[:2], *run.data.spec.shape)
 
-    rows = zip(chosen, population.visit(traverse, chosen), strict=True)
+    rows = zip(chosen, population.map_at(traverse, chosen), strict=True)
     decoded = {client: images for client, images in rows if images is not None}
     if decoded:
         pictures.traversals(run.folder / "traversals.png", run.job.generator.name, decoded)
@@ -143,4 +149,4 @@ def resample(run: Run, count: int, checkpoint: float | None) -> dict[str, np.nda
         share = shares[client.index]
         return sharing.synthesize(protocol, published, client, max(share, 1), form)[:share]
 
-    return samples.as_arrays(population.inspect("more samples", synthesize))
+    return samples.as_arrays(population.map_clients("more samples", synthesize))

@@ -4,15 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.fedssyn import clients
-from benchmarks.fedssyn.definition import DCI, DISENTANGLEMENT
-from benchmarks.metrics import declared, disentanglement, features, memorisation, usefulness
-from benchmarks.running import Run
-from data import dsprites
-from data.examples import Examples, concatenate
-from federated.population import Population
-from federated.protocol import Client, Protocol, Tree
-from models.base import apply_in_batches
+from fedgenbench.benchmarks.fedssyn import clients
+from fedgenbench.benchmarks.fedssyn.definition import DCI, DISENTANGLEMENT
+from fedgenbench.benchmarks.metrics import (
+    declared,
+    disentanglement,
+    features,
+    memorisation,
+    usefulness,
+)
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data import dsprites
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models.base import apply_in_batches
 
 
 def compared_count(run: Run) -> int:
@@ -58,7 +65,7 @@ def mean_over_held_out(
         values = apply_in_batches(lambda batch: function(batch, *arguments), images, client.rng, 50)
         return float(values.mean(dtype=np.float64))
 
-    means = population.inspect(method, on_client)
+    means = population.map_clients(method, on_client)
     return None if None in means else float(np.array(means).mean())
 
 
@@ -90,7 +97,7 @@ def score_models(run: Run, protocol: Protocol, state: Tree, population: Populati
             ),
         }
 
-    scores = population.inspect("disentanglement", on_client)
+    scores = population.map_clients("disentanglement", on_client)
     run.record(**{name: np.mean([own[name] for own in scores]) for name in scores[0]})
     if not scores[0]:
         run.omit(declared.names(DISENTANGLEMENT), "the generator has no `encode` method")

@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from benchmarks.running import Run
-from benchmarks.samples import draw_images
-from data.examples import Examples
-from federated.protocol import Client, Protocol, Tree
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.samples import draw_images
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.protocol import Protocol
 
 
 def synthesize(
@@ -35,5 +36,5 @@ def shuffle_and_deal(run: Run, made: list[Examples]) -> list[Examples]:
         rows, labels = map(np.concatenate, zip(*federation.collect(upload), strict=True))
         parts = np.split(federation.rng.permutation(len(labels)), len(federation))
         federation.run(receive, messages=[(rows[part], labels[part]) for part in parts])
-    dealt = population.inspect("dealt", lambda client: client.state["dealt"])
+    dealt = population.map_clients("dealt", lambda client: client.state["dealt"])
     return [Examples(made[0].spec, rows, labels.astype(np.int32)) for rows, labels in dealt]

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings, scope
-from data import partitions
-from data.errors import InputError
-from data.tables import clustering, own_tables, published, schema_file
-from data.tables.own_tables import Options, Table
-from data.tables.schema import Schema, TableSpec
-from models import marginals
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data import partitions
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import clustering, own_tables, published, schema_file
+from fedgenbench.data.tables.own_tables import Table, TableOptions
+from fedgenbench.data.tables.schema import Schema, TableSpec
+from fedgenbench.models import marginals
 
 MOST_WORKLOAD_CELLS = 40_000_000
 
@@ -63,10 +63,10 @@ class TableClients:
 
 
 def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
-    options = Options(**scope(settings, "table"))
+    options = TableOptions(**scope(settings, "table"))
     if Path(dataset).is_absolute():
         return own_tables.load(Path(dataset), options, settings["privacy.release"])
-    if options != Options() or settings["privacy.release"]:
+    if options != TableOptions() or settings["privacy.release"]:
         raise InputError(f"table.* and privacy.release are for your own --dataset, not {dataset}.")
     if dataset == "synthfs":
         own = scope(settings, "clients")

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from benchmarks.definitions import BYTES, Benchmark, Column, Generator, Metric, lazy
-from benchmarks.settings import Setting, Settings, last_part, scoped
-from benchmarks.training_settings import SPLIT
+from fedgenbench.benchmarks.definitions import BYTES, Benchmark, Column, Generator, Metric, lazy
+from fedgenbench.benchmarks.settings import Setting, Settings, last_part, scoped
+from fedgenbench.benchmarks.training_settings import SPLIT
 
 _SETTINGS = {
     **scoped(

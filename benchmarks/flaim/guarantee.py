@@ -4,15 +4,15 @@ import json
 import math
 from typing import Any
 
-from benchmarks.flaim import release
-from benchmarks.flaim.definition import NOT_PRIVATE
-from benchmarks.running import Run
-from benchmarks.settings import scope
-from data import files
-from data.tables.headers import name_key
-from federated.privacy.budget import Budget, epsilon_of, rho_of
-from federated.privacy.ledger import Ledger
-from federated.privacy.noise import SEEDED_CAVEAT, Noise, ReleaseNoise, SeededNoise
+from fedgenbench.benchmarks.flaim import release
+from fedgenbench.benchmarks.flaim.definition import NOT_PRIVATE
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.settings import scope
+from fedgenbench.data import files
+from fedgenbench.data.tables.headers import name_key
+from fedgenbench.federated.privacy.budget import Budget, epsilon_of, rho_of
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.noise import SEEDED_CAVEAT, Noise, ReleaseNoise, SeededNoise
 
 _INFERRED = (
     "The schema (categories, bounds and size) was read off the data, so the guarantee does not "

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from benchmarks import pictures
-from benchmarks.flaim.clients import TableClients
-from benchmarks.results import Line, Result
+from fedgenbench.benchmarks import pictures
+from fedgenbench.benchmarks.flaim.clients import TableClients
+from fedgenbench.benchmarks.results import Result, RoundRecord
 
 _MOST_COLUMNS = 24
 _MOST_TICKS = 8
@@ -39,7 +39,7 @@ def marginals(path: Path, name: str, data: TableClients, synthetic: np.ndarray) 
     pictures.save(canvas, path)
 
 
-def error_curves(path: Path, histories: Sequence[tuple[str, Sequence[Line]]]) -> None:
+def error_curves(path: Path, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) -> None:
     canvas = pictures.figure(7.5, 4.2, "Workload error after each round")
     axes, colours = canvas.subplots(), pictures.Colours()
     for name, history in histories:

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from benchmarks import progress, results, samples
-from benchmarks.flaim import guarantee, pictures, scoring
-from benchmarks.flaim.scoring import Synthetic
-from benchmarks.results import Line
-from benchmarks.running import Run, is_milestone
-from benchmarks.training import STAGE
-from data import files
-from data.tables import cells, schema_file
-from federated.algorithms.aim import LocalAim
-from federated.algorithms.augflaim import OracleFlaim
-from federated.algorithms.marginal_method import MarginalMethod
-from federated.population import Population
-from federated.protocol import Protocol, Tree
-from models import marginals
+from fedgenbench.benchmarks import progress, results, samples
+from fedgenbench.benchmarks.flaim import guarantee, pictures, scoring
+from fedgenbench.benchmarks.flaim.scoring import Synthetic
+from fedgenbench.benchmarks.results import RoundRecord
+from fedgenbench.benchmarks.running import Run, is_milestone
+from fedgenbench.benchmarks.training import STAGE
+from fedgenbench.data import files
+from fedgenbench.data.tables import cells, schema_file
+from fedgenbench.federated.algorithms.tabular.aim import LocalAim
+from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim
+from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models import marginals
 
 _CURVE_ROWS = 5000
 
@@ -29,13 +30,13 @@ def execute(run: Run) -> None:
     population = population_of(run, protocol)
     files.write_text(run.folder / "schema.toml", schema_file.as_text(data.schema))
     if data.schema.given:
-        with files.replacing(run.folder / results.input_copy("table.schema")) as file:
+        with files.atomic_write(run.folder / results.input_copy("table.schema")) as file:
             file.write(data.schema.given)
     population.ledger = guarantee.open_ledger(run, len(population))
     if isinstance(protocol, OracleFlaim):
         protocol.reveal(data.train)
 
-    def observe(number: int, state: Tree) -> Line:
+    def observe(number: int, state: Tree) -> RoundRecord:
         annealed = run.settings.get("training.rounds") == 0
         if not (annealed or is_milestone(number, protocol.rounds)):
             return {}
@@ -72,7 +73,7 @@ def execute(run: Run) -> None:
 def _holders(protocol: Protocol, population: Population, state: Tree) -> list[Tree]:
     """The states that tables are drawn from: the server's, unless each client has its own."""
     if isinstance(protocol, LocalAim):
-        return population.inspect("holders", lambda client: client.state)
+        return population.map_clients("holders", lambda client: client.state)
     return [state]
 
 

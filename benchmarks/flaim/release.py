@@ -11,12 +11,12 @@ from typing import Any
 import filelock
 import numpy as np
 
-from benchmarks import archive
-from benchmarks.flaim.definition import NOT_PRIVATE
-from benchmarks.jobs import Job
-from data import files
-from data.errors import InputError
-from data.tables import own_tables
+from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.flaim.definition import NOT_PRIVATE
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import own_tables
 
 FORMAT_VERSION = 1
 SAFE_TO_SHARE = ("synthetic.csv", "schema.toml", "privacy.json")

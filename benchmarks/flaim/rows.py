@@ -4,17 +4,18 @@ import dataclasses
 
 import numpy as np
 
-from benchmarks.settings import Settings, scope
-from data.tables.schema import TableSpec
-from federated.algorithms.aim import LocalAim
-from federated.algorithms.augflaim import OracleFlaim, PrivateFlaim
-from federated.algorithms.distaim import DistAim
-from federated.algorithms.flaim import NaiveFlaim
-from federated.algorithms.marginal_method import Plan
-from federated.algorithms.pooled_aim import PooledAim
-from federated.algorithms.unchosen_marginals import Independent, RandomMarginals
-from federated.federation import Federation
-from federated.protocol import Protocol, Tree
+from fedgenbench.benchmarks.settings import Settings, scope
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.algorithms.tabular.aim import LocalAim
+from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
+from fedgenbench.federated.algorithms.tabular.distaim import DistAim
+from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
+from fedgenbench.federated.algorithms.tabular.marginal_method import Plan
+from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
+from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.protocol import Protocol
 
 _MARGINAL_METHODS = {
     "aim": LocalAim,
@@ -35,7 +36,7 @@ def build(spec: TableSpec, settings: Settings, name: str) -> Protocol:
     if name == "real_data":
         return RealRows(spec)
     if name == "dp_ctgan":
-        from federated.algorithms.dp_ctgan import DpCtgan
+        from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
 
         return DpCtgan(spec, participation=participation, **own)
     planned = {f.name: own.pop(f.name) for f in dataclasses.fields(Plan) if f.name in own}

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import results
-from benchmarks.flaim.definition import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
-from benchmarks.metrics import declared, tables
-from benchmarks.running import Run
-from data.tables.schema import TableSpec
-from models import marginals
-from models.marginals import Marginal
+from fedgenbench.benchmarks import results
+from fedgenbench.benchmarks.flaim.definition import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
+from fedgenbench.benchmarks.metrics import declared, tables
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.models import marginals
+from fedgenbench.models.marginals import Marginal
 
 _UNSEEN_SEED = 125
 _NOTHING_HELD_OUT = "no rows are held out"

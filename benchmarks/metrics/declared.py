@@ -1,6 +1,6 @@
 """The names and directions of the shared metrics."""
 
-from benchmarks.definitions import Metric
+from fedgenbench.benchmarks.definitions import Metric
 
 _DISTANCES = (
     Metric("frechet_distance", "lower", "Between Gaussians fitted to real and synthetic features."),

@@ -6,38 +6,38 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import archive
-from benchmarks.metrics import declared, distances
-from benchmarks.running import Run
-from data import files
-from data.examples import DataSpec, Examples, concatenate
-from federated.network import Network, Weights
-from federated.runtime.pool import Pool
-from models import random_features
-from models.base import apply_in_batches, chunks
-from models.classifiers import Classifier
+from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.metrics import declared, distances
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data import files
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.federated.client.model_factory import ModelFactory, Weights
+from fedgenbench.federated.runtime.pool import Pool
+from fedgenbench.models import random_features
+from fedgenbench.models.base import apply_in_batches, chunks
+from fedgenbench.models.classifiers import Classifier
 
 WEIGHTS = Path(__file__).parent / "weights"
 
 
-def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> Network:
+def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> ModelFactory:
     make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
-    return Network(make, spec.shape)
+    return ModelFactory(make, spec.shape)
 
 
 def apply(
-    pool: Pool, network: Network, weights: Weights, method: str, examples: Examples
+    pool: Pool, network: ModelFactory, weights: Weights, method: str, examples: Examples
 ) -> np.ndarray:
     """A classifier's `features` or `predict`, over all workers."""
 
     def on_part(part: slice) -> np.ndarray:
-        function = getattr(network.loaded(weights).model, method)
+        function = getattr(network.with_weights(weights).model, method)
         return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
 
     return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
 
 
-def accuracy(pool: Pool, network: Network, weights: Weights, examples: Examples) -> float:
+def accuracy(pool: Pool, network: ModelFactory, weights: Weights, examples: Examples) -> float:
     predicted = apply(pool, network, weights, "predict", examples)
     return float(np.mean(predicted[:, 0] == examples.labels))
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from data.examples import Examples
-from federated.runtime.pool import Pool
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.runtime.pool import Pool
 
 _BLOCK = 2000
 

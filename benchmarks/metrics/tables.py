@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sklearn import ensemble, metrics
 
-from models import marginals
-from models.marginals import Marginal
+from fedgenbench.models import marginals
+from fedgenbench.models.marginals import Marginal
 
 _DENSE_CELLS = 2**21
 _MOST_HETEROGENEITY_MARGINALS = 500

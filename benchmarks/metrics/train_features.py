@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 from absl import flags
 
-from benchmarks import archive, cli, plugins, progress, runner
-from benchmarks.definitions import unknown
-from data import dsprites, dsprites_sources, labelled_images
-from data.examples import Examples, concatenate
+from fedgenbench.benchmarks import archive, cli, plugins, progress, runner
+from fedgenbench.benchmarks.definitions import unknown
+from fedgenbench.data import dsprites, dsprites_sources, labelled_images
+from fedgenbench.data.examples import Examples, concatenate
 
 _BATCH_SIZE = 64
 _STEPS_PER_ROUND = 500
@@ -58,18 +58,18 @@ _TASKS: dict[str, Callable[[Path], _Task]] = {
 
 def _train(name: str, task: _Task) -> None:
     plugins.require_tensorflow()
-    from benchmarks.metrics import features
-    from federated.algorithms.local import Local
-    from federated.batching import Schedule
-    from federated.federation import Federation
-    from federated.optimizers import Adam
-    from federated.population import Population
-    from federated.runtime.context import Runtime
-    from federated.trainer import Trainer
+    from fedgenbench.benchmarks.metrics import features
+    from fedgenbench.federated.algorithms.local import Local
+    from fedgenbench.federated.api.federation import Federation
+    from fedgenbench.federated.api.population import Population
+    from fedgenbench.federated.client.batching import ClientWork
+    from fedgenbench.federated.client.optimizers import Adam
+    from fedgenbench.federated.client.trainer import Trainer
+    from fedgenbench.federated.runtime.context import Runtime
 
     network = features.classifier(task.train.spec, "dense", task.heads)
     steps = min(_STEPS_PER_ROUND, max(20, len(task.train) // 250))  # Small sets soon overfit.
-    schedule = Schedule(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
+    schedule = ClientWork(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
     stages = {rate: Local(Trainer(network, Adam(rate), schedule)) for rate in _LEARNING_RATES}
     plan = [stages[rate] for rate, rounds in _LEARNING_RATES.items() for _ in range(rounds)]
     with Runtime() as runtime, progress.rounds(name, 0, len(plan)) as report:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import jobs, registry, runner
-from benchmarks.jobs import Job
-from benchmarks.settings import Settings
-from benchmarks.sweeps.sweep_file import DATASET, Sweep
+from fedgenbench.benchmarks import jobs, registry, runner
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, Sweep
 
 
 def plan(

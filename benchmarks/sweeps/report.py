@@ -9,11 +9,11 @@ import pandas as pd
 from matplotlib.artist import setp
 from matplotlib.axes import Axes
 
-from benchmarks import pictures, settings
-from benchmarks.definitions import unknown
-from benchmarks.jobs import Job
-from benchmarks.results import Result
-from benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Figure, Part, Sweep
+from fedgenbench.benchmarks import pictures, settings
+from fedgenbench.benchmarks.definitions import unknown
+from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks.results import Result
+from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Figure, Part, Sweep
 
 _NAMES = ("benchmark", DATASET, "preset", "generator")
 _COSTS = ("bytes_up", "bytes_down", "total_seconds")

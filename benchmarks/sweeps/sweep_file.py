@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import archive
-from benchmarks.definitions import unknown
-from benchmarks.settings import Settings
-from data.errors import InputError
+from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.definitions import unknown
+from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "shipped").glob("*.toml"))}

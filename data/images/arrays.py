@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from data import files
-from data.errors import InputError
-from data.images import pixels
-from data.images.collection import Collection
-from data.images.pixels import Options
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import pixels
+from fedgenbench.data.images.collection import Collection
+from fedgenbench.data.images.pixels import ImageOptions
 
 _NAMES = {
     "images": ("images", "imgs", "x", "data", "x_train", "train_images", "arr_0"),
@@ -21,7 +21,7 @@ _NAMES = {
 _DEPTHS = (1, 3, 4)
 
 
-def read(path: Path, options: Options) -> Collection:
+def read(path: Path, options: ImageOptions) -> Collection:
     try:
         with files.open_npz(path) as stored:
             spelt = {name.lower(): name for name in stored}
@@ -66,7 +66,7 @@ def _collected(
     images: Any,
     labels: Any,
     clients: Any,
-    options: Options | None,
+    options: ImageOptions | None,
     notes: Sequence[str],
 ) -> Collection:
     whole = pixels.as_bytes(_channels_last(images))
@@ -78,8 +78,10 @@ def _collected(
         or (options and (options.size or options.colour != "auto"))
     ):
         planes = whole[..., 0] if whole.shape[-1] == 1 else whole
-        pictures = [pixels.convert(Image.fromarray(own), options or Options()) for own in planes]
-        whole, changes = pixels.stacked(pictures, options or Options())
+        pictures = [
+            pixels.convert(Image.fromarray(own), options or ImageOptions()) for own in planes
+        ]
+        whole, changes = pixels.stacked(pictures, options or ImageOptions())
     labels, clients = _each(labels, "labels", len(whole)), _each(clients, "clients", len(whole))
     return Collection.of(description, whole, labels, clients, [*notes, *changes])
 

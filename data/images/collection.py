@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from data.examples import DataSpec, Examples
+from fedgenbench.data.examples import DataSpec, Examples
 
 _DARK = 32
 

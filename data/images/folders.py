@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 from concurrent import futures
 from pathlib import Path
 
-from data import files
-from data.errors import InputError
-from data.images import pixels
-from data.images.collection import Collection
-from data.images.pixels import Options, Picture
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import pixels
+from fedgenbench.data.images.collection import Collection
+from fedgenbench.data.images.pixels import ImageOptions, Picture
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
@@ -21,7 +21,7 @@ _CLIENT = re.compile(
 _MOST_NAMED = 5
 
 
-def read(folder: Path, options: Options) -> Collection:
+def read(folder: Path, options: ImageOptions) -> Collection:
     every = list(_walk(folder, set()))
     paths = [path for path in every if path.suffix.lower() in SUFFIXES]
     notes = []
@@ -59,7 +59,9 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _pictures(paths: Sequence[Path], options: Options, notes: list[str]) -> dict[Path, Picture]:
+def _pictures(
+    paths: Sequence[Path], options: ImageOptions, notes: list[str]
+) -> dict[Path, Picture]:
     def read_one(path: Path) -> Picture | InputError:
         try:
             return pixels.read(path, options)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from data.errors import InputError
+from fedgenbench.data.errors import InputError
 
 LARGEST_KEPT_SIDE = 64
 USUAL_SIDE = 32
@@ -15,7 +15,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class ImageOptions:
     """The `images.*` settings."""
 
     size: int = 0
@@ -42,7 +42,7 @@ class Picture:
     changes: Sequence[str]
 
 
-def read(path: Path, options: Options) -> Picture:
+def read(path: Path, options: ImageOptions) -> Picture:
     try:
         with Image.open(path) as image:
             side = 2 * max(options.size, LARGEST_KEPT_SIDE)
@@ -58,7 +58,7 @@ def read(path: Path, options: Options) -> Picture:
         raise InputError(f"{path} ({reason})") from None
 
 
-def convert(image: Image.Image, options: Options, changes: Sequence[str] = ()) -> Picture:
+def convert(image: Image.Image, options: ImageOptions, changes: Sequence[str] = ()) -> Picture:
     if image.mode.startswith("I;16"):  # 16 bits, which Pillow would clip instead of scaling.
         image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
     elif image.mode in ("I", "F"):
@@ -91,7 +91,7 @@ def as_bytes(images: np.ndarray) -> np.ndarray:
     return np.rint(images * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
 
 
-def stacked(pictures: Sequence[Picture], options: Options) -> tuple[np.ndarray, list[str]]:
+def stacked(pictures: Sequence[Picture], options: ImageOptions) -> tuple[np.ndarray, list[str]]:
     """Bytes of shape (images, height, width, 1 or 3), and notes on what was changed."""
     changes = [change for picture in pictures for change in picture.changes]
     notes = [f"{changes.count(change)} images were {change}." for change in dict.fromkeys(changes)]

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from data import files
-from data.errors import InputError
-from data.tables.lines import BLOCK, SAMPLE_LINES, Line, read_lines
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables.lines import BLOCK, SAMPLE_LINES, RoundRecord, read_lines
 
 MOST_COLUMNS = 200
 MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
@@ -64,7 +64,7 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _columns(path: Path, lines: Iterator[Line], ragged: bool) -> list[Cells]:
+def _columns(path: Path, lines: Iterator[RoundRecord], ragged: bool) -> list[Cells]:
     """Skips blank lines, and leading ones that are too short to belong to the table."""
     lines = (line for line in lines if "".join(line[1]).strip())
     head = list(itertools.islice(lines, SAMPLE_LINES))
@@ -72,7 +72,7 @@ def _columns(path: Path, lines: Iterator[Line], ragged: bool) -> list[Cells]:
         raise InputError(f"{path} is empty.")
     usual = collections.Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
 
-    def is_title(line: Line) -> bool:
+    def is_title(line: RoundRecord) -> bool:
         # A header may lack one cell by mistake, which must be reported.
         missing, row = usual - len(line[1]), line[1]
         return not ragged and missing > (0 if len(row) == 1 or row[0].startswith("#") else 1)
@@ -98,7 +98,7 @@ def _columns(path: Path, lines: Iterator[Line], ragged: bool) -> list[Cells]:
     ]
 
 
-def _to_width(path: Path, line: Line, width: int, ragged: bool, first: int) -> Sequence[str]:
+def _to_width(path: Path, line: RoundRecord, width: int, ragged: bool, first: int) -> Sequence[str]:
     number, row = line
     if len(row) == width:
         return row

@@ -8,8 +8,8 @@ import zipfile
 
 import numpy as np
 
-from data import download, files
-from data.errors import InputError
+from fedgenbench.data import download, files
+from fedgenbench.data.errors import InputError
 
 _CACHE_VERSION = 1
 _NEIGHBOURS = 15
@@ -24,7 +24,7 @@ def cluster(rows: np.ndarray, clients: int, seed: int) -> np.ndarray:
     with contextlib.suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         return np.load(path)["owners"]
     owners = _k_means(_embedded(rows, seed), clients, seed)
-    with contextlib.suppress(OSError), files.replacing(path) as file:  # It is only a cache.
+    with contextlib.suppress(OSError), files.atomic_write(path) as file:  # It is only a cache.
         np.savez_compressed(file, format_version=_CACHE_VERSION, owners=owners)
     return owners
 

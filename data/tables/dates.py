@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from data.errors import InputError
-from data.tables.cells import Cells
-from data.tables.values import Habits, Reading, given
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables.cells import Cells
+from fedgenbench.data.tables.values import Habits, Reading, given
 
 _DAYS = (
     *(mark.join(["%Y", "%m", "%d"]) for mark in "-/."),

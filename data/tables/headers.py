@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from data.errors import InputError
-from data.tables.cells import Cells, Sheet
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables.cells import Cells, Sheet
 
 _NUMERIC = re.compile(r"[-+]?[\d.,]*\d[\d.,/:-]*")
 _MOST_TITLES = 20

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from data import files
-from data.errors import InputError
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".test", ".gz")
 SUFFIXES = (*_TEXT_SUFFIXES, ".xlsx", ".xlsm", ".xls", ".parquet", ".pq")
@@ -24,10 +24,10 @@ _DELIMITERS = "\t;|,"
 SAMPLE_LINES = 200
 BLOCK = 20_000
 
-Line = tuple[int, Sequence[str]]
+RoundRecord = tuple[int, Sequence[str]]
 
 
-def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
+def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[RoundRecord]]:
     """The delimiter, if the file is text, and the lines."""
     suffix = path.suffix.lower()
     if suffix == ".xls":
@@ -39,7 +39,7 @@ def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
     return _text_lines(path)
 
 
-def _text_lines(path: Path) -> tuple[str, Iterator[Line]]:
+def _text_lines(path: Path) -> tuple[str, Iterator[RoundRecord]]:
     content = path.read_bytes()
     text = files.decoded(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
     if "\0" in text:
@@ -67,7 +67,7 @@ def _text_lines(path: Path) -> tuple[str, Iterator[Line]]:
     return delimiter, _split(path, text, delimiter)
 
 
-def _split(path: Path, text: str, delimiter: str) -> Iterator[Line]:
+def _split(path: Path, text: str, delimiter: str) -> Iterator[RoundRecord]:
     lines = io.StringIO(text).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     start = 1
@@ -108,7 +108,7 @@ def _cell_text(cell: Any) -> str:
     return f"{symbol[0]}{_as_text(value)}" if symbol else _as_text(value)
 
 
-def _workbook_lines(path: Path, wanted: str) -> Iterator[Line]:
+def _workbook_lines(path: Path, wanted: str) -> Iterator[RoundRecord]:
     import openpyxl
 
     with path.open("rb") as file:
@@ -141,7 +141,7 @@ def _workbook_lines(path: Path, wanted: str) -> Iterator[Line]:
                     )
 
 
-def _parquet_lines(path: Path) -> Iterator[Line]:
+def _parquet_lines(path: Path) -> Iterator[RoundRecord]:
     from pyarrow import compute, parquet, types
 
     def texts(column: Any) -> Iterable[str]:

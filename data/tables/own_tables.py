@@ -7,19 +7,19 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from data.errors import InputError
-from data.files import visible
-from data.tables import cells, coding, headers, schema_file, values
-from data.tables.coding import Part
-from data.tables.headers import name_key
-from data.tables.lines import SUFFIXES
-from data.tables.schema import Column, Schema
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.files import visible
+from fedgenbench.data.tables import cells, discretize, headers, schema_file, values
+from fedgenbench.data.tables.discretize import Part
+from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.lines import SUFFIXES
+from fedgenbench.data.tables.schema import Column, Schema
 
 _File = Mapping[str, Part]
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
+class TableOptions:
     """What the user says about the files: the `table.*` settings."""
 
     schema: str = ""
@@ -57,7 +57,7 @@ class Table:
 
 
 def read_columns(
-    path: Path, options: Options, expected: Sequence[str] = (), cell_by_cell: bool = False
+    path: Path, options: TableOptions, expected: Sequence[str] = (), cell_by_cell: bool = False
 ) -> _File:
     sheet = cells.read_sheet(path, options.sheet)
     mark = {"point": ".", "comma": ","}.get(options.decimal, "")
@@ -76,13 +76,13 @@ def read_columns(
 
 def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
     columns = [
-        np.concatenate([coding.encode(column, file[name_key(column.name)]) for file in files])
+        np.concatenate([discretize.encode(column, file[name_key(column.name)]) for file in files])
         for column in schema.modelled
     ]
     return np.array(columns).T
 
 
-def load(path: Path, options: Options, for_release: bool = False) -> Table:
+def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
     """`for_release`, no row may change how another is read, nor which sites there are."""
     schema_path = Path(options.schema).expanduser()
     declared = schema_file.read(schema_path) if options.schema else None
@@ -190,7 +190,7 @@ def _schema(
     columns = {
         key: Column(name, "identifier")
         if key in unmodelled
-        else given.get(key) or coding.infer([file[key] for file in files])
+        else given.get(key) or discretize.infer([file[key] for file in files])
         for key, name in names.items()
     }
     modelled = [key for key, column in columns.items() if column.kind != "identifier"]
@@ -212,9 +212,9 @@ def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
     parts = [file[key].cells for file in files]
     for own in parts:
         for text in own.texts:
-            if coding.is_missing(text):
+            if discretize.is_missing(text):
                 raise InputError(f"{own.place(text)} is empty, and every row needs a value there.")
-    keys = [[coding.spelling_key(text).lstrip("0") for text in own.texts] for own in parts]
+    keys = [[discretize.spelling_key(text).lstrip("0") for text in own.texts] for own in parts]
     pairs = list(zip(parts, keys, strict=True))
     names = {key: text for own, some in pairs for key, text in zip(some, own.texts, strict=True)}
     rows = np.concatenate([np.array(some, object)[own.which] for own, some in pairs])

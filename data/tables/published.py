@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
-from data import download
-from data.errors import InputError
-from data.tables import coding, own_tables
-from data.tables.headers import name_key
-from data.tables.own_tables import Options, Table
-from data.tables.schema import Column, Schema, coded_column
+from fedgenbench.data import download
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import discretize, own_tables
+from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.own_tables import Table, TableOptions
+from fedgenbench.data.tables.schema import Column, Schema, coded_column
 
 _UCI = "https://archive.ics.uci.edu"
 _FILES = f"{_UCI}/ml/machine-learning-databases"
@@ -144,16 +144,16 @@ def load(name: str, data_dir: Path) -> Table:
     if path is None:
         raise InputError(f"Save {table.description} as {data_dir / remote.path}, with its header.")
     file = own_tables.read_columns(
-        path, Options(header="no" if table.names else "yes"), table.names.split()
+        path, TableOptions(header="no" if table.names else "yes"), table.names.split()
     )
     if name_key(table.label) not in file:
         raise InputError(f"{path} has no column {table.label}, so it is not {table.description}.")
 
-    def column(part: coding.Part) -> Column:
+    def column(part: discretize.Part) -> Column:
         own = part.cells.name
         if own in table.sizes:
             return coded_column(own, table.sizes[own])
-        return coding.infer([part], plain_bins=name_key(own) != name_key(table.label))
+        return discretize.infer([part], plain_bins=name_key(own) != name_key(table.label))
 
     columns = list(map(column, file.values()))
     label = file[name_key(table.label)].cells.name

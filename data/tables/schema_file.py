@@ -11,11 +11,11 @@ from typing import Any
 
 import pandas as pd
 
-from data import files
-from data.errors import InputError
-from data.tables import cells
-from data.tables.headers import name_key
-from data.tables.schema import MOST_CODES, Column, Schema
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import cells
+from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.schema import MOST_CODES, Column, Schema
 
 FORMAT_VERSION = 1
 DEFAULT_BINS = 32

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from data.errors import InputError
-from data.tables.cells import Cells, Sheet
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables.cells import Cells, Sheet
 
 MISSING = frozenset({"", "?", "n/a", "#n/a", "nan", "null"})
 """In any column. `NA` and `None` can be categories, so they count only among numbers and dates."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from data import files
+from fedgenbench.data import files
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _SIGNED_NUMBER = re.compile(
@@ -19,7 +19,7 @@ _SIGNED_NUMBER = re.compile(
 _INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[\s\"]*[=+\-@])")
 
 
-def harmless(value: Any) -> str:
+def escape_formula(value: Any) -> str:
     """An apostrophe makes a spreadsheet show the cell as text."""
     text = "" if pd.isna(value) else _INNER_FORMULA.sub("'", str(value))
     return f"'{text}" if _FORMULA.match(text) and not _SIGNED_NUMBER.fullmatch(text) else text
@@ -28,11 +28,11 @@ def harmless(value: Any) -> str:
 def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
     def cells(column: Iterable[Any]) -> Iterable[str]:
         which, distinct = pd.factorize(pd.Series(column, dtype=object))
-        return map([*map(harmless, distinct), ""].__getitem__, which)
+        return map([*map(escape_formula, distinct), ""].__getitem__, which)
 
-    with files.replacing(path) as file:
+    with files.atomic_write(path) as file:
         text = io.TextIOWrapper(file, "utf-8", newline="")
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(harmless, columns))
+        writer.writerow(map(escape_formula, columns))
         writer.writerows(zip(*map(cells, columns.values()), strict=True))
         text.detach()

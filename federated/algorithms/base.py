@@ -9,13 +9,22 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated import exchanges
-from federated.federation import Federation
-from federated.network import Weights
-from federated.protocol import Client, Diverged, Protocol, Tree
-from federated.runtime.handles import AtClients
-from federated.trainer import Gradients, Lesson, OptimizerState, Report, Trainer, type_of
-from models import sampling
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.model_factory import Weights
+from fedgenbench.federated.client.trainer import (
+    ClientBatches,
+    ClientMetrics,
+    Gradients,
+    OptimizerState,
+    Trainer,
+    type_of,
+)
+from fedgenbench.federated.runtime import exchanges
+from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models import sampling
 
 
 class Strategy(Protocol):
@@ -31,7 +40,7 @@ class Strategy(Protocol):
         raise NotImplementedError
 
     def model(self, published: Tree, client: Client) -> Any:
-        return self.trainer.network.loaded(self.weights(published, client)).model
+        return self.trainer.network.with_weights(self.weights(published, client)).model
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         model = self.model(published, client)
@@ -49,7 +58,7 @@ class Strategy(Protocol):
 def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
     weights = trainer.network.initial_weights(np.random.default_rng(0))
     pixels = np.zeros((steps, batch_size, *trainer.network.image_shape), np.uint8)
-    lesson = Lesson(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
+    lesson = ClientBatches(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
     train = training_leaf(trainer)
     for _ in range(2):  # The first call compiles.
         started = time.perf_counter()
@@ -68,7 +77,7 @@ def training_leaf(trainer: Trainer, pulled: bool = False) -> tff.Computation:
     pull_type = type_of((zeros, zeros) if pulled else ())
 
     @tff.tensorflow.computation(*kept_types, trainer.lesson_type, pull_type)
-    def train(weights: Any, optimizer: OptimizerState, lesson: Lesson, pull: Any) -> Any:
+    def train(weights: Any, optimizer: OptimizerState, lesson: ClientBatches, pull: Any) -> Any:
         def correct(gradients: Gradients, now: Sequence[tf.Variable]) -> Gradients:
             if not pulled:
                 return gradients
@@ -80,7 +89,7 @@ def training_leaf(trainer: Trainer, pulled: bool = False) -> tff.Computation:
     return train
 
 
-def poisoned(report: Report, weights: Sequence[tf.Tensor]) -> Report:
+def poisoned(report: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
     """Passes a NaN among weights that no server checks on to the loss, since ReLU can hide it."""
     poison = 0 * tf.add_n([tf.reduce_sum(array) for array in weights])
     return report._replace(summed_loss=report.summed_loss + poison)
@@ -111,9 +120,11 @@ def log_reports(federation: Federation, reports: Sequence[AtClients]) -> None:
     """Sums the clients' reports, as scoring traffic, into the round's loss and example count."""
     like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
     with federation._scoring():
-        totals = [Report(*exchanges.total(handle, like)) for handle in reports if len(handle)]
+        totals = [
+            ClientMetrics(*exchanges.total(handle, like)) for handle in reports if len(handle)
+        ]
     examples = sum(int(total.examples) for total in totals)
     loss = sum(float(total.summed_loss) for total in totals) / max(examples, 1)
     if not np.isfinite(loss):
-        raise Diverged(f"the training loss is {loss}")
+        raise DivergenceError(f"the training loss is {loss}")
     federation.log(**({"loss": loss} if examples else {}), examples=examples)

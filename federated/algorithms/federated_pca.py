@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from federated.federation import Federation
-from federated.protocol import Client, Protocol, Tree
-from models import code_density
-from models.base import draw_seed
-from models.probabilistic_pca import ProbabilisticPca
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models import code_density
+from fedgenbench.models.base import draw_seed
+from fedgenbench.models.probabilistic_pca import ProbabilisticPca
 
 
 class FederatedPca(Protocol):

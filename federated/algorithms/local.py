@@ -4,11 +4,11 @@ import functools
 
 import tensorflow_federated as tff
 
-from federated.algorithms import base
-from federated.federation import Federation
-from federated.network import Weights
-from federated.protocol import SCRATCH, Client, Tree
-from federated.runtime.handles import AtClients
+from fedgenbench.federated.algorithms import base
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Weights
+from fedgenbench.federated.runtime.handles import AtClients
 
 
 class Local(base.Strategy):

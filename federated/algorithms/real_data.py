@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from federated.federation import Federation
-from federated.protocol import Client, Protocol, Tree
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.protocol import Protocol
 
 
 class RealData(Protocol):

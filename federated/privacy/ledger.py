@@ -12,8 +12,8 @@ from typing import Any
 import dp_accounting
 import numpy as np
 
-from federated.privacy.budget import Budget
-from federated.privacy.noise import Key, Noise
+from fedgenbench.federated.privacy.budget import Budget
+from fedgenbench.federated.privacy.noise import Key, Noise
 
 _ROUNDING = 1e-12
 _ORDERS = [*range(2, 64), *(round(64 * 1.3**power) for power in range(14))]
@@ -21,7 +21,7 @@ _ORDERS = [*range(2, 64), *(round(64 * 1.3**power) for power in range(14))]
 Entry = dict[str, Any]
 
 
-class Overspent(RuntimeError):
+class BudgetExceededError(RuntimeError):
     """A step would exceed the budget, or a client its share of a step."""
 
 
@@ -46,7 +46,9 @@ class Step:
         if entry["mechanism"] != mechanism:
             raise TypeError(f"The step {entry['what']!r} was booked as {entry['mechanism']}.")
         if (entry["used"][members] >= entry["uses"]).any():
-            raise Overspent(f"A client enters {entry['what']!r} over {entry['uses']} times.")
+            raise BudgetExceededError(
+                f"A client enters {entry['what']!r} over {entry['uses']} times."
+            )
         entry["used"][members] += 1
         return self._number, members[0], int(entry["used"][members[0]])
 
@@ -118,7 +120,7 @@ class Ledger:
 
     def _book(self, entry: Entry) -> Step:
         if not self._fits([*self.entries, entry]):
-            raise Overspent(
+            raise BudgetExceededError(
                 f"{entry['what']!r} costs ρ = {entry['rho']:.3g}, and {self.rho_spent:.3g} of "
                 f"{self.budget.rho:.3g} is spent already."
             )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from federated import seeds
+from fedgenbench.federated.runtime import seeds
 
 Key = tuple[int, ...]
 

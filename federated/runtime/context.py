@@ -10,11 +10,11 @@ import tensorflow as tf
 import tensorflow_federated as tff
 import threadpoolctl
 
-from federated.runtime import tff_tree
-from federated.runtime.execution import Execution, Program
-from federated.runtime.machines import Machines
-from federated.runtime.meter import Meter
-from federated.runtime.pool import Pool, available_cores
+from fedgenbench.federated.runtime import tff_tree
+from fedgenbench.federated.runtime.execution import Execution, Program
+from fedgenbench.federated.runtime.meter import Meter
+from fedgenbench.federated.runtime.pool import Pool, available_cores
+from fedgenbench.federated.runtime.process_group import ProcessGroup
 
 
 def visible_gpus() -> list[int]:
@@ -37,9 +37,9 @@ class Runtime(tff_tree.SyncContext):
         self,
         workers: int | None = None,
         gpus: Sequence[int] | None = None,
-        machines: Machines | None = None,
+        process_group: ProcessGroup | None = None,
     ) -> None:
-        self.machines = machines or Machines()
+        self.process_group = process_group or ProcessGroup()
         self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
         self.devices = self.devices or ["/CPU:0"]
         self.pool = Pool(
@@ -58,7 +58,9 @@ class Runtime(tff_tree.SyncContext):
             if id(comp) not in self._programs:
                 self._programs[id(comp)] = Program(comp, self._reader)
                 weakref.finalize(comp, self._programs.pop, id(comp), None)
-        return Execution(self._programs[id(comp)], self.pool, self.meter, self.machines).run(arg)
+        return Execution(self._programs[id(comp)], self.pool, self.meter, self.process_group).run(
+            arg
+        )
 
     def __enter__(self) -> "Runtime":
         self._cleanup.enter_context(tff_tree.install(self))

@@ -6,14 +6,14 @@ from typing import Any
 
 import tensorflow_federated as tff
 
-from federated.runtime import handles, values
-from federated.runtime.handles import AtClients, open_at
-from federated.runtime.intrinsics import Symbolic, shaped, slots_of
-from federated.runtime.machines import Machines
-from federated.runtime.meter import Meter, Traffic
-from federated.runtime.plan import Fold, Planner, Site, Slot, Stage
-from federated.runtime.pool import Pool, TreeFold
-from federated.runtime.tff_tree import TreeReader
+from fedgenbench.federated.runtime import handles, values
+from fedgenbench.federated.runtime.handles import AtClients, open_at
+from fedgenbench.federated.runtime.intrinsics import Symbolic, shaped, slots_of
+from fedgenbench.federated.runtime.meter import Meter, Traffic
+from fedgenbench.federated.runtime.plan import Fold, Planner, Site, Slot, Stage
+from fedgenbench.federated.runtime.pool import Pool, TreeFold
+from fedgenbench.federated.runtime.process_group import ProcessGroup
+from fedgenbench.federated.runtime.tff_tree import TreeReader
 
 
 def _varies_by_client(spec: tff.Type) -> bool:
@@ -58,11 +58,13 @@ class _ClientArgument:
 class Execution:
     """One call of a program."""
 
-    def __init__(self, program: Program, pool: Pool, meter: Meter, machines: Machines) -> None:
+    def __init__(
+        self, program: Program, pool: Pool, meter: Meter, process_group: ProcessGroup
+    ) -> None:
         self._program = program
         self._pool = pool
         self._meter = meter
-        self._machines = machines
+        self._machines = process_group
         self._cohort = AtClients.of([])
         self._server: dict[Slot, Any] = {}
         self._clients: list[dict[Slot, Any]] = []

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 import tensorflow_federated as tff
 
-from federated.runtime.plan import Fold, Planner, Routine, Site, Slot, Values
-from federated.runtime.values import SequenceValue, aligned, leaf_types, size_in_bytes
+from fedgenbench.federated.runtime.plan import Fold, Planner, Routine, Site, Slot, Values
+from fedgenbench.federated.runtime.values import SequenceValue, aligned, leaf_types, size_in_bytes
 
 Symbolic = Any
 

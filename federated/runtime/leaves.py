@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.protobuf import config_pb2
 
-from federated.runtime.plan import Site, Values
-from federated.runtime.values import SequenceValue
+from fedgenbench.federated.runtime.plan import Site, Values
+from fedgenbench.federated.runtime.values import SequenceValue
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from federated.runtime.meter import Traffic
+from fedgenbench.federated.runtime.meter import Traffic
 
 Values = Sequence[Any]
 """The tensors and sequences of one TFF value, flattened in the order of its type."""

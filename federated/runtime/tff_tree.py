@@ -11,10 +11,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated.runtime.intrinsics import INTRINSICS, Symbolic, shaped, slots_of
-from federated.runtime.leaves import Leaf, LeafGraph, Port
-from federated.runtime.plan import Planner
-from federated.runtime.values import flatten, leaf_types
+from fedgenbench.federated.runtime.intrinsics import INTRINSICS, Symbolic, shaped, slots_of
+from fedgenbench.federated.runtime.leaves import Leaf, LeafGraph, Port
+from fedgenbench.federated.runtime.plan import Planner
+from fedgenbench.federated.runtime.values import flatten, leaf_types
 
 SyncContext = tff.framework.SyncContext
 

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from federated.runtime.plan import Values
+from fedgenbench.federated.runtime.plan import Values
 
 _ALIGNMENT = 64
 

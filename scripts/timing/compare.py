@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from federated.runtime.pool import available_cores
+from fedgenbench.federated.runtime.pool import available_cores
 from scripts.timing import continual, peers, scale, stock, tables, whole_runs
 from scripts.timing.cases import CASES
 

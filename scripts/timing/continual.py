@@ -5,18 +5,18 @@ import time
 
 import numpy as np
 
-from benchmarks import registry, settings
-from data.examples import DataSpec, Examples
-from federated import startup
+from fedgenbench.benchmarks import registry, settings
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.runtime import startup
 
 _CLIENTS, _TASKS, _ROUNDS = 3, 5, 3
 
 
 def main() -> None:
     startup.load_tensorflow()
-    from federated.federation import Federation
-    from federated.population import TaskPopulation
-    from federated.runtime.context import Runtime
+    from fedgenbench.federated.api.federation import Federation
+    from fedgenbench.federated.api.population import TaskPopulation
+    from fedgenbench.federated.runtime.context import Runtime
 
     row = registry.find_generator(registry.find_benchmark("confedmade"), "confedmade")
     values = settings.resolve(row.settings, "paper", "mnist", {"training.rounds": _ROUNDS})

@@ -11,16 +11,16 @@ import time
 
 import numpy as np
 
-from federated import startup
+from fedgenbench.federated.runtime import startup
 from scripts.timing import peers, workloads
 
 
 def _play(sizes: list[int]) -> None:
     """Prints each round's seconds and resident gigabytes, and the peak so far."""
     startup.load_tensorflow()
-    from federated.federation import Federation
-    from federated.population import Population
-    from federated.runtime.context import Runtime
+    from fedgenbench.federated.api.federation import Federation
+    from fedgenbench.federated.api.population import Population
+    from fedgenbench.federated.runtime.context import Runtime
 
     method, examples = workloads.build("dense")
     with Runtime() as runtime:

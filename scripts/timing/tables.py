@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import runner
-from data import download
-from data.errors import InputError
-from data.tables import published, schema_file
+from fedgenbench.benchmarks import runner
+from fedgenbench.data import download
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import published, schema_file
 
 _RUN = """
 import json, re, sys, fedgenbench

@@ -7,8 +7,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks import registry
-from benchmarks.results import load_result
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.results import load_result
 
 
 def main(keep: str | None = None) -> None:

@@ -8,23 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from data.examples import DataSpec, Examples
-from federated import startup
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.runtime import startup
 from scripts.timing import stock
 from scripts.timing.cases import CASES
 
 
 def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
     """FedAvg as the benchmarks use it, and one client's images."""
-    from federated.algorithms.fedavg import FedAvg
-    from federated.batching import Schedule
-    from federated.network import Network
-    from federated.optimizers import Adam, Sgd
-    from federated.trainer import Trainer
-    from models.autoencoder import Autoencoder
-    from models.beta_vae import BetaVae
-    from models.classifiers import Classifier
-    from models.made import Made
+    from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+    from fedgenbench.federated.client.batching import ClientWork
+    from fedgenbench.federated.client.model_factory import ModelFactory
+    from fedgenbench.federated.client.optimizers import Adam, Sgd
+    from fedgenbench.federated.client.trainer import Trainer
+    from fedgenbench.models.autoencoder import Autoencoder
+    from fedgenbench.models.beta_vae import BetaVae
+    from fedgenbench.models.classifiers import Classifier
+    from fedgenbench.models.made import Made
 
     case = CASES[workload]
     spec = DataSpec((case.side, case.side, 1), 3, binary=workload != "dense")
@@ -43,9 +43,9 @@ def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
         "made": (Made, {"hidden_size": 400, "hidden_layers": 1, "direct": True, **masks}),
     }[workload]
     trainer = Trainer(
-        Network(functools.partial(kind, spec, **options), spec.shape),
+        ModelFactory(functools.partial(kind, spec, **options), spec.shape),
         (Adam if case.optimizer == "Adam" else Sgd)(1e-4),
-        Schedule(1, case.batch, local_epochs=1),
+        ClientWork(1, case.batch, local_epochs=1),
         fused=workload == "made" and runtime == "ours",  # The stock worker has no XLA compiler.
     )
     images = np.random.default_rng(0).random((case.size, *spec.shape)) ** 8
@@ -54,7 +54,7 @@ def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
 
 def _round(workload: str, runtime: str = "ours") -> tuple[Any, Any, list[Any]]:
     """The round's computation, its first state, and its other arguments."""
-    from federated.protocol import Client
+    from fedgenbench.federated.api.client import Client
 
     (method, examples), count = build(workload, runtime), CASES[workload].clients
     state = method.first_state(method.trainer.network.initial_weights(np.random.default_rng(0)))
@@ -71,8 +71,8 @@ def main(workload: str, runtime: str) -> None:
     if runtime == "tff":  # Its worker gets the user's environment, not our choice of kernels.
         os.environ.clear()
         os.environ.update(given)
-    from federated.runtime import tff_tree
-    from federated.runtime.context import Runtime
+    from fedgenbench.federated.runtime import tff_tree
+    from fedgenbench.federated.runtime.context import Runtime
 
     computation, state, arguments = _round(workload, runtime)
     with Runtime() if runtime == "ours" else tff_tree.install(stock.context()):

@@ -6,13 +6,13 @@ import os
 import signal
 import sys
 
-from federated import startup
+from fedgenbench.federated.runtime import startup
 
 startup.load_tensorflow()
 
-from benchmarks import attempt, run, running  # noqa: F401  (The forked runs need not import them.)
-from benchmarks.results import load_result
-from federated.federation import Federation
+from fedgenbench.benchmarks import attempt, run, running  # noqa: F401  (The forked runs need not import them.)
+from fedgenbench.benchmarks.results import load_result
+from fedgenbench.federated.api.federation import Federation
 
 FLAGS = {
     "fedssyn_dsprites": ["--generator=real_data", "--set=algorithm=scaffold", "--set=rounds=6"],

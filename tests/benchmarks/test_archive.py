@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from benchmarks import archive
-from data.errors import InputError
+from fedgenbench.benchmarks import archive
+from fedgenbench.data.errors import InputError
 
 Pair = collections.namedtuple("Pair", "left right")
 numeric = st.sampled_from([np.float32, np.int64, np.uint8, np.bool_])
@@ -44,9 +44,11 @@ def test_damaged_and_newer_files_are_told_apart(tmp_path):
     path = tmp_path / "state.npz"
     archive.save(path, np.arange(1000))
     path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(archive.Damaged):
+    with pytest.raises(archive.CorruptFileError):
         archive.load(path)
     np.savez(path, format_version=99)
     with pytest.raises(InputError, match="version 99") as caught:
         archive.load(path)
-    assert not isinstance(caught.value, archive.Damaged), "or a resumed run would overwrite it"
+    assert not isinstance(caught.value, archive.CorruptFileError), (
+        "or a resumed run would overwrite it"
+    )

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks import check
+from fedgenbench.benchmarks import check
 
 BROKEN = Path(__file__).with_name("broken_generators.py")
 

@@ -5,8 +5,8 @@ import pytest
 from sklearn import metrics
 
 import fedgenbench as fgb
-from benchmarks.clustered import scoring
-from data import labelled_images
+from fedgenbench.benchmarks.clustered import scoring
+from fedgenbench.data import labelled_images
 
 BENCHMARK = "clustered_fashion_mnist"
 PLUGINS = Path(__file__).with_name("plugin_generators.py")

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from benchmarks import run, sample
-from federated import startup
+from fedgenbench.benchmarks import run, sample
+from fedgenbench.federated.runtime import startup
 
 MAIN = ["--benchmark=fedssyn_dsprites", "--preset=smoke"]
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import results, running
-from benchmarks.continual import scoring
+from fedgenbench.benchmarks import results, running
+from fedgenbench.benchmarks.continual import scoring
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")
 FAST_LEARNING = {"learning_rate": 0.01, "local_epochs": 20}

@@ -4,10 +4,10 @@ from PIL import Image
 from scipy import ndimage
 
 import fedgenbench as fgb
-from benchmarks import jobs, registry, run
-from benchmarks.metrics import distances
-from data import labelled_images
-from models import random_features
+from fedgenbench.benchmarks import jobs, registry, run
+from fedgenbench.benchmarks.metrics import distances
+from fedgenbench.data import labelled_images
+from fedgenbench.models import random_features
 
 DIGITS = labelled_images.load("digits", None).train
 

@@ -15,9 +15,9 @@ import pandas as pd
 import psutil
 import pytest
 
-from benchmarks import dispatch, jobs, registry, run, sweep
-from benchmarks.engines import ray_session
-from benchmarks.engines.base import Resources
+from fedgenbench.benchmarks import dispatch, jobs, registry, run, sweep
+from fedgenbench.benchmarks.engines import ray_session
+from fedgenbench.benchmarks.engines.base import Resources
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}

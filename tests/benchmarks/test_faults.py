@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import jobs, registry, run
+from fedgenbench.benchmarks import jobs, registry, run
 from tests.benchmarks import faults
 
 

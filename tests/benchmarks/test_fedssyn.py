@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import jobs, registry, sample
-from benchmarks.fedssyn import downstream
-from benchmarks.metrics import features
-from benchmarks.running import Run
-from data import dsprites
-from data.examples import Examples
+from fedgenbench.benchmarks import jobs, registry, sample
+from fedgenbench.benchmarks.fedssyn import downstream
+from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.running import Run
+from fedgenbench.data import dsprites
+from fedgenbench.data.examples import Examples
 
 CLASSIFIER_BYTES = 15_027 * 4
 VAE_BYTES = (252_052 + 249_953) * 4
@@ -194,7 +194,7 @@ def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path)
 def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(
     tmp_path, capsys, monkeypatch
 ):
-    from benchmarks import attempt
+    from fedgenbench.benchmarks import attempt
 
     seen = {}
 

@@ -8,10 +8,10 @@ import pytest
 from sklearn import metrics
 
 import fedgenbench as fgb
-from benchmarks import rerun, sample
-from benchmarks.flaim import release
-from benchmarks.metrics import tables
-from federated.privacy.noise import ReleaseNoise
+from fedgenbench.benchmarks import rerun, sample
+from fedgenbench.benchmarks.flaim import release
+from fedgenbench.benchmarks.metrics import tables
+from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
 def smoke(output_dir, generator, dataset="synthfs", **settings):

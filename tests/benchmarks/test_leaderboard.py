@@ -17,11 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from benchmarks import leaderboard, registry, results
-from benchmarks.boards import markup, ranking
-from benchmarks.boards.text import closing_table, printable
-from benchmarks.definitions import size
-from benchmarks.results import Result
+from fedgenbench.benchmarks import leaderboard, registry, results
+from fedgenbench.benchmarks.boards import markup, ranking
+from fedgenbench.benchmarks.boards.text import closing_table, printable
+from fedgenbench.benchmarks.definitions import size
+from fedgenbench.benchmarks.results import Result
 
 HOSTILE = r"""=1+1|<img src=x onerror="document.title='run'">*a* \input{x} 5% $y_1$"""
 

@@ -5,9 +5,9 @@ import pytest
 from scipy import linalg
 from sklearn.metrics.pairwise import polynomial_kernel
 
-from benchmarks.fedssyn import gradients
-from benchmarks.metrics import disentanglement, distances, memorisation
-from data.examples import DataSpec, Examples, concatenate
+from fedgenbench.benchmarks.fedssyn import gradients
+from fedgenbench.benchmarks.metrics import disentanglement, distances, memorisation
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from tests.federated import toys
 
 

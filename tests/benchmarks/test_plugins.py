@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import plugins, run
+from fedgenbench.benchmarks import plugins, run
 from tests.benchmarks.plugin_generators import MeanImage
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")

@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from benchmarks import jobs, leaderboard, registry, rerun
-from benchmarks.boards import finding, ranking
-from benchmarks.sweeps import sweep_file
+from fedgenbench.benchmarks import jobs, leaderboard, registry, rerun
+from fedgenbench.benchmarks.boards import finding, ranking
+from fedgenbench.benchmarks.sweeps import sweep_file
 
 NAME = "custom_images/federated_pca-quick-seed0"
 

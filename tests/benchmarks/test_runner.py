@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from benchmarks import registry, results, running
-from benchmarks.boards.text import closing_table
+from fedgenbench.benchmarks import registry, results, running
+from fedgenbench.benchmarks.boards.text import closing_table
 
 PLUGINS = Path(__file__).with_name("plugin_generators.py")
 BENCHMARK = "fedssyn_dsprites"
@@ -110,7 +110,7 @@ def test_a_finished_run_is_reused_untouched(unbroken, capsys):
 
 
 def test_an_edit_to_a_plug_in_or_to_what_it_imports_is_a_new_run(tmp_path):
-    from benchmarks import jobs
+    from fedgenbench.benchmarks import jobs
 
     def folder():
         benchmark = registry.find_benchmark(BENCHMARK)

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import jobs, registry, settings
-from benchmarks.settings import PRESETS, Setting
-from data.errors import InputError
+from fedgenbench.benchmarks import jobs, registry, settings
+from fedgenbench.benchmarks.settings import PRESETS, Setting
+from fedgenbench.data.errors import InputError
 
 
 @given(

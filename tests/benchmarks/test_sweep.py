@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks import registry, settings, sweep
-from benchmarks.sweeps import sweep_file
+from fedgenbench.benchmarks import registry, settings, sweep
+from fedgenbench.benchmarks.sweeps import sweep_file
 
 HEAD = """
 format_version = 1

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import clusters, download, labelled_images
-from data.errors import InputError
+from fedgenbench.data import clusters, download, labelled_images
+from fedgenbench.data.errors import InputError
 
 LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 60))
 SHAPES = st.tuples(st.integers(2, 10), st.integers(1, 6))

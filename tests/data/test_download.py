@@ -7,8 +7,8 @@ from concurrent import futures
 
 import pytest
 
-from data import download, files
-from data.errors import InputError
+from fedgenbench.data import download, files
+from fedgenbench.data.errors import InputError
 
 CONTENT = bytes(range(256)) * 400
 CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
@@ -93,7 +93,7 @@ def test_the_unpacked_bytes_are_checked_and_a_damaged_file_is_left_alone(tmp_pat
 
 def test_an_interrupted_write_keeps_the_old_file(tmp_path):
     files.write_text(tmp_path / "file", "old")
-    with pytest.raises(KeyboardInterrupt), files.replacing(tmp_path / "file") as file:
+    with pytest.raises(KeyboardInterrupt), files.atomic_write(tmp_path / "file") as file:
         file.write(b"ne")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

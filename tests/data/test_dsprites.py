@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fedgenbench
-from data import dsprites, dsprites_sources, files
-from data.errors import InputError
-from data.sprite_renderer import FACTOR_SIZES, render_dsprites
+from fedgenbench.data import dsprites, dsprites_sources, files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.sprite_renderer import FACTOR_SIZES, render_dsprites
 
 RENDERED = dsprites_sources.open_source("rendered", None)
 factor_rows = st.tuples(*(st.integers(0, size - 1) for size in FACTOR_SIZES))

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from data.examples import DataSpec, Examples, concatenate, fingerprint
+from fedgenbench.data.examples import DataSpec, Examples, concatenate, fingerprint
 
 pixel_arrays = arrays.arrays(np.uint8, arrays.array_shapes(min_dims=4, max_dims=4))
 

@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as shapes
 from PIL import Image
 
-from data import partitions
-from data.errors import InputError
-from data.images import arrays, folders
-from data.images.pixels import Options
+from fedgenbench.data import partitions
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import arrays, folders
+from fedgenbench.data.images.pixels import ImageOptions
 
 BYTES = np.random.default_rng(0).integers(256, size=(6, 5, 7, 3), dtype=np.uint8)
 
@@ -20,7 +20,7 @@ def put(folder, name, image, **options):
 
 
 def read(folder, **options):
-    return folders.read(folder, Options(**options))
+    return folders.read(folder, ImageOptions(**options))
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_strays_are_named_and_damage_stops_the_run_unless_allowed(tmp_path):
 
 def stored(tmp_path, **contents):
     np.savez(tmp_path / "own.npz", **contents)
-    return arrays.read(tmp_path / "own.npz", Options())
+    return arrays.read(tmp_path / "own.npz", ImageOptions())
 
 
 @pytest.mark.parametrize(

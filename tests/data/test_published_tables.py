@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data import partitions
-from data.errors import InputError
-from data.tables import clustering, own_tables, published
-from data.tables.own_tables import Options
-from models import marginals
+from fedgenbench.data import partitions
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import clustering, own_tables, published
+from fedgenbench.data.tables.own_tables import TableOptions
+from fedgenbench.models import marginals
 
 
 @given(
@@ -39,7 +39,7 @@ def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypat
 
 
 def test_the_raw_uci_files_read_as_users_tables(real_data):
-    adult = own_tables.load(real_data("adult_raw"), Options())
+    adult = own_tables.load(real_data("adult_raw"), TableOptions())
     assert np.bincount(adult.sites).tolist() == [32_561, 16_281]
     assert adult.schema.columns[14].categories == ["<=50K", ">50K"]
     assert np.bincount(adult.rows[:, 14]).tolist() == [37_155, 11_687]
@@ -50,7 +50,7 @@ def test_the_raw_uci_files_read_as_users_tables(real_data):
         "mushroom/agaricus-lepiota.data": (8124, 23),
         "nursery/nursery.data": (12_960, 9),
     }.items():
-        assert own_tables.load(real_data(path), Options()).rows.shape == shape
+        assert own_tables.load(real_data(path), TableOptions()).rows.shape == shape
         table = published.load(path.partition("/")[0], real_data(path).parents[1])
         assert table.rows.shape == shape
         assert (table.rows.max(axis=0) < [column.size for column in table.schema.columns]).all()

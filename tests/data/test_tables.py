@@ -11,10 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.errors import InputError
-from data.tables import own_tables, schema_file, writing
-from data.tables.own_tables import Options
-from data.tables.schema import Column, Schema
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import own_tables, schema_file, writing
+from fedgenbench.data.tables.own_tables import TableOptions
+from fedgenbench.data.tables.schema import Column, Schema
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -33,7 +33,7 @@ FRAME = pd.DataFrame(
 
 def load(tmp_path, content, name="table.csv", **options):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return own_tables.load(tmp_path / name, Options(**options))
+    return own_tables.load(tmp_path / name, TableOptions(**options))
 
 
 def saved(frame=FRAME, **options):
@@ -115,13 +115,13 @@ def test_sites_may_differ_in_order_case_and_habits(tmp_path):
     (sites / "b.csv").write_text(saved(shouted, sep=";", decimal=",").replace("Zürich", "ZÜRICH"))
     (sites / "c.csv").write_text(saved(FRAME[:0]))
     (sites / "notes.md").touch()
-    table = own_tables.load(sites, Options())
+    table = own_tables.load(sites, TableOptions())
     assert table.schema == clean.schema and "not read: notes.md" in table.description
     np.testing.assert_array_equal(table.rows, clean.rows)
     assert (table.site_names, np.bincount(table.sites).tolist()) == (["a", "b", "c"], [40, 20])
     (sites / "c.csv").write_text(saved(FRAME.rename(columns={"zip": "code"})))
     with pytest.raises(InputError, match=r"c\.csv lacks zip and adds code"):
-        own_tables.load(sites, Options())
+        own_tables.load(sites, TableOptions())
 
 
 @pytest.mark.parametrize(
@@ -278,22 +278,27 @@ def test_times_come_back_as_times_and_spreadsheets_keep_their_units(tmp_path):
     workbook.active.append(["2024-01-01T10:00:07.5+01:00", "10:05", 0.125, -5.5])
     workbook.active["C2"].number_format, workbook.active["D2"].number_format = "0.0%", '"€"0.00'
     workbook.save(tmp_path / "a.xlsx")
-    table = own_tables.load(tmp_path / "a.xlsx", Options())
+    table = own_tables.load(tmp_path / "a.xlsx", TableOptions())
     back = [column[0] for column in table.schema.decode(table.rows, RNG).values()]
     assert back == ["2024-01-01T09:00:07.000000Z", "10:05", "12.5%", "-€5.5"]
     workbook.active["D2"] = "=1+1"
     workbook.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="line 2, column D holds a formula"):
-        own_tables.load(tmp_path / "a.xlsx", Options())
+        own_tables.load(tmp_path / "a.xlsx", TableOptions())
 
 
 def test_sites_must_agree_on_units_and_any_spelling_is_one_person(tmp_path):
     (tmp_path / "a.csv").write_text("who,mass\nAB1,70 kg\n007,71 kg\n")
     (tmp_path / "b.csv").write_text("who,mass\nab1,\n7.0,150 lb\n")
     with pytest.raises(InputError, match=r"b\.csv, line 3, column mass holds '150 lb'"):
-        own_tables.load(tmp_path, Options(identifiers="who"))
+        own_tables.load(tmp_path, TableOptions(identifiers="who"))
     (tmp_path / "b.csv").write_text("who,mass\nab1,60 kg\n7.0,61\n")
-    assert own_tables.load(tmp_path, Options(person_column="who")).persons.tolist() == [1, 0, 1, 0]
+    assert own_tables.load(tmp_path, TableOptions(person_column="who")).persons.tolist() == [
+        1,
+        0,
+        1,
+        0,
+    ]
 
 
 RELEASE_SCHEMA = """format_version = 1
@@ -311,7 +316,7 @@ column = [
 )
 def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra):
     (tmp_path / "schema.toml").write_text(RELEASE_SCHEMA)
-    options = Options(schema=str(tmp_path / "schema.toml"), client_column="site")
+    options = TableOptions(schema=str(tmp_path / "schema.toml"), client_column="site")
 
     def read(*more):
         lines = [b"site;x;t;grade", *more, "b;1.234;02/06/50;é".encode(), b"a;;;1.0"]

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from data import bit_files, task_sources, task_streams, timetables
-from data.errors import InputError
-from data.examples import DataSpec, Examples
+from fedgenbench.data import bit_files, task_orders, task_sources, task_streams
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
 
 SHAPES = arrays.array_shapes(min_dims=2, max_dims=2)
 
@@ -55,11 +55,11 @@ def numbered_sources():
     )
 
 
-@given(st.sampled_from(timetables.SCENARIOS), st.integers(0, 99), st.sampled_from([0.6, 1]))
+@given(st.sampled_from(task_orders.SCENARIOS), st.integers(0, 99), st.sampled_from([0.6, 1]))
 def test_no_task_ever_trains_on_a_row_that_any_task_holds_out(scenario, seed, share):
-    table = timetables.timetable("mnist", scenario, 10, 3)
+    table = task_orders.task_order("mnist", scenario, 10, 3)
     if scenario == "random":
-        table = timetables.random_timetable(10, 3, 4, 2, seed)
+        table = task_orders.random_task_order(10, 3, 4, 2, seed)
     stream, again, other = (
         task_streams.build(numbered_sources(), table, s, share, (0, 0, 0))
         for s in (seed, seed, 100)
@@ -75,7 +75,7 @@ def test_no_task_ever_trains_on_a_row_that_any_task_holds_out(scenario, seed, sh
 
 def test_the_published_timetables():
     def spelled(dataset, scenario, letters):
-        table = timetables.timetable(dataset, scenario, len(letters), len(letters))
+        table = task_orders.task_order(dataset, scenario, len(letters), len(letters))
         return [" ".join("".join(letters[s] for s in task) for task in own) for own in table]
 
     digits = "0123456789"

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from federated import startup
+from fedgenbench.federated.runtime import startup
 
 startup.load_tensorflow()
 
@@ -16,24 +16,24 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from benchmarks import archive
-from data.examples import DataSpec
-from federated.algorithms.clustered import Clustered
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.feddyn import FedDyn
-from federated.algorithms.fedprox import FedProx
-from federated.algorithms.fedsgd import FedSgd
-from federated.algorithms.local import Local
-from federated.algorithms.scaffold import Scaffold
-from federated.batching import Schedule
-from federated.federation import Federation
-from federated.network import Network
-from federated.optimizers import Adam
-from federated.population import Population
-from federated.runtime.context import Runtime
-from federated.runtime.handles import AtClients, open_at
-from federated.trainer import Trainer
-from models.centered_vae import CenteredVae
+from fedgenbench.benchmarks import archive
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.averaging.fedsgd import FedSgd
+from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
+from fedgenbench.federated.algorithms.clustered.two_level import Clustered
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Adam
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.federated.runtime.handles import AtClients, open_at
+from fedgenbench.models.centered_vae import CenteredVae
 from scripts.timing import stock
 from tests.federated import toys
 
@@ -160,8 +160,8 @@ def rounds_of(make):
 
 def vae_round(runtime):
     spec = DataSpec((64, 64, 1), classes=2, binary=True)
-    network = Network(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
-    method = FedAvg(Trainer(network, Adam(1e-3), Schedule(2, 2, local_steps=2)))
+    network = ModelFactory(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
+    method = FedAvg(Trainer(network, Adam(1e-3), ClientWork(2, 2, local_steps=2)))
     return toys.play(runtime, method, toys.clients((4, 4), spec), rounds=2)[0][-1]
 
 

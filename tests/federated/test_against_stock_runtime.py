@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from benchmarks import archive
+from fedgenbench.benchmarks import archive
 from scripts.timing import stock
 from tests.federated import oracle_cases
 

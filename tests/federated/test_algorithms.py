@@ -8,20 +8,20 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.examples import DataSpec
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.feddyn import FedDyn
-from federated.algorithms.fedprox import FedProx
-from federated.algorithms.local import Local
-from federated.algorithms.scaffold import Scaffold
-from federated.batching import Schedule
-from federated.federation import Federation
-from federated.network import Network
-from federated.optimizers import Adam, Sgd
-from federated.protocol import Diverged
-from federated.runtime.meter import Traffic
-from federated.trainer import Trainer
-from models.base import Model
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Adam, Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.runtime.meter import Traffic
+from fedgenbench.models.base import Model
 from tests.federated import toys
 
 RATE, STEPS, ALL, LAST = 0.1, 3, np.ones(4), np.array([0, 0, 0, 1])
@@ -86,8 +86,8 @@ def test_feddyn_clips_the_whole_gradient(runtime):
 
 def test_1000_weights_3_clients_and_2_rounds_are_24000_bytes_each_way(runtime):
     spec = DataSpec((1, 1000, 1), 2, binary=False)
-    network = Network(lambda: toys.Regression(1000, bias=False), spec.shape)
-    method = FedAvg(Trainer(network, Sgd(1e-4), Schedule(2, 2, local_epochs=1)))
+    network = ModelFactory(lambda: toys.Regression(1000, bias=False), spec.shape)
+    method = FedAvg(Trainer(network, Sgd(1e-4), ClientWork(2, 2, local_epochs=1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=2)
     losses_and_counts = Traffic(up=3 * 2 * (4 + 8))
     assert runtime.meter.take() == {
@@ -133,7 +133,9 @@ class TwoPlayers(Model):
 
 
 def test_each_group_follows_its_own_loss_and_frozen_variables_travel_too(runtime):
-    trainer = Trainer(Network(TwoPlayers, toys.SPEC.shape), Sgd(0.1), Schedule(2, 4, local_steps=2))
+    trainer = Trainer(
+        ModelFactory(TwoPlayers, toys.SPEC.shape), Sgd(0.1), ClientWork(2, 4, local_steps=2)
+    )
     states, _ = toys.play(runtime, FedAvg(trainer), toys.clients(), rounds=1)
     assert states[0]["weights"] == [1, 2, 0]
     np.testing.assert_allclose(states[1]["weights"], [0.59, 2.18, 0.25 + 0.5], rtol=1e-6)
@@ -141,7 +143,7 @@ def test_each_group_follows_its_own_loss_and_frozen_variables_travel_too(runtime
 
 @pytest.mark.parametrize("strategy", [Local, FedAvg])
 def test_an_exploding_loss_is_a_divergence(runtime, strategy):
-    with pytest.raises(Diverged):
+    with pytest.raises(DivergenceError):
         toys.play(runtime, strategy(toys.trainer(Sgd(1e20))), toys.clients())
 
 
@@ -155,7 +157,7 @@ def test_first_weights_follow_the_seed_and_leave_global_randomness_alone():
 
 @given(st.integers(1, 50), st.integers(1, 20), st.integers(1, 9))
 def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, steps):
-    schedule = Schedule(6, batch_size, local_steps=steps)
+    schedule = ClientWork(6, batch_size, local_steps=steps)
     rounds = [schedule.batches(examples, number, np.random.default_rng) for number in range(1, 7)]
     size = min(batch_size, examples)
     assert {batches.shape for batches in rounds} == {(steps, size)}
@@ -167,5 +169,5 @@ def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, step
 
 
 def test_the_papers_step_counts():
-    schedule = Schedule(360, 256, local_epochs=1)
+    schedule = ClientWork(360, 256, local_epochs=1)
     assert (schedule.steps(55_296), schedule.steps(552)) == (216, 2)

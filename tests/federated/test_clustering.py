@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 from sklearn import decomposition, metrics
 
-from data.examples import DataSpec, Examples, concatenate
-from federated.algorithms.auto_clustered import AutoClustered
-from federated.algorithms.clustered import Clustered
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.federated_pca import FederatedPca
-from federated.algorithms.fedsgd import FedSgd
-from federated.algorithms.ifca import Ifca
-from federated.algorithms.local import Local
-from federated.algorithms.per_cluster import PerCluster
-from federated.batching import Schedule
-from federated.network import Network
-from federated.optimizers import Adam, Sgd
-from federated.runtime.meter import Traffic
-from federated.trainer import Trainer
-from models.autoencoder import Autoencoder
-from models.base import Batch
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.fedsgd import FedSgd
+from fedgenbench.federated.algorithms.clustered.auto_clustered import AutoClustered
+from fedgenbench.federated.algorithms.clustered.ifca import Ifca
+from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
+from fedgenbench.federated.algorithms.clustered.two_level import Clustered
+from fedgenbench.federated.algorithms.federated_pca import FederatedPca
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Adam, Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.runtime.meter import Traffic
+from fedgenbench.models.autoencoder import Autoencoder
+from fedgenbench.models.base import Batch
 from tests.federated import toys
 
 SIZES, ASSIGNMENT = (2, 9, 4, 5, 3), [0, 1, 0, 1, 1]
@@ -91,7 +91,7 @@ def test_mean_images_reveal_the_clusters_for_a_byte_a_pixel(runtime):
 @pytest.mark.parametrize("warm_up", [0, 2])
 def test_ifca_separates_users_instead_of_collapsing(runtime, warm_up):
     users, truth = three_kinds()
-    trainer = Trainer(toys.trainer().network, Sgd(0.5), Schedule(5, 40, local_steps=20))
+    trainer = Trainer(toys.trainer().network, Sgd(0.5), ClientWork(5, 40, local_steps=20))
     method = Ifca(FedAvg(trainer), 3, warm_up=warm_up, sampling_rule="model")
     states, _ = toys.play(runtime, method, users, rounds=5)
     assert metrics.adjusted_rand_score(truth, method.found_clusters(states[-1])) == 1
@@ -113,8 +113,10 @@ def test_federated_pca_equals_pooled_pca(runtime):
 
 def test_a_clusters_density_is_that_of_its_pooled_codes(runtime):
     data = toys.clients((30, 20, 25))
-    network = Network(lambda: Autoencoder(toys.SPEC, hidden_size=8, code_size=4), toys.SPEC.shape)
-    inner = FedAvg(Trainer(network, Sgd(0.1), Schedule(1, 10, local_epochs=1)))
+    network = ModelFactory(
+        lambda: Autoencoder(toys.SPEC, hidden_size=8, code_size=4), toys.SPEC.shape
+    )
+    inner = FedAvg(Trainer(network, Sgd(0.1), ClientWork(1, 10, local_epochs=1)))
     method = PerCluster(inner, [0, 1, 0], sampling_rule="gaussian")
     states, population = toys.play(runtime, method, data, rounds=1)
     model = method.model(states[-1], population.client(2, 0, "test"))

@@ -8,21 +8,21 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from data.examples import Examples
-from federated import sparse
-from federated.algorithms.ewc import Ewc, fisher
-from federated.algorithms.fedavg import FedAvg
-from federated.algorithms.fedcurv import FedCurv
-from federated.algorithms.fedprox import FedProx
-from federated.algorithms.fedweit import FedWeit, Masking, kept_columns
-from federated.batching import Schedule
-from federated.federation import Federation
-from federated.optimizers import Adam, Sgd
-from federated.population import TaskPopulation
-from federated.protocol import Client
-from federated.trainer import Trainer, loss_and_gradients
-from models.base import Batch
-from models.decomposition import Penalty
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.continual import sparse
+from fedgenbench.federated.algorithms.continual.ewc import Ewc, fisher
+from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
+from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking, kept_columns
+from fedgenbench.federated.api.client import Client
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import TaskPopulation
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.optimizers import Adam, Sgd
+from fedgenbench.federated.client.trainer import Trainer, loss_and_gradients
+from fedgenbench.models.base import Batch
+from fedgenbench.models.decomposition import Penalty
 from tests.models import densities
 
 RATE, ROUNDS = 0.1, 2
@@ -31,7 +31,7 @@ ALL, NONE = Masking(True, True, True, True), Masking(False, False, False, False)
 
 
 def trainer(optimizer=None, fused=False, **mode):
-    schedule = Schedule(ROUNDS, batch_size=12, local_steps=1)
+    schedule = ClientWork(ROUNDS, batch_size=12, local_steps=1)
     return Trainer(densities.network(**mode), optimizer or Sgd(RATE), schedule, fused)
 
 
@@ -60,7 +60,7 @@ def models(method, trace, population):
 
 
 def gradient(method, weights, examples):
-    model, variables, _ = method.trainer.network.loaded(weights)
+    model, variables, _ = method.trainer.network.with_weights(weights)
     batch = Batch(tf.constant(examples.images), None, None, None)
     found = loss_and_gradients(model, variables, batch)[1]
     return [found[index].numpy() for index in sorted(found)]

@@ -4,10 +4,10 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from federated.federation import Federation
-from federated.population import Population
-from federated.protocol import Diverged
-from federated.runtime.meter import Traffic
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.runtime.meter import Traffic
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_randomness_differs_by_seed_round_exchange_and_client(runtime):
         (lambda client, _: "text", TypeError, "Only numbers"),
         (lambda client, _: None, TypeError, "Only numbers"),
         (lambda client, got: got.fill(0), ValueError, "read-only"),
-        (lambda client, _: client.state.update(x=[np.nan]), Diverged, "state of client"),
+        (lambda client, _: client.state.update(x=[np.nan]), DivergenceError, "state of client"),
     ],
 )
 def test_wrong_steps_are_explained(population, step, error, words):

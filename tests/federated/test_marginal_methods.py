@@ -5,23 +5,23 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from data.tables.schema import TableSpec
-from federated.algorithms.aim import Booking, LocalAim
-from federated.algorithms.augflaim import OracleFlaim, PrivateFlaim
-from federated.algorithms.distaim import DistAim
-from federated.algorithms.dp_ctgan import DpCtgan
-from federated.algorithms.flaim import NaiveFlaim
-from federated.algorithms.marginal_method import ANNEALED, Plan, with_counts
-from federated.algorithms.pooled_aim import PooledAim
-from federated.algorithms.unchosen_marginals import Independent, RandomMarginals
-from federated.federation import Federation
-from federated.population import Population
-from federated.privacy.budget import Budget
-from federated.privacy.ledger import Ledger
-from federated.privacy.noise import SeededNoise
-from federated.runtime.meter import Traffic
-from models import marginals
-from models.junction_tree import model_cells
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.algorithms.tabular.aim import Booking, LocalAim
+from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
+from fedgenbench.federated.algorithms.tabular.distaim import DistAim
+from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
+from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
+from fedgenbench.federated.algorithms.tabular.marginal_method import ANNEALED, Plan, with_counts
+from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
+from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.privacy.budget import Budget
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.noise import SeededNoise
+from fedgenbench.federated.runtime.meter import Traffic
+from fedgenbench.models import marginals
+from fedgenbench.models.junction_tree import model_cells
 
 SIZES = (3, 3, 4, 2)
 SPEC = TableSpec(tuple("abcd"), SIZES, None, None, tuple(itertools.combinations(range(4), 3)))

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from federated.privacy.budget import Budget, epsilon_of, noise_scales, rho_of
-from federated.privacy.ledger import Ledger, Overspent
-from federated.privacy.noise import ReleaseNoise, SeededNoise
+from fedgenbench.federated.privacy.budget import Budget, epsilon_of, noise_scales, rho_of
+from fedgenbench.federated.privacy.ledger import BudgetExceededError, Ledger
+from fedgenbench.federated.privacy.noise import ReleaseNoise, SeededNoise
 
 NOISES = [SeededNoise(0), ReleaseNoise(lambda key, draw: draw())]
 
@@ -38,11 +38,11 @@ def test_it_cannot_overspend_and_lists_what_it_spent():
     sigma, eta = noise_scales(books.budget.rho, 3, 1, 0.9)
     step = books.gaussian("counts", sigma, uses=2)
     books.gaussian("counts", sigma), books.selection("choice", eta)
-    with pytest.raises(Overspent):
+    with pytest.raises(BudgetExceededError):
         books.gaussian("one more", 1e4)
     draws = [step.add_noise(np.zeros(1), members)[0] for members in ([0, 1], [0], [2])]
     assert len(set(draws)) == 3
-    with pytest.raises(Overspent):
+    with pytest.raises(BudgetExceededError):
         step.add_noise(np.zeros(1), [2, 0])
     with pytest.raises(TypeError):
         step.choose(np.zeros(2), 1, [1])
@@ -63,7 +63,7 @@ def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
     books.gaussian("counts", 15.0)
     sigma = books.least_sigma(uses=30, sampling=0.1)
     books.gaussian("gradients", sigma, 30, 0.1)
-    with pytest.raises(Overspent):
+    with pytest.raises(BudgetExceededError):
         books.gaussian("gradients", sigma, 3, 0.1)
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     sampled = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))

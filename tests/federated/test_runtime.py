@@ -9,10 +9,10 @@ import tensorflow_federated as tff
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federated.runtime.context import Runtime
-from federated.runtime.handles import AtClients
-from federated.runtime.meter import Traffic
-from federated.runtime.pool import Pool, TreeFold
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.federated.runtime.meter import Traffic
+from fedgenbench.federated.runtime.pool import Pool, TreeFold
 
 
 def at_clients(dtype, shape=()):
@@ -193,7 +193,7 @@ def test_functions_may_capture_values_around_them(runtime):
 def test_every_intrinsic_that_tff_can_emit_is_implemented():
     from tensorflow_federated.python.core.impl.compiler import intrinsic_defs
 
-    from federated.runtime.intrinsics import INTRINSICS
+    from fedgenbench.federated.runtime.intrinsics import INTRINSICS
 
     defined = {
         v.uri for v in vars(intrinsic_defs).values() if type(v) is intrinsic_defs.IntrinsicDef
@@ -207,11 +207,11 @@ def test_machines_that_pool_their_unmerged_nodes_get_the_same_tree(owners):
     def fold():
         return TreeFold(len(owners), lambda left, right: f"({left} {right})")
 
-    alone, machines, together = fold(), [fold() for _ in range(4)], fold()
+    alone, process_group, together = fold(), [fold() for _ in range(4)], fold()
     for position, owner in enumerate(owners):
         alone.add(position, str(position))
-        machines[owner].add(position, str(position))
-    for machine in machines:
+        process_group[owner].add(position, str(position))
+    for machine in process_group:
         for (width, position), node in machine.take_unmerged().items():
             together.add(position, node, width)
     assert together.result == alone.result

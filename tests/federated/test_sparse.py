@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from federated import plateau, sparse
+from fedgenbench.federated.algorithms.continual import plateau, sparse
 
 SHARES = st.sampled_from([0, 0.002, 0.05, 0.5, 0.998, 1])
 

@@ -6,19 +6,19 @@ import tensorflow_federated as tff
 from hypothesis import given
 from hypothesis import strategies as st
 
-from federated.algorithms.fedavg import FedAvg
-from federated.batching import Schedule
-from federated.federation import Federation
-from federated.network import Network
-from federated.optimizers import Sgd
-from federated.population import Population
-from federated.privacy.budget import Budget
-from federated.privacy.ledger import Ledger
-from federated.privacy.noise import SeededNoise
-from federated.stages import codecs, server_optimizers
-from federated.stages.averaging import Stages
-from federated.stages.server_optimizers import ServerAdam, ServerSgd
-from federated.trainer import Trainer
+from fedgenbench.federated.aggregators import codecs, server_optimizers
+from fedgenbench.federated.aggregators.averaging import Stages
+from fedgenbench.federated.aggregators.server_optimizers import ServerAdam, ServerSgd
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.privacy.budget import Budget
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.noise import SeededNoise
 from tests.federated import toys
 
 RNG = np.random.default_rng(0)
@@ -133,9 +133,9 @@ def test_under_top_k_every_member_holds_the_servers_copy_and_latecomers_pay(runt
 )
 def test_the_encoded_tensors_are_what_is_counted(runtime, name, size):
     spec = toys.DataSpec((1, 300, 1), 2, binary=False)
-    network = Network(lambda: toys.Regression(300, bias=False), spec.shape)
+    network = ModelFactory(lambda: toys.Regression(300, bias=False), spec.shape)
     codec = codecs.named(name, 0.1)
-    method = staged(Stages(codec, codec), Trainer(network, Sgd(1e-3), Schedule(1, 4, 1)))
+    method = staged(Stages(codec, codec), Trainer(network, Sgd(1e-3), ClientWork(1, 4, 1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=1)
     traffic = runtime.meter.take()["training"]
     assert (traffic.up, traffic.down) == (3 * (size + 4), 3 * (size + 1200 * (name == "topk")))
@@ -167,7 +167,7 @@ class Normalised(toys.Regression):
 
 
 def normalised():
-    return Trainer(Network(Normalised, toys.SPEC.shape), Sgd(0.01), Schedule(3, 100, 1))
+    return Trainer(ModelFactory(Normalised, toys.SPEC.shape), Sgd(0.01), ClientWork(3, 100, 1))
 
 
 def test_batch_norm_statistics_are_the_clients_plain_mean_whatever_the_stages(runtime):
@@ -241,7 +241,7 @@ def test_a_group_can_have_a_rate_of_its_own(runtime):
         def loss(self, batch):
             return dict.fromkeys(("slope", "bias"), super().loss(batch))
 
-    trainer = Trainer(Network(TwoRates, toys.SPEC.shape), Sgd(0.1), Schedule(1, 100, 1))
+    trainer = Trainer(ModelFactory(TwoRates, toys.SPEC.shape), Sgd(0.1), ClientWork(1, 100, 1))
     (data,) = toys.clients((4,))
     start, end = (
         toys.flat(s["weights"]) for s in toys.play(runtime, FedAvg(trainer), [data], 1)[0]

@@ -3,14 +3,14 @@
 import numpy as np
 import tensorflow as tf
 
-from data.examples import DataSpec, Examples
-from federated.batching import Schedule
-from federated.federation import Federation
-from federated.network import Network
-from federated.optimizers import Sgd
-from federated.population import Population
-from federated.trainer import Trainer
-from models.base import Model
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.models.base import Model
 
 SPEC = DataSpec((1, 3, 1), classes=2, binary=False)
 
@@ -43,8 +43,8 @@ def clients(sizes=(4, 4, 4, 4), spec=SPEC):
 
 def trainer(optimizer=None, steps=3, batch_size=100):
     """Its batches are a client's whole data, unless `batch_size` is small."""
-    schedule = Schedule(rounds=3, batch_size=batch_size, local_steps=steps)
-    return Trainer(Network(Regression, SPEC.shape), optimizer or Sgd(0.1), schedule)
+    schedule = ClientWork(rounds=3, batch_size=batch_size, local_steps=steps)
+    return Trainer(ModelFactory(Regression, SPEC.shape), optimizer or Sgd(0.1), schedule)
 
 
 def flat(weights):

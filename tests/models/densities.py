@@ -7,10 +7,10 @@ import pytest
 import tensorflow as tf
 from scipy import special
 
-from data.examples import DataSpec
-from federated.network import Network
-from models.base import Batch
-from models.made import Made
+from fedgenbench.data.examples import DataSpec
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.models.base import Batch
+from fedgenbench.models.made import Made
 
 SIZE = 6
 SPEC = DataSpec((1, SIZE, 1), classes=1, binary=True)
@@ -28,7 +28,7 @@ PLAIN = {
 
 
 def network(**mode):
-    return Network(lambda: Made(SPEC, **PLAIN | mode), SPEC.shape)
+    return ModelFactory(lambda: Made(SPEC, **PLAIN | mode), SPEC.shape)
 
 
 def assert_normalised(model, masks):

@@ -1,7 +1,7 @@
 import numpy as np
 from sklearn.mixture import GaussianMixture
 
-from models import code_density
+from fedgenbench.models import code_density
 
 RNG = np.random.default_rng(0)
 CODES = np.vstack([RNG.normal(-3, 0.5, (300, 3)), RNG.normal(2, 1, (700, 3))])

@@ -1,7 +1,7 @@
 import numpy as np
 import tensorflow as tf
 
-from models.ctgan import Ctgan
+from fedgenbench.models.ctgan import Ctgan
 
 
 def test_clipped_gradients_equal_those_of_single_examples():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from models.layers import FoldedConv2D, UnfoldedConv2DTranspose
+from fedgenbench.models.layers import FoldedConv2D, UnfoldedConv2DTranspose
 
 
 @pytest.mark.parametrize(("stride", "channels"), [(4, 1), (2, 3)])

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from models.made import FRESH
+from fedgenbench.models.made import FRESH
 from tests.models import densities
 
 MODES = st.fixed_dictionaries(
@@ -22,7 +22,7 @@ MODES = st.fixed_dictionaries(
 
 def random_model(seed, **mode):
     network, rng = densities.network(**mode), np.random.default_rng(seed)
-    instance = network.loaded(network.initial_weights(rng))
+    instance = network.with_weights(network.initial_weights(rng))
     for variable in instance.model.trainable_variables:
         variable.assign(rng.normal(size=variable.shape))
     return instance

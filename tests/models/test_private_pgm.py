@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, special
 
-from models import marginals, private_pgm
-from models.graphical_model import GraphicalModel
-from models.junction_tree import model_cells
+from fedgenbench.models import marginals, private_pgm
+from fedgenbench.models.graphical_model import GraphicalModel
+from fedgenbench.models.junction_tree import model_cells
 
 SIZES = (2, 3, 1, 4, 2, 3)
 EVERYTHING = np.array(list(itertools.product(*map(range, SIZES))))

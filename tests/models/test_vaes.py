@@ -5,16 +5,16 @@ import pytest
 import tensorflow as tf
 from scipy import integrate, special, stats
 
-from data import dsprites
-from data.examples import Examples
-from data.sprite_renderer import render_dsprites
-from federated.network import Network
-from models import sampling
-from models.base import Batch
-from models.beta_vae import BetaVae
-from models.centered_vae import CenteredVae
-from models.classifiers import Classifier
-from models.vae import Vae
+from fedgenbench.data import dsprites
+from fedgenbench.data.examples import Examples
+from fedgenbench.data.sprite_renderer import render_dsprites
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.models import sampling
+from fedgenbench.models.base import Batch
+from fedgenbench.models.beta_vae import BetaVae
+from fedgenbench.models.centered_vae import CenteredVae
+from fedgenbench.models.classifiers import Classifier
+from fedgenbench.models.vae import Vae
 
 FACTORS = np.array([[0, 0, 5, 3, 0, 0], [0, 1, 2, 9, 31, 7], [0, 2, 5, 20, 12, 31]])
 SPRITES = Examples.from_images(dsprites.SPEC, render_dsprites(FACTORS), FACTORS[:, 1])
@@ -26,8 +26,8 @@ def batch(images, progress=1.0):
 
 
 def built(kind, **options):
-    network = Network(functools.partial(kind, dsprites.SPEC, **options), dsprites.SPEC.shape)
-    return network.loaded(network.initial_weights(np.random.default_rng(0))).model
+    network = ModelFactory(functools.partial(kind, dsprites.SPEC, **options), dsprites.SPEC.shape)
+    return network.with_weights(network.initial_weights(np.random.default_rng(0))).model
 
 
 def test_parameter_counts_are_the_published_ones():

@@ -1,1 +1,0 @@
-"""Data sets and how they are divided among clients, in NumPy alone."""

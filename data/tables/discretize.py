@@ -1,0 +1,170 @@
+"""Turns a column's cells into codes under a schema, and infers that schema where there is none."""
+
+import collections
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import dates, values
+from fedgenbench.data.tables.cells import Cells
+from fedgenbench.data.tables.schema import MOST_CODES, Column
+from fedgenbench.data.tables.schema_file import DEFAULT_BINS
+from fedgenbench.data.tables.values import Habits, Reading
+
+_SPIKE_SHARE = 0.1  # A number that fills this share of a column gets a code to itself.
+_FEWEST_IDENTIFIERS = 20
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
+
+
+class Part(NamedTuple):
+    """One file's share of a column."""
+
+    cells: Cells
+    habits: Habits
+
+
+def spelling_key(text: str) -> str:
+    """The same for texts that differ only in case, spacing, a full stop, or 7 against 7.0."""
+    plain = " ".join(unicodedata.normalize("NFC", text).split()).casefold().rstrip(".")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain) or text
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in values.MISSING
+
+
+def encode(column: Column, part: Part) -> np.ndarray:
+    cells = part.cells
+    if column.kind == "category":
+        codes = _category_codes(column, cells.texts)
+        cure = "List it among the column's categories, or give the column an `other`"
+    else:
+        reading = _read(column, part)
+        known = np.isfinite(reading.numbers)
+        codes = np.full(len(cells.texts), column.size - 1 if column.missing else -1)
+        codes[known] = column.number_codes(reading.numbers[known])
+        codes[np.isin(np.array(cells.texts, object), reading.strays)] = -1
+        example = column.show([*column.values, column.minimum][0])
+        cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
+    if (codes < 0).any():
+        text = cells.texts[np.argmax(codes < 0)]
+        cure = "Give the column `missing = true`" if is_missing(text) else cure
+        raise InputError(f"{cells.place(text)} holds {text!r}, which the schema rules out. {cure}.")
+    return codes.astype(np.int16)[cells.which]
+
+
+def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
+    exact = {text: code for code, text in enumerate(column.categories)}
+    loose = {spelling_key(text): code for text, code in reversed(exact.items())}
+    missing, other = column.size - 1 if column.missing else -1, exact.get(column.other, -1)
+    return np.array(
+        [
+            exact.get(t, missing if is_missing(t) else loose.get(spelling_key(t), other))
+            for t in texts
+        ],
+        np.int64,
+    )
+
+
+def _read(column: Column, part: Part) -> Reading:
+    if column.kind == "number":
+        return values.read_numbers(*part, column.prefix + column.suffix)
+    reading = dates.read_dates(*part, column.format)
+    if "%y" not in column.format or not (part.habits.declared and column.bins):
+        return reading
+    return dataclasses.replace(
+        reading, numbers=dates.within_century(reading.numbers, column.minimum, column.maximum)
+    )
+
+
+def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
+    """The column that these cells suggest.
+
+    Few or frequent numbers get codes to themselves, unless `plain_bins` is set.
+    """
+    name, cells = parts[0].cells.name, [part.cells for part in parts]
+    distinct = {text for own in cells for text in values.given(own)}
+    if distinct and not any(map(values.has_codes, cells)):
+        for kind in ("date", "number"):
+            readings = [
+                dates.read_dates(*part) if kind == "date" else values.read_numbers(*part)
+                for part in parts
+            ]
+            strays = [(own, t) for own, r in zip(cells, readings, strict=True) for t in r.strays]
+            if not strays:
+                return _measured(Column(name, kind), cells, readings, plain_bins)
+            unread = len({text for _, text in strays})
+            if len(distinct) >= _FEWEST_IDENTIFIERS and 3 * unread < len(distinct):
+                own, text = strays[0]
+                raise InputError(
+                    f"{own.place(text)} holds {text!r} among {kind}s. Mend it, empty it, or "
+                    "declare the column a category in a schema."
+                )
+    return _categories(name, cells)
+
+
+def _categories(name: str, cells: Sequence[Cells]) -> Column:
+    """Spellings that differ in case or a full stop are one category, unless a file has both."""
+    counts: collections.Counter[str] = collections.Counter()
+    apart = set()
+    for own in cells:
+        counts.update(dict(zip(own.texts, np.bincount(own.which).tolist(), strict=True)))
+        keys = collections.Counter(map(spelling_key, own.texts))
+        apart |= {key for key, spellings in keys.items() if spellings > 1}
+    filled = [text for text, _ in counts.most_common() if not is_missing(text)]
+    merged = {t if (key := spelling_key(t)) in apart else key: t for t in reversed(filled)}
+    rows = sum(counts[text] for text in filled)
+    each_its_own = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows
+    if each_its_own or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):
+        return Column(name, "identifier")
+    if len(merged) >= MOST_CODES:
+        raise InputError(
+            f"{cells[0].path}, column {name} has {len(merged)} categories, and the limit is "
+            f"{MOST_CODES - 1}. Leave it out with --set table.identifiers={name}."
+        )
+    return Column(
+        name, "category", sorted(merged.values()), missing=len(filled) < len(counts) or not filled
+    )
+
+
+def _measured(
+    column: Column, cells: Sequence[Cells], readings: Sequence[Reading], plain_bins: bool
+) -> Column:
+    numbers = np.concatenate([r.numbers[own.which] for own, r in zip(cells, readings, strict=True)])
+    finite = numbers[np.isfinite(numbers)]
+    room = 14 - int(np.log10(max(abs(finite).max(), 1)))  # Digits that a float still holds.
+    style = max(
+        readings, key=lambda r: (":" in r.date_format, bool(r.date_format or r.prefix or r.suffix))
+    )
+    decimals = max(0, min(room, max(reading.decimals for reading in readings)))
+    distinct, counts = np.unique(finite.round(decimals), return_counts=True)
+    numbered = column.kind == "number" and not decimals and counts.max() <= len(cells)
+    unnamed_index = column.name == "column_1" and (np.diff(distinct) == 1).all()
+    if numbered and len(distinct) > 2 and (unnamed_index or _IDENTIFIER_NAME.search(column.name)):
+        return Column(column.name, "identifier")
+    column = dataclasses.replace(
+        column,
+        decimals=decimals,
+        prefix=style.prefix,
+        suffix=style.suffix,
+        format=style.date_format,
+        missing=len(finite) < len(numbers),
+    )
+    if len(distinct) <= (2 if plain_bins else DEFAULT_BINS) and (
+        plain_bins or 2 * len(distinct) <= len(finite) or len(distinct) == 1
+    ):
+        return dataclasses.replace(column, values=distinct.tolist())
+    spikes = (counts >= max(2, _SPIKE_SHARE * len(finite))) & (not plain_bins)
+    rest = distinct if spikes.all() else distinct[~spikes]
+    return dataclasses.replace(
+        column,
+        values=distinct[spikes].tolist(),
+        minimum=rest[0],
+        maximum=rest[-1],
+        bins=DEFAULT_BINS,
+    )

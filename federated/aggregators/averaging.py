@@ -1,0 +1,191 @@
+"""A round of averaging with compression, drop-outs, privacy and a server's optimiser.
+
+The stages act on the trainable weights, joined into one vector. The others, such as batch-norm
+statistics, travel exactly and are plainly averaged: rounding, noise or momentum could make a
+variance negative. Under privacy they never leave their client.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedgenbench.federated.aggregators.codecs import Codec
+from fedgenbench.federated.aggregators.server_optimizers import ServerOptimizer, ServerSgd
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import ModelFactory, Weights
+
+_STEP = "clipped updates"
+_OWN_STATISTICS = "statistics"
+
+
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    """What is switched on; by default, nothing.
+
+    Attributes:
+      up: Encodes a client's change.
+      down: Encodes the server's weights; if it drops entries, their change.
+      server: Follows the mean change.
+      dropout: The chance that a client is sent the weights, and never answers.
+      clip_norm: If not 0, changes are clipped to it and noised: DP-FedAvg (McMahan et al., 2018).
+    """
+
+    up: Codec = dataclasses.field(default_factory=Codec)
+    down: Codec = dataclasses.field(default_factory=Codec)
+    server: ServerOptimizer = dataclasses.field(default_factory=ServerSgd)
+    dropout: float = 0.0
+    clip_norm: float = 0.0
+
+    @property
+    def private(self) -> bool:
+        return self.clip_norm > 0
+
+
+class StagedAveraging:
+    """Takes weights through the `Stages`, out to a cohort and back.
+
+    Args:
+      stages: See `Stages`.
+      network: Tells which weights are trainable.
+      participation: The share of the clients drawn for a round.
+      weighted: Whether the mean is weighted by the clients' sizes. Under privacy it never is.
+    """
+
+    def __init__(
+        self, stages: Stages, network: ModelFactory, participation: float, weighted: bool
+    ) -> None:
+        self._stages = stages
+        self._participation = participation
+        self._weighted = weighted
+        self._shapes = [array.shape for array in network.zeros]
+        self._trainable = [variable.trainable for variable in network.build().variables]
+        self._size = len(self._split(network.zeros)[0])
+
+    def book(self, federation: Federation, rounds: int) -> None:
+        """Spends the whole budget on so many rounds, with the least noise that it allows."""
+        ledger, chance = federation.ledger, self._participation
+        ledger.gaussian(_STEP, ledger.least_sigma(rounds, chance), rounds, chance)
+
+    def first_memory(self, weights: Weights) -> Tree:
+        """The server's. `copy` is what the clients in `current` take the weights to be."""
+        copy = self._split(weights)[0][: self._size * self._stages.down.DROPS]
+        return {
+            "optimizer": self._stages.server.first_state(self._size),
+            "copy": copy,
+            "current": [],
+        }
+
+    def round(
+        self,
+        weights: Weights,
+        memory: Tree,
+        federation: Federation,
+        train: Callable[[Client, Weights], Weights],
+    ) -> tuple[Weights, Tree, Federation]:
+        """The new weights and memory, and the cohort that answered."""
+        stages, (vector, statistics) = self._stages, self._split(weights)
+        if stages.private:  # Sampling earns credit only if each client joins on its own.
+            cohort = _each_with(self._participation, federation)
+        else:
+            cohort = federation.random_cohort(self._participation)
+        packet, memory = self._outgoing(vector, memory, cohort)
+        answering = _each_with(1 - stages.dropout, cohort)
+        silent = cohort.cohort(sorted(set(cohort.members) - set(answering.members)))
+        silent.run(self._receive, (packet, statistics))
+        total, weight = np.zeros_like(vector), np.float32(0)
+        if len(answering):
+            total, summed_statistics, weight = answering.sum(
+                lambda client, message: self._reply(client, self._receive(client, message), train),
+                (packet, statistics),
+                decode=self._decoded,
+            )
+        if stages.private:  # Also when nobody answered, since that is a secret too.
+            noisy = federation.ledger.booked(_STEP).add_noise(
+                total / stages.clip_norm, federation.members
+            )
+            total = (noisy * stages.clip_norm).astype(np.float32)
+            weight = np.float32(self._participation * (1 - stages.dropout) * len(federation))
+        elif weight:
+            statistics = summed_statistics / weight
+        if not weight:
+            return weights, memory, answering
+        optimizer, move = stages.server.step(memory["optimizer"], total / weight)
+        return self._joined(vector + move, statistics), memory | {"optimizer": optimizer}, answering
+
+    def served(self, weights: Weights, client: Client) -> Weights:
+        """The server's weights, with any statistics that the client has kept to itself."""
+        if _OWN_STATISTICS not in client.state:
+            return weights
+        return self._joined(self._split(weights)[0], client.state[_OWN_STATISTICS])
+
+    def _outgoing(self, vector: np.ndarray, memory: Tree, cohort: Federation) -> tuple[Tree, Tree]:
+        codec = self._stages.down
+        if not codec.DROPS:
+            return codec.encode(vector, cohort.rng), memory
+        # Only changes can be thinned, so whoever missed the last one needs a whole copy first.
+        behind = cohort.cohort(sorted(set(cohort.members) - set(memory["current"])))
+        behind.run(lambda client, copy: scratch(client).update(copy=copy), memory["copy"])
+        packet = codec.encode(vector - memory["copy"], cohort.rng)
+        copy = memory["copy"] + codec.decode(packet, self._size).numpy()
+        return packet, memory | {"copy": copy, "current": list(cohort.members)}
+
+    def _receive(self, client: Client, message: Tree) -> tuple[np.ndarray, np.ndarray]:
+        packet, statistics = message
+        vector = self._stages.down.decode(packet, self._size).numpy()
+        if self._stages.down.DROPS:
+            vector = scratch(client)["copy"] = scratch(client)["copy"] + vector
+        return vector, client.state.get(_OWN_STATISTICS, statistics)
+
+    def _reply(
+        self,
+        client: Client,
+        received: tuple[np.ndarray, np.ndarray],
+        train: Callable[[Client, Weights], Weights],
+    ) -> list[np.ndarray]:
+        stages, own = self._stages, scratch(client)
+        trained, statistics = self._split(train(client, self._joined(*received)))
+        change = trained - received[0] + own.get("unsent", 0)
+        if stages.private:
+            change = tf.clip_by_norm(change, stages.clip_norm).numpy()
+            client.state[_OWN_STATISTICS], statistics = statistics, statistics[:0]
+        packet = stages.up.encode(change, client.stream("rounding", client.round))
+        if stages.up.DROPS:
+            own["unsent"] = change - stages.up.decode(packet, self._size).numpy()
+        size = len(client.examples)
+        weight = 1 if stages.private else size if self._weighted else size > 0
+        return [*packet, statistics, np.array(weight, np.float32)]
+
+    def _decoded(self, reply: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        *packet, statistics, weight = reply
+        change = self._stages.up.decode(packet, self._size)
+        if self._stages.private:  # Again, because rounding can lengthen a vector.
+            change = tf.clip_by_norm(change, self._stages.clip_norm)
+        return [weight * change, weight * statistics, weight]
+
+    def _split(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
+        """The trainable weights as one vector, and the rest as another."""
+        parts: dict[bool, list[Any]] = {kind: [np.zeros(0, np.float32)] for kind in (True, False)}
+        for trainable, array in zip(self._trainable, weights, strict=True):
+            parts[trainable].append(array)
+        return np.concatenate(parts[True], axis=None), np.concatenate(parts[False], axis=None)
+
+    def _joined(self, vector: np.ndarray, statistics: np.ndarray) -> Weights:
+        left, weights = {True: vector, False: statistics}, []
+        for trainable, shape in zip(self._trainable, self._shapes, strict=True):
+            array, left[trainable] = np.split(left[trainable], [int(np.prod(shape))])
+            weights.append(array.reshape(shape))
+        return weights
+
+
+def scratch(client: Client) -> dict[str, Tree]:
+    return client.state.setdefault(SCRATCH, {})
+
+
+def _each_with(chance: float, federation: Federation) -> Federation:
+    joins = federation.rng.random(len(federation)) < chance
+    return federation.cohort(list(itertools.compress(federation.members, joins)))

@@ -1,0 +1,1 @@
+"""FedAvg and its variants, which train one shared model."""

@@ -1,0 +1,111 @@
+"""One model for each cluster of clients, with a density over its codes so that it can generate."""
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.base import Strategy, log_reports
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Weights
+from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models import code_density, sampling
+from fedgenbench.models.base import apply_in_batches
+
+USER_LINK = "user_cluster"
+"""The phase of training traffic between users and whoever averages their models."""
+
+
+class PerCluster(Strategy):
+    """Each cluster trains apart from the others. With one cluster, this is plain FedAvg.
+
+    The state holds each client's cluster (`assignment`), the `inner` state of each cluster, and
+    after the last round their `densities`.
+
+    Args:
+      inner: How a cluster trains.
+      assignment: Each client's cluster, numbered from 0.
+      sampling_rule: `gaussian` or `mixture`, for a density fitted to a cluster's codes by sums;
+        or `model`, for the model's own sampler.
+    """
+
+    def __init__(self, inner: FedAvg, assignment: Sequence[int], *, sampling_rule: str) -> None:
+        super().__init__(inner.trainer, sampling_rule=sampling_rule)
+        self._inner = inner
+        self._assignment = np.array(assignment, np.int32)
+
+    def initial_state(self, federation: Federation) -> Tree:
+        first, assignment = self._inner.initial_state(federation), self.assign(federation)
+        return {
+            "assignment": assignment,
+            "inner": [first] * (assignment.max() + 1),
+            "densities": {},
+        }
+
+    def assign(self, federation: Federation) -> np.ndarray:
+        return self._assignment
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        with federation.phase(USER_LINK):
+            state, reports = self.train(state, federation)
+        log_reports(federation, reports)
+        if federation.round == self.rounds and self.sampling_rule != "model":
+            with federation.phase("density"):
+                densities = {
+                    cluster: self._fit_density(state["inner"][cluster]["weights"], cohort)
+                    for cluster, cohort in cohorts(state["assignment"], federation)
+                }
+            state = state | {"densities": densities}
+        return state
+
+    def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
+        """One round of every cluster: the new state, and the clients' reports."""
+        inner, reports = list(state["inner"]), []
+        for cluster, cohort in cohorts(state["assignment"], federation):
+            inner[cluster], report = self._inner.train(inner[cluster], cohort)
+            reports.append(report)
+        return state | {"inner": inner}, reports
+
+    def _fit_density(self, weights: Weights, cohort: Federation) -> Tree:
+        def encode(client: Client, received: Weights) -> None:
+            model = self.trainer.network.with_weights(self._inner.weights(received, client)).model
+            client.state[SCRATCH] = apply_in_batches(model.encode, client.examples, client.rng)
+
+        def moments(client: Client, mixture: code_density.Mixture | None) -> Tree:
+            return code_density.moments(client.state[SCRATCH], mixture)
+
+        cohort.run(encode, weights)
+        summed = functools.partial(cohort.sum, moments)
+        return list(sampling.fit_density(self.sampling_rule, summed, cohort.rng))
+
+    def publish(self, state: Tree) -> Tree:
+        return state | {"inner": [{"weights": own["weights"]} for own in state["inner"]]}
+
+    def weights(self, published: Tree, client: Client) -> Weights:
+        cluster = published["assignment"][client.index]
+        return self._inner.weights(published["inner"][cluster]["weights"], client)
+
+    def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
+        if self.sampling_rule == "model":
+            return super().sample(published, client, labels)
+        density = code_density.Mixture(
+            *published["densities"][int(published["assignment"][client.index])]
+        )
+        codes = code_density.draw(density, len(labels), client.rng)
+        return sampling.decode(self.model(published, client), codes, labels)
+
+    def server_model(self, state: Tree) -> object:
+        single = len(state["inner"]) == 1
+        return (
+            self.trainer.network.with_weights(state["inner"][0]["weights"]).model
+            if single
+            else None
+        )
+
+
+def cohorts(assignment: np.ndarray, federation: Federation) -> Iterator[tuple[int, Federation]]:
+    """Each cluster that has members, and those members."""
+    for cluster in np.unique(assignment).tolist():
+        yield cluster, federation.cohort(np.flatnonzero(assignment == cluster).tolist())

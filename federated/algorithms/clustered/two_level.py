@@ -1,0 +1,67 @@
+"""Two-level averaging: users to their cluster, and clusters to the server."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster, cohorts
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.runtime import exchanges
+from fedgenbench.federated.runtime.handles import AtClients, open_at
+
+CLUSTER_LINK = "cluster_server"
+"""The phase of traffic between the clusters and the server."""
+
+
+class Clustered(PerCluster):
+    """Known clusters train apart, and the server keeps the size-weighted mean of their models.
+
+    All models start equal, so that mean is also the first weights plus the mean of all changes.
+
+    Args:
+      inner: How a cluster trains.
+      assignment: Each user's cluster.
+      sync_every: If not 0, the clusters start again from the server's model after every so many
+        rounds. So a run always ends with their own models.
+      sampling_rule: See `PerCluster`.
+    """
+
+    def __init__(
+        self, inner: FedAvg, assignment: Sequence[int], *, sync_every: int, sampling_rule: str
+    ) -> None:
+        super().__init__(inner, assignment, sampling_rule=sampling_rule)
+        self._sync_every = sync_every
+
+    def initial_state(self, federation: Federation) -> Tree:
+        state = super().initial_state(federation)
+        with federation.phase("clustering"):
+            sizes = [
+                # Under privacy, a cluster's size is secret, and its number of users is not.
+                np.float32(len(cohort))
+                if self._inner.stages.private
+                else cohort.sum(lambda client, _: np.float32(len(client.examples)))
+                for _, cohort in cohorts(state["assignment"], federation)
+            ]
+        return state | {"sizes": sizes, "server": state["inner"][0]["weights"]}
+
+    def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
+        # TFF has no place for clusters, so they play the clients of further computations.
+        done = federation.round - 1
+        if self._sync_every and done and done % self._sync_every == 0:
+            with federation.phase(CLUSTER_LINK):
+                sent = exchanges.broadcast(state["server"], AtClients.of(state["inner"]))
+            synced = [
+                own | {"weights": list(open_at(sent, at))} for at, own in enumerate(state["inner"])
+            ]
+            state = state | {"inner": synced}
+        state, reports = super().train(state, federation)
+        with federation.phase(CLUSTER_LINK):
+            models = AtClients.of([own["weights"] for own in state["inner"]])
+            server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
+        return state | {"server": list(server)}, reports
+
+    def server_model(self, state: Tree) -> Any:
+        return self.trainer.network.with_weights(state["server"]).model

@@ -1,0 +1,1 @@
+"""Methods for clients that meet one task after another."""

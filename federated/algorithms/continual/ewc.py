@@ -1,0 +1,49 @@
+"""Elastic weight consolidation (Kirkpatrick et al., 2017)."""
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Weights
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.models.base import batches
+
+
+def fisher(trainer: Trainer, client: Client) -> Weights:
+    """The mean squared gradient of single examples, at the client's weights; 0 for frozen ones."""
+    model, variables, _ = trainer.network.with_weights(client.state["weights"])
+    parts = [model.squared_gradients(b) for b in batches(client.examples, client.rng, 1000)]
+    totals = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
+    means = (total / len(client.examples) for total in totals)
+    return [next(means) if v.trainable else np.zeros(v.shape, np.float32) for v in variables]
+
+
+class Ewc(Local):
+    """Local training on tasks in turn, under the penalty (λ/2) Σⱼ Fⱼ (w − wⱼ)² of finished ones.
+
+    A client keeps only λ ΣFⱼ and λ ΣFⱼwⱼ, which give its gradient.
+    """
+
+    PULLED = True
+
+    def __init__(self, trainer: Trainer, *, strength: float) -> None:
+        super().__init__(trainer)
+        self._strength = strength
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        state = super().round(state, federation)
+        if federation.round % self.rounds == 0:
+            federation.run(self._consolidate)
+        return state
+
+    def pull(self, client: Client) -> Tree:
+        return client.state.get("pull") or (self.trainer.network.zeros,) * 2
+
+    def _consolidate(self, client: Client, message: None) -> None:
+        new = [self._strength * array for array in fisher(self.trainer, client)]
+        curvature, centres = self.pull(client)
+        client.state["pull"] = (
+            [old + f for old, f in zip(curvature, new, strict=True)],
+            [old + f * w for old, f, w in zip(centres, new, client.state["weights"], strict=True)],
+        )

@@ -1,0 +1,224 @@
+"""FedWeIT (Yoon et al., 2021) on a masked model, and CONFEDMADE's changes to it (Paul et al.)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.base import Strategy, at_every_client, log_reports
+from fedgenbench.federated.algorithms.continual import fedweit_client as own
+from fedgenbench.federated.algorithms.continual import plateau, sparse
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Weights
+from fedgenbench.federated.client.trainer import ClientBatches, Trainer
+from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.decomposition import Penalty
+
+BASE_PHASE = "base"
+KNOWLEDGE_PHASE = "knowledge_base"
+
+_VALIDATION_SHARE = 6  # One part in so many, under the plateau schedule.
+
+
+@dataclasses.dataclass(frozen=True)
+class Masking:
+    """CONFEDMADE's four changes. With none of them, the method is plain FedWeIT.
+
+    Attributes:
+      synchronised: All clients have the same masks.
+      penalties: Only live entries are penalised.
+      adaptives: Only live entries enter the knowledge base.
+      base: Only live entries of the base travel.
+    """
+
+    synchronised: bool
+    penalties: bool
+    adaptives: bool
+    base: bool
+
+
+def kept_columns(scores: np.ndarray, sparsity: float) -> np.ndarray:
+    """Those that score above the one at position ⌊sparsity · n⌋; at sparsity 0, all."""
+    if not sparsity:
+        return np.ones(len(scores), bool)
+    return scores > np.sort(scores)[min(int(round(sparsity * len(scores), 6)), len(scores) - 1)]
+
+
+class FedWeit(Strategy):
+    """Clients average a sparse base, and pass their finished tasks' adaptives to each other.
+
+    The server's state holds the `base` and the knowledge base's newest `entries`, both as packets
+    that are ready to send, and the entries that it knows to be `live`.
+
+    Args:
+      trainer: Its model has `live_entries`, and its schedule covers one task.
+      penalty: The regulariser.
+      masking: See `Masking`.
+      sparsity: The share of the base's columns that a client holds back.
+      by_magnitude: Whether columns are ranked by |m|, which also keeps the most closed gates.
+      on_plateau: Whether the rate follows `federated.plateau`, on a sixth of the client's rows.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        penalty: Penalty,
+        masking: Masking,
+        *,
+        sparsity: float,
+        by_magnitude: bool = False,
+        on_plateau: bool = False,
+    ) -> None:
+        super().__init__(trainer)
+        self._penalty = penalty
+        self._masking = masking
+        self._sparsity = sparsity
+        self._by_magnitude = by_magnitude
+        self._on_plateau = on_plateau
+        self._layout = own.Layout.of(trainer.network)
+        self._computations: dict[int, Any] = {}
+
+    def initial_state(self, federation: Federation) -> Tree:
+        network, layout = self.trainer.network, self._layout
+
+        def set_up(client: Client, seed: np.int64) -> None:
+            shared = weights = network.initial_weights(np.random.default_rng(seed))
+            if not self._masking.synchronised:
+                weights = network.initial_weights(client.rng)
+            client.state.update(
+                base=[shared[index] for index in layout.matrices],
+                rest=[weights[index] for index in layout.rest],
+                live=network.with_weights(weights).model.live_entries(),
+                tasks=[],
+            )
+
+        seed = federation.rng.integers(2**63)
+        with federation.phase(BASE_PHASE):
+            federation.run(set_up, seed)
+        model = network.with_weights(network.initial_weights(np.random.default_rng(seed))).model
+        return {"live": model.live_entries(), "base": [], "entries": []}
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        entries, done = state["entries"], (federation.round - 1) % self.rounds
+        if not done:
+            with federation.phase(KNOWLEDGE_PHASE):
+                federation.run(self._begin_task, entries)
+            federation.log(knowledge_entries=sum(len(p.values) for e in entries for p in e))
+            entries = []
+        with federation.phase(BASE_PHASE):
+            federation.run(self._receive_base, state["base"])
+            log_reports(federation, [self._train(federation)])
+            uploads = federation.collect(self._upload_base)
+        base = self._average(uploads, self._support(state["live"], self._masking.base))
+        federation.log(
+            base_entries_up=[sum(len(packet.values) for packet in sent) for sent in uploads],
+            base_entries_at_server=sum(len(packet.values) for packet in base),
+        )
+        if done + 1 == self.rounds:
+            with federation.phase(KNOWLEDGE_PHASE):
+                entries = federation.collect(self._upload_adaptive)
+            federation.log(adaptive_entries_up=[sum(len(p.values) for p in e) for e in entries])
+        return state | {"base": base, "entries": entries}
+
+    def _support(self, live: Weights, masked: bool) -> Weights:
+        """The entries that both ends of a link know to be the only ones that can travel."""
+        return live if masked and self._masking.synchronised else list(map(np.ones_like, live))
+
+    def _begin_task(self, client: Client, message: Tree) -> None:
+        support = self._support(client.state["live"], self._masking.adaptives)
+        entries = [[matrix for matrix, _ in map(sparse.decode, e, support)] for e in message]
+        own.begin_task(self.trainer, self._layout, client, entries, self._masking.penalties)
+        client.state[SCRATCH]["plateau"] = plateau.Plateau()
+
+    def _receive_base(self, client: Client, message: Tree) -> None:
+        support = self._support(client.state["live"], self._masking.base)
+        base = client.state["base"]
+        for at, (matrix, present) in enumerate(map(sparse.decode, message, support)):
+            base[at] = np.where(present, matrix, base[at])
+
+    def _train(self, federation: Federation) -> AtClients:
+        task, clients = federation.task, federation.clients()
+        if task not in self._computations:
+            sizes = task, task * len(federation)
+            leaf = own.training_leaf(self.trainer, self._layout, self._penalty, *sizes)
+            self._computations = {task: at_every_client(leaf)}  # Frees the last task's memory.
+        scratch = clients.map(lambda client: client.state[SCRATCH])
+        trained, optimizers, reports = self._computations[task](
+            clients.map(lambda client: own.learnt(client.state)),
+            scratch.map(lambda kept: kept["given"]),
+            scratch.map(lambda kept: kept["optimizer"]),
+            clients.map(self._lesson),
+            scratch.map(lambda kept: kept["plateau"].pace),
+        )
+        federation.keep("trained", trained.map(lambda *both: both, optimizers))
+        federation.run(self._after_training)
+        return reports
+
+    def _held_back(self, client: Client) -> int:
+        return max(1, len(client.examples) // _VALIDATION_SHARE) if self._on_plateau else 0
+
+    def _lesson(self, client: Client) -> ClientBatches:
+        examples = client.examples[self._held_back(client) :]
+        return self.trainer.lesson(dataclasses.replace(client, examples=examples))
+
+    def _after_training(self, client: Client, message: None) -> None:
+        scratch = client.state[SCRATCH]
+        trained, scratch["optimizer"] = client.state.pop("trained")
+        own.keep_learnt(client.state, *trained)
+        if self._on_plateau:
+            model, rows = self.model({}, client), client.examples[: self._held_back(client)]
+            loss = -apply_in_batches(lambda b: model.log_likelihood(b, 1), rows, client.rng).mean()
+            rate = self.trainer.optimizer.learning_rate
+            scratch["plateau"] = plateau.after(scratch["plateau"], float(loss), rate)
+
+    def _packets(self, state: Tree, matrices: Weights, wanted: Weights, masked: bool) -> Tree:
+        sent = [a & b if masked else a for a, b in zip(wanted, state["live"], strict=True)]
+        return list(map(sparse.encode, matrices, sent, self._support(state["live"], masked)))
+
+    def _upload_base(self, client: Client, message: None) -> Tree:
+        state = client.state
+        scores = (abs(gate) if self._by_magnitude else gate for gate in state["tasks"][-1]["gate"])
+        columns = [kept_columns(score, self._sparsity) for score in scores]
+        return self._packets(state, state["base"], columns, self._masking.base)
+
+    def _upload_adaptive(self, client: Client, message: None) -> Tree:
+        adaptives = client.state["tasks"][-1]["adaptive"]
+        large = [abs(matrix) > self._penalty.l1 for matrix in adaptives]
+        return self._packets(client.state, adaptives, large, self._masking.adaptives)
+
+    def _average(self, uploads: Sequence[Tree], supports: Weights) -> list[sparse.Packet]:
+        """Each entry's mean over the clients that sent it. What nobody sent stays absent."""
+        averaged = []
+        for packets, support in zip(zip(*uploads, strict=True), supports, strict=True):
+            total, senders = np.zeros((2, *support.shape), np.float32)
+            for matrix, sent in (sparse.decode(packet, support) for packet in packets):
+                total += matrix
+                senders += sent
+            averaged.append(sparse.encode(total / senders.clip(1), senders > 0, support))
+        return averaged
+
+    def publish(self, state: Tree) -> Tree:
+        return {}
+
+    def weights(self, published: Tree, client: Client) -> Weights:
+        return own.task_weights(self._layout, client.state, client.task)
+
+    def stored_entries(self, client: Client) -> int:
+        """The live entries of its base that are not 0, and of its adaptives that exceed `l1`."""
+        state = client.state
+        layers = [
+            (state["base"], 0.0),
+            *((t["adaptive"], self._penalty.l1) for t in state["tasks"]),
+        ]
+        return sum(
+            np.count_nonzero((abs(matrix) > least) & live)
+            for matrices, least in layers
+            for matrix, live in zip(matrices, state["live"], strict=True)
+        )
+
+    def attention(self, client: Client) -> list[np.ndarray]:
+        """For each task, the weight of each knowledge-base entry, averaged over the matrices."""
+        return [np.mean(task["attention"], axis=0) for task in client.state["tasks"]]

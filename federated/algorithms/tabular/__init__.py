@@ -1,0 +1,1 @@
+"""Differentially private synthesisers of tables."""

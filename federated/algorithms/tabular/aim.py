@@ -1,0 +1,109 @@
+"""AIM (McKenna et al., 2022), run by each holder of rows on its own."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, with_counts
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.privacy.ledger import Step
+from fedgenbench.models import marginals, private_pgm
+from fedgenbench.models.marginals import Marginal
+
+Answers = Callable[[Marginal], np.ndarray]
+"""Gives the exact counts of some rows."""
+
+
+class Booking(NamedTuple):
+    """What one step of AIM may spend."""
+
+    selection: Step
+    measurement: Step
+    sigma: float
+    most_cells: float
+
+
+class AimMethod(MarginalMethod):
+    """The steps of AIM, for whoever can answer marginals of some clients' rows."""
+
+    def measure_columns(
+        self, answers: Answers, members: Sequence[int], step: Step, sigma: float
+    ) -> Tree:
+        """A first holder. Its size is the mean of the noisy totals, weighted by their precision."""
+        noisy = [step.add_noise(answers(column), members) for column in self.columns]
+        total = np.average([counts.sum() for counts in noisy], weights=1 / np.array(self.sizes))
+        holder: Tree = {"fit": {}, "rows": max(1.0, float(total))}
+        for column, counts in zip(self.columns, noisy, strict=True):
+            holder = with_counts(holder, column, counts, sigma, "plain")
+        return holder | {"fit": self.refitted(holder["fit"])}
+
+    def book(self, state: Tree, federation: Federation) -> Booking:
+        selection = federation.ledger.selection("choosing marginals", state["eta"])
+        measurement = federation.ledger.gaussian("chosen marginals", state["sigma"])
+        return Booking(selection, measurement, state["sigma"], self.most_cells(federation))
+
+    def improve(
+        self,
+        holder: Tree,
+        answers: Answers,
+        members: Sequence[int],
+        booking: Booking,
+        exact_size: bool = False,
+    ) -> tuple[Tree, Marginal, bool]:
+        """Chooses, measures and refits: the new holder, the choice, and whether it barely helped.
+
+        With `exact_size`, errors are taken at the true number of rows. That number moves with a
+        row too, which doubles their sensitivity.
+        """
+        model = self.table_model(holder)
+        offered = self.on_offer(holder["fit"], self.candidates, booking.most_cells)
+        size = answers(self.columns[0]).sum() if exact_size else holder["rows"]
+        errors = [abs(answers(q) - size * model.marginal(q)).sum() for q in offered]
+        scores = self.scores(offered, errors, booking.sigma)
+        sensitivity = (1 + exact_size) * self.heaviest(offered)
+        chosen = offered[booking.selection.choose(scores, sensitivity, members)]
+
+        noisy = booking.measurement.add_noise(answers(chosen), members)
+        rule = "noisy_size" if exact_size else "plain"
+        fit = self.refitted(with_counts(holder, chosen, noisy, booking.sigma, rule)["fit"])
+        return holder | {"fit": fit}, chosen, self.barely_moved(holder["fit"], fit, [chosen])[0]
+
+
+class LocalAim(AimMethod):
+    """Each client runs AIM on its own rows, and sends nothing. With one client, it is central."""
+
+    def _answers(self, client: Client) -> Answers:
+        return lambda marginal: marginals.counts(client.examples, self.sizes, marginal)
+
+    def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
+        def measure(client: Client, message: None) -> None:
+            client.state.update(
+                self.measure_columns(self._answers(client), [client.index], step, sigma)
+            )
+
+        federation.run(measure)
+        return {}
+
+    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        booking = self.book(state, federation)
+
+        def improve(client: Client, message: None) -> np.int32:
+            holder, _, stalled = self.improve(
+                client.state, self._answers(client), [client.index], booking
+            )
+            client.state.update(holder)
+            return np.int32(stalled)
+
+        # The clients share one schedule only so that the simulation can keep them in step.
+        with federation._scoring():
+            return state, 2 * federation.sum(improve) >= len(federation)
+
+    def finish(self, state: Tree, federation: Federation) -> Tree:
+        def refit(client: Client, message: None) -> None:
+            own = client.state
+            own["fit"] = private_pgm.refitted(own["fit"], self.sizes, self.plan.final_iterations)
+
+        federation.run(refit)
+        return state

@@ -1,0 +1,167 @@
+"""FLAIM (Maddock, Cormode and Maple, 2024): clients choose marginals, and send only those."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.tabular.marginal_method import (
+    MarginalMethod,
+    Plan,
+    with_counts,
+)
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.privacy.ledger import Step
+from fedgenbench.models import marginals
+from fedgenbench.models.marginals import Marginal
+from fedgenbench.models.private_pgm import Term
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    """What a client works out from a model: the marginals on offer, and the model's shares."""
+
+    holder: Tree
+    offered: list[Marginal]
+    shares: list[np.ndarray]
+
+
+class NaiveFlaim(MarginalMethod):
+    """Clients choose what the model gets most wrong on their own rows, however unusual those are.
+
+    Args:
+      spec: Describes the table.
+      plan: See `Plan`.
+      local_steps: How many marginals a client chooses in a round.
+      weighting: See `with_counts`.
+      stalled_share: Annealing waits for this share of a round's choices, and at least one, to
+        barely move the model.
+    """
+
+    ERROR_TERMS = 1
+    """The distances in a client's score. Each is taken at its own size, so a row moves it by 2."""
+
+    def __init__(
+        self, spec: Any, plan: Plan, *, local_steps: int, weighting: str, stalled_share: float
+    ) -> None:
+        super().__init__(spec, plan)
+        self._local_steps = local_steps
+        self._weighting = weighting
+        self._stalled_share = stalled_share
+
+    def round_cost(self, last: bool) -> tuple[int, int]:
+        return 2 * self._local_steps - 1, self._local_steps
+
+    def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
+        return self.start_on_cohorts(federation, step, sigma, self._weighting) | {"choices": []}
+
+    def references(self, state: Tree) -> Tree:
+        """What else the server sends, for `skews`."""
+        return []
+
+    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
+        """How far a client's rows lie from everyone's, for each marginal."""
+        return 0.0
+
+    def wanted(self) -> list[Marginal]:
+        return self.candidates
+
+    def view(self, holder: Tree, most_cells: float) -> View:
+        offered = self.on_offer(holder["fit"], self.wanted(), most_cells)
+        offered = offered or self.on_offer(holder["fit"], self.candidates, most_cells)
+        return View(holder, offered, list(map(self.table_model(holder).marginal, offered)))
+
+    def client_scores(self, rows: np.ndarray, view: View, references: Tree, sigma: float) -> Any:
+        """A client's scores, and their sensitivity."""
+        pairs = zip(view.offered, view.shares, strict=True)
+        errors = np.array([marginals.distance(rows, self.sizes, q, p, len(rows)) for q, p in pairs])
+        errors -= self.skews(rows, view.offered, references)
+        sensitivity = 2 * self.ERROR_TERMS * self.heaviest(view.offered)
+        return self.scores(view.offered, errors, sigma), sensitivity
+
+    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        ledger, sigma = federation.ledger, state["sigma"]
+        cohort = federation.independent_cohort(self.plan.participation)
+        measurement = ledger.gaussian("chosen marginals", sigma, self._local_steps)
+        choosers = self._collect_choices(state, cohort)
+        before, measured = state["fit"], []
+        for q, members in choosers.items():
+            # Each choice passed the cap alone; together they might not.
+            if self.on_offer(state["fit"], [q], self.most_cells(federation)):
+                (exact,) = self.summed_counts(federation.cohort(members), [q])
+                noisy = measurement.add_noise(exact, members)
+                state = with_counts(state, q, noisy, sigma, self._weighting, exact.sum())
+                measured.append(q)
+        state = self.after_choices(state, cohort)
+        fit, made = self.refitted(state["fit"]), [(q, [c]) for q in choosers for c in choosers[q]]
+        stalled = sum(self.barely_moved(before, fit, measured))
+        state = state | {"fit": fit, "choices": [*state["choices"], *made]}
+        return state, stalled >= max(1, self._stalled_share * len(measured))
+
+    def after_choices(self, state: Tree, cohort: Federation) -> Tree:
+        return state
+
+    def _collect_choices(self, state: Tree, cohort: Federation) -> dict[Marginal, list[int]]:
+        ledger, steps, sigma = cohort.ledger, self._local_steps, state["sigma"]
+        selection = ledger.selection("choosing marginals", state["eta"], steps)
+        local = ledger.gaussian("local steps", sigma, steps - 1) if steps > 1 else None
+        message = {
+            "model": _packed(state["fit"], len(self.sizes), with_measurements=steps > 1),
+            "numbers": np.array([state["rows"], self.most_cells(cohort)]),
+            "references": self.references(state),
+        }
+        # Every client would work out the same view from this message, so it is made only once.
+        rows, most_cells = message["numbers"]
+        shared = self.view(
+            {"fit": _unpacked(message["model"], self.sizes), "rows": rows}, most_cells
+        )
+
+        def choose(client: Client, received: Tree) -> np.ndarray:
+            view, own, chosen = shared, [client.index], []
+            while True:
+                scores, bound = self.client_scores(
+                    client.examples, view, received["references"], sigma
+                )
+                chosen.append(view.offered[selection.choose(scores, bound, own)])
+                if local is None or len(chosen) == steps:
+                    return np.array(
+                        list(map(self.candidates.index, dict.fromkeys(chosen))), np.uint16
+                    )
+                exact = marginals.counts(client.examples, self.sizes, chosen[-1])
+                noisy, size = local.add_noise(exact, own), len(client.examples)
+                holder = with_counts(view.holder, chosen[-1], noisy, sigma, self._weighting, size)
+                view = self.view(holder | {"fit": self.refitted(holder["fit"])}, most_cells)
+
+        choosers: dict[Marginal, list[int]] = {}
+        for member, choices in zip(cohort.members, cohort.collect(choose, message), strict=True):
+            for index in choices:
+                choosers.setdefault(self.candidates[index], []).append(member)
+        return choosers
+
+
+def _packed(fit: Any, columns: int, with_measurements: bool) -> Tree:
+    """A fit as it travels: a bit for each column of each marginal, and float32 numbers."""
+
+    def joined(arrays: Sequence[Any]) -> np.ndarray:
+        return np.concatenate([[], *arrays], axis=None).astype(np.float32)
+
+    members = np.array([np.isin(range(columns), q) for q in fit], bool).reshape(-1, columns)
+    sent = list(fit.values()) if with_measurements else []
+    return {
+        "marginals": np.packbits(members, axis=1),
+        "parameters": joined([term.parameters for term in fit.values()]),
+        "shares": joined([term.shares for term in sent]),
+        "precisions": joined([term.precision for term in sent]),
+    }
+
+
+def _unpacked(packed: Tree, sizes: Sequence[int]) -> dict[Marginal, Term]:
+    fit, start = {}, 0
+    for at, members in enumerate(np.unpackbits(packed["marginals"], axis=1)):
+        q = tuple(np.flatnonzero(members).tolist())
+        piece = slice(start, start := start + marginals.cells(sizes, q))
+        shares, parameters = (packed[key][piece].astype(float) for key in ("shares", "parameters"))
+        fit[q] = Term(shares, float(packed["precisions"][at : at + 1].sum()), parameters)
+    return fit

@@ -1,0 +1,214 @@
+"""What all methods share that choose marginals, measure them with noise, and fit a model.
+
+A holder's state has the `fit`, and the `rows` that its table is taken to have: a declared number
+or a noisy estimate, never the true one.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.privacy.budget import noise_scales
+from fedgenbench.federated.privacy.ledger import Step
+from fedgenbench.models import marginals, private_pgm
+from fedgenbench.models.graphical_model import GraphicalModel
+from fedgenbench.models.junction_tree import maximal_cliques, model_cells
+from fedgenbench.models.marginals import Marginal
+from fedgenbench.models.private_pgm import Fit
+
+COUNT_BITS = 24
+"""The width of a count in a secure sum, which bounds the rows of a table."""
+
+ANNEALED = 0
+_ANNEALED_ROUNDS_A_COLUMN = 8
+_MEAN_NOISE = math.sqrt(2 / math.pi)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """How a method spends its budget and its time.
+
+    Attributes:
+      rounds: Their number, or `ANNEALED`.
+      participation: The share of the clients in a cohort.
+      measuring_share: The share of the budget for measuring, rather than for choosing.
+      model_megabytes: The size in MiB that the model may reach once all the budget is spent.
+      iterations: Of the fit after each round.
+      final_iterations: Of the last fit.
+    """
+
+    rounds: int
+    participation: float = 1.0
+    measuring_share: float = 0.9
+    model_megabytes: float = 80.0
+    iterations: int = 50
+    final_iterations: int = 500
+
+
+class MarginalMethod(Protocol):
+    """Measures every column at the start, and then takes a `step` each round.
+
+    Besides a holder's fields, the server's state has the noise scales `sigma` and `eta`, and
+    whether the budget is `spent`.
+    """
+
+    def __init__(self, spec: Any, plan: Plan) -> None:
+        super().__init__(spec)
+        self.plan = plan
+        self.sizes = spec.sizes
+        self.columns = [(column,) for column in range(len(spec.sizes))]
+        self.candidates = marginals.closure(spec.workload)
+        self.weights = {q: marginals.weight(q, spec.workload) for q in self.candidates}
+        self.rounds = plan.rounds or _ANNEALED_ROUNDS_A_COLUMN * len(self.columns)
+
+    def round_cost(self, last: bool) -> tuple[int, int]:
+        """How many measurements and selections a client can take part in, in one round."""
+        return 1, 1
+
+    def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
+        """Measures the columns, and returns the method's own first state."""
+        raise NotImplementedError
+
+    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        """One round: the new state, and whether the model moved so little that noise must fall."""
+        raise NotImplementedError
+
+    def finish(self, state: Tree, federation: Federation) -> Tree:
+        fit = private_pgm.refitted(state["fit"], self.sizes, self.plan.final_iterations)
+        return state | {"fit": fit}
+
+    def initial_state(self, federation: Federation) -> Tree:
+        costs = np.array(
+            [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(True)]
+        )
+        measurements, selections = costs.sum(axis=0).tolist()
+        rho, share = federation.ledger.budget.rho, self.plan.measuring_share
+        sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, share)
+        step = federation.ledger.gaussian("columns at the start", sigma, len(self.columns))
+        with federation.phase("start_up"):
+            own = self.start(federation, step, sigma)
+        return own | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        state = state | {"rounds": state["rounds"] + 1, "spent": state["rounds"] + 1 == self.rounds}
+        if self.plan.rounds == ANNEALED:
+            left = federation.ledger.budget.rho - federation.ledger.rho_spent
+            measurements, selections = self.round_cost(last=False)
+            cost = measurements / (2 * state["sigma"] ** 2) + selections * state["eta"] ** 2 / 8
+            if state["spent"] or left < 2 * cost:
+                scales = noise_scales(left, *self.round_cost(last=True), self.plan.measuring_share)
+                state |= {"sigma": scales[0], "eta": scales[1], "spent": True}
+        federation.log(sigma=state["sigma"])
+        state, stalled = self.step(state, federation)
+        if self.plan.rounds == ANNEALED and stalled:
+            state = state | {"sigma": state["sigma"] / 2, "eta": state["eta"] * 2}
+        federation.log(rho_spent=federation.ledger.rho_spent)
+        return self.finish(state, federation) if state["spent"] else state
+
+    def finished(self, state: Tree) -> bool:
+        return state["spent"]
+
+    def table_model(self, holder: Tree) -> GraphicalModel:
+        return GraphicalModel(self.sizes, private_pgm.parameters_of(holder["fit"]))
+
+    def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.table_model(state).sample(count, rng)
+
+    def estimated_rows(self, state: Tree) -> float:
+        return state["rows"]
+
+    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
+        """Each choice that was made on some clients' rows, and those clients."""
+        return state.get("choices", [])
+
+    def refitted(self, fit: Fit) -> Fit:
+        return private_pgm.refitted(fit, self.sizes, self.plan.iterations)
+
+    def summed_counts(self, cohort: Federation, wanted: Sequence[Marginal]) -> list[np.ndarray]:
+        """The cohort's exact counts, from one secure sum. Only a ledger's step may look at them."""
+
+        def count(client: Client, message: None) -> np.ndarray:
+            return np.concatenate(
+                [marginals.counts(client.examples, self.sizes, q) for q in wanted]
+            )
+
+        ends = np.cumsum([marginals.cells(self.sizes, q) for q in wanted])
+        return np.split(cohort.secure_sum(count, bits=COUNT_BITS), ends[:-1])
+
+    def start_on_cohorts(self, federation: Federation, step: Step, sigma: float, rule: str) -> Tree:
+        """Measures each column on a cohort of its own."""
+        measured, estimates = [], []
+        for draw, column in enumerate(self.columns):
+            cohort = federation.independent_cohort(self.plan.participation, draw)
+            (exact,) = self.summed_counts(cohort, [column])
+            measured.append((column, exact, step.add_noise(exact, cohort.members)))
+            estimates.append(measured[-1][2].sum() * len(federation) / len(cohort))
+        holder: Tree = {"fit": {}, "rows": self.spec.rows or max(1.0, float(np.mean(estimates)))}
+        for column, exact, noisy in measured:
+            holder = with_counts(holder, column, noisy, sigma, rule, exact.sum())
+        return holder | {"fit": self.refitted(holder["fit"])}
+
+    def most_cells(self, federation: Federation) -> float:
+        """The cap on the model's size, which grows with the share of the budget that is spent."""
+        ledger = federation.ledger
+        return self.plan.model_megabytes * 2**20 / 8 * ledger.rho_spent / ledger.budget.rho
+
+    def on_offer(
+        self, measured: Iterable[Marginal], wanted: Iterable[Marginal], most_cells: float
+    ) -> list[Marginal]:
+        """Those that lie inside a clique of the model, or would not take it over the cap."""
+        known = list(measured)
+        cliques = list(map(set, maximal_cliques(self.sizes, known)))
+        return [
+            q
+            for q in wanted
+            if any(clique.issuperset(q) for clique in cliques)
+            or model_cells(self.sizes, [*known, q]) <= most_cells
+        ]
+
+    def scores(self, offered: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
+        """Each marginal's weight, times its error net of the noise that measuring would add."""
+        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in offered]
+        return np.array([self.weights[q] for q in offered]) * (np.array(errors) - noise)
+
+    def heaviest(self, offered: Sequence[Marginal]) -> int:
+        return max(self.weights[q] for q in offered)
+
+    def barely_moved(self, before: Fit, after: Fit, measured: Sequence[Marginal]) -> list[bool]:
+        """For each new measurement: did the model move by no more than its expected noise?"""
+        if self.plan.rounds != ANNEALED:  # Then nobody asks.
+            return [False] * len(measured)
+        old, new = (self.table_model({"fit": fit}) for fit in (before, after))
+        verdicts = []
+        for q in measured:
+            gained = sum(
+                sign * fit[q].precision for sign, fit in ((1, after), (-1, before)) if q in fit
+            )
+            moved = abs(new.marginal(q) - old.marginal(q)).sum()
+            # A measurement that was dropped is all noise.
+            verdicts.append(
+                gained <= 0 or moved <= _MEAN_NOISE * len(after[q].shares) * gained**-0.5
+            )
+        return verdicts
+
+
+def with_counts(
+    holder: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
+) -> Tree:
+    """Adds a noisy sum over some clients, unless its total is not positive.
+
+    The `rule` says how many rows it counts for: `plain`, the whole table's; `noisy_size`, its own
+    total; or `true_size`, the `true_rows`, which is not private.
+    """
+    total = noisy.sum()
+    size = {"plain": holder["rows"], "noisy_size": total, "true_size": true_rows}[rule]
+    if total <= 0 or size <= 0:
+        return holder
+    fit = private_pgm.with_measurement(holder["fit"], marginal, noisy / total, sigma / float(size))
+    return holder | {"fit": fit}

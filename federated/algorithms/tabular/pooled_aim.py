@@ -1,0 +1,54 @@
+"""Our own method: pool a few kilobytes from every client that is met, and only then run AIM."""
+
+from typing import Any
+
+from fedgenbench.federated.algorithms.tabular.distaim import PoolMethod
+from fedgenbench.federated.algorithms.tabular.marginal_method import COUNT_BITS, Plan
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.privacy.ledger import Step
+from fedgenbench.models.marginals import Marginal, cells
+
+
+class PooledAim(PoolMethod):
+    """Meets the cohorts that the other methods meet, and spends nothing until it has met them all.
+
+    A client uploads once: its counts of every column, and of the smallest candidates that fit in
+    `upload_kilobytes`. Larger marginals would drown in noise anyway. Which ones those are depends
+    on no data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
+    """
+
+    def __init__(self, spec: Any, plan: Plan, *, upload_kilobytes: float) -> None:
+        super().__init__(spec, plan)
+        room = upload_kilobytes * 8000 / COUNT_BITS - sum(self.sizes)
+        chosen: set[Marginal] = {q for q in self.candidates if len(q) == 1}
+        # Subsets come before their supersets, so the choice is closed downwards.
+        for q in sorted(self.candidates, key=lambda q: (cells(self.sizes, q), len(q))):
+            if len(q) > 1 and (room := room - cells(self.sizes, q)) >= 0:
+                chosen.add(q)
+        self.candidates = [q for q in self.candidates if q in chosen]
+
+    def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
+        state: Tree = {"pool": {}, "members": [], "choices": []}
+        share = self.plan.participation
+        for draw in range(len(self.columns)):
+            state = self.with_newcomers(state, federation.independent_cohort(share, draw))
+        return state
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        """Gathers a cohort. All steps of AIM follow the last one, at the aggregator."""
+        state = self.with_newcomers(state, federation.independent_cohort(self.plan.participation))
+        federation.log(pooled_clients=len(state["members"]))
+        if federation.round < (self.plan.rounds or len(self.columns)):
+            return state
+        step, members = federation.ledger.booked("columns at the start"), state["members"]
+        state = state | self.measure_columns(self.answers(state), members, step, state["sigma"])
+        while not state["spent"]:
+            state = super().round(state, federation)
+        return state | {"rows": self.spec.rows or state["rows"] * len(federation) / len(members)}
+
+    def table_model(self, holder: Tree) -> Any:
+        return super().table_model(holder) if "fit" in holder else None
+
+    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        return self.step_on_pool(state, federation, exact_size=False)

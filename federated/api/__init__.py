@@ -1,0 +1,1 @@
+"""What a federated method is written against: `Protocol`, `Federation` and `Client`."""

@@ -1,0 +1,45 @@
+"""What a step that runs on a client is given."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.runtime import seeds
+
+Tree = Any
+"""NumPy arrays and numbers, nested in lists, tuples and dictionaries with string keys."""
+
+SCRATCH = "scratch"
+"""The entry of a client's state that only training needs, and finished checkpoints leave out."""
+
+
+@dataclasses.dataclass
+class Client:
+    """One client, as a step that runs on it sees it.
+
+    Attributes:
+      index: Its number in the federation, from 0.
+      examples: Its own data.
+      state: Named trees that it keeps between rounds. Steps may change them.
+      round: The current round, from 1; 0 while the first state is made.
+      task: In a stream of tasks, the one to train or to serve, from 0. Otherwise 0.
+    """
+
+    index: int
+    examples: Any
+    state: dict[str, Tree]
+    round: int
+    task: int
+    _seed: tuple[int, str]
+    _exchange: int | str
+
+    @functools.cached_property
+    def rng(self) -> np.random.Generator:
+        """Randomness that is this step's alone, and repeats with the run's seed."""
+        return self.stream("step", self.round, self._exchange)
+
+    def stream(self, *path: int | str) -> np.random.Generator:
+        """Randomness that is the same whenever this client asks for the same `path`."""
+        return seeds.generator(*self._seed, "client", self.index, *path)

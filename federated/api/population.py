@@ -1,0 +1,117 @@
+"""The clients of a run."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.runtime.context import Runtime
+
+T = TypeVar("T")
+
+
+class Population:
+    """All clients' data and kept state. The benchmark holds it; generators never do.
+
+    Args:
+      runtime: Runs the exchanges.
+      examples: Each client's data.
+      seed: The run's seed.
+      name: Sets this population's random streams apart from those of others in the run.
+    """
+
+    tasks = 1
+
+    def __init__(self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str) -> None:
+        self.runtime = runtime
+        self.examples = examples
+        self.states: list[dict[str, Tree]] = [{} for _ in examples]
+        self.seed = seed, name
+        self.ledger: Ledger | None = None
+        self.contacted: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def renamed(self, name: str) -> "Population":
+        """The same clients with the same states, for a stage that needs randomness of its own."""
+        other = copy.copy(self)
+        other.seed = self.seed[0], name
+        return other
+
+    def is_here(self, index: int) -> bool:
+        return self.runtime.process_group.holds(index, len(self))
+
+    def saved(self, with_scratch: bool) -> dict[str, Any]:
+        """All that changes during a run, for a checkpoint. Only the first machine gets it all."""
+        states = [
+            {name: value for name, value in own.items() if with_scratch or name != SCRATCH}
+            for index, own in enumerate(self.states)
+            if self.is_here(index)
+        ]
+        blocks = self.runtime.process_group.gather(states, at_first_only=True)
+        return {
+            "clients": [own for block in blocks for own in block],
+            "contacted": sorted(self.contacted),
+            "ledger": self.ledger.entries if self.ledger else [],
+        }
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.states[:] = [own if self.is_here(i) else {} for i, own in enumerate(saved["clients"])]
+        self.contacted = set(saved["contacted"])
+        if self.ledger:
+            self.ledger.entries = saved["ledger"]
+
+    def drop_scratch(self) -> None:
+        for own in self.states:
+            own.pop(SCRATCH, None)
+
+    def settle_ledger(self) -> None:
+        """Tells every machine how often the others' clients have drawn noise."""
+        if self.ledger and self.runtime.process_group.count > 1:
+            counts = [entry["used"] for entry in self.ledger.entries]
+            for own, *every in zip(counts, *self.runtime.process_group.gather(counts), strict=True):
+                own[:] = np.max(every, axis=0)
+
+    def task(self, round_number: int) -> int:
+        return 0
+
+    def client(self, index: int, round_number: int, exchange: int | str) -> Client:
+        task, state = self.task(round_number), self.states[index]
+        return Client(
+            index, self._held(index, task), state, round_number, task, self.seed, exchange
+        )
+
+    def _held(self, index: int, task: int) -> Any:
+        return self.examples[index]
+
+    def map_clients(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
+        """Looks at every client, in parallel, as a scorer that is no party to the federation."""
+        return self.map_at(lambda index: function(self.client(index, 0, purpose)), range(len(self)))
+
+    def map_at(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
+        """`function(i)` for each i, run on the machine that holds the client `hosts[i]`."""
+        here = [at for at, index in enumerate(hosts) if self.is_here(index)]
+        own = dict(zip(here, self.runtime.pool.map(function, here), strict=True))
+        found = {at: v for part in self.runtime.process_group.gather(own) for at, v in part.items()}
+        return [found[at] for at in range(len(hosts))]
+
+
+class TaskPopulation(Population):
+    """Clients whose `examples` are lists of tasks. All hold the same one of them at a time."""
+
+    def __init__(
+        self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str, rounds_per_task: int
+    ) -> None:
+        super().__init__(runtime, examples, seed, name)
+        self.tasks = len(examples[0])
+        self._rounds_per_task = rounds_per_task
+
+    def task(self, round_number: int) -> int:
+        return max(round_number - 1, 0) // self._rounds_per_task
+
+    def _held(self, index: int, task: int) -> Any:
+        return self.examples[index][task]

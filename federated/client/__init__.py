@@ -1,0 +1,1 @@
+"""Local training: how one client turns weights into better weights."""

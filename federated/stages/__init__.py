@@ -1,1 +1,0 @@
-"""What can happen to weights between clients and server, whatever the model."""
