@@ -2,7 +2,7 @@
 
   python -m benchmarks.check --generator=my_vae.py:MyVae
 
-It trains briefly on small data that needs no download. The exit status is 0 if every trial passes;
+It trains briefly on small data that needs no download. The exit status is 0 if every check passes;
 1 if one fails; 2 if the generator cannot be loaded.
 """
 
@@ -14,9 +14,12 @@ from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import adoption, blame, cli, jobs, registry, runner, settings
-from fedgenbench.benchmarks.boards.text import WIDTH
-from fedgenbench.benchmarks.jobs import Job
+from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.core import error_format, settings
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.registry import adapters
+from fedgenbench.benchmarks.reporting.text import WIDTH
 from fedgenbench.data.errors import InputError
 
 _BY_KIND = {"images": "custom_images", "tasks": "confedmade", "tables": "flaim"}
@@ -30,27 +33,26 @@ _SHORT_TRAINING: settings.Settings = {
 
 
 def define_flags() -> flags.FlagValues:
-    own = flags.FlagValues()
-    flags.DEFINE_list("generator", None, "file.py:Name, module:Name or an entry point.", own)
+    options = flags.FlagValues()
+    flags.DEFINE_list("generator", None, "file.py:Name, module:Name or an entry point.", options)
     flags.DEFINE_string(
-        "benchmark", None, "Whose data to use. Default: the smallest that fits.", own
+        "benchmark", None, "Whose data to use. Default: the smallest that fits.", options
     )
-    flags.DEFINE_string("dataset", None, "Another data set, or the path of your own.", own)
-    flags.DEFINE_multi_string("set", [], "name=value, as in a run.", own)
-    cli.define_data_dir(own)
-    return own
+    flags.DEFINE_string("dataset", None, "Another data set, or the path of your own.", options)
+    flags.DEFINE_multi_string("set", [], "name=value, as in a run.", options)
+    cli.define_data_dir(options)
+    return options
 
 
-def _job(given: flags.FlagValues, reference: str) -> Job:
-    kinds = adoption.kinds_of(registry.load_generator(reference))
+def _job(options: flags.FlagValues, reference: str) -> Job:
+    kinds = adapters.kinds_of(registry.load_generator(reference))
     fitting = next(name for kind, name in _BY_KIND.items() if kind in kinds)
-    benchmark = registry.find_benchmark(given.benchmark or fitting)
-    row = registry.find_generator(benchmark, reference)
-    short = {name: value for name, value in _SHORT_TRAINING.items() if name in row.settings}
-    layers = [short, settings.split_assignments(given.set)]
-    dataset = given.dataset or benchmark.offline_dataset
-    data_dir = runner.data_folder(given.data_dir)
-    return jobs.plan(benchmark, [reference], "smoke", [0], layers, dataset, data_dir)[0]
+    benchmark = registry.find_benchmark(options.benchmark or fitting)
+    generator = registry.find_generator(benchmark, reference)
+    short = {name: value for name, value in _SHORT_TRAINING.items() if name in generator.settings}
+    layers = [short, settings.split_assignments(options.set)]
+    dataset = options.dataset or benchmark.offline_dataset
+    return planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, options.data_dir)[0]
 
 
 def _show(verdict: str, text: str) -> None:
@@ -61,21 +63,21 @@ def _show(verdict: str, text: str) -> None:
 def _passes(job: Job) -> bool:
     import tensorflow as tf
 
-    from fedgenbench.benchmarks.checking.trials import Trials
+    from fedgenbench.benchmarks.checks.checks import Checks
     from fedgenbench.federated.runtime.context import Runtime
 
     print(f"{job.generator.name}, on {job.benchmark.name} with {job.dataset}:", flush=True)
     passed = able = True
     with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
-        for title, trial, is_needed in Trials(job, runtime, Path(folder)):
+        for title, check, is_needed in Checks(job, runtime, Path(folder)):
             if not able:
                 _show("not run", title)
                 continue
             try:
-                remark = trial()
-            except blame.PLUG_IN_ERRORS as error:
+                remark = check()
+            except error_format.PLUG_IN_ERRORS as error:
                 _show("FAILED", title)
-                _show("", blame.describe(error, job.plugin_files, job.plugins[-1].value))
+                _show("", error_format.describe(error, job.plugin_files, job.plugins[-1].value))
                 if isinstance(error, tf.errors.InvalidArgumentError):
                     _show("", "If it needs another size of image, choose --benchmark or --dataset.")
                 passed, able = False, not is_needed
@@ -84,17 +86,16 @@ def _passes(job: Job) -> bool:
     return passed
 
 
-def _check(given: flags.FlagValues, arguments: Sequence[str]) -> int:
-    if not (references := [*(given.generator or ()), *arguments]):
+def _check(options: flags.FlagValues, arguments: Sequence[str]) -> int:
+    if not (references := [*(options.generator or ()), *arguments]):
         raise InputError("Name your generator: --generator=file.py:Name.")
-    planned = [_job(given, reference) for reference in references]
+    planned = [_job(options, reference) for reference in references]
     failures = sum(not _passes(job) for job in planned)
     return int(failures > 0)
 
 
 def main(argv: Sequence[str]) -> int:
-    given = define_flags()
-    return cli.execute(lambda arguments: _check(given, arguments), given, __doc__, argv)
+    return cli.execute(_check, define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

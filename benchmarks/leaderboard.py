@@ -13,55 +13,69 @@ from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import cli, progress, settings
-from fedgenbench.benchmarks.boards import finding, ranking, view
-from fedgenbench.benchmarks.boards.ranking import Board
-from fedgenbench.benchmarks.boards.text import printable
-from fedgenbench.benchmarks.boards.view import Link, View
-from fedgenbench.benchmarks.definitions import lazy, unknown
-from fedgenbench.benchmarks.results import Result
+from fedgenbench.benchmarks import cli
+from fedgenbench.benchmarks.core import progress, settings
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import unknown
+from fedgenbench.benchmarks.reporting import finding, markup, ranking, records, text, view
+from fedgenbench.benchmarks.reporting.ranking import Board
+from fedgenbench.benchmarks.reporting.text import printable
+from fedgenbench.benchmarks.reporting.view import Link, View
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
-_FORMATS = {
-    "text": (".txt", "text:render"),
-    "markdown": (".md", "markup:markdown"),
-    "csv": (".csv", "records:as_csv"),
-    "json": (".json", "records:as_json"),
-    "latex": (".tex", "markup:latex"),
-    "html": (".html", "page:render"),
+
+def _html(views: Sequence[View], notes: Sequence[str]) -> str:
+    from fedgenbench.benchmarks.reporting import page  # Only this format needs Matplotlib.
+
+    return page.render(views, notes)
+
+
+FORMATS = {
+    "text": (".txt", text.render),
+    "markdown": (".md", markup.markdown),
+    "csv": (".csv", records.as_csv),
+    "json": (".json", records.as_json),
+    "latex": (".tex", markup.latex),
+    "html": (".html", _html),
 }
 _FILTERS = "benchmark", "generator", "preset", "dataset"
 _USUAL_COLUMNS = view.SEEDS, "examples_seen", "bytes_up", "bytes_down", view.TRANSFER, view.FRONT
 
 
 def define_flags() -> flags.FlagValues:
-    own, link = flags.FlagValues(), Link()
+    options, link = flags.FlagValues(), Link()
     flags.DEFINE_string(
-        "format", None, f"{', '.join(_FORMATS)}. Default: by --output, or text.", own
+        "format", None, f"{', '.join(FORMATS)}. Default: by --output, or text.", options
     )
-    flags.DEFINE_string("output", None, "A file to write, in place of standard output.", own)
+    flags.DEFINE_string("output", None, "A file to write, in place of standard output.", options)
     flags.DEFINE_bool(
-        "published", False, "Add the published rows that yours can be compared with.", own
+        "published", False, "Add the published rows that yours can be compared with.", options
     )
     for name in _FILTERS:
-        flags.DEFINE_list(name, None, "Show only these.", own)
-    flags.DEFINE_multi_string("where", [], "name=value: only runs with that setting.", own)
-    flags.DEFINE_list("columns", None, f"Metrics, or {', '.join(_USUAL_COLUMNS)}, and more.", own)
-    flags.DEFINE_string("sort", "", "A column; with a leading -, the other way round.", own)
-    flags.DEFINE_float("link_mbps", link.megabits, "The link behind `transfer`.", flag_values=own)
-    flags.DEFINE_float("latency_ms", link.latency_ms, "Its delay for each round.", flag_values=own)
-    return own
+        flags.DEFINE_list(name, None, "Show only these.", options)
+    flags.DEFINE_multi_string("where", [], "name=value: only runs with that setting.", options)
+    flags.DEFINE_list(
+        "columns", None, f"Metrics, or {', '.join(_USUAL_COLUMNS)}, and more.", options
+    )
+    flags.DEFINE_string("sort", "", "A column; with a leading -, the other way round.", options)
+    flags.DEFINE_float(
+        "link_mbps", link.megabits, "The link behind `transfer`.", flag_values=options
+    )
+    flags.DEFINE_float(
+        "latency_ms", link.latency_ms, "Its delay for each round.", flag_values=options
+    )
+    return options
 
 
-def _gathered(given: flags.FlagValues, folders: Sequence[str]) -> tuple[list[Result], list[str]]:
-    paths = [Path(name).expanduser() for name in folders or ([] if given.published else ["runs"])]
+def _gathered(options: flags.FlagValues, folders: Sequence[str]) -> tuple[list[Result], list[str]]:
+    paths = [Path(name).expanduser() for name in folders or ([] if options.published else ["runs"])]
     results, notes = finding.read(paths)
     if paths and not results:
         raise InputError(
             " ".join([f"No result can be read below {', '.join(map(str, paths))}.", *notes])
         )
-    if given.published:
+    if options.published:
         ours, rules = finding.read([ranking.PUBLISHED])[0], set(map(ranking.rules, results))
         if paths:
             ours = [run for run in ours if ranking.rules(run) in rules]
@@ -77,64 +91,67 @@ def _gathered(given: flags.FlagValues, folders: Sequence[str]) -> tuple[list[Res
     ), notes
 
 
-def _filtered(given: flags.FlagValues, results: list[Result]) -> list[Result]:
+def _filtered(options: flags.FlagValues, results: list[Result]) -> list[Result]:
     for name in _FILTERS:
         present = sorted({Path(getattr(run, name)).name for run in results})
-        wanted = [Path(text).name for text in given[name].value or ()]
+        wanted = [Path(value).name for value in options[name].value or ()]
         for missing in set(wanted) - set(present):
             raise unknown(f"run with the {name}", missing, present)
         results = [run for run in results if Path(getattr(run, name)).name in (wanted or present)]
     known = {name for run in results for name in run.settings}
-    for name, text in settings.with_full_names(
-        settings.split_assignments(given.where), known
+    for name, written in settings.with_full_names(
+        settings.split_assignments(options.where), known
     ).items():
         kind = next(run.settings[name] for run in results if name in run.settings)
-        value = settings.parse(name, settings.Setting(kind), text)
+        value = settings.parse(name, settings.Setting(kind), written)
         if all(run.settings.get(name) != value for run in results):
-            raise InputError(f"No run has {name}={text}.")
+            raise InputError(f"No run has {name}={written}.")
         results = [run for run in results if run.settings.get(name, value) == value]
     return results
 
 
-def _views(given: flags.FlagValues, boards: Sequence[Board]) -> list[View]:
-    link = Link(given.link_mbps, given.latency_ms)
+def _views(options: flags.FlagValues, boards: Sequence[Board]) -> list[View]:
+    link = Link(options.link_mbps, options.latency_ms)
     if not (0 < link.megabits < math.inf and 0 <= link.latency_ms < math.inf):
         raise InputError("--link_mbps must be above 0, and --latency_ms at least 0.")
     known = dict.fromkeys(name for board in boards for name in view.fields_of(board, link))
-    for name in [*(given.columns or ()), *([given.sort.removeprefix("-")] if given.sort else [])]:
+    for name in [
+        *(options.columns or ()),
+        *([options.sort.removeprefix("-")] if options.sort else []),
+    ]:
         if name not in known:
             raise unknown("column", name, known)
 
     def columns(board: Board) -> list[str]:
         usual = [*(column.metric for column in board.columns()), *_USUAL_COLUMNS]
-        return given.columns or list(dict.fromkeys([*usual, given.sort.removeprefix("-")]))
+        return options.columns or list(dict.fromkeys([*usual, options.sort.removeprefix("-")]))
 
-    return [view.view_of(board, columns(board), link, given.sort) for board in boards]
-
-
-def views_of(given: flags.FlagValues, folders: Sequence[str]) -> tuple[list[View], list[str]]:
-    results, notes = _gathered(given, folders)
-    return _views(given, ranking.boards_of(_filtered(given, results))), notes
+    return [view.view_of(board, columns(board), link, options.sort) for board in boards]
 
 
-def _show(given: flags.FlagValues, folders: Sequence[str]) -> int:
-    output = Path(given.output).expanduser() if given.output else None
+def views_of(options: flags.FlagValues, folders: Sequence[str]) -> tuple[list[View], list[str]]:
+    results, notes = _gathered(options, folders)
+    return _views(options, ranking.boards_of(_filtered(options, results))), notes
+
+
+def _show(options: flags.FlagValues, folders: Sequence[str]) -> int:
+    output = Path(options.output).expanduser() if options.output else None
     by_suffix = (
-        name for name, (suffix, _) in _FORMATS.items() if output and output.suffix == suffix
+        name for name, (suffix, _) in FORMATS.items() if output and output.suffix == suffix
     )
-    if (form := given.format or next(by_suffix, "text")) not in _FORMATS:
-        raise unknown("format", form, _FORMATS)
+    if (form := options.format or next(by_suffix, "text")) not in FORMATS:
+        raise unknown("format", form, FORMATS)
     if output and output.name in ("result.json", "history.jsonl"):
         raise InputError(f"{output.name} is the name of a run's own file. Choose another --output.")
-    views, notes = views_of(given, folders)
-    text = lazy(f"benchmarks.boards.{_FORMATS[form][1]}")(views, notes)
+    views, notes = views_of(options, folders)
+    rendered = FORMATS[form][1](views, notes)
     for note in notes:
         progress.say(printable(note))
     if output is None:
-        sys.stdout.write(text)
+        sys.stdout.write(rendered)
         return 0
     try:
-        files.write_text(output, text.encode(errors="replace").decode())
+        files.write_text(output, rendered.encode(errors="replace").decode())
     except OSError as error:
         raise InputError(
             f"Cannot write {output} ({error.strerror}). Choose another --output."
@@ -144,8 +161,7 @@ def _show(given: flags.FlagValues, folders: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = define_flags()
-    return cli.execute(lambda arguments: _show(given, arguments), given, __doc__, argv)
+    return cli.execute(_show, define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -17,27 +17,28 @@ from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import cli, dispatch, jobs, registry, runner
-from fedgenbench.benchmarks.boards import finding, ranking, view
-from fedgenbench.benchmarks.boards.ranking import Row
-from fedgenbench.benchmarks.definitions import unknown
-from fedgenbench.benchmarks.engines.base import Resources
-from fedgenbench.benchmarks.jobs import Job
-from fedgenbench.benchmarks.results import Result, load_result, settings_of
+from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
+from fedgenbench.benchmarks.core.specs import unknown
+from fedgenbench.benchmarks.execution import planning, runner
+from fedgenbench.benchmarks.execution.engine import Resources
+from fedgenbench.benchmarks.reporting import finding, ranking, view
+from fedgenbench.benchmarks.reporting.ranking import Row
 from fedgenbench.data.errors import InputError
 
 _DEVIATIONS = 3
 
 
 def define_flags() -> flags.FlagValues:
-    own = flags.FlagValues()
-    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
-    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", own)
-    flags.DEFINE_list("metric", [], "The same for metrics of your own.", own)
-    flags.DEFINE_string("dataset", None, "Where the run's own data is, if it moved.", own)
-    flags.DEFINE_string("output_dir", None, "Where to keep the new run. Default: nowhere.", own)
-    cli.define_data_dir(own)
-    return own
+    options = flags.FlagValues()
+    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", options)
+    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", options)
+    flags.DEFINE_list("metric", [], "The same for metrics of your own.", options)
+    flags.DEFINE_string("dataset", None, "Where the run's own data is, if it moved.", options)
+    flags.DEFINE_string("output_dir", None, "Where to keep the new run. Default: nowhere.", options)
+    cli.define_data_dir(options)
+    return options
 
 
 def _stored(name: str) -> Result:
@@ -48,10 +49,12 @@ def _stored(name: str) -> Result:
     raise unknown("folder or published run", name, [f"{p.parent.name}/{p.name}" for p in published])
 
 
-def _job(given: flags.FlagValues, stored: Result) -> Job:
+def _job(options: flags.FlagValues, stored: Result) -> Job:
     if stored.seed is None:
         raise InputError("A release has no seed, and making it again would spend more privacy.")
-    benchmark, row = registry.parts_of(stored, given.benchmark, given.generator, given.metric)
+    benchmark, generator = registry.parts_of(
+        stored, options.benchmark, options.generator, options.metric
+    )
     if benchmark.version != stored.benchmark_version:
         raise InputError(
             f"The run is of version {stored.benchmark_version} of {benchmark.name}, and this is "
@@ -59,12 +62,17 @@ def _job(given: flags.FlagValues, stored: Result) -> Job:
         )
 
     def planned(settings: dict[str, object]) -> Job:
-        request = [given.generator or row.name], stored.preset, [stored.seed or 0], [settings]
-        dataset, data_dir = given.dataset or stored.dataset, runner.data_folder(given.data_dir)
-        return jobs.plan(benchmark, *request, dataset, data_dir)[0]
+        request = (
+            [options.generator or generator.name],
+            stored.preset,
+            [stored.seed or 0],
+            [settings],
+        )
+        dataset, data_dir = options.dataset or stored.dataset, options.data_dir
+        return planning.plan(benchmark, *request, dataset, data_dir)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
-    usual = jobs.defaults(benchmark, row, stored.preset, stored.dataset)
+    usual = planning.defaults(benchmark, generator, stored.preset, stored.dataset)
     wanted = settings_of(stored)
     changed = {name: value for name, value in wanted.items() if usual.get(name) != value}
     job = planned(changed)
@@ -101,23 +109,22 @@ def _agrees(stored: Result, new: Result) -> bool:
     return agreed
 
 
-def _rerun(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+def _rerun(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(
             "Give one run's folder, or a published run as BENCHMARK/NAME-PRESET-seedN."
         )
-    job = _job(given, stored := _stored(arguments[0]))
+    job = _job(options, stored := _stored(arguments[0]))
     with tempfile.TemporaryDirectory() as temporary:
-        output = Path(given.output_dir or temporary).expanduser()
-        if not dispatch.unfinished([job], output):
+        output = Path(options.output_dir or temporary).expanduser()
+        if not runner.unfinished([job], output):
             raise InputError(f"{output} holds this run already. Choose another --output_dir.")
-        (new,) = dispatch.run_jobs([job], output, Resources(), side_by_side=False)
+        (new,) = runner.run_jobs([job], output, Resources(), side_by_side=False)
     return int(not _agrees(stored, new))
 
 
 def main(argv: Sequence[str]) -> int:
-    given = define_flags()
-    return cli.execute(lambda arguments: _rerun(given, arguments), given, __doc__, argv)
+    return cli.execute(_rerun, define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

@@ -11,61 +11,63 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from fedgenbench.benchmarks import catalogue, cli, registry, runner, settings
-from fedgenbench.benchmarks.boards.text import closing_table
+from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.cli import describe
+from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.execution import runner
+from fedgenbench.benchmarks.reporting.text import closing_table
 from fedgenbench.data.errors import InputError
 
 
 def define_flags() -> flags.FlagValues:
-    own = flags.FlagValues()
+    options = flags.FlagValues()
     flags.DEFINE_string(
-        "benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}, or your own.", own
+        "benchmark", None, f"One of {', '.join(registry.BENCHMARKS)}, or your own.", options
     )
     flags.DEFINE_list(
-        "generator", None, "Names, file.py:Name or module:Name. Default: the line-up.", own
+        "generator", None, "Names, file.py:Name or module:Name. Default: the line-up.", options
     )
-    flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", own)
-    flags.DEFINE_list("seed", "0", "One run is made for each.", own)
-    flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", own)
-    cli.define_run_flags(own, "On Ray, how many share the clients. Default: one a node.")
-    flags.DEFINE_bool("list", False, "List the benchmarks and their generators.", own)
-    flags.DEFINE_bool("describe", False, "Show a benchmark's settings and metrics.", own)
-    return own
+    flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", options)
+    flags.DEFINE_list("seed", "0", "One run is made for each.", options)
+    flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", options)
+    cli.define_run_flags(options, "On Ray, how many share the clients. Default: one a node.")
+    flags.DEFINE_bool("list", False, "List the benchmarks and their generators.", options)
+    flags.DEFINE_bool("describe", False, "Show a benchmark's settings and metrics.", options)
+    return options
 
 
-def _run(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+def _run(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     if arguments:
         raise InputError(f"Unexpected argument {arguments[0]!r}. Flags look like --name=value.")
-    if given.benchmark is None and not given.list:
+    if options.benchmark is None and not options.list:
         raise InputError(f"Choose a benchmark: --benchmark={' or '.join(registry.BENCHMARKS)}.")
-    if given.list:
-        names = [given.benchmark] if given.benchmark else registry.BENCHMARKS
-        print(catalogue.listing(map(registry.find_benchmark, names)))
+    if options.list:
+        names = [options.benchmark] if options.benchmark else registry.BENCHMARKS
+        print(describe.listing(map(registry.find_benchmark, names)))
         return 0
-    benchmark = registry.find_benchmark(given.benchmark, given.metric)
-    if given.describe:
-        chosen = [registry.find_generator(benchmark, name) for name in given.generator or ()]
-        print(catalogue.description(benchmark, chosen or benchmark.generators))
+    if options.describe:
+        benchmark = registry.find_benchmark(options.benchmark, options.metric)
+        chosen = [registry.find_generator(benchmark, name) for name in options.generator or ()]
+        print(describe.description(benchmark, chosen or benchmark.generators))
         return 0
     results = runner.run(
-        given.benchmark,
-        given.generator,
-        preset=given.preset,
-        seed=cli.whole_numbers("seed", given.seed),
-        settings=settings.split_assignments(given.set),
-        dataset=given.dataset,
-        data_dir=given.data_dir,
-        output_dir=given.output_dir,
-        metrics=given.metric,
-        **vars(cli.resources(given)),
+        options.benchmark,
+        options.generator,
+        preset=options.preset,
+        seed=cli.whole_numbers("seed", options.seed),
+        settings=settings.split_assignments(options.set),
+        dataset=options.dataset,
+        data_dir=options.data_dir,
+        output_dir=options.output_dir,
+        metrics=options.metric,
+        **vars(cli.resources(options)),
     )
     print(closing_table(results))
     return cli.status_of(results)
 
 
 def main(argv: Sequence[str]) -> int:
-    given = define_flags()
-    return cli.execute(lambda arguments: _run(given, arguments), given, __doc__, argv)
+    return cli.execute(_run, define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

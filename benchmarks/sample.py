@@ -9,57 +9,60 @@ from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import cli, registry, resampling, results
-from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.api import generate
+from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.core.results import load_result
 from fedgenbench.data.errors import InputError
 
 
 def define_flags() -> flags.FlagValues:
-    own = flags.FlagValues()
-    flags.DEFINE_integer("count", 1000, "How many examples to draw.", flag_values=own)
-    flags.DEFINE_string("output", None, "The new file. Default: samples.npz, or samples.csv.", own)
-    flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=own)
-    flags.DEFINE_float(
-        "checkpoint", None, "A kept share of training. Default: the last.", flag_values=own
+    options = flags.FlagValues()
+    flags.DEFINE_integer("count", 1000, "How many examples to draw.", flag_values=options)
+    flags.DEFINE_string(
+        "output", None, "The new file. Default: samples.npz, or samples.csv.", options
     )
-    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", own)
-    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", own)
-    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", own)
-    cli.define_data_dir(own)
-    return own
+    flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=options)
+    flags.DEFINE_float(
+        "checkpoint", None, "A kept share of training. Default: the last.", flag_values=options
+    )
+    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", options)
+    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", options)
+    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", options)
+    cli.define_data_dir(options)
+    return options
 
 
-def _sample(given: flags.FlagValues, arguments: Sequence[str]) -> int:
+def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     if len(arguments) != 1:
         raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
     built_in = registry.BENCHMARKS.get(load_result(arguments[0]).benchmark)
     suffix = built_in.sample_suffix if built_in else ".npz"
-    output = Path(given.output or f"samples{suffix}").expanduser()
+    output = Path(options.output or f"samples{suffix}").expanduser()
     if output.exists():
         raise InputError(f"{output} exists already. Choose another --output.")
     if output.suffix.lower() in {".npz", ".csv"} - {suffix}:
         raise InputError(f"This run's samples make a {suffix} file. Choose another --output.")
-    arrays = resampling.sample(
+    arrays = generate.sample(
         arguments[0],
-        given.count,
-        seed=given.seed,
-        checkpoint=given.checkpoint,
-        generator=given.generator,
-        benchmark=given.benchmark,
-        dataset=given.dataset,
-        data_dir=given.data_dir,
+        options.count,
+        seed=options.seed,
+        checkpoint=options.checkpoint,
+        generator=options.generator,
+        benchmark=options.benchmark,
+        dataset=options.dataset,
+        data_dir=options.data_dir,
     )
     try:
         results.write_synthetic(output, arrays, suffix)
     except OSError as error:
         raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
-    print(f"Wrote {given.count} examples to {output}")
+    print(f"Wrote {options.count} examples to {output}")
     return 0
 
 
 def main(argv: Sequence[str]) -> int:
-    given = define_flags()
-    return cli.execute(lambda arguments: _sample(given, arguments), given, __doc__, argv)
+    return cli.execute(_sample, define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

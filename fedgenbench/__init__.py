@@ -8,15 +8,16 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from fedgenbench.benchmarks.custom.own_benchmark import image_benchmark
-    from fedgenbench.benchmarks.definitions import Metric
-    from fedgenbench.benchmarks.fedssyn.export import FedssynData, load_fedssyn
-    from fedgenbench.benchmarks.resampling import sample
-    from fedgenbench.benchmarks.results import Result, load_result
-    from fedgenbench.benchmarks.runner import run
-    from fedgenbench.benchmarks.settings import Setting
+    from fedgenbench.benchmarks.api.fedssyn_data import FedssynData, load_fedssyn
+    from fedgenbench.benchmarks.api.generate import sample
+    from fedgenbench.benchmarks.api.image_benchmark import image_benchmark
+    from fedgenbench.benchmarks.core.results import Result, load_result
+    from fedgenbench.benchmarks.core.settings import Setting
+    from fedgenbench.benchmarks.core.specs import Metric
+    from fedgenbench.benchmarks.execution.runner import run
+    from fedgenbench.benchmarks.suite.base import Benchmark, FederatedData
     from fedgenbench.data.errors import InputError
-    from fedgenbench.data.examples import DataSpec
+    from fedgenbench.data.examples import DataSpec, Examples
     from fedgenbench.data.sprite_renderer import render_dsprites
     from fedgenbench.data.tables.schema import TableSpec
     from fedgenbench.federated.algorithms.tff_process import Process
@@ -27,8 +28,11 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Benchmark",
     "Client",
     "DataSpec",
+    "Examples",
+    "FederatedData",
     "Federation",
     "FedssynData",
     "InputError",
@@ -46,38 +50,40 @@ __all__ = [
     "run",
     "sample",
 ]
+__version__ = "0.1.0"
 
-_HOMES = {
-    "benchmarks.custom.own_benchmark": ("image_benchmark",),
-    "benchmarks.definitions": ("Metric",),
-    "benchmarks.fedssyn.export": ("FedssynData", "load_fedssyn"),
-    "benchmarks.resampling": ("sample",),
-    "benchmarks.results": ("Result", "load_result"),
-    "benchmarks.runner": ("run",),
-    "benchmarks.settings": ("Setting",),
+_LIGHT = {
+    "benchmarks.api.fedssyn_data": ("FedssynData", "load_fedssyn"),
+    "benchmarks.api.generate": ("sample",),
+    "benchmarks.core.results": ("Result", "load_result"),
+    "benchmarks.core.settings": ("Setting",),
+    "benchmarks.core.specs": ("Metric",),
+    "benchmarks.execution.runner": ("run",),
     "data.errors": ("InputError",),
-    "data.examples": ("DataSpec",),
+    "data.examples": ("DataSpec", "Examples"),
     "data.sprite_renderer": ("render_dsprites",),
     "data.tables.schema": ("TableSpec",),
-    "federated.api.federation": ("Federation",),
-    "federated.algorithms.tff_process": ("Process",),
     "federated.api.client": ("Client",),
     "federated.api.protocol": ("Protocol",),
+}
+_NEEDING_TENSORFLOW = {
+    "benchmarks.api.image_benchmark": ("image_benchmark",),
+    "benchmarks.suite.base": ("Benchmark", "FederatedData"),
+    "federated.algorithms.tff_process": ("Process",),
+    "federated.api.federation": ("Federation",),
     "models.base": ("Batch", "Model"),
 }
-_NEEDS_TENSORFLOW = ("federated.api.federation", "federated.algorithms.tff_process", "models.base")
-
-
-__version__ = "0.1.0"
+_HOMES = {name: home for home, names in (_LIGHT | _NEEDING_TENSORFLOW).items() for name in names}
 
 
 def __getattr__(name: str) -> Any:
-    for home, names in _HOMES.items():
-        if name in names:
-            if home in _NEEDS_TENSORFLOW:
-                importlib.import_module("fedgenbench.benchmarks.plugins").require_tensorflow()
-            return getattr(importlib.import_module(f"fedgenbench.{home}"), name)
-    raise AttributeError(f"module 'fedgenbench' has no attribute {name!r}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedgenbench' has no attribute {name!r}")
+    if _HOMES[name] in _NEEDING_TENSORFLOW:
+        from fedgenbench.benchmarks.core import frameworks
+
+        frameworks.require_tensorflow()
+    return getattr(importlib.import_module(f"fedgenbench.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

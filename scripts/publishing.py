@@ -12,10 +12,11 @@ from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import cli, dispatch, leaderboard
-from fedgenbench.benchmarks.boards import markup
-from fedgenbench.benchmarks.jobs import Job
-from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks import cli, leaderboard
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.execution import runner
+from fedgenbench.benchmarks.reporting import markup
 from fedgenbench.benchmarks.sweeps import planning, sweep_file
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
@@ -32,9 +33,9 @@ def with_tables(text: str) -> str:
     """Fills each `<!-- leaderboard FLAGS -->` block with that table of the published results."""
 
     def filled(match: re.Match[str]) -> str:
-        given = leaderboard.define_flags()
-        given(["", "--published", *shlex.split(match[2])])
-        (view,), _ = leaderboard.views_of(given, [])
+        options = leaderboard.define_flags()
+        options(["", "--published", *shlex.split(match[2])])
+        (view,), _ = leaderboard.views_of(options, [])
         return f"{match[1]}{markup.markdown_table(view)}\n{match[3]}"
 
     return _TABLE.sub(filled, text)
@@ -57,17 +58,17 @@ def _stands(job: Job) -> bool:
     )
 
 
-def _publish(given: flags.FlagValues, arguments: Sequence[str]) -> int:
-    output, chosen = Path(given.output_dir), given.only
-    if arguments or given.set or given.metric:
+def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
+    output, chosen = Path(options.output_dir), options.only
+    if arguments or options.set or options.metric:
         raise InputError("What is published is chosen in results/published.toml alone.")
     planned = planning.plan(
-        sweep_file.read(str(RESULTS / "published.toml")), output, given.data_dir
+        sweep_file.read(str(RESULTS / "published.toml")), output, options.data_dir
     )
     missing = [job for job in planned if not _stands(job)]
     wanted = [job for job in missing if re.search(chosen, str(_place(job).relative_to(RESULTS)))]
     try:
-        dispatch.run_jobs(wanted, output, cli.resources(given), side_by_side=True)
+        runner.run_jobs(wanted, output, cli.resources(options), side_by_side=True)
     finally:  # Even after Ctrl-C, keep what has been finished.
         for job in missing:
             if (made := job.folder(output) / "result.json").exists():
@@ -80,10 +81,12 @@ def _publish(given: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    given = flags.FlagValues()
-    flags.DEFINE_string("only", "", "A regular expression for BENCHMARK/NAME-PRESET-seedN.", given)
-    cli.define_run_flags(given, "How many runs are made at once. Default: one a core.")
-    return cli.execute(lambda arguments: _publish(given, arguments), given, __doc__, argv)
+    options = flags.FlagValues()
+    flags.DEFINE_string(
+        "only", "", "A regular expression for BENCHMARK/NAME-PRESET-seedN.", options
+    )
+    cli.define_run_flags(options, "How many runs are made at once. Default: one a core.")
+    return cli.execute(_publish, options, __doc__, argv)
 
 
 if __name__ == "__main__":

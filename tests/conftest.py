@@ -7,12 +7,16 @@ import pytest
 
 from fedgenbench.federated.runtime import startup
 
-startup.load_tensorflow()
-
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_pycollect_makemodule(module_path):
+    """TensorFlow must be set up before a test imports it. The tests of `data` need none."""
+    if module_path.parent.name != "data":
+        startup.load_tensorflow()
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -18,19 +18,19 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(
-    ("index", "benchmark", "dataset"),
+    ("name", "benchmark", "dataset", "bytes_up"),
     [
-        (0, "confedmade", "digits"),
-        (1, "clustered_fashion_mnist", "digits"),
-        (2, "flaim", "synthfs"),
+        ("PixelCoins", "confedmade", "digits", 2 * 2 * 3 * 64 * 4),  # Tasks, rounds, clients.
+        ("MeanImage", "clustered_fashion_mnist", "digits", 6 * (64 + 1) * 4),
+        ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 32 * 8),  # Clients, columns, codes.
     ],
 )
-def test_the_example_generators(tmp_path, index, benchmark, dataset):
-    source = blocks("generators.md", "python")[index]
+def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):
+    (source,) = (code for code in blocks("generators.md", "python") if f"class {name}(" in code)
     (tmp_path / "example.py").write_text(source)
-    name = f"{tmp_path}/example.py:" + re.search(r"class (\w+)", source)[1]
-    (result,) = fgb.run(benchmark, name, dataset=dataset, preset="smoke", output_dir=tmp_path)
-    assert result.error is None and result.communication["bytes_up"] > 0
+    options = {"dataset": dataset, "preset": "smoke", "output_dir": tmp_path}
+    (result,) = fgb.run(benchmark, f"{tmp_path}/example.py:{name}", **options)
+    assert result.error is None and result.communication["bytes_up"] == bytes_up
 
 
 def test_the_example_files(tmp_path, capsys):

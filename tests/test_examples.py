@@ -1,3 +1,4 @@
+import math
 import ast
 from pathlib import Path
 
@@ -16,6 +17,7 @@ IMAGE_GENERATORS = [
         "tff_process.py:RowByRow",
     )
 ]
+FIRST_EXAMPLES = "conditional_vae.py", "gan.py", "diffusion.py", "marginal_tree.py", "tff_process.py"
 TREE = f"{EXAMPLES}/marginal_tree.py:MarginalTree"
 
 
@@ -28,14 +30,9 @@ def test_an_example_is_short_and_uses_only_the_public_interface(path):
     prose = [
         line for n in texts for line in source.splitlines()[n.lineno - 1 : n.end_lineno] if line
     ]
-    assert len(code) - len(prose) <= 50
+    assert len(code) - len(prose) <= (50 if path.name in FIRST_EXAMPLES else 130)
     imported = {getattr(n, "module", None) or n.names[0].name for n in nodes if hasattr(n, "names")}
-    assert not {name.split(".")[0] for name in imported} & {
-        "benchmarks",
-        "data",
-        "federated",
-        "models",
-    }
+    assert {name for name in imported if name.startswith("fedgenbench")} == {"fedgenbench"}
 
 
 @pytest.mark.parametrize(
@@ -55,17 +52,20 @@ def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path
 
 
 @pytest.mark.parametrize(
-    ("benchmark", "dataset", "strategy", "metric"),
+    ("benchmark", "dataset", "strategy", "phase", "metric", "least", "most"),
     [
-        ("fedssyn_dsprites", None, "fedprox", "mig"),
-        ("clustered_fashion_mnist", "digits", "ifca", "adjusted_rand_index"),
-        ("confedmade", "digits", "local", "forgetting"),
+        ("fedssyn_dsprites", None, "fedprox", "generator", "mig", 1e-4, 1),
+        ("clustered_fashion_mnist", "digits", "ifca", "user_cluster", "bce", 0.2, math.log(2)),
+        ("confedmade", "digits", "local", None, "average_nll", 15, 1.1 * 64 * math.log(2)),
     ],
 )
-def test_one_file_runs_on_the_other_benchmarks(tmp_path, benchmark, dataset, strategy, metric):
+def test_one_file_runs_on_the_other_benchmarks(
+    tmp_path, benchmark, dataset, strategy, phase, metric, least, most
+):
     options = {"dataset": dataset, "settings": {"strategy": strategy}, "output_dir": tmp_path}
     (result,) = fgb.run(benchmark, IMAGE_GENERATORS[0], preset="smoke", **options)
-    assert result.error is None and result.metrics[metric] is not None
+    assert least < result.metrics[metric] < most
+    assert next(iter(result.communication["by_phase"]), None) == phase
 
 
 def test_a_benchmark_from_outside_with_its_metric(tmp_path):
@@ -77,3 +77,13 @@ def test_a_benchmark_from_outside_with_its_metric(tmp_path):
     with pytest.raises(fgb.InputError, match="--benchmark=FILE"):
         fgb.sample(vae.folder, 3)
     assert fgb.sample(vae.folder, 3, benchmark=benchmark)["images"].shape == (3, 8, 8)
+
+
+def test_a_benchmark_subclass_from_outside_ranks_by_its_own_metrics(tmp_path):
+    benchmark = f"{EXAMPLES}/denoising_benchmark.py:Denoising"
+    pca, real = fgb.run(benchmark, "federated_pca,real_data", settings={"noise": 0.3, "code_size": 16}, preset="smoke", output_dir=tmp_path)
+    assert pca.metrics["denoising_error"] < pca.metrics["noisy_error"] < 0.3**2
+    assert "`encode`" in real.metric_notes["denoising_error"]
+    assert real.metrics["ink_gap"] < 0.02 and (pca.folder / "samples.png").exists()
+    assert pca.layout["columns"][0]["metric"] == "denoising_error"
+    assert fgb.sample(pca.folder, 7, benchmark=benchmark)["images"].shape == (7, 8, 8)

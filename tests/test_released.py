@@ -1,5 +1,8 @@
 """What users have stored with a release still opens, and what they have written still runs."""
 
+import re
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.execution import planning
 import json
 import os
 import shutil
@@ -10,11 +13,13 @@ import pandas as pd
 import pytest
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks import archive, leaderboard, sweep
+from fedgenbench.benchmarks import leaderboard, sweep
+from fedgenbench.benchmarks.core import npz
 from fedgenbench.data.tables import schema_file
-from tests.released import record
+from tests import interface
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
+DRAWN = 24
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"
 
 
@@ -28,9 +33,46 @@ def test_the_first_release_is_kept():
 
 
 def test_every_name_argument_flag_and_setting_is_still_there(stored):
-    now = record.interface()
+    now = interface.current()
     for home, names in json.loads((stored / "interface.json").read_text()).items():
         assert set(names) - set(now[home]) == set(), home
+
+
+def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
+    """Unless the benchmark's version has risen. The command names the settings that were changed."""
+    for path in stored.glob("*/result.json"):
+        result = fgb.load_result(path)
+        benchmark, generator = registry.parts_of(result, None, None)
+        if benchmark.version == result.benchmark_version:
+            defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
+            moved = {name for name, value in result.settings.items() if defaults[name] != value}
+            assert moved == set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
+
+
+def test_optional_methods_are_called_as_the_release_called_them(tmp_path):
+    generators = Path(__file__).parent / "benchmarks/plugin_generators.py"
+
+    def smoke(benchmark, name, dataset):
+        options = {"dataset": dataset, "preset": "smoke", "output_dir": tmp_path}
+        return fgb.run(benchmark, f"{generators}:{name}", **options)[0]
+
+    images = smoke("clustered_fashion_mnist", "EveryImageMethod", "digits").metrics
+    assert images["adjusted_rand_index"] == 1 and images["compression_ratio"] == 1
+    assert images["excess_bce"] == pytest.approx(0, abs=1e-5)
+    assert images["server_bce"] == pytest.approx(images["bce"])
+    sprites = smoke("fedssyn_dsprites", "OnlyLikelihoods", None).metrics
+    assert (sprites["elbo"], sprites["nll"]) == (-5000, 4000)
+
+    (tmp_path / "schema.toml").write_text(
+        'format_version = 1\n[[column]]\nname = "a"\nkind = "category"\ncategories = ["x", "y"]'
+    )
+    (tmp_path / "table.csv").write_text("a\n" + "x\n" * 40)
+    options = {"settings": {"schema": f"{tmp_path}/schema.toml", "synthetic.rows": 0}}
+    options |= {"dataset": tmp_path / "table.csv", "preset": "smoke", "output_dir": tmp_path}
+    (table,) = fgb.run("flaim", f"{generators}:EveryTableMethod", **options)
+    assert table.metrics["nll"] == pytest.approx(np.log(2))
+    assert table.history()[-1]["workload_error"] == pytest.approx(1)
+    assert len(pd.read_csv(table.folder / "synthetic.csv")) == 17
 
 
 def test_results_and_histories_open_whole(stored, capsys):
@@ -56,8 +98,8 @@ def test_a_newer_history_is_refused(stored, tmp_path):
 def test_a_checkpoint_draws_the_images_that_it_drew(stored, benchmark):
     folder = stored / benchmark
     dataset = folder / "tasks.npz" if benchmark == "confedmade" else None
-    drawn = fgb.sample(folder, record.DRAWN, dataset=dataset)
-    with archive.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as own:
+    drawn = fgb.sample(folder, DRAWN, dataset=dataset)
+    with npz.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as own:
         assert set(then) == set(own) == {*drawn, "format_version"}
         assert np.array_equal(drawn["clients"], then["clients"])
         # Another processor may round a pixel the other way.
@@ -76,10 +118,10 @@ def test_a_released_table_is_drawn_from_after_its_files_have_moved(stored):
     assert schema_file.read(stored / "flaim/schema.toml") == schema_file.read(
         stored / "schema.toml"
     )
-    drawn = fgb.sample(stored / "flaim", record.DRAWN, dataset=stored / "visits.csv")
+    drawn = fgb.sample(stored / "flaim", DRAWN, dataset=stored / "visits.csv")
     then = pd.read_csv(stored / "flaim/more.csv", dtype=str, keep_default_na=False)
     assert {name: list(cells) for name, cells in drawn.items()} == then.to_dict("list")
-    noise = [archive.load(path) for path in (stored / "flaim/noise").glob("*.npz")]
+    noise = [npz.load(path) for path in (stored / "flaim/noise").glob("*.npz")]
     assert noise and all(np.isfinite(answer).all() for answer in noise)
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from fedgenbench.benchmarks import archive
-from fedgenbench.benchmarks.metrics import declared, distances
-from fedgenbench.benchmarks.running import Run
+from fedgenbench.benchmarks.core import npz
+from fedgenbench.benchmarks.metrics import distances, specs
+from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import files
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
@@ -26,19 +26,19 @@ def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -
 
 
 def apply(
-    pool: Pool, network: ModelFactory, weights: Weights, method: str, examples: Examples
+    pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples
 ) -> np.ndarray:
     """A classifier's `features` or `predict`, over all workers."""
 
     def on_part(part: slice) -> np.ndarray:
-        function = getattr(network.with_weights(weights).model, method)
+        function = getattr(factory.with_weights(weights).model, method)
         return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
 
     return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
 
 
-def accuracy(pool: Pool, network: ModelFactory, weights: Weights, examples: Examples) -> float:
-    predicted = apply(pool, network, weights, "predict", examples)
+def accuracy(pool: Pool, factory: ModelFactory, weights: Weights, examples: Examples) -> float:
+    predicted = apply(pool, factory, weights, "predict", examples)
     return float(np.mean(predicted[:, 0] == examples.labels))
 
 
@@ -55,7 +55,7 @@ class Features:
         """`score`, for sets that come in matching parts. Each part counts equally on all sides."""
         counts = [min(map(len, parts)) for parts in zip(*sides, strict=True)]
         if sum(counts) <= distances.NEIGHBOURS:
-            self._run.omit(declared.names(declared.SAMPLE_QUALITY), "there are too few images")
+            self._run.omit(specs.names(specs.SAMPLE_QUALITY), "there are too few images")
             return
         cut = ([part[:count] for part, count in zip(side, counts, strict=True)] for side in sides)
         self.score(*map(concatenate, cut))
@@ -81,14 +81,14 @@ class Features:
 
 
 class FeatureNetwork(Features):
-    """A classifier trained once by `benchmarks.metrics.train_features`, the same for every run."""
+    """A classifier trained once by `scripts/train_features.py`, the same for every run."""
 
     def __init__(self, run: Run, name: str) -> None:
         super().__init__(run)
         path = WEIGHTS / f"{name}.npz"
-        stored = archive.load(path)
+        stored = npz.load(path)
         self._weights = stored["weights"]
-        self._network = classifier(run.data.spec, "dense", stored["heads"])
+        self._factory = classifier(run.data.spec, "dense", stored["heads"])
         run.provenance["feature_network"] = {
             "name": name,
             "sha256": files.digest(path),
@@ -96,7 +96,7 @@ class FeatureNetwork(Features):
         }
 
     def apply(self, method: str, examples: Examples) -> np.ndarray:
-        return apply(self._run.runtime.pool, self._network, self._weights, method, examples)
+        return apply(self._run.runtime.pool, self._factory, self._weights, method, examples)
 
     def of(self, examples: Examples) -> np.ndarray:
         return self.apply("features", examples)

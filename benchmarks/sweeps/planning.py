@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedgenbench.benchmarks import jobs, registry, runner
-from fedgenbench.benchmarks.jobs import Job
-from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, Sweep
 
 
@@ -29,14 +30,14 @@ def plan(
         benchmark = registry.find_benchmark(part.benchmark, [*part.metrics, *metrics])
         for point in part.points:
             varied = {name: value for name, value in point.items() if name != DATASET}
-            for job in jobs.plan(
+            for job in planning.plan(
                 benchmark,
                 part.generators,
                 preset or part.preset,
                 seeds or part.seeds,
                 [part.fixed, varied, overrides or {}],
                 dataset or point.get(DATASET, part.dataset),
-                runner.data_folder(data_dir),
+                data_dir,
             ):
                 planned[job.folder(output)] = job
     return list(planned.values())

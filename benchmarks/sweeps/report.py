@@ -9,10 +9,11 @@ import pandas as pd
 from matplotlib.artist import setp
 from matplotlib.axes import Axes
 
-from fedgenbench.benchmarks import pictures, settings
-from fedgenbench.benchmarks.definitions import unknown
-from fedgenbench.benchmarks.jobs import Job
-from fedgenbench.benchmarks.results import Result
+from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import unknown
+from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Figure, Part, Sweep
 
 _NAMES = ("benchmark", DATASET, "preset", "generator")
@@ -94,19 +95,19 @@ def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
     panels = [(values, rows, metric) for values, rows in groups for metric in figure.y]
     across = min(len(panels), 4 if len(panels) > 6 or len(figure.y) == 2 else 3)
     down = math.ceil(len(panels) / across)
-    canvas = pictures.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title)
-    colours = pictures.Colours()
+    canvas = plots.figure(max(7, 3.6 * across + 1.5), 3 * down + 0.7, title)
+    colours = plots.Colours()
     for place, (values, rows, metric) in enumerate(panels, 1):
         axes = canvas.add_subplot(down, across, place)
         named = zip(map(settings.last_part, parting), values, strict=True)
         axes.set_title(", ".join(f"{name} {value}" for name, value in named), fontsize=9)
         _draw_panel(axes, rows, figure, metric, colours)
     canvas.legend(title=figure.lines, loc="outside right center", frameon=False)
-    pictures.save(canvas, path)
+    plots.save(canvas, path)
 
 
 def _draw_panel(
-    axes: Axes, table: pd.DataFrame, figure: Figure, metric: str, colours: pictures.Colours
+    axes: Axes, table: pd.DataFrame, figure: Figure, metric: str, colours: plots.Colours
 ) -> None:
     xs = table[figure.x].dropna()
     is_numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in xs)
@@ -129,4 +130,4 @@ def _draw_panel(
     ys = table[metric].astype(float)
     if 0 < 100 * ys.min() < ys.max():
         axes.set_yscale("log")
-    pictures.style_curves(axes, figure.x, metric)
+    plots.style_curves(axes, figure.x, metric)

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgenbench.benchmarks import archive
-from fedgenbench.benchmarks.definitions import unknown
-from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.benchmarks.core import npz
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
@@ -106,7 +106,7 @@ def _over(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
 def _parse(path: Path, fields: dict[str, Any], reduced: bool) -> Sweep:
     if "format_version" not in fields:
         raise InputError(f"It needs a line `format_version = {FORMAT_VERSION}` before any table.")
-    archive.check_version(fields["format_version"], FORMAT_VERSION, path)
+    npz.check_version(fields["format_version"], FORMAT_VERSION, path)
     fields = _checked(fields)
     smaller = _checked(fields.get("reduced", {}), _ONLY_AT_THE_TOP - {"figure"})
     if reduced and "reduced" not in fields:

@@ -89,7 +89,7 @@ def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
     """
     name, cells = parts[0].cells.name, [part.cells for part in parts]
     distinct = {text for own in cells for text in values.given(own)}
-    if distinct and not any(map(values.has_codes, cells)):
+    if distinct and not any(map(values.has_latents, cells)):
         for kind in ("date", "number"):
             readings = [
                 dates.read_dates(*part) if kind == "date" else values.read_numbers(*part)

@@ -82,7 +82,7 @@ class Habits:
     cell_by_cell: bool
 
 
-def has_codes(cells: Cells) -> bool:
+def has_latents(cells: Cells) -> bool:
     """Whether some digits would not survive being read as a number, like 007."""
     return any(map(_CODE.fullmatch, cells.texts))
 

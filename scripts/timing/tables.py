@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from fedgenbench.benchmarks import runner
+from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import published, schema_file
@@ -24,7 +24,7 @@ print(json.dumps([result.error, result.timing, int(peak)]))
 
 def main() -> None:
     print(f"\nflaim: {__doc__}")
-    data_dir = runner.data_folder(None)
+    data_dir = planning.data_folder(None)
     try:
         header, *rows = (
             download.fetch(published.TABLES["adult"].remote, data_dir).read_text().splitlines()

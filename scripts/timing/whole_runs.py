@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks.core.results import load_result
 
 
 def main(keep: str | None = None) -> None:

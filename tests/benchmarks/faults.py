@@ -10,8 +10,10 @@ from fedgenbench.federated.runtime import startup
 
 startup.load_tensorflow()
 
-from fedgenbench.benchmarks import attempt, run, running  # noqa: F401  (The forked runs need not import them.)
-from fedgenbench.benchmarks.results import load_result
+from fedgenbench.benchmarks import run
+from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.execution import execute  # noqa: F401  (The forked runs need not import them.)
+from fedgenbench.benchmarks.training import loop
 from fedgenbench.federated.api.federation import Federation
 
 FLAGS = {
@@ -53,12 +55,25 @@ def at_every_moment(action, patch=setattr):
     moments = itertools.count(1)
 
     def hooked(original):
-        return lambda *given: (action(next(moments)), original(*given))[1]
+        return lambda *arguments: (action(next(moments)), original(*arguments))[1]
 
-    patch(running, "CHECKPOINT_SECONDS", 0)
-    patch(running, "_CHECKPOINT_SHARE", 1e9)
+    patch(loop, "CHECKPOINTS", loop.EVERY_ROUND)
     patch(os, "fsync", hooked(os.fsync))
     patch(Federation, "clients", hooked(Federation.clients))
+
+
+def interrupt_after(monkeypatch, *rounds):
+    """Presses Ctrl-C once after each of these (stage, round), as soon as it is checkpointed."""
+    pending = list(rounds)
+
+    class Interrupting(loop.CheckpointPolicy):
+        def pause_after(self, stage, number, cost):
+            if pending and (stage, number) == pending[0]:
+                pending.pop(0)
+                raise KeyboardInterrupt
+            return 0
+
+    monkeypatch.setattr(loop, "CHECKPOINTS", Interrupting(seconds=0))
 
 
 def hear_ctrl_c():

@@ -86,3 +86,55 @@ class TooFew(MeanImage):
 class TooBright(MeanImage):
     def sample(self, published, client, labels):
         return 255 * super().sample(published, client, labels)
+
+
+class _Identity:
+    def encode(self, batch):
+        return tf.reshape(batch.images, [len(batch.labels), -1])
+
+    def decode(self, codes, labels):
+        return codes
+
+
+class EveryImageMethod(MeanImage):
+    def model(self, published, client):
+        return _Identity()
+
+    def server_model(self, state):
+        return _Identity()
+
+    def found_clusters(self, state):
+        return np.arange(6) // 2
+
+
+class OnlyLikelihoods(MeanImage):
+    def model(self, published, client):
+        return self
+
+    def elbo(self, batch):
+        return np.full(len(batch.labels), -5000.0)
+
+    def log_likelihood(self, batch, draws):
+        return np.full(len(batch.labels), -4000.0)
+
+
+class EveryTableMethod(fgb.Protocol):
+    """A fair coin, for a table of one column with two codes."""
+
+    def round(self, state, federation):
+        return state
+
+    def sample_rows(self, state, count, rng):
+        return rng.integers(2, size=(count, 1))
+
+    def estimated_rows(self, state):
+        return 17
+
+    def table_model(self, state):
+        return self
+
+    def log_likelihood(self, rows):
+        return np.full(len(rows), np.log(0.5))
+
+    def marginal(self, columns):
+        return np.array([0.5, 0.5])

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.core import npz
 from fedgenbench.data.examples import DataSpec
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
@@ -225,9 +225,7 @@ class StockRuntime(Runtime):
 
 if __name__ == "__main__":
     with StockRuntime() as oracle:
-        archive.save(
-            Path(sys.argv[1]), {name: leaves(case(oracle)) for name, case in CASES.items()}
-        )
+        npz.save(Path(sys.argv[1]), {name: leaves(case(oracle)) for name, case in CASES.items()})
         # On an orderly exit TFF waits for its worker, which can ignore the signal to stop. The
         # caller ends the whole process group instead.
         os._exit(0)

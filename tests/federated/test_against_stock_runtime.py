@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from fedgenbench.benchmarks import archive
+from fedgenbench.benchmarks.core import npz
 from scripts.timing import stock
 from tests.federated import oracle_cases
 
@@ -22,7 +22,7 @@ def expected(tmp_path_factory, pytestconfig):
         ) as child:
             child.wait(timeout=400)
     assert results.exists(), log_path.read_text()[-4000:]
-    return archive.load(results)
+    return npz.load(results)
 
 
 @pytest.mark.parametrize("name", oracle_cases.CASES)

@@ -1,0 +1,1 @@
+"""The public functions that work on finished runs, and `image_benchmark`."""

@@ -1,1 +1,0 @@
-"""Tables of results: which runs may be compared, how they rank, and how they are shown."""

@@ -1,1 +1,0 @@
-"""What `benchmarks.check` tries on a generator."""

@@ -1,0 +1,1 @@
+"""What `fedgenbench check` tries on a generator."""

@@ -1,0 +1,246 @@
+"""The checks. Each raises if the generator fails it, and may return a remark if it passes."""
+
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from fedgenbench.benchmarks.checks.dry_run import DryRun
+from fedgenbench.benchmarks.core import error_format
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training.loop import STAGE
+from fedgenbench.benchmarks.training.strategies import Recipe
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import ModelFactory, Weights
+from fedgenbench.federated.client.trainer import loss_and_gradients
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.models import sampling as rules
+from fedgenbench.models.base import Batch, Model, batches, draw_seed
+
+Check = Callable[[], str | None]
+
+_OTHER_SHAPES = {
+    (28, 28, 1): "clustered_fashion_mnist",
+    (64, 64, 1): "fedssyn_dsprites",
+    (32, 32, 3): "colour images",
+}
+_USE_THE_SEED = {
+    True: "Draw only with tf.random.stateless_*, from the seed that you are given.",
+    False: "Draw only from `client.rng`, `federation.rng` or the `rng` that you are given.",
+}
+
+
+class Checks:
+    def __init__(self, job: Job, runtime: Runtime, folder: Path) -> None:
+        self._job = job
+        self._kind: Any = job.generator.origin and job.generator.origin.value
+        self._is_model = issubclass(self._kind, Model)
+        self._folder = folder
+        self._dry_run = functools.partial(DryRun, job, runtime)
+        self._first = self._dry_run()
+        self._sampler = "sample_rows" if job.benchmark.kind == "tables" else "sample"
+
+    def __iter__(self) -> Iterator[tuple[str, Check, bool]]:
+        """What each shows, and whether the later ones need it to pass."""
+        if self._is_model:
+            yield "the loss is a finite scalar", self._loss, True
+            yield "its methods return the right shapes and ranges", self._methods, True
+        yield "it trains", lambda: f"to round {self._first.trained.round}", True
+        yield "its samples have the right shape and range", self._samples, True
+        yield "it depends on nothing but the seed", self._repeatable, True
+        yield "it survives a checkpoint", self._resumable, False
+        yield "it learns", self._model_learns if self._is_model else self._protocol_learns, False
+        if self._is_model:
+            yield "other sizes of image", self._other_shapes, False
+
+    @functools.cached_property
+    def _factory(self) -> ModelFactory:
+        return self._first.benchmark.recipe(self._job).factory
+
+    @functools.cached_property
+    def _examples(self) -> Examples:
+        _, population = self._first.benchmark.set_up(self._first.run)
+        return population.client(0, 1, "check").examples
+
+    @functools.cached_property
+    def _first_weights(self) -> Weights:
+        """Those of the dry run's training."""
+        population = self._first.run.population(STAGE, [None])
+        return self._factory.initial_weights(Federation(population, 0).rng)
+
+    def _untrained(self) -> Any:
+        return self._factory.with_weights(self._first_weights)
+
+    def _batch(self, size: int) -> Batch:
+        return next(batches(self._examples, np.random.default_rng(0), size))
+
+    def _loss(self) -> str | None:
+        model, variables, _ = self._untrained()
+        for size in (1, 7):
+            loss, gradients = loss_and_gradients(model, variables, self._batch(size))
+            if not np.isfinite(loss):
+                raise InterfaceError("loss", f"is {float(loss)} on the first batch.")
+            if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
+                raise InterfaceError(
+                    "loss", "has a NaN or infinity in its gradient on the first batch."
+                )
+        idle = [v.name for i, v in enumerate(variables) if v.trainable and i not in gradients]
+        return f"but it never trains {', '.join(idle)}" if idle else None
+
+    def _methods(self) -> str | None:
+        return ", ".join(
+            _call_methods(self._untrained().model, self._batch(7), self._job.data.spec)
+        )
+
+    def _samples(self) -> None:
+        if (
+            np.array_equal(self._first.draw("one"), self._first.draw("another"))
+            or self._ignores_seed()
+        ):
+            raise InterfaceError(self._sampler, "gives the same samples whatever the seed.")
+
+    def _ignores_seed(self) -> bool:
+        """With the labels held fixed, since other labels alone would give other images."""
+        if self._job.benchmark.kind == "tables":
+            return False
+        trained, labels = self._first.trained, self._batch(7).labels.numpy()
+        clients = (trained.client(0, purpose) for purpose in ("one", "another"))
+        published = trained.protocol.publish(trained.state)
+        one, other = (trained.protocol.sample(published, client, labels) for client in clients)
+        return np.array_equal(one, other)
+
+    def _repeatable(self) -> None:
+        cure, second = _USE_THE_SEED[self._is_model], self._dry_run()
+        if not _same(self._first.numbers, second.numbers):
+            method = "loss" if self._is_model else "round"
+            raise InterfaceError(
+                method, f"gave other numbers in a second run with the same seed. {cure}"
+            )
+        draws = self._first.draw("one"), second.draw("one")
+        if not np.array_equal(*draws) or (self._is_model and not self._model_sampler_repeats()):
+            raise InterfaceError(self._sampler, f"gave other samples for the same seed. {cure}")
+
+    def _model_sampler_repeats(self) -> bool:
+        model, batch = self._untrained().model, self._batch(7)
+        if type(model).sample is Model.sample:
+            return True
+        return np.array_equal(*(model.sample(batch.labels, batch.seed) for _ in range(2)))
+
+    def _resumable(self) -> None:
+        cure = "Keep all that changes in the server's state or `client.state`, and none in `self`."
+        resumed = self._dry_run(self._folder)
+        try:
+            numbers, drawn = resumed.numbers, resumed.draw("one")
+        except Exception as error:
+            cause = error_format.describe(error, self._job.plugin_files)
+            raise InterfaceError(
+                "round", f"does not go on from a checkpoint: {cause}. {cure}"
+            ) from None
+        if not (
+            _same(self._first.numbers, numbers) and np.array_equal(self._first.draw("one"), drawn)
+        ):
+            raise InterfaceError("round", f"gave other numbers after a checkpoint. {cure}")
+
+    def _model_learns(self) -> str:
+        rule, rng = self._job.settings["sampling.rule"], np.random.default_rng(0)
+        labels = rng.choice(self._examples.labels, 200)
+        untrained = rules.sample(self._untrained().model, rule, self._examples, labels, rng)
+        before, after = map(self._distance, (untrained, self._first.draw("one")))
+        remark = f"its samples' distance from the data went from {before:.3g} to {after:.3g}"
+        if len(self._untrained().model.variable_groups()) > 1:  # Rivals' losses need not fall.
+            if after >= before:
+                raise InterfaceError("loss", f"teaches it nothing: {remark}.")
+            return remark
+        first, last = map(self._loss_of, (self._untrained().model, self._first.trained.model(0)))
+        if not last < first:
+            raise InterfaceError("loss", f"did not fall: it went from {first:.4g} to {last:.4g}.")
+        if after > 2 * before:
+            raise InterfaceError("loss", f"fell, but {remark}. Is its sign right?")
+        return f"the loss fell from {first:.4g} to {last:.4g}; {remark}"
+
+    def _loss_of(self, model: Model) -> float:
+        return float(tf.add_n(tf.nest.flatten(model.loss(self._batch(250)))))
+
+    def _protocol_learns(self) -> str:
+        drawn, rng = self._first.draw("one"), np.random.default_rng(0)
+        noise: np.ndarray = rng.random(drawn.shape)
+        if self._job.benchmark.kind == "tables":
+            noise = rng.integers(self._job.data.spec.sizes, size=drawn.shape)
+        gap, chance = self._distance(drawn), self._distance(noise)
+        remark = f"its samples lie {gap:.3g} from the data, and noise lies {chance:.3g}"
+        rounds = self._first.trained.protocol.rounds
+        losses = [line["loss"] for line in self._first.history if "loss" in line][:rounds]
+        if len(losses) > 1 and not np.mean(losses[-1]) < np.mean(losses[0]):
+            raise InterfaceError(
+                "round", f"logs a loss that did not fall: {losses[0]} to {losses[-1]}."
+            )
+        if gap > 0.9 * chance:
+            raise InterfaceError("round", f"teaches it nothing: {remark}.")
+        return remark
+
+    def _distance(self, drawn: np.ndarray) -> float:
+        """The mean gap between the pixels' means, or between the shares in each column."""
+        trained = self._first.trained
+        real = trained.client(0, "check").examples
+        if self._job.benchmark.kind != "tables":
+            return float(abs(drawn.mean(axis=0).ravel() - real.images.mean(axis=0).ravel()).mean())
+        columns = zip(drawn.T, self._job.data.train.T, self._job.data.spec.sizes, strict=True)
+        shares = ([np.bincount(c, minlength=size) / len(c) for c in two] for *two, size in columns)
+        return float(np.mean([abs(one - other).sum() for one, other in shares]))
+
+    def _other_shapes(self) -> str:
+        unfit = []
+        for shape, name in _OTHER_SHAPES.items():
+            spec, rng = DataSpec(shape, 3, binary=False), np.random.default_rng(0)
+            examples = Examples.from_images(spec, rng.random((3, *shape)), np.arange(3))
+            try:
+                factory = Recipe(spec, self._job.settings, self._kind).factory
+                _call_methods(factory.build().model, next(batches(examples, rng)), spec)
+            except error_format.PLUG_IN_ERRORS:
+                unfit.append(f"{'×'.join(map(str, shape))} ({name})")
+        return f"but not {', '.join(unfit)}" if unfit else "28×28, 64×64 and colour"
+
+
+def _call_methods(model: Any, batch: Batch, spec: DataSpec) -> list[str]:
+    """Checks each method that the model has, and names them."""
+    count, called = len(batch.labels), []
+
+    def call(name: str, rank: int, *arguments: Any) -> Any:
+        called.append(name)
+        value = np.asarray(getattr(model, name)(*arguments))
+        if value.ndim != rank or len(value) != count:
+            wanted = f"({count}, code size)" if rank == 2 else f"({count},), a number an example,"
+            raise InterfaceError(
+                name, f"returned shape {value.shape}, where {wanted} was asked for."
+            )
+        if not np.isfinite(value).all():
+            raise InterfaceError(name, "returned a NaN or infinity.")
+        return tf.constant(value)
+
+    def images(name: str, *arguments: Any) -> None:
+        called.append(name)
+        value = getattr(model, name)(*arguments)
+        if not np.isfinite(value).all():
+            raise InterfaceError(name, "returned a NaN or infinity.")
+        sampling.checked_images(name, value, count, spec)
+
+    if hasattr(model, "encode"):
+        latents = call("encode", 2, batch)
+        if hasattr(model, "decode"):
+            images("decode", latents, batch.labels)
+    if type(model).sample is not Model.sample or "decode" not in called:
+        images("sample", batch.labels, tf.constant(draw_seed(np.random.default_rng(1))))
+    for name, arguments in ("elbo", ()), ("log_likelihood", (2,)):
+        if hasattr(model, name):
+            call(name, 1, batch, *arguments)
+    return called
+
+
+def _same(one: list[Any], other: list[Any]) -> bool:
+    return len(one) == len(other) and all(map(np.array_equal, one, other))

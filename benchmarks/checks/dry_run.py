@@ -1,0 +1,74 @@
+"""Trains a generator briefly on a benchmark's own clients, with nothing scored."""
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tree
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import RoundRecord
+from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training.loop import EVERY_ROUND, STAGE, Loop, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.runtime.context import Runtime
+
+_DRAWN = 200
+
+
+class _Interrupted(Exception):
+    pass
+
+
+class DryRun:
+    """One short run. Given a `folder`, it resumes from checkpoints halfway and at the end."""
+
+    def __init__(self, job: Job, runtime: Runtime, folder: Path | None = None) -> None:
+        self.benchmark = registry.implementation(job.benchmark)
+        self.run = Run(job, folder or Path(), runtime)
+        self._folder = folder
+        self.history: list[RoundRecord] = []
+
+    def _train(self, interrupt: bool = False) -> TrainedGenerator:
+        protocol, population = self.benchmark.set_up(self.run)
+        population.ledger = self.benchmark.open_ledger(self.run, len(population))
+        loop = Loop(self.run.runtime, self._folder)
+        loop.policy, self.history = EVERY_ROUND, loop.history
+
+        def observe(number: int, state: Tree) -> RoundRecord:
+            if interrupt and number > protocol.rounds * population.tasks // 2:
+                raise _Interrupted
+            return {}
+
+        with progress.redirected(lambda message: None):
+            state = loop.rounds(STAGE, protocol, population, observe)
+        last = loop.history[-1]["round"] if loop.history else 0
+        return TrainedGenerator(protocol, population, state, last)
+
+    @functools.cached_property
+    def trained(self) -> TrainedGenerator:
+        if self._folder:
+            with contextlib.suppress(_Interrupted):
+                self._train(interrupt=True)
+            self._train()
+        return self._train()
+
+    @property
+    def numbers(self) -> list[Any]:
+        """All that the server and the clients hold at the end."""
+        states: Tree = self.trained.state, self.trained.population.states
+        return tree.flatten(states)
+
+    def draw(self, purpose: str) -> np.ndarray:
+        """The first client's images, or the server's rows. `purpose` picks the randomness."""
+        trained = self.trained
+        if self.benchmark.kind == "tables":
+            rng, spec = self.run.rng(purpose), self.run.data.spec
+            return sampling.draw_rows(trained.protocol, trained.state, spec, 10 * _DRAWN, rng)
+        client = trained.client(0, purpose, trained.population.tasks - 1)
+        return trained.draw_images(client, _DRAWN)[0]

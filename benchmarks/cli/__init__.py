@@ -1,0 +1,83 @@
+"""What all commands share: flag parsing, and exit statuses."""
+
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+from absl import flags
+
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.execution.engine import Resources
+from fedgenbench.data.errors import InputError
+
+Command = Callable[[flags.FlagValues, Sequence[str]], int]
+"""Takes the flags and the other arguments, and returns the exit status."""
+
+
+def execute(command: Command, options: flags.FlagValues, usage: str, argv: Sequence[str]) -> int:
+    """Parses `argv` and runs `command`. Bad input gives one message and the status 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
+            entries = options.get_help(include_special_flags=False).strip().partition("\n")[2]
+            print(f"{usage.strip()}\n\nFlags:\n{entries}")
+            return 0
+        status = command(options, options(["fedgenbench", *argv])[1:])
+        sys.stdout.flush()
+    except flags.Error as error:
+        print(f"error: {str(error).rstrip('.')}. --help lists the flags.", file=sys.stderr)
+        return 2
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\nInterrupted. The same command again resumes.", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except OSError as error:  # Such as a full disk. What was finished is whole.
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    return status
+
+
+def define_data_dir(options: flags.FlagValues) -> None:
+    text = "Holds data sets. Default: $FEDGENBENCH_DATA, else your cache."
+    flags.DEFINE_string("data_dir", None, text, options)
+
+
+def define_run_flags(options: flags.FlagValues, processes: str) -> None:
+    """The flags of every command that makes runs."""
+    define_data_dir(options)
+    flags.DEFINE_multi_string("set", [], "name=value; --describe lists the names.", options)
+    flags.DEFINE_list("metric", [], "Your own metrics to add, as file.py:Name.", options)
+    flags.DEFINE_string("output_dir", "runs", "Each run gets a folder below it.", options)
+    flags.DEFINE_integer(
+        "workers", None, "How many clients train at once. Default: the cores.", flag_values=options
+    )
+    flags.DEFINE_list("gpus", None, "The GPUs to use; empty for none. Default: all.", options)
+    flags.DEFINE_string("engine", "local", "Or ray, to use a cluster.", options)
+    flags.DEFINE_integer("processes", None, processes, flag_values=options)
+    flags.DEFINE_string("ray_address", None, "A running cluster. Default: a private one.", options)
+    flags.DEFINE_float("ray_gpus", 0, "The GPUs that Ray gives each process.", flag_values=options)
+
+
+def resources(options: flags.FlagValues) -> Resources:
+    gpus = None if options.gpus is None else whole_numbers("gpus", options.gpus)
+    ray = options.ray_address, options.ray_gpus
+    return Resources(options.workers, gpus, options.engine, options.processes, *ray)
+
+
+def status_of(results: Sequence[Result]) -> int:
+    return int(any(result.status != "completed" for result in results))
+
+
+def whole_numbers(flag: str, texts: Sequence[str]) -> list[int]:
+    if not all(text.isascii() and text.isdigit() for text in texts):
+        raise InputError(
+            f"--{flag} takes whole numbers from 0, as in --{flag}=0,1; got {','.join(texts)!r}."
+        )
+    return [int(text) for text in texts]

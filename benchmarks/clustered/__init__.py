@@ -1,1 +1,0 @@
-"""The `clustered_fashion_mnist` benchmark. `definition` declares it, and `pipeline` runs it."""

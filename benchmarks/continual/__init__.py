@@ -1,1 +1,0 @@
-"""The `confedmade` benchmark. `definition` declares it, and `pipeline` runs it."""

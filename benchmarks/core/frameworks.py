@@ -1,0 +1,11 @@
+"""Loads the heavy frameworks, once something needs them."""
+
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.runtime import startup
+
+
+def require_tensorflow() -> None:
+    """Call it before importing a module that imports TensorFlow, which then starts quietly."""
+    if not startup.tff_is_installed():
+        raise InputError(f"TensorFlow Federated is not installed. Run: {startup.TFF_INSTALL_LINE}")
+    startup.load_tensorflow()

@@ -1,0 +1,69 @@
+"""Tells the user, on standard error, what is going on and how long it will take."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+import tqdm
+
+_SECONDS_BETWEEN_LINES = 15
+
+
+_listeners: list[Callable[[str], None]] = []
+
+
+def redirect(listener: Callable[[str], None]) -> None:
+    """Sends this process's messages elsewhere, as a worker must."""
+    _listeners[:] = [listener]
+
+
+@contextlib.contextmanager
+def redirected(listener: Callable[[str], None]) -> Iterator[None]:
+    """The same, for the time of a `with` block."""
+    _listeners.insert(0, listener)
+    try:
+        yield
+    finally:
+        del _listeners[0]
+
+
+def say(message: str) -> None:
+    if _listeners:
+        _listeners[0](message)
+        return
+    with contextlib.suppress(OSError):  # A log on a full disk must not end the run.
+        print(f"{message}\n", end="", file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 100 * 60 else f"{seconds / 3600:.1f} h"
+
+
+@contextlib.contextmanager
+def rounds(label: str, done: int, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each finished round: a bar on a terminal, else a few lines."""
+    if sys.stderr.isatty() and not _listeners:
+        layout = "  {desc} {bar:30} round {n}/{total}, {remaining} left"
+        with tqdm.tqdm(
+            desc=label, initial=done, total=total, bar_format=layout, leave=False
+        ) as bar:
+            yield lambda number: bar.update(number - bar.n)
+        return
+
+    first_finished = last_line = 0.0
+
+    def report(number: int) -> None:
+        nonlocal first_finished, last_line
+        now = time.monotonic()
+        if number == done + 1:  # The first round also compiles, so it predicts nothing.
+            first_finished = now
+        elif number < total and (not last_line or now - last_line >= _SECONDS_BETWEEN_LINES):
+            left = (now - first_finished) / (number - done - 1) * (total - number)
+            if left >= 1:
+                say(f"  {label}: round {number}/{total}, {duration(left)} left")
+                last_line = now
+
+    yield report

@@ -1,0 +1,173 @@
+"""Reads and writes a run's `result.json` and `history.jsonl`."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgenbench.benchmarks.core import npz
+from fedgenbench.data import files
+from fedgenbench.federated.runtime.meter import Meter
+
+FORMAT_VERSION = 1
+
+RoundRecord = dict[str, Any]
+"""One round of the history."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """The outcome of one run: its folder, and the fields of its `result.json`.
+
+    Attributes:
+      folder: Holds the run's files.
+      benchmark: Its name.
+      benchmark_version: Scores may only be compared within one version.
+      generator: Its name.
+      reference: Whether the generator only frames the others, and is never ranked.
+      dataset: A data set's name, or the path of your own.
+      preset: `smoke`, `quick` or `paper`.
+      seed: None for a release, whose noise follows from no seed.
+      status: `completed`, `diverged` or `failed`.
+      error: The phase and the cause, unless the run completed.
+      settings: Every value used, by scoped name.
+      metrics: Each metric's value, or None.
+      metric_notes: For each metric without a value, the reason.
+      communication: `bytes_up`, `bytes_down` and `rounds`, in all and `by_phase`.
+      privacy: None, or `epsilon`, `delta`, `unit` and what the budget was `spent` on.
+      timing: `total_seconds` and `train_seconds`.
+      provenance: The code, libraries, data and device behind the run.
+      layout: How a leaderboard shows the run.
+    """
+
+    folder: Path
+    benchmark: str
+    benchmark_version: int
+    generator: str
+    reference: bool
+    dataset: str
+    preset: str
+    seed: int | None
+    status: str
+    error: str | None
+    settings: dict[str, Any]
+    metrics: dict[str, float | None]
+    metric_notes: dict[str, str]
+    communication: dict[str, Any]
+    privacy: dict[str, Any] | None
+    timing: dict[str, float]
+    provenance: dict[str, Any]
+    layout: dict[str, Any]
+
+    def history(self) -> list[RoundRecord]:
+        """Reads `history.jsonl`.
+
+        Returns:
+          One dictionary for each round of each stage.
+        """
+        path = self.folder / "history.jsonl"
+        with _reading(path):
+            lines = [json.loads(line) for line in path.read_bytes().splitlines()]
+            for line in lines:
+                npz.check_version(line["format_version"], FORMAT_VERSION, path)
+        return lines
+
+
+def input_copy(setting: str) -> Path:
+    """Where, in its folder, a run keeps the file that a setting names."""
+    return Path("inputs", setting)
+
+
+def settings_of(result: Result) -> dict[str, Any]:
+    """A run's settings, with its own copies for files, which may since have moved or changed."""
+    copies = {name: result.folder / input_copy(name) for name in result.settings}
+    return result.settings | {name: str(path) for name, path in copies.items() if path.is_file()}
+
+
+def write_result(result: Result) -> None:
+    fields = {"format_version": FORMAT_VERSION, **dataclasses.asdict(result)}
+    del fields["folder"]
+    text = json.dumps(fields, indent=2, allow_nan=False)
+    files.write_text(result.folder / "result.json", text + "\n")
+
+
+def load_result(folder: str | os.PathLike[str]) -> Result:
+    """Reads a stored result.
+
+    Args:
+      folder: A run's folder, or the `result.json` in it.
+
+    Returns:
+      The result.
+
+    Raises:
+      InputError: The file is missing or damaged, or is of a newer format.
+    """
+    path = Path(folder).expanduser()
+    path = path if path.name == "result.json" else path / "result.json"
+    if not os.path.lexists(path):
+        raise npz.CorruptFileError(f"There is no {path}. Give the folder of one finished run.")
+    with _reading(path):
+        fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
+        npz.check_version(fields["format_version"], FORMAT_VERSION, path)
+        names = [field.name for field in dataclasses.fields(Result)[1:]]
+        return Result(path.parent, *(fields[name] for name in names))
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
+        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise npz.CorruptFileError(f"Cannot read {path} ({reason}).") from None
+
+
+def _refuse_constant(text: str) -> None:
+    raise TypeError(f"it holds a {text}")
+
+
+def write_synthetic(path: Path, arrays: Mapping[str, Any], suffix: str) -> None:
+    if suffix == ".csv":
+        from fedgenbench.data.tables import writing
+
+        writing.write_csv(path, arrays)
+    else:
+        npz.export(path, arrays)
+
+
+def write_history(folder: Path, lines: Iterable[RoundRecord]) -> None:
+    records = ({"format_version": FORMAT_VERSION, **_strict(line)} for line in lines)
+    files.write_text(folder / "history.jsonl", "".join(json.dumps(r) + "\n" for r in records))
+
+
+def _strict(value: Any) -> Any:
+    """Replaces what JSON has no number for with null."""
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def communication(history: Sequence[RoundRecord]) -> dict[str, Any]:
+    """Adds up the traffic that the runtime counted. A round counts if anything crossed in it."""
+    phases: dict[str, dict[str, int]] = {}
+    for line in history:
+        for phase, traffic in line["traffic"].items():
+            total = phases.setdefault(phase, {"bytes_up": 0, "bytes_down": 0, "rounds": 0})
+            total["bytes_up"] += traffic["bytes_up"]
+            total["bytes_down"] += traffic["bytes_down"]
+            total["rounds"] += 1
+    scoring = phases.pop(Meter.SCORING, {"bytes_up": 0, "bytes_down": 0, "rounds": 0})
+    return {
+        "bytes_up": sum(line["bytes_up"] for line in history),
+        "bytes_down": sum(line["bytes_down"] for line in history),
+        "rounds": sum(1 for line in history if line["bytes_up"] or line["bytes_down"]),
+        "by_phase": phases,
+        "scoring": scoring,
+    }

@@ -1,0 +1,193 @@
+"""What a benchmark, a generator and a metric declare about themselves."""
+
+import copy
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from fedgenbench.benchmarks.core.settings import Setting, Settings
+from fedgenbench.data.errors import InputError
+
+KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
+"""The kinds of data, by the names under which plug-ins declare them."""
+
+# Formats of a column, besides Python's.
+YES_OR_NO = "yes or no"
+BYTES = "bytes"
+
+
+def size(count: float) -> str:
+    """Bytes, in decimal units."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:.3g} TB"
+
+
+def unknown(kind: str, name: str, known: Iterable[str], also: str = "") -> InputError:
+    names = list(known)
+    close = difflib.get_close_matches(name, names, 1)
+    guess = f" Did you mean {close[0]}?" if close else ""
+    return InputError(f"There is no {kind} {name!r}.{guess} Choose from {', '.join(names)}{also}.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Metric:
+    """A number that every run of a benchmark reports.
+
+    Attributes:
+      name: What results and tables call it.
+      better: Its direction; None for a figure that describes a run without ranking it.
+      help: One line for `--describe`.
+      score: Computes it from the synthetic data and the held-out real data. Both are dictionaries
+        like a run's `synthetic.npz`, or of the columns of its `synthetic.csv`.
+      takes: The kinds of data that `score` suits.
+    """
+
+    name: str
+    better: Literal["higher", "lower"] | None
+    help: str
+    score: Callable[[Mapping[str, Any], Mapping[str, Any]], float] | None = None
+    takes: Sequence[str] = ("images", "tasks")
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    """How the closing table shows a metric."""
+
+    metric: str
+    heading: str
+    format: str = ".3f"
+
+    def show(self, value: float) -> str:
+        if self.format == YES_OR_NO:
+            return "yes" if value else "no"
+        return size(value) if self.format == BYTES else format(value, self.format)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plugin:
+    """A generator, benchmark or metric that a user wrote.
+
+    Attributes:
+      value: The class, benchmark or metric.
+      reference: Its `file.py:Name` or `module:Name`; empty if it has none, as in a notebook.
+      root: The folder from which its imports start.
+      sources: Its source files as they were when it was loaded, by their paths below `root`.
+      digest: Changes with its code, which makes a new run.
+    """
+
+    value: Any
+    reference: str
+    root: Path | None
+    sources: Mapping[Path, bytes]
+    digest: bytes
+
+    @property
+    def code(self) -> list[Path]:
+        return [self.root / path for path in self.sources] if self.root else []
+
+
+@dataclasses.dataclass(frozen=True)
+class Generator:
+    """A method that makes synthetic data. It gets one row in a benchmark's table.
+
+    Attributes:
+      name: What `--generator` and the table call it.
+      summary: One line for `--list`.
+      strategy: How it is federated: a name in `strategies.STRATEGIES`, or a user's `Protocol`
+        subclass. If empty, the setting `training.strategy` chooses.
+      model: What the strategy trains, if anything: a name in `strategies.MODELS`, or a user's
+        `Model` subclass.
+      settings: Its settings, by scoped name.
+      reference: Whether it only frames the other generators, and so is shown but never ranked.
+      pooled: What it is handed together that others get apart: the data of all `clients`, all
+        `tasks` of a client, or a client's `past_tasks`. Only reference generators are.
+      privacy_units: On tables, what it can protect. Empty if it is not private by design.
+      can_release: Whether it can publish a table with noise that nobody can repeat.
+      most_pixels: The largest image that it takes, if there is a limit.
+      origin: The plug-in, if it is one.
+    """
+
+    name: str
+    summary: str
+    strategy: str | type = ""
+    model: str | type = ""
+    settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
+    reference: bool = False
+    pooled: Literal["", "clients", "tasks", "past_tasks"] = ""
+    privacy_units: Sequence[str] = ("row",)
+    can_release: bool = False
+    most_pixels: int | None = None
+    origin: Plugin | None = None
+
+    @property
+    def digest(self) -> str | None:
+        """Identifies a plug-in's code in results."""
+        return self.origin.digest.hex() if self.origin else None
+
+
+class BenchmarkSpec:
+    """What a benchmark declares: all that `--list`, `--describe` and `--set` need to know.
+
+    Attributes:
+      name: What `--benchmark` calls it.
+      version: Rises with every change that moves scores.
+      summary: One line for `--list`.
+      kind: Of its data; one of `KINDS`.
+      datasets: Describes each name that `--dataset` takes. The first is the default.
+      offline_dataset: One of them that needs no download.
+      user_data: Describes the files that `--dataset` takes, if it takes any.
+      refused_datasets: Names that users may expect to work, each with the reason why it does not.
+      settings: Those that hold for all generators alike.
+      generators: The built-in ones.
+      default_generators: The line-up, which runs when no generator is named.
+      model_settings: The training settings that a user's `Model` gets.
+      sampling_rules: Those of a user's `Model` that can encode and decode, the default first.
+      weighted_mean: Whether FedAvg weights the clients by their sizes.
+      metrics: Every run reports each of them, or why it cannot.
+      columns: Those of the closing table. The first ranks the generators.
+      breakdowns: Metrics whose parts, where there are any, get a table of their own.
+      curve: The entry of a run's history that makes its learning curve.
+      origin: The plug-in, if it is one.
+      added_metrics: The plug-ins behind the metrics that the user has added.
+    """
+
+    name: str = ""
+    version: int = 1
+    summary: str = ""
+    kind: str = "images"
+    datasets: Mapping[str, str] = {}
+    offline_dataset: str = ""
+    user_data: str = ""
+    refused_datasets: Mapping[str, str] = {}
+    settings: Mapping[str, Setting] = {}
+    generators: Sequence[Generator] = ()
+    default_generators: Sequence[str] = ()
+    model_settings: Mapping[str, Setting] = {}
+    sampling_rules: Sequence[str] = ("gaussian", "mixture", "model")
+    weighted_mean: bool = True
+    metrics: Sequence[Metric] = ()
+    columns: Sequence[Column] = ()
+    breakdowns: Sequence[Column] = ()
+    curve: str = "loss"
+    origin: Plugin | None = None
+    added_metrics: Sequence[Plugin] = ()
+
+    @property
+    def sample_suffix(self) -> str:
+        """That of a file of its synthetic data."""
+        return ".csv" if self.kind == "tables" else ".npz"
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """The benchmark with the defaults that suit `dataset`, given the user's `overrides`."""
+        return self
+
+    def replace(self, **attributes: Any) -> Self:
+        """A copy with other values for these attributes."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed

@@ -1,1 +1,0 @@
-"""The `custom_images` benchmark. `definition` declares it, and `pipeline` runs it."""

@@ -1,0 +1,1 @@
+"""Turns a request into jobs, and each job into a result."""

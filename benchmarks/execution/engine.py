@@ -1,0 +1,71 @@
+"""An engine decides where runs are made. This is what one is asked for."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import unknown
+from fedgenbench.data.errors import InputError
+
+ENGINES = ("local", "ray")
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """The flags that change where and how fast runs are made, but never their numbers.
+
+    Attributes:
+      workers: How many clients train at once in each process.
+      gpus: This machine's GPUs that they are spread over.
+      engine: One of `ENGINES`.
+      processes: How many share the work: a run each in a sweep, or else a part of the clients.
+      ray_address: A running cluster. Without it, a private one is started.
+      ray_gpus: The GPUs, or the share of one, that Ray gives each process.
+    """
+
+    workers: int | None = None
+    gpus: Sequence[int] | None = None
+    engine: str = "local"
+    processes: int | None = None
+    ray_address: str | None = None
+    ray_gpus: float = 0.0
+
+    def __post_init__(self) -> None:
+        if self.engine not in ENGINES:
+            raise unknown("engine", self.engine, ENGINES)
+        for name, count in ("workers", self.workers), ("processes", self.processes):
+            if count is not None and count < 1:
+                raise InputError(f"--{name} must be at least 1, not {count}.")
+        if self.engine != "ray" and (self.ray_address or self.ray_gpus):
+            raise InputError("--ray_address and --ray_gpus need --engine=ray.")
+        if self.engine == "ray" and self.gpus is not None:
+            raise InputError("--gpus names this machine's GPUs. With Ray, use --ray_gpus.")
+        if not (0 <= self.ray_gpus <= 1 or (self.ray_gpus > 1 and self.ray_gpus % 1 == 0)):
+            raise InputError(
+                f"--ray_gpus is a share of one or a whole number, not {self.ray_gpus}."
+            )
+
+
+class WorkerLostError(Exception):
+    """The process that was making a run has died."""
+
+
+class Engine:
+    """Makes runs. It takes `slots` calls of `run` at once, each on a thread of its own."""
+
+    slots = 1
+
+    def __init__(self, resources: Resources) -> None:
+        self.resources = resources
+
+    def run(self, job: Job, folder: Path) -> Result:
+        """Runs or resumes `job` in `folder`, which the caller has locked."""
+        raise NotImplementedError
+
+    def interrupt(self) -> None:
+        """Ends its workers. Calls that are still running then raise `WorkerLostError`."""
+
+    def close(self) -> None:
+        """Is called last, once no call is running."""

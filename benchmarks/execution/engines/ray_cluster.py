@@ -1,0 +1,148 @@
+"""Makes runs on a Ray cluster: one on each worker, or one on all, with its clients divided."""
+
+import contextlib
+import math
+import queue
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ray
+
+from fedgenbench.benchmarks.core import error_format, progress
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result, load_result
+from fedgenbench.benchmarks.execution.engine import Engine, Resources, WorkerLostError
+from fedgenbench.benchmarks.execution.engines import ray_session, ray_worker
+from fedgenbench.benchmarks.execution.engines.serialized_job import SerializedJob
+from fedgenbench.data.errors import InputError
+
+_POLL_SECONDS = 2
+_OUTCOME = "result.json", "error.txt"
+
+
+class _WorkerGroup(NamedTuple):
+    """The workers that make one run together, and the cores of each. They are kept for the next."""
+
+    workers: list[Any]
+    cores: int
+
+
+def _kill(actors: list[Any]) -> None:
+    for actor in actors:
+        ray.kill(actor)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.RayTaskError):
+        return error_format.describe(error.cause)
+    return f"its worker died ({str(error).strip().splitlines()[-1][:200]})"
+
+
+class RayCluster(Engine):
+    """With `divide`, all processes share each run. Otherwise each makes its own, of `runs`."""
+
+    def __init__(self, resources: Resources, runs: int, divide: bool) -> None:
+        super().__init__(resources)
+        self._runs, self._divide = runs, divide
+        self._idle: queue.SimpleQueue[_WorkerGroup] = queue.SimpleQueue()
+        self._actors: list[Any] = []
+        self._closed = False
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(ray_session.session(resources.ray_address))
+            count, _ = self._layout()
+            if count < (resources.processes or 1):
+                raise InputError(
+                    f"The cluster has room for {count} processes of {resources.workers or 1} "
+                    f"cores and {resources.ray_gpus:g} GPUs. Lower --processes, --workers or "
+                    "--ray_gpus."
+                )
+            self.slots = 1 if divide else count
+            self._session = stack.pop_all()
+
+    def _layout(self) -> tuple[int, int]:
+        """How many of the wanted processes the living nodes take, and the cores of each."""
+        asked, nodes = self.resources, [n["Resources"] for n in ray.nodes() if n["Alive"]]
+        nodes = [node for node in nodes if node.get("CPU") and node.get("GPU", 0) >= asked.ray_gpus]
+
+        def room(cores: int) -> int:
+            by_gpus = (n["GPU"] / asked.ray_gpus if asked.ray_gpus else math.inf for n in nodes)
+            return sum(
+                int(min(n["CPU"] / cores, most)) for n, most in zip(nodes, by_gpus, strict=True)
+            )
+
+        usual = max(2, len(nodes)) if self._divide else self._runs
+        count = min(asked.processes or usual, room(asked.workers or 1))
+        widths = range(1, int(max((node["CPU"] for node in nodes), default=1)) + 1)
+        return count, asked.workers or max(cores for cores in widths if room(cores) >= count)
+
+    def _start(self, kind: type, *arguments: Any, **options: Any) -> Any:
+        actor: Any = ray.remote(kind).options(**options).remote(*arguments)
+        self._actors.append(actor)
+        return actor
+
+    def _borrow(self) -> _WorkerGroup:
+        """An idle group or a new one, whichever comes first: nodes may have left, or be busy."""
+        while not self._closed:
+            with contextlib.suppress(queue.Empty):
+                return self._idle.get_nowait()
+            count, cores = layout = self._layout()
+            if not count:
+                raise WorkerLostError("no node with room for it is left in the cluster")
+            options = {"num_cpus": cores, "num_gpus": self.resources.ray_gpus, "max_concurrency": 2}
+            workers = [
+                self._start(ray_worker.Worker, scheduling_strategy="SPREAD", **options)
+                for _ in range(count if self._divide else 1)
+            ]
+            starting = [worker.clear.remote() for worker in workers]
+            while self._idle.empty() and self._layout() == layout and not self._closed:
+                if not ray.wait(starting, num_returns=len(starting), timeout=_POLL_SECONDS)[1]:
+                    return _WorkerGroup(workers, cores)
+            _kill(workers)
+        raise WorkerLostError("the command was interrupted")
+
+    def run(self, job: Job, folder: Path) -> Result:
+        earlier = [path for path in ray_worker.listed(folder) if path.name not in _OUTCOME]
+        contents = ray.put({str(path.relative_to(folder)): path.read_bytes() for path in earlier})
+        (folder / "error.txt").unlink(missing_ok=True)
+        workers, cores = group = self._borrow()
+        rendezvous = (
+            self._start(ray_worker.Rendezvous, len(workers), num_cpus=0)
+            if len(workers) > 1
+            else None
+        )
+        try:
+            ray.get([worker.prepare.remote(contents) for worker in workers])
+            serialized, count = ray.put(SerializedJob.of(job)), len(workers)
+            running = [
+                w.run.remote(serialized, cores, rendezvous, rank, count)
+                for rank, w in enumerate(workers)
+            ]
+            self._follow(running, workers[0], folder)
+            ray.get([worker.clear.remote() for worker in workers])
+        except BaseException as error:
+            _kill(workers)
+            if isinstance(error, ray.exceptions.RayError):
+                raise WorkerLostError(_cause(error)) from None
+            raise
+        finally:
+            _kill([rendezvous] if rendezvous else [])
+        self._idle.put(group)
+        return load_result(folder)
+
+    def _follow(self, running: list[Any], first: Any, folder: Path) -> None:
+        """Copies the run's files here as they appear, so that a retry starts from a checkpoint."""
+        while running:
+            done, running = ray.wait(running, timeout=_POLL_SECONDS)
+            if complaints := [text for text in ray.get(done) if text]:
+                raise WorkerLostError(complaints[0])
+            lines, contents = ray.get(first.poll.remote())
+            ray_worker.unpack(folder, contents)
+            for line in lines if self.slots == 1 else ():
+                progress.say(line)
+
+    def interrupt(self) -> None:
+        self._closed = True
+        _kill(self._actors)
+
+    def close(self) -> None:
+        self._session.close()

@@ -1,0 +1,185 @@
+"""Takes one job from start to result, whatever goes wrong on the way."""
+
+import contextlib
+import dataclasses
+import gc
+import math
+import time
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import error_format, progress, provenance, results
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.execution.engine import Engine, Resources
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
+from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.runtime.context import Runtime, visible_gpus
+from fedgenbench.federated.runtime.process_group import ProcessGroup
+
+
+class _Failure(NamedTuple):
+    status: str
+    error: str
+    trace: str = ""
+
+
+def check_gpus(gpus: Sequence[int] | None) -> None:
+    visible = visible_gpus()
+    if missing := sorted(set(gpus or ()) - set(visible)):
+        seen = f"only {visible}" if visible else "no GPU"
+        raise InputError(f"--gpus names {missing}, but TensorFlow sees {seen}. Leave --gpus out.")
+
+
+def announce_durations(jobs: Sequence[Job], output: Path, resources: Resources) -> None:
+    progress.say("Timing a few steps, to estimate how long training takes from scratch:")
+    seconds: dict[str, float] = {}
+    for name, job in {job.generator.name: job for job in jobs}.items():
+        try:
+            with Runtime(resources.workers, resources.gpus) as runtime:
+                run = Run(job, job.folder(output), runtime)
+                seconds[name] = registry.implementation(job.benchmark).estimate_seconds(run)
+            progress.say(f"  {name}: about {progress.duration(seconds[name])} a run")
+        except Exception as error:  # The run itself will fail, and leave a result that says so.
+            progress.say(f"  {name}: unknown ({error_format.describe(error)})")
+    total = sum(seconds.get(job.generator.name, 0) for job in jobs)
+    progress.say(f"  in all: about {progress.duration(total)}. The same command again resumes.")
+
+
+class InProcess(Engine):
+    """Makes one run at a time, in this process."""
+
+    def run(self, job: Job, folder: Path) -> Result:
+        return execute(job, folder, self.resources)
+
+
+def execute(
+    job: Job, folder: Path, resources: Resources, group: ProcessGroup | None = None
+) -> Result:
+    """Runs or resumes `job` in `folder`, which the caller has locked."""
+    for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
+        leftover.unlink(missing_ok=True)
+    gc.collect()  # An earlier run's states lie in reference cycles.
+    started = time.monotonic()
+    with Runtime(resources.workers, resources.gpus, group) as runtime:
+        run = Run(job, folder, runtime)
+        failure = runtime.process_group.first_failure(_attempt(run))
+    result = _result(run, failure, time.monotonic() - started + run.restored_seconds)
+    try:
+        results.write_history(folder, run.history)
+        results.write_result(result)
+    except OSError as cause:
+        progress.say(f"  The result could not be saved: {cause}")
+        error = failure.error if failure else f"saving: {cause}"
+        return _result(run, _Failure("failed", error), result.timing["total_seconds"])
+    if failure and failure.trace:
+        with contextlib.suppress(OSError):  # The result already holds the cause.
+            files.write_text(folder / "error.txt", failure.trace)
+    return result
+
+
+def _attempt(run: Run) -> _Failure | None:
+    job = run.job
+    try:
+        _steps(registry.implementation(job.benchmark), run)
+    except (DivergenceError, FloatingPointError) as cause:
+        return _Failure("diverged", f"{run.activity}: {cause}")
+    except error_format.PLUG_IN_ERRORS as cause:
+        culprit = job.generator.origin and job.generator.origin.value
+        text = error_format.describe(cause, job.plugin_files, culprit)
+        return _Failure("failed", f"{run.activity}: {text}", traceback.format_exc())
+    return None
+
+
+def unattempted(job: Job, folder: Path, error: str) -> Result:
+    """The result of a run whose process was lost."""
+    with Runtime(1, []) as runtime:
+        return _result(Run(job, folder, runtime), _Failure("failed", error), 0.0)
+
+
+def _steps(benchmark: Benchmark, run: Run) -> None:
+    trained = benchmark.train(run)
+    run.activity = "sampling"
+    samples = benchmark.generate(run, trained)
+    synthetic, suffix = benchmark.export(run, samples), benchmark.sample_suffix
+    results.write_synthetic(run.folder / f"synthetic{suffix}", synthetic, suffix)
+    _score_user_metrics(benchmark, run, synthetic)
+    run.activity = "scoring"
+    benchmark.evaluate(run, trained, samples)
+    run.activity = "pictures"
+    benchmark.plot(run, trained, samples)
+    _check_complete(run)
+
+
+def _score_user_metrics(benchmark: Benchmark, run: Run, synthetic: Arrays) -> None:
+    for metric in benchmark.metrics:
+        if metric.score and not len(next(iter(synthetic.values()))):
+            run.omit([metric.name], "this row has no synthetic data")
+        elif metric.score:
+            run.activity = f"the metric {metric.name}"
+            copies = {name: array.copy() for name, array in synthetic.items()}
+            value = float(metric.score(copies, benchmark.export_held_out(run)))
+            if not math.isfinite(value):  # That is no divergence of the generator.
+                raise ValueError(f"Its `score` returned {value}.")
+            run.record(**{metric.name: value})
+
+
+def _check_complete(run: Run) -> None:
+    declared = {metric.name for metric in run.job.benchmark.metrics}
+    reported = {name.partition("/")[0] for name in [*run.metrics, *run.metric_notes]}
+    if odd := declared ^ reported:
+        raise RuntimeError(f"The metrics {sorted(odd)} are undeclared, or lack a value or reason.")
+
+
+def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
+    job, (status, error, _) = run.job, failure or ("completed", None, "")
+    names = [metric.name for metric in job.benchmark.metrics]
+    names += sorted(
+        {*run.metrics, *run.metric_notes}.difference(names)
+    )  # Parts, like `bce/4_dress`.
+    unfinished = f"the run {status} before this was measured"
+    return Result(
+        folder=run.folder,
+        benchmark=job.benchmark.name,
+        benchmark_version=job.benchmark.version,
+        generator=job.generator.name,
+        reference=job.generator.reference,
+        dataset=job.dataset,
+        preset=job.preset,
+        seed=job.seed if run.repeatable else None,
+        status=status,
+        error=error,
+        settings=dict(job.settings),
+        metrics={name: run.metrics.get(name) for name in names},
+        metric_notes={
+            n: run.metric_notes.get(n, unfinished) for n in names if n not in run.metrics
+        },
+        communication=results.communication(run.history),
+        privacy=run.privacy(),
+        timing={"total_seconds": round(seconds, 2), "train_seconds": round(run.train_seconds, 2)},
+        provenance={
+            **provenance.environment(),
+            "code_hash": job.code_hash,
+            "plug_in": job.generator.digest,
+            "command": job.command,
+            "data_source": job.data.source,
+            "data_hash": job.data.fingerprint,
+            "device": ", ".join(device.strip("/") for device in run.runtime.devices),
+            "workers": run.runtime.pool.workers,
+            "machines": run.runtime.process_group.count,
+            **run.provenance,
+        },
+        layout={
+            "columns": list(map(dataclasses.asdict, job.benchmark.columns)),
+            "breakdowns": list(map(dataclasses.asdict, job.benchmark.breakdowns)),
+            "curve": job.benchmark.curve,
+            "better": {metric.name: metric.better for metric in job.benchmark.metrics},
+            "benchmark_settings": sorted(job.benchmark.settings),
+        },
+    )

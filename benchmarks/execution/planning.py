@@ -1,0 +1,132 @@
+"""Turns a request into checked jobs, before any training starts."""
+
+import dataclasses
+import numbers
+import os
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import error_format, settings
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.settings import PRESETS, Settings
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin, unknown
+from fedgenbench.data import download
+from fedgenbench.data.errors import InputError
+
+AnyPath = str | os.PathLike[str]
+
+
+def plan(
+    benchmark: BenchmarkSpec,
+    generators: Sequence[str | type],
+    preset: str,
+    seeds: Sequence[int],
+    layers: Sequence[Settings],
+    dataset: str | None,
+    data_dir: AnyPath | None,
+) -> list[Job]:
+    """One job for each seed and generator, or an `InputError`. Later `layers` of settings win."""
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    if not seeds or not all(isinstance(s, numbers.Integral) and s >= 0 for s in seeds):
+        raise InputError(f"Seeds are whole numbers from 0, as in --seed=0,1,2; got {list(seeds)}.")
+    dataset = locate_dataset(benchmark, dataset)
+    merged = {name: value for layer in layers for name, value in layer.items()}
+    benchmark = benchmark.with_dataset_defaults(dataset, merged)
+    chosen = [
+        registry.find_generator(benchmark, g)
+        for g in dict.fromkeys(generators or benchmark.default_generators)
+    ]
+    if len({generator.name for generator in chosen}) < len(chosen):
+        raise InputError("Two of the generators have the same name. Rename one of the classes.")
+
+    known = [*benchmark.settings, *(name for generator in chosen for name in generator.settings)]
+    overrides: dict[str, Any] = {}
+    for layer in layers:
+        overrides |= settings.with_full_names(layer, known)
+    shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
+    values = [
+        shared | settings.resolve(generator.settings, preset, dataset, overrides)
+        for generator in chosen
+    ]
+
+    folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
+    data = load(benchmark, shared, dataset, folder)
+    planned = [
+        Job(
+            benchmark, generator, preset, int(seed), its_values, dataset, data, frozenset(overrides)
+        )
+        for seed in dict.fromkeys(seeds)
+        for generator, its_values in zip(chosen, values, strict=True)
+    ]
+    for job in planned[: len(chosen)]:  # A generator's other seeds have the same settings and data.
+        benchmark.check(job)
+    benchmark.check_together(planned)
+    return [dataclasses.replace(job, command=_command(job)) for job in planned]
+
+
+def data_folder(data_dir: AnyPath | None) -> Path:
+    folder = download.default_data_dir() if data_dir is None else Path(data_dir).expanduser()
+    if folder.is_file():
+        raise InputError(f"--data_dir must be a folder, but {folder} is a file. Try --dataset.")
+    return folder
+
+
+def load(benchmark: BenchmarkSpec, values: Settings, dataset: str, data_dir: Path) -> Any:
+    """A benchmark's data. An error in a user's `load` counts as bad input."""
+    try:
+        data = registry.implementation(benchmark).load(values, dataset, data_dir)
+    except error_format.PLUG_IN_ERRORS as error:
+        if isinstance(error, InputError) or not benchmark.origin:
+            raise
+        cause = error_format.describe(error, benchmark.origin.code)
+        raise InputError(f"Cannot load the data of {benchmark.name}: {cause}") from None
+    if not hasattr(data, "fingerprint"):
+        raise InputError(f"`load` of {benchmark.name} must return a fedgenbench.FederatedData.")
+    return data
+
+
+def defaults(benchmark: BenchmarkSpec, generator: Generator, preset: str, dataset: str) -> Settings:
+    return settings.resolve({**benchmark.settings, **generator.settings}, preset, dataset, {})
+
+
+def _command(job: Job) -> str:
+    """Repeats the run. A plug-in that has no file stands as FILE.py:Name."""
+
+    def named(origin: Plugin | None, name: str) -> str:
+        return (origin.reference or f"FILE.py:{name}") if origin else name
+
+    benchmark, generator = job.benchmark, job.generator
+    flags = {
+        "benchmark": named(benchmark.origin, benchmark.name),
+        "generator": named(generator.origin, generator.name),
+        "metric": ",".join(named(m, m.value.name) for m in benchmark.added_metrics),
+        "dataset": job.dataset,
+        "preset": job.preset,
+        "seed": str(job.seed),
+    }
+    usual = defaults(benchmark, generator, job.preset, job.dataset)
+    words = [f"--{name}={value}" for name, value in flags.items() if value]
+    words += [f"--set={n}={v}" for n, v in job.settings.items() if v != usual[n]]
+    return shlex.join(["fedgenbench", "run", *words])
+
+
+def locate_dataset(benchmark: BenchmarkSpec, dataset: str | None) -> str:
+    """A data set's name, or the absolute path of the user's own."""
+    if dataset is None:
+        return next(iter(benchmark.datasets))
+    if dataset in benchmark.datasets:
+        return dataset
+    if reason := benchmark.refused_datasets.get(dataset):
+        others = ", ".join(benchmark.datasets)
+        raise InputError(f"{dataset} cannot be run: {reason}. Choose from {others}.")
+    path = Path(dataset).expanduser()
+    if benchmark.user_data and dataset and path.exists():
+        return str(path.resolve())
+    if not benchmark.user_data:
+        raise unknown("data set", dataset, benchmark.datasets)
+    also = f", or give the path of {benchmark.user_data}"
+    raise unknown("data set or file", dataset, benchmark.datasets, also)

@@ -1,0 +1,227 @@
+"""Plans a request's jobs, reuses the finished ones, and hands the rest to an engine."""
+
+import contextlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent import futures
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import npz, progress, results
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution.engine import Engine, Resources, WorkerLostError
+from fedgenbench.benchmarks.execution.engines import processes, ray_session, serialized_job
+from fedgenbench.benchmarks.execution.planning import AnyPath
+from fedgenbench.benchmarks.reporting.text import summary
+from fedgenbench.data.errors import InputError
+
+_TRIES = 3
+
+
+def run(
+    benchmark: str | type | BenchmarkSpec,
+    generator: str | type | Sequence[str | type] | None = None,
+    *,
+    preset: str = "quick",
+    seed: int | Sequence[int] = 0,
+    settings: Mapping[str, Any] | None = None,
+    metrics: Sequence[str | Metric] = (),
+    dataset: AnyPath | None = None,
+    data_dir: AnyPath | None = None,
+    output_dir: AnyPath = "runs",
+    workers: int | None = None,
+    gpus: Sequence[int] | None = None,
+    engine: str = "local",
+    processes: int | None = None,
+    ray_address: str | None = None,
+    ray_gpus: float = 0.0,
+) -> list[Result]:
+    """Runs each generator with each seed. Unfinished runs resume, and finished ones are reused.
+
+    Args:
+      benchmark: Its name, `file.py:Name`, `module:Name`, a `Benchmark` subclass, or an
+        `image_benchmark`.
+      generator: One or several of: a built-in name, `file.py:Name`, `module:Name`, or a `Model`
+        or `Protocol` subclass. By default, the benchmark's line-up.
+      preset: `smoke`, `quick` or `paper`.
+      seed: One or several.
+      settings: Values by name, as `--set` gives them.
+      metrics: Your own, each a `Metric` or its `file.py:Name`.
+      dataset: A data set's name, or the path of your own.
+      data_dir: Where data sets are looked for and cached.
+      output_dir: Each run gets a folder below it.
+      workers: How many clients train at once; by default, one per core.
+      gpus: The GPUs that they are spread over; by default, all that TensorFlow sees.
+      engine: `local`, or `ray` to divide each run's clients among processes on a cluster.
+      processes: How many of those; by default, one for each node.
+      ray_address: A running cluster; by default, a private one is started.
+      ray_gpus: The GPUs, or the share of one, that Ray gives each process.
+
+    Returns:
+      A result for each run. A run that failed or diverged says so in its `status`.
+
+    Raises:
+      InputError: The request is wrong. Nothing was run.
+    """
+    resources = Resources(workers, gpus, engine, processes, ray_address, ray_gpus)
+    added = [metrics] if isinstance(metrics, str | Metric) else metrics
+    spec = registry.find_benchmark(benchmark, added)
+    if isinstance(generator, str):
+        generator = [name.strip() for name in generator.split(",")]
+    planned = planning.plan(
+        spec,
+        [generator] if isinstance(generator, type) else generator or (),
+        preset,
+        list(seed) if hasattr(seed, "__iter__") else [seed],
+        [settings or {}],
+        None if dataset is None else os.fspath(dataset),
+        data_dir,
+    )
+    output = Path(output_dir).expanduser()
+    fresh = unfinished(planned, output)
+    results = run_jobs(planned, output, resources, side_by_side=False)
+    completed = [result for result in results if result.status == "completed"]
+    if fresh and len(completed) > 1:
+        picture = output / spec.name / f"comparison-{preset}.png"
+        try:
+            registry.implementation(spec).compare(completed, picture)
+        except (OSError, InputError) as error:
+            progress.say(f"The picture that compares the runs could not be made: {error}")
+    return results
+
+
+def unfinished(planned: Sequence[Job], output: Path) -> list[Job]:
+    return [job for job in planned if _finished(job.folder(output)) is None]
+
+
+def run_jobs(
+    planned: Sequence[Job], output: Path, resources: Resources, *, side_by_side: bool
+) -> list[Result]:
+    """Tells how each job ended. Several processes take a job each if `side_by_side`."""
+    pending = unfinished(planned, output)
+    engine = (
+        _open_engine(pending, output, resources, side_by_side) if pending else Engine(resources)
+    )
+    ending = threading.Event()
+
+    def make(number: int, job: Job) -> Result:
+        place = f"[{number}/{len(planned)}]"
+        if engine.slots == 1:
+            progress.say(f"{place} {job.label}")
+        result = _run_job(job, job.folder(output), engine, ending)
+        progress.say(f"{' ' if engine.slots == 1 else place} {summary(result)}")
+        return result
+
+    numbers = range(1, len(planned) + 1)
+    with contextlib.closing(engine), futures.ThreadPoolExecutor(engine.slots) as threads:
+        try:
+            if engine.slots == 1:  # On this thread, which is the one that Ctrl-C reaches.
+                return list(map(make, numbers, planned))
+            return list(threads.map(make, numbers, planned))
+        finally:
+            ending.set()
+            threads.shutdown(wait=False, cancel_futures=True)
+            engine.interrupt()
+
+
+def _open_engine(
+    pending: Sequence[Job], output: Path, resources: Resources, side_by_side: bool
+) -> Engine:
+    from fedgenbench.benchmarks.execution import execute
+
+    execute.check_gpus(resources.gpus)
+    count = min(resources.processes or processes.affordable(), len(pending)) if side_by_side else 1
+    if resources.processes and resources.engine == "local" and not side_by_side:
+        raise InputError("--processes divides a run's clients, which needs --engine=ray.")
+    if resources.engine == "ray" or count > 1:
+        for job in pending:
+            serialized_job.check_portable(job)
+    _check_writable(output)
+    if resources.engine == "ray":
+        ray_session.require_ray()
+        from fedgenbench.benchmarks.execution.engines.ray_cluster import RayCluster
+
+        return RayCluster(resources, len(pending), divide=not side_by_side)
+    if pending[0].preset == "paper" and pending[0].benchmark.kind != "tables" and not side_by_side:
+        execute.announce_durations(pending, output, resources)
+    return processes.Processes(resources, count) if count > 1 else execute.InProcess(resources)
+
+
+def _check_writable(output: Path) -> None:
+    try:
+        output.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output).close()
+    except OSError as error:
+        raise InputError(
+            f"Cannot write below {output} ({error.strerror}). Choose another --output_dir."
+        ) from None
+
+
+def _finished(folder: Path) -> Result | None:
+    """An earlier result that stands. A divergence would repeat; a failure may not."""
+    try:
+        result = results.load_result(folder)
+    except npz.CorruptFileError:
+        return None
+    return None if result.status == "failed" else result
+
+
+def _run_job(job: Job, folder: Path, engine: Engine, ending: threading.Event) -> Result:
+    try:
+        if (result := _finished(folder)) is None:
+            with _locked(folder, ending):
+                if (result := _finished(folder)) is None:
+                    return _with_retries(job, folder, engine, ending)
+    except OSError as error:
+        return _unattempted(job, folder, f"saving: {error}")
+    if engine.slots == 1:
+        progress.say("  reusing the finished run")
+    return result
+
+
+def _with_retries(job: Job, folder: Path, engine: Engine, ending: threading.Event) -> Result:
+    for tries in range(1, _TRIES + 1):
+        try:
+            return engine.run(job, folder)
+        except WorkerLostError as error:
+            if ending.is_set():
+                raise
+            if result := _finished(folder):  # It was lost only after its result had arrived.
+                return result
+            cause = str(error)
+            progress.say(f"  {job.label}, try {tries} of {_TRIES}, was lost: {cause}")
+    results.write_result(result := _unattempted(job, folder, f"each of {_TRIES} tries: {cause}"))
+    return result
+
+
+def _unattempted(job: Job, folder: Path, error: str) -> Result:
+    from fedgenbench.benchmarks.execution import execute
+
+    return execute.unattempted(job, folder, error)
+
+
+@contextlib.contextmanager
+def _locked(folder: Path, ending: threading.Event) -> Iterator[None]:
+    folder.mkdir(parents=True, exist_ok=True)
+    lock, told = filelock.FileLock(folder / ".lock"), False
+    while not lock.is_locked:
+        try:
+            lock.acquire(timeout=0.5)
+        except filelock.Timeout:
+            if ending.is_set():
+                raise WorkerLostError("the command was interrupted") from None
+            if not told:
+                progress.say(f"  another process is working on {folder.name}; waiting for it")
+            told = True
+    try:
+        yield
+    finally:
+        lock.release()

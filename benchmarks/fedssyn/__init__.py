@@ -1,1 +1,0 @@
-"""The `fedssyn_dsprites` benchmark. `definition` declares it, and `pipeline` runs it."""

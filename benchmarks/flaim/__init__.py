@@ -1,1 +1,0 @@
-"""The `flaim` benchmark. `definition` declares it, and `pipeline` runs it."""

@@ -1,0 +1,60 @@
+"""Trains a federated classifier on real and shared images, to see how much the samples help."""
+
+import math
+from typing import Any
+
+from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.core.settings import scope, scoped
+from fedgenbench.benchmarks.metrics import features, specs
+from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.benchmarks.training.strategies import Recipe
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.api.client import Tree
+
+STAGE = "downstream"
+
+
+def strategy(run: Run, client_size: int) -> Any:
+    """The chosen algorithm, for clients that hold `client_size` images, real and synthetic."""
+    training, pooled = scope(run.settings, STAGE), run.job.generator.pooled
+    if pooled and training["local_steps"]:  # An epoch grows with the data anyway.
+        # More steps, each as much shorter: the rate is unstable where no mean follows a round.
+        training["local_steps"] *= len(run.data.real)
+        training["learning_rate"] /= len(run.data.real)
+    elif not pooled and training["local_epochs"]:  # More data must not mean more work.
+        epochs = training["local_epochs"] * run.settings["clients.size"] // client_size
+        training["local_epochs"] = max(1, epochs)
+    settings = scoped("training", **training) | {
+        "model.architecture": training["classifier"],
+        "penalty.strength": training["proximal_strength"],
+        "penalty.alpha": training["alpha"],
+        "penalty.layers": training["corrected_layers"],
+    }
+    recipe = Recipe(run.data.spec, settings, "classifier")
+    return recipe.build("local" if pooled else training["algorithm"])
+
+
+def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
+    """Records the accuracy on `held_out`, and the cost of reaching the target."""
+    method = strategy(run, len(clients[0]))
+    population = run.population(STAGE, clients)
+
+    def observe(number: int, state: Tree) -> dict[str, float]:
+        published, first = method.publish(state), population.client(0, number, "accuracy")
+        (weights,) = population.map_at(lambda _: method.weights(published, first), [0])
+        factory = method.trainer.factory
+        return {"accuracy": features.accuracy(run.runtime.pool, factory, weights, held_out)}
+
+    run.rounds(STAGE, method, population, observe)
+
+    curve = [record["accuracy"] for record in run.history if record["stage"] == STAGE]
+    final = curve[-math.ceil(len(curve) / 10) :]  # Single rounds can dip by 0.25.
+    run.record(accuracy=sum(final) / len(final))
+    target = run.settings["downstream.target"]
+    for index, record in enumerate(run.history):
+        if record["stage"] == STAGE and record["accuracy"] >= target:
+            spent = results.communication(run.history[: index + 1])
+            total = spent["bytes_up"] + spent["bytes_down"]
+            run.record(rounds_to_target=record["round"], bytes_to_target=total)
+            return
+    run.omit(specs.names(specs.TO_TARGET), f"accuracy {target} not reached in {len(curve)} rounds")

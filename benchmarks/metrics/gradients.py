@@ -1,0 +1,88 @@
+"""Measures how unlike the clients' gradients are, which is what shuffling is meant to lower."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Client
+from fedgenbench.federated.runtime.meter import Meter
+from fedgenbench.models.base import Batch, chunks
+
+_MOST_NOISE_BATCHES = 32
+
+Gradient = Callable[[Examples], np.ndarray]
+
+
+class ClientGradients(NamedTuple):
+    """Exact gradients of a client's mean loss, and the mean squared error of a batch's."""
+
+    real: np.ndarray
+    synthetic: np.ndarray
+    mixed: np.ndarray
+    noise: float
+
+
+def client_gradients(
+    gradient: Gradient,
+    real: Examples,
+    synthetic: Examples,
+    noise_batches: tuple[int, int],
+    rng: np.random.Generator,
+) -> ClientGradients:
+    """The noise is measured on `noise_batches`: so many, of such a size."""
+
+    def summed(examples: Examples) -> np.ndarray:
+        parts = [examples[chunk] for chunk in chunks(len(examples))]
+        return np.sum([len(part) * gradient(part).astype(np.float64) for part in parts], axis=0)
+
+    everything = concatenate([real, synthetic])
+    of_real = summed(real)
+    of_synthetic = summed(synthetic) if len(synthetic) else 0 * of_real
+    mixed = (of_real + of_synthetic) / len(everything)
+    batches = rng.integers(len(everything), size=noise_batches)
+    noise = np.mean([np.square(gradient(everything[batch]) - mixed).sum() for batch in batches])
+    return ClientGradients(of_real / len(real), of_synthetic / max(len(synthetic), 1), mixed, noise)
+
+
+def scores(clients: Sequence[ClientGradients]) -> dict[str, float]:
+    real, synthetic, mixed, noise = map(np.array, zip(*clients, strict=True))
+    return {
+        "gradient_dissimilarity": np.square(mixed - mixed.mean(axis=0)).sum(axis=1).mean(),
+        "gradient_noise": noise.mean(),
+        "gradient_bias": np.square(synthetic.mean(axis=0) - real.mean(axis=0)).sum(),
+    }
+
+
+def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
+    """Records the scores at one untrained classifier, which all rows with this seed share."""
+    factory = features.classifier(run.data.spec, run.settings["downstream.classifier"])
+    weights = factory.initial_weights(run.rng("gradients"))
+    model, variables, _ = factory.with_weights(weights)
+    types = tf.TensorSpec((None, *run.data.spec.shape)), tf.TensorSpec((None,), tf.int32)
+
+    @tf.function(input_signature=types, autograph=False)
+    def flat_gradient(images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        loss = model.loss(Batch(images, labels, None, None))
+        return tf.concat([tf.reshape(part, [-1]) for part in tf.gradients(loss, variables)], 0)
+
+    def gradient(examples: Examples) -> np.ndarray:
+        return flat_gradient(examples.images, examples.labels).numpy()
+
+    def on_client(client: Client, message: None) -> ClientGradients:
+        batch_size = run.settings["downstream.batch_size"]
+        held, received = client.examples
+        count = min(_MOST_NOISE_BATCHES, -(-(len(held) + len(received)) // batch_size))
+        return client_gradients(gradient, held, received, (count, batch_size), client.rng)
+
+    population = run.population("gradients", list(zip(real, synthetic, strict=True)))
+    with run.one_round(Meter.SCORING, population) as federation:
+        measured = scores(federation.collect(on_client))
+    if not len(synthetic[0]):
+        del measured["gradient_bias"]
+        run.omit(["gradient_bias"], "this row has no synthetic images")
+    run.record(**measured)

@@ -1,0 +1,42 @@
+"""The names and directions of the shared metrics."""
+
+from fedgenbench.benchmarks.core.specs import Metric
+
+_DISTANCES = (
+    Metric("frechet_distance", "lower", "Between Gaussians fitted to real and synthetic features."),
+    Metric("kernel_distance", "lower", "Unbiased squared MMD of the features, cubic kernel."),
+    Metric("kernel_distance_sd", None, "Its standard deviation over subsets."),
+    Metric("precision", "higher", "Share of samples that lie near real images."),
+    Metric("recall", "higher", "Share of real images that lie near samples."),
+    Metric("density", "higher", "How crowded the real images are around a sample; 1 is natural."),
+    Metric("coverage", "higher", "Share of real images with a sample among their neighbours."),
+)
+
+SAMPLE_QUALITY = _DISTANCES + tuple(
+    Metric(f"real_{metric.name}", None, f"{metric.name} of real training images.")
+    for metric in _DISTANCES
+)
+
+MEMORISATION = (
+    Metric("copy_rate", "lower", "Share of samples equal to one of their training images."),
+    Metric("nearest_training_distance", None, "Median distance to the nearest of those."),
+    Metric("nearer_training_share", "lower", "Share nearer to training than to unseen images."),
+    Metric("real_copy_rate", None, "copy_rate of held-out real images."),
+    Metric("real_nearest_training_distance", None, "The same median for held-out real images."),
+)
+
+TRAINED_ON_SAMPLES = (
+    Metric("train_on_synthetic_accuracy", "higher", "Of a classifier trained on samples alone."),
+    Metric("train_on_real_accuracy", None, "The same with equally many real images."),
+)
+
+TO_TARGET = (
+    Metric("rounds_to_target", "lower", "The first round that reaches downstream.target."),
+    Metric("bytes_to_target", "lower", "All traffic up to then, the generator's included."),
+)
+
+EXAMPLES_SEEN = Metric("examples_seen", None, "The generator's training budget, over all clients.")
+
+
+def names(metrics: tuple[Metric, ...]) -> list[str]:
+    return [metric.name for metric in metrics]

@@ -1,0 +1,27 @@
+"""Train on synthetic, test on real: how well a classifier learns from samples alone."""
+
+from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.training.loop import Loop, Run
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.optimizers import Adam
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.runtime.meter import Meter
+
+
+def score(
+    run: Run, synthetic: Examples, real: Examples, held_out: Examples, architecture: str
+) -> None:
+    """Trains a fresh classifier on each of the two sets, side by side."""
+    factory = features.classifier(run.data.spec, architecture)
+    steps = run.settings["evaluation.classifier_steps"]
+    rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
+    method = Local(Trainer(factory, Adam(2e-3), ClientWork(rounds, 32, -(-steps // rounds))))
+    population = run.population("fresh classifiers", [synthetic, real])
+    Loop(run.runtime, recorded=False).rounds(Meter.SCORING, method, population)
+    on_synthetic, on_real = (
+        features.accuracy(run.runtime.pool, factory, weights, held_out)
+        for weights in population.map_clients("weights", lambda client: client.state["weights"])
+    )
+    run.record(train_on_synthetic_accuracy=on_synthetic, train_on_real_accuracy=on_real)

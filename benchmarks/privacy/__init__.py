@@ -1,0 +1,1 @@
+"""Opens the privacy ledger of a run, states its guarantee, and keeps account of releases."""

@@ -1,0 +1,135 @@
+"""Finds benchmarks, generators and metrics by name."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from fedgenbench.benchmarks.core import frameworks
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, Plugin, unknown
+from fedgenbench.benchmarks.registry import adapters, plugins
+from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
+from fedgenbench.benchmarks.suite.confedmade.spec import ConfedmadeSpec
+from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import FedssynSpec
+from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
+from fedgenbench.data.errors import InputError
+
+if TYPE_CHECKING:
+    from fedgenbench.benchmarks.suite.base import Benchmark
+
+BUILT_IN = FedssynSpec(), ClusteredSpec(), ConfedmadeSpec(), FlaimSpec(), CustomImagesSpec()
+BENCHMARKS = {benchmark.name: benchmark for benchmark in BUILT_IN}
+
+
+def implementation(spec: BenchmarkSpec) -> "Benchmark":
+    """The benchmark that can run. This is the lazy boundary: specs need no TensorFlow."""
+    frameworks.require_tensorflow()
+    from fedgenbench.benchmarks.suite.base import Benchmark
+    from fedgenbench.benchmarks.suite.clustered_fashion_mnist.benchmark import ClusteredFashionMnist
+    from fedgenbench.benchmarks.suite.confedmade.benchmark import Confedmade
+    from fedgenbench.benchmarks.suite.custom_images.benchmark import CustomImages
+    from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
+    from fedgenbench.benchmarks.suite.flaim.benchmark import Flaim
+
+    if isinstance(spec, Benchmark):
+        return spec
+    built_in = Fedssyn(), ClusteredFashionMnist(), Confedmade(), Flaim(), CustomImages()
+    return next(b for b in built_in if b.name == spec.name).replace(**vars(spec))
+
+
+def _load(kind: str, name: str, built_in: Iterable[str], described: str = "") -> Plugin:
+    """Takes `file.py:Name`, `module:Name`, or the name of a package's entry point."""
+    if plugins.is_reference(name):
+        return plugins.load(kind, name)
+    installed = plugins.installed(kind)
+    if name not in installed:
+        also = ", or give your own as file.py:Name"
+        if not (known := [*built_in, *installed]):
+            raise InputError(f"There is no {kind} {name!r}. Give your own as file.py:Name.")
+        raise unknown(described or kind, name, known, also)
+    return plugins.load(kind, installed[name])
+
+
+def find_benchmark(
+    which: str | type | BenchmarkSpec, metrics: Sequence[str | Metric] = ()
+) -> BenchmarkSpec:
+    """A benchmark, with any `metrics` of the user's added."""
+    if not (isinstance(which, str) and (benchmark := BENCHMARKS.get(which))):
+        benchmark = adapters.benchmark(_benchmark_plugin(which))
+        if benchmark.name in BENCHMARKS:
+            raise InputError(f"{benchmark.name} is the name of a built-in benchmark. Rename yours.")
+    for metric in metrics:
+        if isinstance(metric, str):
+            plugin = _load("metric", metric, ())
+        else:
+            plugin = plugins.from_object(metric, getattr(metric, "score", None))
+        benchmark = adapters.with_metric(benchmark, plugin.value, BUILT_IN)
+        benchmark = benchmark.replace(added_metrics=[*benchmark.added_metrics, plugin])
+    return benchmark
+
+
+def _benchmark_plugin(which: str | type | BenchmarkSpec) -> Plugin:
+    if isinstance(which, str):
+        return _load("benchmark", which, BENCHMARKS)
+    cls = which if isinstance(which, type) else type(which)
+    if isinstance(which, type) or not cls.__module__.startswith("fedgenbench."):
+        return plugins.from_object(which, cls)
+    # An `image_benchmark`. Its data has a hash, so only the metrics' code can change unseen.
+    digests = (plugins.from_object(m, m.score).digest for m in which.metrics if m.score)
+    return Plugin(which, "", None, {}, b"".join(digests))
+
+
+def load_generator(which: str | type, benchmark: BenchmarkSpec | None = None) -> Plugin:
+    if isinstance(which, str) and not plugins.is_reference(which):
+        homes = [spec.name for spec in BUILT_IN if which in _generator_names(spec)]
+        if homes and benchmark:
+            names = ", ".join(_generator_names(benchmark))
+            raise InputError(f"{which} runs on {', '.join(homes)}. {benchmark.name} has {names}.")
+        if homes:
+            raise InputError(
+                f"{which} is a built-in row. Give a class of your own as file.py:Name."
+            )
+    elif not str(which).endswith(".py"):  # That lacks its class, and is refused at once.
+        frameworks.require_tensorflow()  # Quietly, before the plug-in imports it.
+    if not isinstance(which, str):
+        return plugins.from_object(which, which)
+    if which in plugins.installed("generator"):
+        frameworks.require_tensorflow()
+    if benchmark is None:
+        return _load("generator", which, ())
+    described = f"generator of {benchmark.name} called"
+    return _load("generator", which, _generator_names(benchmark), described)
+
+
+def _generator_names(benchmark: BenchmarkSpec) -> list[str]:
+    return [generator.name for generator in benchmark.generators]
+
+
+def find_generator(benchmark: BenchmarkSpec, which: str | type) -> Generator:
+    """Takes a built-in generator's name, a class, or anything that `_load` does."""
+    for generator in benchmark.generators:
+        if generator.name == which:
+            return generator
+    return adapters.generator(benchmark, load_generator(which, benchmark), BUILT_IN)
+
+
+def parts_of(
+    result: Result,
+    benchmark: str | type | BenchmarkSpec | None,
+    generator: str | type | None,
+    metrics: Sequence[str] = (),
+) -> tuple[BenchmarkSpec, Generator]:
+    """What made a stored run. The user names any plug-ins, since a folder never makes code load."""
+    if benchmark is None and result.benchmark not in BENCHMARKS:
+        raise InputError(
+            f"This run is of your own {result.benchmark}. Add --benchmark=FILE.py:Name."
+        )
+    spec = find_benchmark(benchmark or result.benchmark, metrics)
+    if spec.name != result.benchmark:
+        raise InputError(f"This run is of {result.benchmark}, not {spec.name}.")
+    if generator is None and result.generator not in _generator_names(spec):
+        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
+    used = find_generator(spec, generator or result.generator)
+    if used.name != result.generator:
+        raise InputError(f"This run used {result.generator}, not {used.name}.")
+    return spec, used

@@ -1,0 +1,190 @@
+"""Checks a user's generator, benchmark or metric, and adapts it to what the runner needs."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
+
+from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core.settings import Setting, Settings
+from fedgenbench.benchmarks.core.specs import (
+    KINDS,
+    BenchmarkSpec,
+    Column,
+    Generator,
+    Metric,
+    Plugin,
+    unknown,
+)
+from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
+from fedgenbench.benchmarks.training import hyperparameters
+from fedgenbench.data.errors import InputError
+
+B = TypeVar("B", bound=BenchmarkSpec)
+
+
+def generator(
+    benchmark: BenchmarkSpec, plugin: Plugin, others: Sequence[BenchmarkSpec]
+) -> Generator:
+    """`others` are suggested if the generator does not suit this benchmark."""
+    from fedgenbench.models.base import Model
+
+    cls = plugin.value
+    kinds, name = kinds_of(plugin), cls.__name__
+    is_model = issubclass(cls, Model)
+    _check_pairing(name, kinds, benchmark, others)
+    if any(name == built_in.name for built_in in benchmark.generators):
+        raise InputError(f"{name} is the name of a built-in generator. Rename your class.")
+    declared = settings.scoped("model", **declared_settings(name, cls.settings))
+    try:
+        inspect.signature(cls.__init__).bind(None, None, **dict.fromkeys(cls.settings))
+    except TypeError as error:
+        wanted = ", ".join(["self", "spec", *cls.settings])
+        raise InputError(
+            f"{name} needs `__init__({wanted})`, to match its settings: {error}."
+        ) from None
+    summary = first_line(cls, "Your own generator.")
+    if not is_model:
+        return Generator(name, summary, cls, settings=declared, origin=plugin)
+    if not benchmark.model_settings:
+        raise InputError(
+            f"{name} is a Model. On {benchmark.name}, give a Protocol with `sample_rows`."
+        )
+    rules = benchmark.sampling_rules if hyperparameters.has_latents(cls) else ["model"]
+    declared |= {**benchmark.model_settings, **hyperparameters.sampling_rule(*rules)}
+    declared = _with_defaults(name, declared, cls.defaults)
+    return Generator(name, summary, model=cls, settings=declared, origin=plugin)
+
+
+def benchmark(plugin: Plugin) -> BenchmarkSpec:
+    """A user's `Benchmark`, with the generators of `custom_images` and all that it leaves out."""
+    subclass = isinstance(plugin.value, type) and issubclass(plugin.value, BenchmarkSpec)
+    spec = plugin.value() if subclass else plugin.value
+    if not isinstance(spec, BenchmarkSpec):
+        raise InputError(
+            f"{plugin.reference or spec} must be a subclass of fedgenbench.Benchmark, or be made "
+            "by fedgenbench.image_benchmark."
+        )
+    check_name("benchmark", spec.name)
+    if spec.kind != "images":
+        raise InputError(f"{spec.name} has the kind {spec.kind!r}. Yours can only hold images.")
+    if not (spec.metrics and getattr(spec.metrics[0], "better", None)):
+        raise InputError(f"{spec.name} needs `metrics`, the first of them with a direction.")
+    for index, metric in enumerate(spec.metrics):
+        _check_metric(metric, spec.name, spec.metrics[:index])
+    datasets = spec.datasets or {spec.name: "Its own."}
+    return spec.replace(
+        origin=plugin,
+        summary=spec.summary or first_line(type(spec), "Your own benchmark."),
+        datasets=datasets,
+        offline_dataset=spec.offline_dataset or next(iter(datasets)),
+        settings=declared_settings(spec.name, spec.settings),
+        generators=spec.generators or CustomImagesSpec.generators,
+        default_generators=spec.default_generators or CustomImagesSpec.default_generators,
+        model_settings=spec.model_settings or CustomImagesSpec.model_settings,
+        columns=spec.columns or [Column(m.name, m.name, ".3g") for m in spec.metrics],
+    )
+
+
+def first_line(documented: Any, default: str) -> str:
+    return inspect.cleandoc(documented.__doc__ or default).splitlines()[0]
+
+
+def kinds_of(plugin: Plugin) -> Sequence[str]:
+    """The kinds of data that a generator declares, or else that its methods suit."""
+    from fedgenbench.federated.api.protocol import Protocol
+    from fedgenbench.models.base import Model
+
+    cls = plugin.value
+    if not (isinstance(cls, type) and issubclass(cls, Model | Protocol)):
+        raise InputError(
+            f"{plugin.reference or cls} must be a subclass of fedgenbench.Model, .Protocol or "
+            ".Process."
+        )
+    if cls.takes:
+        return _checked_kinds(cls.__name__, cls.takes)
+    if issubclass(cls, Model):
+        return ["images", "tasks"] if hasattr(cls, "log_likelihood") else ["images"]
+    methods = {"images": "sample", "tasks": "model", "tables": "sample_rows"}
+    kinds = [k for k, name in methods.items() if getattr(cls, name) is not getattr(Protocol, name)]
+    if not {"images", "tables"} & set(kinds):
+        raise InputError(
+            f"{cls.__name__} needs `sample`, for images, or `sample_rows`, for tables."
+        )
+    return kinds
+
+
+def _checked_kinds(name: str, takes: Sequence[str]) -> Sequence[str]:
+    kinds = [takes] if isinstance(takes, str) else list(takes)
+    for kind in kinds:
+        if kind not in KINDS:
+            raise unknown(f"kind of data for {name} to take called", kind, KINDS)
+    return kinds
+
+
+def _check_pairing(
+    name: str, kinds: Sequence[str], benchmark: BenchmarkSpec, others: Sequence[BenchmarkSpec]
+) -> None:
+    if benchmark.kind not in kinds:
+        fitting = ", ".join(other.name for other in others if other.kind in kinds)
+        why = " That needs a likelihood." if benchmark.kind == "tasks" else ""
+        raise InputError(
+            f"{name} takes {' and '.join(kinds)}, but {benchmark.name} has {KINDS[benchmark.kind]}."
+            f"{why} It runs on {fitting}."
+        )
+
+
+def declared_settings(name: str, declared: Mapping[str, Any]) -> dict[str, Setting]:
+    """A bare value stands for a setting with that default."""
+    try:
+        return {k: v if isinstance(v, Setting) else Setting(v) for k, v in declared.items()}
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"{name}.settings must map names to settings. {error}") from None
+
+
+def _with_defaults(
+    name: str, known: Mapping[str, Setting], defaults: Settings
+) -> dict[str, Setting]:
+    """They hold under `quick` and `paper`. `smoke` keeps its own short schedule."""
+    changed = dict(known)
+    try:
+        for key, default in settings.with_full_names(defaults, known).items():
+            value = settings.parse(key, known[key], default)
+            smoke = known[key].smoke if key.endswith(_SCHEDULE) else None
+            changed[key] = dataclasses.replace(known[key], default=value, smoke=smoke, paper=None)
+    except InputError as error:
+        raise InputError(f"In {name}.defaults: {error}") from None
+    return changed
+
+
+_SCHEDULE = "rounds", "local_steps", "local_epochs", "batch_size"
+
+
+def check_name(kind: str, name: Any) -> None:
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w-]*", name)):
+        raise InputError(f"A {kind}'s name has only letters, digits, _ and -, unlike {name!r}.")
+
+
+def _check_metric(metric: Any, benchmark: str, earlier: Sequence[Metric]) -> None:
+    if not isinstance(metric, Metric):
+        raise InputError(f"{metric!r:.80} must be a fedgenbench.Metric.")
+    check_name("metric", metric.name)
+    if metric.better not in ("higher", "lower", None):
+        raise InputError(
+            f'{metric.name} is better "higher", "lower" or None, not {metric.better!r}.'
+        )
+    if any(metric.name == other.name for other in earlier):
+        raise InputError(f"{benchmark} has a metric {metric.name} already. Rename yours.")
+
+
+def with_metric(benchmark: B, metric: Any, others: Sequence[BenchmarkSpec]) -> B:
+    """The benchmark with one more metric, which gets a column."""
+    if not callable(getattr(metric, "score", None)):
+        raise InputError(f"{metric!r:.80} must be a fedgenbench.Metric with a `score` function.")
+    _check_metric(metric, benchmark.name, benchmark.metrics)
+    _check_pairing(metric.name, _checked_kinds(metric.name, metric.takes), benchmark, others)
+    return benchmark.replace(
+        metrics=[*benchmark.metrics, metric],
+        columns=[*benchmark.columns, Column(metric.name, metric.name, ".3g")],
+    )

@@ -1,0 +1,1 @@
+"""Leaderboards in every format, and the plots that several benchmarks share."""

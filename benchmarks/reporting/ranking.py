@@ -1,0 +1,204 @@
+"""Sorts runs into boards of rows that may be compared, and ranks each board."""
+
+import dataclasses
+import json
+import statistics
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import last_part
+from fedgenbench.benchmarks.core.specs import Column
+
+PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
+SIGNIFICANCE = 0.05
+
+T = TypeVar("T")
+Guarantee = tuple[float, float, str] | None
+
+
+@dataclasses.dataclass
+class Row:
+    """The runs of one generator that differ only in their seed."""
+
+    name: str
+    runs: Sequence[Result]
+    rank: int | None = None
+    tied: bool = False
+    on_front: bool = False
+
+    @property
+    def status(self) -> str:
+        return next((run.status for run in self.runs if run.status != "completed"), "completed")
+
+    @property
+    def mark(self) -> str:
+        if self.status != "completed":
+            return "!"
+        return "ref" if self.runs[0].reference else "=" * self.tied + str(self.rank or "")
+
+    def values(self, of: Callable[[Result], float | None]) -> list[float]:
+        """Over seeds; nothing unless all have one, since a mean of the rest would flatter."""
+        values = [value for run in self.runs if (value := of(run)) is not None]
+        return values if len(values) == len(self.runs) else []
+
+    @property
+    def traffic(self) -> float:
+        spent = (run.communication for run in self.runs)
+        return statistics.fmean(own["bytes_up"] + own["bytes_down"] for own in spent)
+
+
+@dataclasses.dataclass
+class Board:
+    """Rows on the same data under the same rules, best first. `apart` tells it from its like."""
+
+    rows: list[Row]
+    guarantee: Guarantee
+    apart: str = ""
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    @property
+    def runs(self) -> list[Result]:
+        return [run for row in self.rows for run in row.runs]
+
+    @property
+    def first(self) -> Result:
+        return self.rows[0].runs[0]
+
+    @property
+    def title(self) -> str:
+        first, privacy = self.first, ""
+        if self.guarantee:
+            privacy = ", ε = {:g} and δ = {:g} for each {}".format(*self.guarantee)
+        name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}"
+        return name + privacy + f", {self.apart}" * bool(self.apart)
+
+    @property
+    def better(self) -> Mapping[str, str | None]:
+        return {name: way for run in self.runs for name, way in run.layout["better"].items()}
+
+    def columns(self, kind: str = "columns") -> list[Column]:
+        every = (Column(**fields) for run in self.runs for fields in run.layout[kind])
+        return list({column.metric: column for column in every}.values())
+
+    def scores(self, row: Row) -> list[float]:
+        """The row's values of the metric that ranks, signed so that lower is better."""
+        metric = self.first.layout["columns"][0]["metric"]
+        sign = -1 if self.first.layout["better"][metric] == "higher" else 1
+        return [sign * value for value in row.values(lambda run: run.metrics.get(metric))]
+
+
+def is_published(run: Result) -> bool:
+    return run.folder.resolve().is_relative_to(PUBLISHED)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list[T]]:
+    groups: dict[Any, list[T]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _shared(run: Result) -> dict[str, Any]:
+    return {name: run.settings[name] for name in run.layout["benchmark_settings"]}
+
+
+def rules(run: Result) -> str:
+    """All that must agree before two runs may share a table, privacy aside."""
+    names = run.benchmark, run.benchmark_version, run.preset, run.provenance["data_hash"]
+    return json.dumps([*names, _shared(run)], sort_keys=True)
+
+
+def _guarantee(run: Result) -> Guarantee:
+    if run.privacy:
+        return run.privacy["epsilon"], run.privacy["delta"], run.privacy["unit"]
+    asked = run.settings
+    if run.status != "completed" and asked.get("privacy.epsilon"):  # It never opened its ledger.
+        return asked["privacy.epsilon"], asked["privacy.delta"], asked.get("privacy.unit", "client")
+    return None
+
+
+def _differences(each: Sequence[Mapping[str, Any]]) -> list[str]:
+    """For each, its values of whatever is not the same in all."""
+    names = dict.fromkeys(name for own in each for name in own)
+    varied = [name for name in names if len({str(own.get(name)) for own in each}) > 1]
+    return [", ".join(f"{last_part(n)}={own[n]}" for n in varied if n in own) for own in each]
+
+
+def boards_of(results: Sequence[Result]) -> list[Board]:
+    boards = []
+    for runs in _grouped(results, rules).values():
+        # A reference without privacy frames the private rows too, since it is never ranked.
+        frames = [run for run in runs if run.reference and not _guarantee(run)]
+        others = _grouped((run for run in runs if not run.reference or _guarantee(run)), _guarantee)
+        boards += [_board([*own, *frames], key) for key, own in (others or {None: []}).items()]
+    for alike in _grouped(boards, lambda board: board.title).values():
+        traits = [_shared(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike]
+        texts = _differences(traits)
+        for board, text in zip(alike, texts, strict=True):
+            data = f"data {board.first.provenance['data_hash'][:6]}" * (texts.count(text) > 1)
+            board.apart = ", ".join(filter(None, (text, data)))
+    return boards
+
+
+def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
+    def traits(run: Result) -> dict[str, Any]:
+        return run.settings | {"code": (run.provenance["plug_in"] or "")[:6]}
+
+    board = Board([], guarantee)
+    for (name, ours), own in _grouped(runs, lambda run: (run.generator, is_published(run))).items():
+        variants = list(_grouped(own, lambda run: json.dumps(traits(run), sort_keys=True)).values())
+        mixed = ours and not all(map(is_published, runs))
+        for seeds, text in zip(
+            variants, _differences([traits(v[0]) for v in variants]), strict=True
+        ):
+            extra = ", ".join(filter(None, (text, "published" * mixed)))
+            label = f"{name} ({extra})" if extra else name
+            board.rows.append(Row(label, _distinct(seeds, label, board.notes)))
+    _rank(board)
+    return board
+
+
+def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Result]:
+    """A repeated seed would feign agreement, so only the last one given counts."""
+    by_seed = _grouped(runs, lambda run: run.folder if run.seed is None else run.seed)
+    for *earlier, last in by_seed.values():
+        if earlier:
+            passed = ", ".join(f"{run.folder.name} ({run.status})" for run in earlier)
+            notes.append(f"{label}, seed {last.seed}, was run again since {passed}.")
+    return sorted((own[-1] for own in by_seed.values()), key=lambda run: run.seed or 0)
+
+
+def _rank(board: Board) -> None:
+    def standing(row: Row) -> tuple[bool, bool, bool, float]:
+        scores = board.scores(row)
+        return (
+            row.status != "completed",
+            row.runs[0].reference,
+            not scores,
+            statistics.fmean(scores or [0]),
+        )
+
+    board.rows = sorted(board.rows, key=standing)
+    ranked = [
+        row for row in board.rows if board.first.preset != "smoke" and not any(standing(row)[:3])
+    ]
+    for place, row in enumerate(ranked, 1):
+        leader = ranked[(ranked[place - 2].rank or 1) - 1] if place > 1 else None
+        row.rank = place
+        if leader and indistinct(board.scores(leader), board.scores(row)):
+            row.rank, row.tied, leader.tied = leader.rank, True, True
+    points = [(standing(row)[3], row.traffic) for row in ranked]
+    for row, own in zip(ranked, points, strict=True):
+        row.on_front = not any(p != own and p[0] <= own[0] and p[1] <= own[1] for p in points)
+
+
+def indistinct(one: Sequence[float], other: Sequence[float]) -> bool:
+    """By Welch's t-test. With a single seed, or no spread, only equal means tie."""
+    if min(len(one), len(other)) < 2 or not (statistics.stdev(one) or statistics.stdev(other)):
+        return statistics.fmean(one) == statistics.fmean(other)
+    from scipy import stats
+
+    first, second = ((statistics.fmean(x), statistics.stdev(x), len(x)) for x in (one, other))
+    return bool(stats.ttest_ind_from_stats(*first, *second, equal_var=False).pvalue >= SIGNIFICANCE)

@@ -1,0 +1,79 @@
+"""Boards as JSON and CSV, with numbers in full."""
+
+import csv
+import io
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from fedgenbench.benchmarks.reporting.ranking import Row, is_published
+from fedgenbench.benchmarks.reporting.view import FRONT, SEEDS, View
+
+FORMAT_VERSION = 1
+
+
+def _about_board(view: View) -> dict[str, Any]:
+    first, guarantee = view.board.first, view.board.guarantee or (None,) * 3
+    return {
+        "title": view.board.title,
+        **{name: getattr(first, name) for name in ("benchmark", "benchmark_version", "preset")},
+        "data_source": first.provenance["data_source"],
+        **dict(zip(("epsilon", "delta", "privacy_unit"), guarantee, strict=True)),
+        "link_mbps": view.link.megabits,
+        "latency_ms": view.link.latency_ms,
+    }
+
+
+def _about_row(row: Row) -> dict[str, Any]:
+    return {
+        "rank": row.rank,
+        "tied": row.tied,
+        FRONT: row.on_front,
+        "generator": row.runs[0].generator,
+        "name": row.name,
+        "reference": row.runs[0].reference,
+        "published": is_published(row.runs[0]),
+        "status": row.status,
+        SEEDS: len(row.runs),
+    }
+
+
+def _values(view: View, row: Row) -> dict[str, dict[str, float | None]]:
+    cells = {f.name: f.cell(row) for f in view.fields if f.name not in (SEEDS, FRONT)}
+    return {name: {"mean": cell.mean, "sd": cell.sd} for name, cell in cells.items()}
+
+
+def as_json(views: Sequence[View], notes: Sequence[str]) -> str:
+    def of_row(view: View, row: Row) -> dict[str, Any]:
+        runs = [{"seed": r.seed, "folder": str(r.folder), "error": r.error} for r in row.runs]
+        details = {"values": _values(view, row), "settings": row.runs[0].settings, "runs": runs}
+        return _about_row(row) | details
+
+    boards = [
+        _about_board(view)
+        | {
+            "better": {field.name: field.better for field in view.fields},
+            "rows": [of_row(view, row) for row in view.rows],
+            "notes": view.notes,
+        }
+        for view in views
+    ]
+    document = {"format_version": FORMAT_VERSION, "boards": boards, "notes": list(notes)}
+    return json.dumps(document, indent=2, allow_nan=False) + "\n"
+
+
+def as_csv(views: Sequence[View], notes: Sequence[str]) -> str:
+    from fedgenbench.data.tables.writing import escape_formula
+
+    lines = []
+    for view in views:
+        for row in view.rows:
+            lines.append(
+                {"format_version": FORMAT_VERSION, **_about_board(view), **_about_row(row)}
+            )
+            for name, value in _values(view, row).items():
+                lines[-1] |= {name: value["mean"], f"{name}_sd": value["sd"]}
+    names, text = list(dict.fromkeys(name for line in lines for name in line)), io.StringIO()
+    table: list[list[Any]] = [names, *([line.get(name) for name in names] for line in lines)]
+    csv.writer(text, lineterminator="\n").writerows(map(escape_formula, line) for line in table)
+    return text.getvalue()

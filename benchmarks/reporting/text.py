@@ -1,0 +1,97 @@
+"""Boards for a terminal, and the table that closes a run."""
+
+import textwrap
+from collections.abc import Sequence
+
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import Column, size
+from fedgenbench.benchmarks.reporting.ranking import boards_of
+from fedgenbench.benchmarks.reporting.view import ARROWS, Link, View, metric_field, view_of
+
+WIDTH = 100
+_LONGEST_NAME = 28
+
+
+def summary(result: Result) -> str:
+    """One run on one line, shown as soon as it ends."""
+    if result.status != "completed":
+        return f"{result.generator} {result.status} in {result.error}"
+    scores = [
+        f"{column.metric} {column.show(value)}"
+        for column in (Column(**fields) for fields in result.layout["columns"][:3])
+        if (value := result.metrics[column.metric]) is not None
+    ]
+    traffic = result.communication["bytes_up"] + result.communication["bytes_down"]
+    costs = [size(traffic), f"{result.timing['total_seconds']:.0f} s"]
+    return f"{result.generator}: {', '.join(scores + costs)}"
+
+
+def closing_table(results: Sequence[Result]) -> str:
+    costs = "bytes_up", "bytes_down", "total_seconds"
+    views = [
+        view_of(board, [*(column.metric for column in board.columns()), *costs], Link())
+        for board in boards_of(results)
+    ]
+    tables = "\n\n".join(_table(view, _LONGEST_NAME) for view in views)
+    return f"{tables}\nResults and pictures: {results[0].folder.parent}"
+
+
+def render(views: Sequence[View], notes: Sequence[str]) -> str:
+    """`notes` are left to standard error, which the same terminal shows."""
+    return "\n\n".join(_table(view, WIDTH) for view in views) + "\n"
+
+
+def _table(view: View, longest: int) -> str:
+    board = view.board
+    rows = [["#", "generator", *(field.heading + ARROWS[field.better] for field in view.fields)]]
+    for row in view.rows:
+        cells = view.cells(row)
+        rows.append([row.mark, _shortened(row.name, longest), *(cell.text for cell in cells)])
+        if any(cell.spread for cell in cells):  # Below their means, to keep the table narrow.
+            rows.append(["", "", *(cell.spread and f"±{cell.spread}" for cell in cells)])
+    seeds = sorted({run.seed for run in board.runs if run.seed is not None})
+    title = (
+        f"{board.title}, seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}. "
+        f"Data: {board.first.provenance['data_source']}."
+    )
+    lines = [*_wrapped(title), "", *_aligned(rows), ""]
+    for column in board.columns("breakdowns"):
+        lines += _breakdown(view, column)
+    return "\n".join(lines + [line for note in view.notes for line in _wrapped(note)]).rstrip()
+
+
+def _breakdown(view: View, column: Column) -> list[str]:
+    """A metric's parts, such as sites, against the generators."""
+    names = dict.fromkeys(name for run in view.board.runs for name in run.metrics)
+    parts = [name for name in names if name.startswith(f"{column.metric}/")]
+    rows = [["", "", *(_shortened(row.name, _LONGEST_NAME) for row in view.rows)]]
+    for part in parts:
+        field = metric_field(view.board, Column(part, part, column.format))
+        name = _shortened(part.partition("/")[2], _LONGEST_NAME)
+        rows.append(["", name, *(field.cell(row).text for row in view.rows)])
+    return [column.heading, *_aligned(rows), ""] if parts else []
+
+
+def printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _shortened(name: str, longest: int) -> str:
+    return name if len(name) <= longest else name[: longest - 1] + "…"
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    gap = "  " if sum(widths) + 2 * (len(widths) - 1) <= WIDTH else " "
+    lines = [
+        gap.join(
+            printable(cell.ljust(width) if index == 1 else cell.rjust(width))
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+    return [lines[0], "-" * len(lines[0]), *lines[1:]]
+
+
+def _wrapped(text: str) -> list[str]:
+    return textwrap.wrap(printable(text), WIDTH, subsequent_indent="  ", break_on_hyphens=False)

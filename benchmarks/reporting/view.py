@@ -1,0 +1,174 @@
+"""A board with its columns chosen and its rows in order: all that a format needs."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import Column, size
+from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row
+
+ARROWS = {"higher": "↑", "lower": "↓", None: ""}
+NO_VALUE = "-"
+SEEDS, FRONT, TRANSFER = "seeds", "pareto", "transfer_seconds"
+
+
+class Link(NamedTuple):
+    """The server's connection, which all clients share."""
+
+    megabits: float = 100.0
+    latency_ms: float = 50.0
+
+    def seconds(self, run: Result) -> float:
+        spent = run.communication
+        bits = 8 * (spent["bytes_up"] + spent["bytes_down"])
+        return bits / (1e6 * self.megabits) + spent["rounds"] * self.latency_ms / 1000
+
+
+class Cell(NamedTuple):
+    """A mean and a standard deviation over seeds, where there are any, and how they are shown."""
+
+    mean: float | None
+    sd: float | None
+    text: str
+    spread: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.text} ± {self.spread}" if self.spread else self.text
+
+
+@dataclasses.dataclass(frozen=True)
+class Field:
+    """A column: a metric, a cost, or a fact about a whole row."""
+
+    name: str
+    heading: str
+    better: str | None
+    cell: Callable[[Row], Cell]
+
+    @property
+    def descends(self) -> bool:
+        """Whether its greatest values come first, when it is sorted by."""
+        return self.better == "higher" or self.name == FRONT
+
+    @property
+    def title(self) -> str:
+        return f"{self.heading} {ARROWS[self.better]}".strip()
+
+
+def _over_seeds(
+    of: Callable[[Result], float | None], show: Callable[[float], str]
+) -> Callable[[Row], Cell]:
+    def cell(row: Row) -> Cell:
+        if not (values := row.values(of)):
+            return Cell(None, None, NO_VALUE)
+        mean, sd = statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
+        spread = show(sd) if sd and row.status == "completed" else ""
+        return Cell(mean, sd, show(mean), spread * any(map(str.isdigit, spread)))
+
+    return cell
+
+
+def metric_field(board: Board, column: Column) -> Field:
+    cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show)
+    return Field(
+        column.metric, column.heading, board.better.get(column.metric.partition("/")[0]), cell
+    )
+
+
+def _count(value: float) -> str:
+    return size(value).removesuffix("B").replace(" ", "")
+
+
+def fields_of(board: Board, link: Link) -> dict[str, Field]:
+    """Every column that the board could show, by name."""
+    names = dict.fromkeys(name for run in board.runs for name in run.metrics)
+    columns = [*(Column(name, name, ".4g") for name in names), *board.columns()]
+    fields = [metric_field(board, column) for column in columns]
+    if "examples_seen" in names:
+        seen = _over_seeds(lambda run: run.metrics.get("examples_seen"), _count)
+        fields.append(Field("examples_seen", "examples", None, seen))
+    costs: list[tuple[str, str, Callable[[Result], float], Callable[[float], str]]] = [
+        ("bytes_up", "up", lambda run: run.communication["bytes_up"], size),
+        ("bytes_down", "down", lambda run: run.communication["bytes_down"], size),
+        ("rounds", "all rounds", lambda run: run.communication["rounds"], "{:.0f}".format),
+        ("total_seconds", "seconds", lambda run: run.timing["total_seconds"], "{:.0f}".format),
+        (TRANSFER, "transfer", link.seconds, progress.duration),
+    ]
+    fields += [
+        Field(name, heading, None, _over_seeds(of, show)) for name, heading, of, show in costs
+    ]
+    fields += [
+        Field(SEEDS, SEEDS, None, lambda row: Cell(len(row.runs), None, str(len(row.runs)))),
+        Field(FRONT, "Pareto", None, lambda row: Cell(int(row.on_front), None, "*" * row.on_front)),
+    ]
+    return {field.name: field for field in fields}
+
+
+@dataclasses.dataclass(frozen=True)
+class View:
+    board: Board
+    fields: Sequence[Field]
+    rows: Sequence[Row]
+    link: Link
+
+    def cells(self, row: Row) -> list[Cell]:
+        """A row that did not complete says so in place of its first score."""
+        first, *rest = (field.cell(row) for field in self.fields)
+        return [first if row.status == "completed" else first._replace(text=row.status), *rest]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the table must know."""
+        board, shown = self.board, {field.name for field in self.fields}
+        notes = [
+            f"! {row.name}, seed {run.seed}, {run.status} in {run.error}"
+            for row in self.rows
+            for run in row.runs
+            if run.status != "completed"
+        ]
+        notes += dict.fromkeys(
+            note for run in board.runs for note in run.provenance.get("notes", ())
+        )
+        if board.first.preset == "smoke":
+            notes.append(
+                "The smoke preset only shows that everything runs; its rows are not ranked."
+            )
+        legend = " ".join(self._keys(shown))
+        return [*notes, *board.notes, *([legend] if legend else [])]
+
+    def _keys(self, shown: set[str]) -> Iterator[str]:
+        cells = [cell for row in self.rows for cell in self.cells(row)]
+        if any(cell.spread for cell in cells):
+            yield "±: the standard deviation over seeds."
+        if any(row.tied for row in self.rows):
+            yield f"=: equal, or too close for the seeds to tell (Welch's p ≥ {SIGNIFICANCE})."
+        if FRONT in shown and any(row.on_front for row in self.rows):
+            yield f"*: no ranked row beats it on both {self.board.columns()[0].heading} and bytes."
+        if TRANSFER in shown:
+            link = f"{self.link.megabits:g} Mbit/s with {self.link.latency_ms:g} ms a round"
+            yield f"transfer: an estimate, for a shared link of {link}."
+        if any(run.reference for run in self.board.runs):
+            yield "ref: a reference row, never ranked."
+        if any(cell.text == NO_VALUE for cell in cells):
+            yield f"{NO_VALUE}: no value; result.json gives the reason."
+
+
+def view_of(board: Board, columns: Sequence[str], link: Link, sort: str = "") -> View:
+    """Columns that the board lacks are passed over. `sort` keeps the best of a column on top."""
+    every, rows = fields_of(board, link), list(board.rows)
+    if field := every.get(sort.removeprefix("-")):
+        sign = -1 if field.descends != sort.startswith("-") else 1
+        means = {id(row): field.cell(row).mean for row in rows}
+        rows.sort(
+            key=lambda row: (
+                row.status != "completed",
+                means[id(row)] is None,
+                sign * (means[id(row)] or 0),
+            )
+        )
+    return View(
+        board, [every[name] for name in columns if name in every] or [every[SEEDS]], rows, link
+    )

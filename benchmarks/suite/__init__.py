@@ -1,0 +1,8 @@
+"""The built-in benchmarks, each in a folder that is named like its `--benchmark`.
+
+spec.py        Its settings, generators and metrics. Imports no TensorFlow, so `--list` is quick.
+data.py        Loads its data, and divides it among clients.
+benchmark.py   Its `Benchmark`: how it trains, generates, evaluates and plots.
+metrics.py     The scores that only it has.
+plots.py       Its pictures.
+"""

@@ -1,0 +1,217 @@
+"""The base class of all benchmarks, and the data that its default methods work with."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec
+from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.reporting import plots
+from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training.loop import STAGE, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.benchmarks.training.strategies import Recipe
+from fedgenbench.data import examples
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.abilities import EstimatesSeconds
+from fedgenbench.federated.api.population import Population, TaskPopulation
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.privacy.ledger import Ledger
+
+Arrays = Mapping[str, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class FederatedData:
+    """Images that are divided among clients.
+
+    Attributes:
+      source: Says where they came from, in the title of the table.
+      train: Each client's training images.
+      held_out: Each client's test images, which no generator sees.
+    """
+
+    source: str
+    train: Sequence[Examples]
+    held_out: Sequence[Examples]
+
+    def __post_init__(self) -> None:
+        parts = [*self.train, *self.held_out]
+        if not self.train or len(self.train) != len(self.held_out):
+            raise InputError("`train` and `held_out` need one `Examples` for each client.")
+        if not all(isinstance(part, Examples) and part.spec == parts[0].spec for part in parts):
+            raise InputError("`train` and `held_out` must hold `Examples` of one `DataSpec`.")
+
+    @property
+    def spec(self) -> DataSpec:
+        """What generators are told about the images."""
+        return self.train[0].spec
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A hash of all the images. Runs share a table only if theirs agree."""
+        return examples.fingerprint([*self.train, *self.held_out])
+
+
+class Benchmark(BenchmarkSpec):
+    """Data, clients, protocol and scoring. Subclass it to write your own.
+
+    A subclass sets `name` and `metrics`, and defines `load`. The runner then calls `train`,
+    `generate`, `evaluate` and `plot`, in that order. Their defaults suit images.
+
+    Attributes:
+      name: What results and tables call it.
+      version: Raise it with every change that moves scores.
+      settings: Each a `Setting`, by a scoped name such as `data.noise`.
+      metrics: Each a `Metric`. The first ranks the generators. One with a `score` function is
+        computed for you; `evaluate` must record or omit the others.
+      datasets: Describes each name that `--dataset` takes. The first is the default.
+    """
+
+    def load(self, settings: Settings, dataset: str, data_dir: Path) -> Any:
+        """Reads the data, and divides it among clients. All runs of a command share the result.
+
+        Args:
+          settings: The values of the benchmark's settings.
+          dataset: One of `datasets`.
+          data_dir: Where data sets are looked for and cached.
+
+        Returns:
+          A `FederatedData`, which becomes `run.data`.
+        """
+        raise NotImplementedError(f"{type(self).__name__} defines no `load`.")
+
+    def clients(self, run: Run) -> Sequence[Any]:
+        """Says what the generator trains on.
+
+        Args:
+          run: The run in progress.
+
+        Returns:
+          Each client's examples. A reference generator that pools the data gets one client.
+        """
+        train = run.data.train
+        return [examples.concatenate(train)] if run.job.generator.pooled else train
+
+    def train(self, run: Run) -> TrainedGenerator:
+        """Trains the generator on `clients`, or resumes that.
+
+        Args:
+          run: The run in progress.
+
+        Returns:
+          The trained generator.
+        """
+        protocol, population = self.set_up(run)
+        population.ledger = self.open_ledger(run, len(population))
+        return run.train_generator(protocol, population)
+
+    def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Any:
+        """Draws the samples that are stored and scored.
+
+        Args:
+          run: The run in progress.
+          trained: What `train` returned.
+          count: How many `fedgenbench sample` asks for; None in a run. Then it is the setting
+            `synthetic.count` if there is one, or else the number of held-out images.
+
+        Returns:
+          Each client's `Examples`, in proportion to its size.
+        """
+        count = count or run.settings.get("synthetic.count") or sum(map(len, run.data.held_out))
+        counts = sampling.counts_by_size(count, list(map(len, run.data.train)))
+        return trained.sample(counts, examples=run.data.train)
+
+    def evaluate(self, run: Run, trained: TrainedGenerator, samples: Any) -> None:
+        """Calls `run.record` or `run.omit` for each metric that has no `score` function.
+
+        Args:
+          run: The run in progress.
+          trained: What `train` returned.
+          samples: What `generate` returned.
+        """
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: Any) -> None:
+        """Saves pictures in `run.folder`: by default, samples and the training loss.
+
+        Args:
+          run: The run in progress.
+          trained: What `train` returned.
+          samples: What `generate` returned.
+        """
+        name, clients = run.job.generator.name, [f"client {i}" for i in range(len(samples))]
+        plots.real_and_synthetic(run.folder / "samples.png", name, run.data.train, samples, clients)
+        plots.generator_curves(run.folder / "training.png", name, run.history)
+
+    # The built-in benchmarks also override these, which are not public.
+
+    def check(self, job: Job) -> None:
+        """Raises `InputError` if a job's settings do not suit each other or the data."""
+        hyperparameters.check(job.settings)
+        generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
+        if generator.most_pixels and pixels > generator.most_pixels:
+            raise InputError(
+                f"{generator.name} sends a number for each pair of values, and takes images of at "
+                f"most {generator.most_pixels}; these have {pixels}. Lower images.size."
+            )
+
+    def check_together(self, jobs: Sequence[Job]) -> None:
+        """Raises `InputError` if the jobs of one request cannot all be run."""
+
+    def recipe(self, job: Job) -> Recipe:
+        return Recipe(job.data.spec, job.settings, job.generator.model, self.weighted_mean)
+
+    def build(self, job: Job) -> Protocol:
+        return self.recipe(job).build(job.generator.strategy)
+
+    def set_up(self, run: Run) -> tuple[Protocol, Population]:
+        """The untrained generator, and its clients."""
+        protocol, clients = self.build(run.job), self.clients(run)
+        if self.kind != "tasks":
+            return protocol, run.population(STAGE, clients)
+        return protocol, TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+
+    def open_ledger(self, run: Run, clients: int) -> Ledger | None:
+        return guarantee.client_ledger(run, clients)
+
+    def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
+        """A finished run's generator, as it was after this share of training."""
+        if checkpoint not in (None, 1):
+            raise InputError(
+                "This benchmark keeps only the last checkpoint. Leave --checkpoint out."
+            )
+        return run.restore(*self.set_up(run))
+
+    def export(self, run: Run, samples: Any) -> Arrays:
+        """The contents of `synthetic.npz`, or the columns of `synthetic.csv`."""
+        return sampling.as_arrays(samples)
+
+    def export_held_out(self, run: Run) -> Arrays:
+        """The real data that a metric's `score` gets, in the form of `export`."""
+        return self.export(run, run.data.held_out)
+
+    def estimate_seconds(self, run: Run) -> float:
+        """How long training takes from scratch; 0 if the generator cannot tell."""
+        protocol, population = self.set_up(run)
+        if not isinstance(protocol, EstimatesSeconds):
+            return 0.0
+        held = population.examples
+        by_task = zip(*held, strict=True) if self.kind == "tasks" else [held]
+        return sum(
+            protocol.estimate_seconds(list(map(len, clients)), run.runtime.pool.workers, task)
+            for task, clients in enumerate(by_task)
+        )
+
+    def compare(self, results: Sequence[Result], path: Path) -> None:
+        """Draws finished runs side by side into a file."""
+        rows = plots.sample_rows(results, 16)
+        panels = {"evenly spaced, unsorted": list(rows.values())}
+        plots.side_by_side(path, "Samples", panels, list(rows))

@@ -1,0 +1,1 @@
+"""The `clustered_fashion_mnist` benchmark."""

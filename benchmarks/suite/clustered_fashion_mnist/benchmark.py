@@ -1,0 +1,94 @@
+"""How `clustered_fashion_mnist` runs."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.clustered_fashion_mnist import data, metrics, plots
+from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
+from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training.hyperparameters import has_latents
+from fedgenbench.benchmarks.training.loop import Run, is_milestone
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.benchmarks.training.strategies import Recipe
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Tree
+
+
+class ClusteredFashionMnist(ClusteredSpec, Benchmark):
+    def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.Users:
+        return data.load(settings, dataset, data_dir)
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        settings, users = job.settings, len(job.data.train)
+        hyperparameters.check_pooled_work(job.generator, settings)
+        if settings.get("training.models", 0) > users:
+            raise InputError(f"training.models must not exceed the {users} users.")
+        if (
+            settings.get("training.strategy", job.generator.strategy) == "ifca"
+            and settings["training.warm_up"] >= settings["training.rounds"]
+        ):
+            raise InputError(
+                "training.warm_up must be below training.rounds, or no clusters are found."
+            )
+
+    def recipe(self, job: Job) -> Recipe:
+        size = job.settings["clients.cluster_size"] // job.settings["clients.users"]
+        clusters = job.data.clusters.tolist()
+        return dataclasses.replace(super().recipe(job), clusters=clusters, client_size=size)
+
+    def clients(self, run: Run) -> Sequence[Examples]:
+        whole_set = run.settings.get("training.whole_set")
+        held = [run.data.images.train] if whole_set else super().clients(run)
+        return list(map(run.data.unlabelled, held))
+
+    def train(self, run: Run) -> TrainedGenerator:
+        protocol, population = self.set_up(run)
+        population.ledger = self.open_ledger(run, len(population))
+
+        def observe(number: int, state: Tree) -> dict[str, np.ndarray]:
+            so_far = TrainedGenerator(protocol, population, state)
+            if is_milestone(number, protocol.rounds) and so_far.query_model(has_latents):
+                return {"bce": metrics.bce(run, so_far, run.data.held_out)}
+            return {}
+
+        return run.train_generator(protocol, population, observe)
+
+    def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
+        return dataclasses.replace(super().restore(run, checkpoint), round=0)
+
+    def generate(
+        self, run: Run, trained: TrainedGenerator, count: int | None = None
+    ) -> list[Examples]:
+        """An even part for each user, also where one client serves them all."""
+        users = len(run.data.train)
+        count = count or run.settings["evaluation.samples"] * users
+        counts = sampling.even_counts(count, len(trained.population))
+        pooled = concatenate(trained.sample(counts, stream="samples"))
+        ends = np.cumsum(sampling.even_counts(count, users))
+        return [pooled[part] for part in np.split(np.arange(count), ends[:-1])]
+
+    def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
+        arrays = sampling.as_arrays(samples)
+        del arrays["labels"]  # These generators know of none.
+        return arrays | {"clusters": run.data.clusters[arrays["clients"]].astype(np.int32)}
+
+    def evaluate(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
+        metrics.score_traffic(run)
+        metrics.score_clusters(run, trained)
+        metrics.score_reconstructions(run, trained)
+        metrics.score_samples(run, samples)
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
+        plots.draw(run, trained, samples)
+
+    def compare(self, results: Sequence[Result], path: Path) -> None:
+        plots.compare(results, path)

@@ -1,0 +1,1 @@
+"""The `custom_images` benchmark."""

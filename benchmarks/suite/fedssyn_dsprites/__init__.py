@@ -1,0 +1,1 @@
+"""The `fedssyn_dsprites` benchmark."""

@@ -1,0 +1,158 @@
+"""How `fedssyn_dsprites` runs: train generators, share their samples, train a classifier."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.metrics import downstream, gradients, specs
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import (
+    ABOUT_GENERATOR,
+    CHECKPOINTS,
+    FedssynSpec,
+)
+from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training.loop import Run, is_milestone
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.protocol import Protocol
+
+
+class Samples(NamedTuple):
+    """All that each client has `drawn` for the scores, and the leading part that it `shares`."""
+
+    drawn: list[Examples]
+    shared: list[Examples]
+
+
+class Fedssyn(FedssynSpec, Benchmark):
+    def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.SpriteClients:
+        return data.load(settings, dataset, data_dir)
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        hyperparameters.check_local_work(job.settings, "downstream")
+        data.check(job.settings)
+
+    def clients(self, run: Run) -> Sequence[Examples]:
+        return run.data.for_generators(run.settings)
+
+    def train(self, run: Run) -> TrainedGenerator:
+        protocol, population = self.set_up(run)
+        if not _has_generator(run):
+            return TrainedGenerator(protocol, population, None)
+        population.ledger = self.open_ledger(run, len(population))
+        last = _round_at(protocol, run.settings["synthetic.checkpoint"])
+
+        def observe(number: int, state: Tree) -> dict[str, float]:
+            if not is_milestone(number, last):
+                return {}
+            so_far = TrainedGenerator(protocol, population, state)
+            elbo = metrics.mean_over_held_out(run, so_far, "elbo")
+            return {} if elbo is None else {"elbo": elbo}
+
+        snapshots = [_round_at(protocol, share) for share in CHECKPOINTS]
+        return run.train_generator(protocol, population, observe, until=last, snapshots=snapshots)
+
+    def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
+        if not _has_generator(run):
+            raise InputError(f"The row {run.job.generator.name} has no generator to draw from.")
+        kept = [share for share in CHECKPOINTS if share <= run.settings["synthetic.checkpoint"]]
+        if checkpoint is not None and checkpoint not in kept:
+            raise InputError(f"This run has the checkpoints {kept}, not {checkpoint}.")
+        protocol, population = self.set_up(run)
+        wanted, last = (_round_at(protocol, share) for share in (checkpoint or kept[-1], kept[-1]))
+        trained = run.restore(protocol, population, wanted if wanted < last else None)
+        return dataclasses.replace(trained, round=0)
+
+    def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Samples:
+        clients, form = len(trained.population), run.settings["synthetic.form"]
+        if count or not _has_generator(run):
+            counts = sampling.even_counts(count or 0, clients)
+            return Samples(*[trained.sample(counts, stream="more samples", form=form)] * 2)
+        shared = run.settings["synthetic.count"]
+        counts = [max(shared, metrics.compared_count(run))] * clients
+        population = trained.population.renamed("synthesis")
+        with run.one_round("synthesis", population) as federation:
+            # The clients sample, so they must be sent the generator. That is exchange 0.
+            federation.run(lambda client, message: None, trained.protocol.publish(trained.state))
+            on_clients = dataclasses.replace(trained, population=population, round=1)
+            drawn = on_clients.sample(counts, stream=0, form=form)
+        return Samples(drawn, [images[:shared] for images in drawn])
+
+    def export(self, run: Run, samples: Samples) -> Arrays:
+        return sampling.as_arrays(samples.shared)
+
+    def export_held_out(self, run: Run) -> Arrays:
+        return sampling.as_arrays([client.examples for client in run.data.held_out])
+
+    def evaluate(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
+        real, received = [client.examples for client in run.data.real], samples.shared
+        if _has_generator(run):
+            metrics.score_samples(run, samples.drawn, samples.shared)
+            metrics.score_models(run, trained)
+            if run.settings["synthetic.shuffle"]:
+                received = _shuffle(run, samples.shared)
+        else:
+            run.omit(specs.names(ABOUT_GENERATOR), "this row has no generator")
+        run.activity = "export"
+        run.runtime.pool.for_each(
+            len(real), lambda i: run.data.write(run.folder, i, samples.shared[i], received[i])
+        )
+        if run.job.generator.pooled:
+            real, received = [concatenate(real)], received[:1]
+        gradients.measure(run, real, received)
+        held_out = data.pooled(run.data.held_out, run.settings["evaluation.accuracy_images"])
+        downstream.train(run, list(map(concatenate, zip(real, received, strict=True))), held_out)
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
+        plots.draw(run, trained, samples.shared)
+
+    def compare(self, results: Sequence[Result], path: Path) -> None:
+        plots.compare(results, path)
+
+    def estimate_seconds(self, run: Run) -> float:
+        extra = run.settings["synthetic.count"] * _has_generator(run)
+        sizes = [len(client.examples) + extra for client in run.data.real]
+        sizes = [sum(sizes)] if run.job.generator.pooled else sizes
+        classifier = downstream.strategy(run, sizes[0])
+        generator_seconds = run.settings["synthetic.checkpoint"] * super().estimate_seconds(run)
+        return generator_seconds + classifier.estimate_seconds(sizes, run.runtime.pool.workers)
+
+
+def _has_generator(run: Run) -> bool:
+    return run.job.generator.strategy != "none"
+
+
+def _round_at(protocol: Protocol, share: float) -> int:
+    return math.ceil(round(share * protocol.rounds, 9))
+
+
+def _shuffle(run: Run, shared: list[Examples]) -> list[Examples]:
+    """Sends each client an equal part of everyone's samples. A binary image takes 513 bytes."""
+
+    def upload(client: Client, message: None) -> Tree:
+        return client.examples.rows, client.examples.labels.astype(np.uint8)
+
+    def receive(client: Client, part: Tree) -> None:
+        client.state["dealt"] = part
+
+    population = run.population("sharing", shared)
+    with run.one_round("sharing", population) as federation:
+        packed, labels = map(np.concatenate, zip(*federation.collect(upload), strict=True))
+        parts = np.split(federation.rng.permutation(len(labels)), len(federation))
+        federation.run(receive, messages=[(packed[part], labels[part]) for part in parts])
+    received = population.map_clients("dealt", lambda client: client.state["dealt"])
+    return [
+        Examples(shared[0].spec, packed, labels.astype(np.int32)) for packed, labels in received
+    ]

@@ -1,0 +1,122 @@
+"""How `flaim` runs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result, RoundRecord
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.privacy import guarantee, release
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.flaim import data, metrics, plots
+from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
+from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
+from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training.loop import Run, is_milestone
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data import files
+from fedgenbench.data.tables import cells, schema_file
+from fedgenbench.federated.api import abilities
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.models import marginals
+
+_CURVE_ROWS = 5000
+
+
+class Flaim(FlaimSpec, Benchmark):
+    def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.TableClients:
+        return data.load(settings, dataset, data_dir)
+
+    def check(self, job: Job) -> None:
+        data.check(job)
+
+    def check_together(self, jobs: Sequence[Job]) -> None:
+        release.check_request(jobs)
+
+    def clients(self, run: Run) -> Sequence[np.ndarray]:
+        return [run.data.train] if run.job.generator.pooled else run.data.clients
+
+    def open_ledger(self, run: Run, clients: int) -> Ledger:
+        return guarantee.table_ledger(run, clients)
+
+    def train(self, run: Run) -> TrainedGenerator:
+        protocol, population = self.set_up(run)
+        files.write_text(run.folder / "schema.toml", schema_file.as_text(run.data.schema))
+        if run.data.schema.given:
+            with files.atomic_write(run.folder / results.input_copy("table.schema")) as file:
+                file.write(run.data.schema.given)
+        population.ledger = self.open_ledger(run, len(population))
+        if run.job.generator.reference and isinstance(protocol, abilities.NeedsPooledRows):
+            protocol.reveal_pooled_rows(run.data.train)
+
+        def observe(number: int, state: Tree) -> RoundRecord:
+            annealed = run.settings.get("training.rounds") == 0
+            if not (annealed or is_milestone(number, protocol.rounds)):
+                return {}
+            return self._error_so_far(run, TrainedGenerator(protocol, population, state))
+
+        trained = run.train_generator(protocol, population, observe)
+        guarantee.finish(run, population.ledger)
+        return trained
+
+    def _error_so_far(self, run: Run, trained: TrainedGenerator) -> RoundRecord:
+        states = _table_states(trained)
+        if isinstance(trained.protocol, abilities.HasTableModel) and len(states) == 1:
+            model = trained.protocol.table_model(states[0])
+            return {} if model is None else {"workload_error": metrics.model_error(run, model)}
+        rows = self.generate(run, trained, _CURVE_ROWS).rows
+        wanted = marginals.closure(run.data.spec.workload)
+        return {"workload_error": metrics.errors(run, run.data.train, rows, wanted).mean()}
+
+    def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Synthetic:
+        """Clients that each keep a table share the rows out by their noisy sizes."""
+        protocol, spec, states = trained.protocol, run.data.spec, _table_states(trained)
+
+        def sizes() -> np.ndarray:
+            if isinstance(protocol, abilities.EstimatesRows):
+                return np.array(list(map(protocol.estimated_rows, states)))
+            raise ValueError(
+                "The size is not public. Give the schema `rows`, or set synthetic.rows."
+            )
+
+        if count is None:
+            wanted = run.settings["synthetic.rows"] or spec.rows or sizes().sum()
+            count = min(round(wanted), cells.MOST_ROWS)
+        counts = sampling.counts_by_size(count, sizes() if len(states) > 1 else np.ones(1))
+        parts = [
+            sampling.draw_rows(protocol, state, spec, max(size, 1), run.rng("rows", index))[:size]
+            for index, (state, size) in enumerate(zip(states, counts, strict=True))
+        ]
+        if isinstance(protocol, abilities.HasTableModel):
+            return Synthetic(parts, list(map(protocol.table_model, states)), spec)
+        return Synthetic(parts, [None] * len(parts), spec)
+
+    def export(self, run: Run, samples: Synthetic) -> Arrays:
+        return run.data.schema.decode(samples.rows, run.rng("values"))
+
+    def export_held_out(self, run: Run) -> Arrays:
+        return run.data.schema.decode(run.data.held_out, run.rng("real"))
+
+    def evaluate(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
+        metrics.score(run, samples)
+        metrics.score_choices(run, trained)
+        metrics.score_traffic(run, len(trained.population.contacted))
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
+        name = run.job.generator.name
+        plots.marginals(run.folder / "marginals.png", name, run.data, samples.rows)
+        plots.error_curves(run.folder / "error.png", [(name, run.history)])
+
+    def compare(self, results: Sequence[Result], path: Path) -> None:
+        plots.error_curves(path, [(result.generator, result.history()) for result in results])
+
+
+def _table_states(trained: TrainedGenerator) -> list[Tree]:
+    """The states that tables are drawn from: the server's, unless each client has its own."""
+    if isinstance(trained.protocol, abilities.KeepsTablesOnClients):
+        return trained.population.map_clients("holders", trained.protocol.table_state)
+    return [trained.state]

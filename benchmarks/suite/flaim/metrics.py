@@ -1,0 +1,203 @@
+"""Scores a synthetic table, overall and at each site."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.metrics import specs, tables
+from fedgenbench.benchmarks.suite.flaim.spec import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
+from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.api.abilities import ChoosesMarginals
+from fedgenbench.models import marginals
+from fedgenbench.models.marginals import Marginal
+
+_UNSEEN_SEED = 125
+_NOTHING_HELD_OUT = "no rows are held out"
+_MOST_CLASSES = 50
+
+
+@dataclasses.dataclass(frozen=True)
+class Synthetic:
+    """What a generator made: one table for all clients, or one for each.
+
+    Attributes:
+      parts: The tables.
+      models: For each, an object with `log_likelihood(rows)`, or None.
+      spec: Describes their columns.
+    """
+
+    parts: Sequence[np.ndarray]
+    models: Sequence[Any]
+    spec: TableSpec
+
+    @functools.cached_property
+    def rows(self) -> np.ndarray:
+        return np.asfortranarray(np.concatenate(self.parts))
+
+    @functools.cached_property
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        label = self.spec.label or 0
+        return tables.label_predictor(self.rows, label, self.spec.sizes[label])
+
+    def nll(self, rows: np.ndarray) -> float | None:
+        """Under the mixture that the tables form together."""
+        if any(model is None for model in self.models):
+            return None
+        pairs = [
+            (m, len(part)) for m, part in zip(self.models, self.parts, strict=True) if len(part)
+        ]
+        terms = [model.log_likelihood(rows) + np.log(n / len(self.rows)) for model, n in pairs]
+        return -float(np.logaddexp.reduce(terms).mean())
+
+    def of_site(self, site: int) -> "Synthetic":
+        return (
+            self
+            if len(self.parts) == 1
+            else Synthetic([self.parts[site]], [self.models[site]], self.spec)
+        )
+
+
+def errors(
+    run: Run, real: np.ndarray, synthetic: np.ndarray, wanted: Sequence[Marginal]
+) -> np.ndarray:
+    return np.array(
+        [tables.marginal_error(real, synthetic, run.data.spec.sizes, q) for q in wanted]
+    )
+
+
+def model_error(run: Run, model: Any) -> float:
+    """The workload error of a model's own marginals, which has no sampling noise."""
+    train, spec = run.data.train, run.data.spec
+
+    def error(q: Marginal) -> float:
+        return marginals.distance(train, spec.sizes, q, model.marginal(q), len(train)) / len(train)
+
+    return float(np.mean(run.runtime.pool.map(error, marginals.closure(spec.workload))))
+
+
+def score(run: Run, synthetic: Synthetic) -> None:
+    """The classifier is by far the slowest, so the rest runs beside it."""
+    steps = _score_predictions, _score_marginals, _score_membership, _score_heterogeneity
+    run.runtime.pool.map(lambda step: step(run, synthetic), steps)
+
+
+def _score_marginals(run: Run, synthetic: Synthetic) -> None:
+    data, workload = run.data, run.data.spec.workload
+    wanted = marginals.closure(workload)
+    gaps = errors(run, data.train, synthetic.rows, wanted)
+    orders = np.array(list(map(len, wanted)))
+    run.record(workload_error=gaps.mean())
+    for order, metric in enumerate(BY_ORDER, 1):
+        if order in orders:
+            run.record(**{metric.name: gaps[orders == order].mean()})
+        else:
+            run.omit([metric.name], "the table has too few columns")
+    size = run.settings["workload.size"]
+    unseen = marginals.draw_workload(len(data.spec.sizes), size, _UNSEEN_SEED, apart=workload)
+    if unseen:
+        gaps = errors(run, data.train, synthetic.rows, marginals.closure(unseen))
+        run.record(unseen_workload_error=gaps.mean())
+    else:
+        run.omit(["unseen_workload_error"], "the workload has every triple of columns")
+
+
+def _why_no_auc(run: Run) -> str:
+    label = run.data.spec.label
+    if not run.settings["evaluation.auc"]:
+        return "evaluation.auc is off"
+    if label is None:
+        return "the table has no label; --set table.label=COLUMN names one"
+    if run.data.spec.sizes[label] > _MOST_CLASSES:
+        return f"the label has over {_MOST_CLASSES} classes"
+    return "" if len(run.data.held_out) else _NOTHING_HELD_OUT
+
+
+def _score_predictions(run: Run, synthetic: Synthetic) -> None:
+    data, label, no_auc = run.data, run.data.spec.label, _why_no_auc(run)
+
+    def held_out_scores(made: Synthetic, rows: np.ndarray) -> dict[str, float | None]:
+        if not len(rows):
+            return {"nll": None, "auc": None}
+        auc = None if no_auc else tables.auc(rows[:, label], made.predictor(rows))
+        return {"nll": made.nll(rows), "auc": auc}
+
+    reasons = {
+        "nll": "the generator has no likelihood" if len(data.held_out) else _NOTHING_HELD_OUT,
+        "auc": no_auc or "the held-out rows have only one class",
+        "workload_error": "no site has rows",
+    }
+    for name, value in held_out_scores(synthetic, data.held_out).items():
+        if value is None:
+            run.omit([name], reasons[name])
+        else:
+            run.record(**{name: value})
+
+    if not data.site_names:
+        run.omit(specs.names(BY_SITE), "the clients are not real sites")
+        return
+    wanted, by_site = marginals.closure(data.spec.workload), {}
+    for site, (name, rows) in enumerate(zip(data.site_names, data.clients, strict=True)):
+        made = synthetic.of_site(site)
+        by_site[name] = dict.fromkeys(reasons)
+        if len(rows) and len(made.rows):
+            by_site[name] = held_out_scores(made, data.held_out[data.held_out_sites == site])
+            by_site[name]["workload_error"] = errors(run, rows, made.rows, wanted).mean()
+    for metric, reason in reasons.items():
+        known = {n: site[metric] for n, site in by_site.items() if site[metric] is not None}
+        run.record(**{f"site_{metric}/{name}": value for name, value in known.items()})
+        if known:
+            run.record(**{f"site_{metric}": np.array(list(known.values())).mean()})
+            lacking = [f"site_{metric}/{name}" for name in by_site if name not in known]
+            run.omit(lacking, "this site has too few rows")
+        else:
+            run.omit([f"site_{metric}"], reason)
+
+
+def _score_membership(run: Run, synthetic: Synthetic) -> None:
+    train, held_out = run.data.train, run.data.held_out
+    if not len(held_out):
+        run.omit(specs.names(MEMBERSHIP), _NOTHING_HELD_OUT)
+        return
+    run.record(
+        membership_auc=tables.membership_auc(train, held_out, synthetic.rows),
+        copy_membership_auc=tables.membership_auc(train, held_out, train),
+    )
+
+
+def _score_heterogeneity(run: Run, synthetic: Synthetic) -> None:
+    each = tables.heterogeneity(run.data.clients, run.data.spec.sizes)
+    values = each.mean(), each.std(), each.min(), each.max()
+    run.record(**dict(zip(specs.names(HETEROGENEITY), values, strict=True)))
+
+
+def score_choices(run: Run, trained: TrainedGenerator) -> None:
+    data, protocol = run.data, trained.protocol
+    choices: Sequence[tuple[Marginal, Sequence[int]]] = []
+    if isinstance(protocol, ChoosesMarginals):
+        choices = protocol.marginal_choices(trained.state)
+    held = (
+        (q, np.concatenate([data.clients[member] for member in members])) for q, members in choices
+    )
+    gaps = [
+        tables.marginal_error(data.train, rows, data.spec.sizes, q) for q, rows in held if len(rows)
+    ]
+    if gaps:
+        run.record(choice_heterogeneity=np.mean(gaps))
+    else:
+        run.omit(["choice_heterogeneity"], "no choice was made on some clients' rows")
+
+
+def score_traffic(run: Run, contacted: int) -> None:
+    spent = results.communication(run.history)
+    run.record(
+        **{
+            f"{way}_per_client": spent[way] / max(1, contacted)
+            for way in ("bytes_up", "bytes_down")
+        }
+    )

@@ -1,0 +1,252 @@
+"""The settings, rows and metrics of `flaim`."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
+from fedgenbench.benchmarks.core.specs import (
+    BYTES,
+    BenchmarkSpec,
+    Column,
+    Generator,
+    Metric,
+)
+from fedgenbench.benchmarks.training.hyperparameters import SPLIT
+
+_SETTINGS = {
+    **scoped(
+        "privacy",
+        epsilon=Setting(1.0, "The ε of the guarantee.", minimum=1e-3, maximum=1000),
+        delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
+        unit=Setting(
+            "row", "What it hides. Only dp_ctgan hides a client.", choices=("row", "client")
+        ),
+        rows_per_person=Setting(1, "With table.person_column, later rows are left out.", minimum=1),
+        release=Setting(False, "Draw noise that nobody can repeat, to publish the table."),
+    ),
+    **scoped(
+        "federation",
+        clients=Setting(100, "Unless the table has sites.", minimum=1, maximum=100_000, smoke=10),
+        participation=Setting(
+            0.1, "The share of them in a cohort; 1 for real sites.", above=0, maximum=1, smoke=0.5
+        ),
+    ),
+    **scoped(
+        "clients",
+        partition=Setting(
+            "label_skew",
+            "How rows are dealt. SynthFS and real sites have their own clients.",
+            choices=("label_skew", "iid", "cluster"),
+        ),
+        beta=Setting(0.1, "The Dirichlet parameter of label_skew.", minimum=1e-6),
+        feature_skew=Setting(1.0, "The Zipf exponent of SynthFS.", minimum=0),
+        partition_seed=Setting(
+            0, "All rows and seeds share the partition.", minimum=0, maximum=2**31
+        ),
+    ),
+    **scoped(
+        "table",
+        schema=Setting("", "The file that declares your table's public categories and bounds."),
+        label=Setting("", "Your column to predict."),
+        client_column=Setting("", "Your column that names each row's site."),
+        person_column=Setting("", "Your column that names each row's person."),
+        identifiers=Setting("", "Your columns to leave out, parted by commas."),
+        header=Setting("auto", "Whether your files have one.", choices=("auto", "yes", "no")),
+        decimal=Setting("auto", "Their decimal mark.", choices=("auto", "point", "comma")),
+        dates=Setting("auto", "Their dates' order.", choices=("auto", "day_first", "month_first")),
+        sheet=Setting("", "The sheet to read, if a workbook has several."),
+    ),
+    **scoped(
+        "workload",
+        size=Setting(64, "Triples of columns to keep.", minimum=1, maximum=1000, smoke=8),
+        with_label=Setting(False, "Draw only triples that hold the label."),
+    ),
+    **scoped(
+        "synthetic",
+        rows=Setting(
+            0, "Rows to make; 0 for the table's size.", minimum=0, maximum=2**24, smoke=2000
+        ),
+    ),
+    **scoped(
+        "evaluation",
+        split=SPLIT,
+        auc=Setting(True, "Compute auc, which takes most of a run's time."),
+    ),
+}
+
+_FITTING = scoped(
+    "model",
+    final_iterations=Setting(500, "Of the last fit.", minimum=1, smoke=20),
+)
+_ROUNDS = {
+    **_FITTING,
+    **scoped(
+        "model",
+        iterations=Setting(50, "Of the fit after each round.", minimum=1, smoke=10),
+        model_megabytes=Setting(80.0, "The cap on its size, in MiB.", above=0, maximum=2048),
+    ),
+    **scoped("training", rounds=Setting(10, "0 to anneal the noise instead.", minimum=0, smoke=3)),
+}
+_CHOOSING = _ROUNDS | scoped(
+    "training",
+    measuring_share=Setting(
+        0.9, "The rest of the budget is for choosing.", minimum=0.01, maximum=0.99
+    ),
+)
+
+
+def _flaim(*weightings: str) -> dict[str, Setting]:
+    return _CHOOSING | scoped(
+        "training",
+        local_steps=Setting(1, "Marginals that a client chooses in a round.", minimum=1),
+        weighting=Setting(
+            weightings[0], "The rows that a noisy sum counts for.", choices=weightings
+        ),
+        stalled_share=Setting(
+            0.0, "Annealing waits for this share of choices to stall, or one.", minimum=0, maximum=1
+        ),
+    )
+
+
+def _method(
+    name: str, summary: str, settings: Mapping[str, Setting], strategy: str = "", **traits: Any
+) -> Generator:
+    """Those that measure whole counts can make a release."""
+    traits = {"can_release": True} | traits
+    return Generator(name, summary, strategy or name, settings=settings, **traits)
+
+
+_NOT_PRIVATE: dict[str, Any] = {"reference": True, "privacy_units": (), "can_release": False}
+
+_GENERATORS = (
+    _method("aim", "AIM on all rows, pooled.", _CHOOSING, reference=True, pooled="clients"),
+    _method("distaim", "AIM on the secret-shared counts of the clients met so far.", _CHOOSING),
+    _method(
+        "naive_flaim", "Clients choose marginals by their own rows.", _flaim("plain", "noisy_size")
+    ),
+    _method(
+        "augflaim_private",
+        "The same, less each client's skew against noisy columns.",
+        _flaim("noisy_size", "plain"),
+    ),
+    _method(
+        "pooled_aim",
+        "Ours: pools small marginals over all cohorts, and then runs AIM on them.",
+        _CHOOSING
+        | scoped("training", upload_kilobytes=Setting(90.0, "A client's one upload.", above=0)),
+    ),
+    _method(
+        "augflaim_oracle",
+        "NOT PRIVATE: measures skew against the true table.",
+        _flaim("true_size", "noisy_size", "plain"),
+        **_NOT_PRIVATE,
+    ),
+    _method("random_marginals", "Cohorts measure marginals drawn at random.", _ROUNDS),
+    _method("independent", "Each column alone, with the whole budget.", _FITTING),
+    _method("local_aim", "Each site runs AIM alone.", _CHOOSING, "aim", reference=True),
+    _method(
+        "dp_ctgan",
+        "A conditional GAN, whose discriminator learns by DP-SGD.",
+        scoped(
+            "training",
+            rounds=Setting(200, "Steps of both networks.", minimum=1, smoke=3, paper=500),
+            sampling=Setting(0.1, "The chance that a row joins a batch.", above=0, maximum=1),
+            learning_rate=Setting(2e-4, "Adam's, for both networks.", above=0),
+        ),
+        privacy_units=("row", "client"),
+        can_release=False,
+    ),
+    _method("real_data", "NOT PRIVATE: copies the training rows.", {}, "real_rows", **_NOT_PRIVATE),
+)
+
+BY_ORDER = tuple(
+    Metric(f"workload_error_{order}way", "lower", f"The same over marginals of {order} columns.")
+    for order in (1, 2, 3)
+)
+BY_SITE = (
+    Metric("site_workload_error", "lower", "workload_error against one real site's rows."),
+    Metric("site_nll", "lower", "nll on one real site's held-out rows."),
+    Metric("site_auc", "higher", "auc on one real site's held-out rows."),
+)
+MEMBERSHIP = (
+    Metric("membership_auc", "lower", "Of telling training rows by their nearest synthetic one."),
+    Metric("copy_membership_auc", None, "The same for a generator that copies: the control."),
+)
+HETEROGENEITY = tuple(
+    Metric(f"heterogeneity{suffix}", None, f"The {word} over clients of their distance from all.")
+    for suffix, word in (("", "mean"), ("_sd", "deviation"), ("_min", "least"), ("_max", "most"))
+)
+
+
+class FlaimSpec(BenchmarkSpec):
+    name = "flaim"
+    version = 1
+    summary = "How good is a private synthetic table, made from skewed clients who are seldom met?"
+    kind = "tables"
+    datasets = {
+        **{
+            name: f"{title}: found in the data folder, or downloaded."
+            for name, title in {
+                "adult": "Adult, already coded",
+                "magic": "MAGIC Gamma Telescope",
+                "marketing": "Bank Marketing",
+                "mushroom": "Mushroom",
+                "nursery": "Nursery",
+                "covtype": "A fifth of Covertype",
+            }.items()
+        },
+        **{
+            name: f"SDV's demo table, which you save as {name}/{name}.csv in the data folder."
+            for name in ("credit", "census", "intrusion")
+        },
+        "synthfs": "Generated clients with skewed features; needs no download.",
+    }
+    offline_dataset = "synthfs"
+    user_data = "a CSV, TSV, Excel or Parquet file, or a folder with one for each site"
+    settings = _SETTINGS
+    generators = _GENERATORS
+    default_generators = ("aim", "distaim", "naive_flaim", "augflaim_private", "pooled_aim")
+    metrics = (
+        Metric("workload_error", "lower", "Mean L1 distance of the workload's marginals, 0 to 2."),
+        *BY_ORDER,
+        Metric(
+            "unseen_workload_error", "lower", "The same on triples that no generator is told of."
+        ),
+        Metric("nll", "lower", "Nats for each held-out row."),
+        Metric("auc", "higher", "Of boosted trees that learn the label from synthetic rows."),
+        *BY_SITE,
+        *MEMBERSHIP,
+        *HETEROGENEITY,
+        Metric("choice_heterogeneity", None, "Choosers' distance from all, on what they chose."),
+        Metric("bytes_up_per_client", "lower", "Over the whole run, for a client that took part."),
+        Metric("bytes_down_per_client", "lower", "The same, down."),
+    )
+    columns = (
+        Column("workload_error", "error"),
+        Column("nll", "NLL", ".2f"),
+        Column("auc", "AUC"),
+        Column("membership_auc", "member", ".2f"),
+        Column("bytes_up_per_client", "up a client", BYTES),
+    )
+    curve = "workload_error"
+    breakdowns = (
+        Column("site_workload_error", "Workload error at each site"),
+        Column("site_auc", "AUC at each site"),
+    )
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """A user's own table has other defaults."""
+        if dataset in self.datasets:
+            return self
+        named = {last_part(name) for name, value in overrides.items() if value}
+        has_sites = Path(dataset).is_dir() or "client_column" in named
+        defaults: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
+        if "label" not in named:
+            defaults["clients.partition"] = "iid"
+        settings = dict(self.settings)
+        for name, default in defaults.items():
+            settings[name] = dataclasses.replace(settings[name], default=default, smoke=None)
+        line_up = [*self.default_generators, *["local_aim"] * has_sites]
+        return self.replace(settings=settings, default_generators=line_up)

@@ -1,0 +1,1 @@
+"""Builds a generator from its settings, runs its rounds, and draws samples from it."""

@@ -1,0 +1,128 @@
+"""The settings that every gradient-trained generator has."""
+
+import dataclasses
+
+from fedgenbench.benchmarks.core.settings import Setting, Settings, scoped
+from fedgenbench.benchmarks.core.specs import Generator
+from fedgenbench.data.errors import InputError
+
+_TRAINING = {
+    "rounds": Setting(1, "Rounds of training.", minimum=1),
+    "local_steps": Setting(0, "Steps of a client in a round; 0 to count in epochs.", minimum=0),
+    "local_epochs": Setting(
+        0, "Epochs (of whole batches) a round; 0 to count in steps.", minimum=0
+    ),
+    "batch_size": Setting(1, "Examples in a step.", minimum=1),
+    "learning_rate": Setting(1e-3, "The clients' learning rate.", above=0),
+    "rate_decay": Setting(
+        0.0, "The closing share of rounds over which it falls to 0.", minimum=0, maximum=1
+    ),
+    "optimizer": Setting("adam", "The clients' optimiser.", choices=("adam", "sgd")),
+    "beta1": Setting(0.9, "Adam's decay of its first moment.", minimum=0, maximum=0.999),
+    "participation": Setting(1.0, "The share of clients drawn for a round.", above=0, maximum=1),
+}
+
+
+SPLIT = Setting("test", "Choose settings on validation.", choices=("test", "validation"))
+
+
+_CODECS = "none", "float16", "int8", "int4", "topk"
+
+STAGES = {
+    **scoped("training", participation=_TRAINING["participation"]),
+    **scoped(
+        "stages",
+        compression=Setting("none", "Encodes the clients' changes.", choices=_CODECS),
+        compression_down=Setting(
+            "same", "Encodes the server's weights.", choices=("same", *_CODECS)
+        ),
+        topk_share=Setting(0.05, "The share of entries that topk sends.", above=0, maximum=1),
+        server_optimizer=Setting(
+            "sgd", "Follows the mean change.", choices=("sgd", "momentum", "adam", "yogi")
+        ),
+        server_rate=Setting(0.0, "Its rate; 0 for 1, or for 0.01 with adam and yogi.", minimum=0),
+        server_momentum=Setting(0.9, "Of momentum, adam and yogi.", minimum=0, maximum=0.999),
+        dropout=Setting(0.0, "The chance that a drawn client never answers.", minimum=0, maximum=1),
+    ),
+    **scoped(
+        "privacy",
+        epsilon=Setting(0.0, "The ε for each client; 0 for no privacy.", minimum=0, maximum=1000),
+        delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
+        clip_norm=Setting(0.1, "The longest change that a private client may send.", above=0),
+    ),
+}
+"""For every row whose clients average one model's weights."""
+
+_UNSTAGED = {"local": "sends nothing", "ifca": "has messages of its own"}
+
+
+def for_user_model(*strategies: str) -> dict[str, Setting]:
+    """What a user's model can be trained by, the default first, and the settings of all of them."""
+    strategy = Setting(strategies[0], "How the clients train it.", choices=strategies)
+    strength = Setting(0.01, "FedProx's μ.", minimum=0)
+    return {
+        **scoped("training", strategy=strategy),
+        **declare("training", beta1=0.9),
+        **scoped("penalty", strength=strength),
+        **STAGES,
+    }
+
+
+def declare(prefix: str, **values: object) -> dict[str, Setting]:
+    """Declares the named settings. A value is one for all presets, or (smoke, quick, paper)."""
+    declared = {}
+    for name, value in values.items():
+        smoke, quick, paper = value if isinstance(value, tuple) else (value,) * 3
+        declared[name] = dataclasses.replace(
+            _TRAINING[name], default=quick, smoke=smoke, paper=paper
+        )
+    return scoped(prefix, **declared)
+
+
+def sampling_rule(default: str, *others: str) -> dict[str, Setting]:
+    text = "The model's own sampler, or a density fitted to the codes of its training images."
+    return scoped("sampling", rule=Setting(default, text, choices=(default, *others)))
+
+
+def has_latents(model: object) -> bool:
+    return hasattr(model, "encode") and hasattr(model, "decode")
+
+
+def check_pooled_work(generator: Generator, settings: Settings) -> None:
+    """A reference row that pools data would take as few steps as a single client does."""
+    if generator.pooled and settings.get("training.local_steps"):
+        raise InputError(
+            f"{generator.name} pools data, so it must count its work in epochs. Leave it out, or "
+            "training.local_steps."
+        )
+
+
+def check(settings: Settings) -> None:
+    """Refuses training settings that contradict each other, or that would have no effect."""
+    check_local_work(settings, "training")
+    used = [n for n, stage in STAGES.items() if settings.get(n, stage.default) != stage.default]
+    strategy = settings.get("training.strategy", "")
+    if used and strategy in _UNSTAGED:
+        raise InputError(
+            f"{used[0]} needs --set training.strategy=fedavg: {strategy} {_UNSTAGED[strategy]}."
+        )
+    if used and settings.get("training.form") == "one_batch":
+        raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
+    epsilon = settings.get("privacy.epsilon", 0)
+    if not epsilon and (idle := [name for name in used if name.startswith("privacy.")]):
+        raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
+    if 0 < epsilon < 0.01:
+        raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
+    if epsilon and strategy == "auto_clustered":
+        raise InputError("auto_clustered sends mean images without noise, so it cannot be private.")
+
+
+def check_local_work(settings: Settings, prefix: str) -> None:
+    names = f"{prefix}.local_steps", f"{prefix}.local_epochs"
+    if all(name in settings for name in names):
+        steps, epochs = (settings[name] for name in names)
+        if bool(steps) == bool(epochs):
+            raise InputError(
+                f"{names[0]} is {steps} and {names[1]} is {epochs}. Local work is counted in one "
+                "of them: set that one above 0, and the other to 0."
+            )

@@ -1,0 +1,156 @@
+"""Draws synthetic data from a trained generator, and checks what it returns."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+
+T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class TrainedGenerator:
+    """A generator after training, as a benchmark samples and scores it.
+
+    A benchmark counts users. Each is a client, except in a pooled run, where one serves them all.
+
+    Attributes:
+      protocol: The method.
+      population: Its clients, with their states.
+      state: The server's.
+      round: Names the clients' random streams and, in a stream of tasks, picks their data.
+    """
+
+    protocol: Protocol
+    population: Population
+    state: Tree
+    round: int = 0
+
+    def client(self, user: int, stream: int | str, task: int = 0) -> Client:
+        """A client that is asked to serve `task`, while it holds the data of its current one."""
+        client = self.population.client(user % len(self.population), self.round, stream)
+        return dataclasses.replace(client, task=min(task, client.task))
+
+    def model(self, user: int, task: int = 0) -> Any:
+        """Only for use inside `map_users`, since it may be made of the client's state."""
+        published = self.protocol.publish(self.state)
+        return self.protocol.model(published, self.client(user, "model", task))
+
+    def map_users(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
+        """`function(i)` for each i, in parallel, each on the machine that serves `users[i]`."""
+        return self.population.map_at(function, [user % len(self.population) for user in users])
+
+    def map_models(self, function: Callable[[Any, int], T], users: Sequence[int]) -> list[T]:
+        """Scores the model that serves each client, in parallel.
+
+        Args:
+          function: Takes the model and the client's index. The model has any of `Model`'s optional
+            methods, or is None. It must not be kept.
+          users: The clients' indices.
+
+        Returns:
+          What `function` returned for each of them.
+        """
+        return self.map_users(lambda i: function(self.model(users[i]), users[i]), users)
+
+    def query_model(self, query: Callable[[Any], T]) -> T:
+        """Something about the first user's model."""
+        return self.map_models(lambda model, _: query(model), [0])[0]
+
+    def sample(
+        self,
+        counts: Sequence[int],
+        *,
+        stream: int | str = "samples {}",
+        tasks: int = 1,
+        examples: Sequence[Examples] = (),
+        form: str = "",
+    ) -> list[Examples]:
+        """Has each client draw images, labelled like its own, and checks them.
+
+        Args:
+          counts: How many each client draws; with several `tasks`, for each of them in turn.
+          stream: Names the randomness. A `{}` stands for the position in `counts`.
+          tasks: How many tasks each client serves.
+          examples: Each user's, where one client holds those of all.
+          form: `binary` (thresholded), `bernoulli` (drawn) or `grey`; by default, like the data.
+
+        Returns:
+          The images for each of `counts`.
+        """
+
+        def draw(position: int) -> Examples:
+            user, task = divmod(position, tasks)
+            name: int | str = stream.format(position) if isinstance(stream, str) else stream
+            client = self.client(user, name, task)
+            client.examples = examples[user] if examples else client.examples
+            if not counts[position]:
+                return client.examples[:0]
+            images, labels = self.draw_images(client, counts[position])
+            if form == "bernoulli":
+                images = client.rng.random(images.shape, np.float32) < images
+            spec = client.examples.spec
+            spec = dataclasses.replace(spec, binary=form != "grey") if form else spec
+            return Examples.from_images(spec, images, labels)
+
+        return self.map_users(draw, [position // tasks for position in range(len(counts))])
+
+    def draw_images(self, client: Client, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """One client's images, as the generator returned them, and their labels."""
+        labels = client.rng.choice(client.examples.labels, count)
+        images = self.protocol.sample(self.protocol.publish(self.state), client, labels)
+        rule = getattr(self.protocol, "sampling_rule", "model")
+        method = "sample" if rule == "model" else "decode"
+        return checked_images(method, images, count, client.examples.spec), labels
+
+
+def checked_images(method: str, returned: Any, count: int, spec: DataSpec) -> np.ndarray:
+    """Grey images may lack their last axis."""
+    images, shape = np.asarray(returned), (count, *spec.shape)
+    if images.shape not in (shape, shape[:-1] if shape[-1] == 1 else shape):
+        raise InterfaceError(method, f"returned shape {images.shape}, where {shape} was asked for.")
+    if not np.isfinite(images).all():
+        raise DivergenceError(f"NaN or infinity in what `{method}` returned")
+    if images.min() < 0 or images.max() > 1:
+        span = f"{images.min():.3g} to {images.max():.3g}"
+        raise InterfaceError(method, f"must return pixels in [0, 1], but they span {span}.")
+    return images.reshape(shape)
+
+
+def draw_rows(
+    protocol: Protocol, state: Tree, spec: TableSpec, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    rows, shape = np.asarray(protocol.sample_rows(state, count, rng)), (count, len(spec.sizes))
+    if rows.shape != shape or rows.dtype.kind not in "iu":
+        raise InterfaceError(
+            "sample_rows",
+            f"returned {rows.dtype} of shape {rows.shape}, where whole numbers of shape {shape} "
+            "were asked for.",
+        )
+    if (outside := ((rows < 0) | (rows >= spec.sizes)).any(axis=0)).any():
+        raise InterfaceError("sample_rows", f"returned no code of {spec.names[outside.argmax()]}.")
+    return rows.astype(np.int16)
+
+
+def even_counts(count: int, parts: int) -> list[int]:
+    return [count // parts + (part < count % parts) for part in range(parts)]
+
+
+def counts_by_size(count: int, sizes: Any) -> list[int]:
+    ends = np.cumsum(sizes)
+    return np.diff(np.rint(ends / ends[-1] * count), prepend=0).astype(int).tolist()
+
+
+def as_arrays(per_client: Sequence[Examples]) -> dict[str, np.ndarray]:
+    """The contents of `synthetic.npz`."""
+    pooled = concatenate(per_client)
+    clients = np.repeat(np.arange(len(per_client), dtype=np.int32), list(map(len, per_client)))
+    return {"images": pooled.exported(), "labels": pooled.labels, "clients": clients}

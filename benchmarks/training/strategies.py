@@ -1,0 +1,210 @@
+"""The one table from a strategy's name to its protocol, and from a model's name to its class."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from fedgenbench.benchmarks.core.settings import Settings, scope
+from fedgenbench.federated.aggregators import codecs, server_optimizers
+from fedgenbench.federated.aggregators.averaging import Stages
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
+from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
+from fedgenbench.federated.algorithms.averaging.fedsgd import FedSgd
+from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
+from fedgenbench.federated.algorithms.clustered.auto_clustered import AutoClustered
+from fedgenbench.federated.algorithms.clustered.ifca import Ifca
+from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
+from fedgenbench.federated.algorithms.clustered.two_level import Clustered
+from fedgenbench.federated.algorithms.continual.ewc import Ewc
+from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
+from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking
+from fedgenbench.federated.algorithms.federated_pca import FederatedPca
+from fedgenbench.federated.algorithms.local import Local
+from fedgenbench.federated.algorithms.real_data import RealData, RealRows
+from fedgenbench.federated.algorithms.tabular.aim import LocalAim
+from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
+from fedgenbench.federated.algorithms.tabular.distaim import DistAim
+from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
+from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
+from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, Plan
+from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
+from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
+from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.optimizers import Adam, Optimizer, Sgd
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.models.autoencoder import Autoencoder
+from fedgenbench.models.beta_vae import BetaVae
+from fedgenbench.models.centered_vae import CenteredVae
+from fedgenbench.models.classifiers import Classifier
+from fedgenbench.models.conditional_vae import ConditionalVae
+from fedgenbench.models.decomposition import Penalty
+from fedgenbench.models.made import Made
+
+MODELS: Mapping[str, type] = {
+    "autoencoder": Autoencoder,
+    "beta_vae": BetaVae,
+    "centered_vae": CenteredVae,
+    "classifier": Classifier,
+    "conditional_vae": ConditionalVae,
+    "made": Made,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that a strategy is built from.
+
+    Attributes:
+      spec: The public description of the data.
+      settings: The run's. `model.*` are the model's arguments; the other scopes are the strategy's.
+      model: A name in `MODELS`, or a `Model` subclass. Empty if the strategy trains none.
+      weighted: Whether means are weighted by the clients' sizes.
+      clusters: Each client's true cluster, where there are any.
+      client_size: The examples of a client, where all have equally many.
+    """
+
+    spec: Any
+    settings: Settings
+    model: str | type = ""
+    weighted: bool = False
+    clusters: Sequence[int] = ()
+    client_size: int = 0
+
+    def build(self, strategy: str | type) -> Protocol:
+        """Takes a name in `STRATEGIES`, a `Protocol` subclass, or "" to follow the settings."""
+        if isinstance(strategy, type):
+            return strategy(self.spec, **self.scope("model"))
+        return STRATEGIES[strategy or self.settings["training.strategy"]](self)
+
+    def scope(self, prefix: str) -> dict[str, Any]:
+        return scope(self.settings, prefix)
+
+    @functools.cached_property
+    def factory(self) -> ModelFactory:
+        kind = MODELS[self.model] if isinstance(self.model, str) else self.model
+        make_model = functools.partial(kind, self.spec, **self.scope("model"))
+        return ModelFactory(make_model, self.spec.shape)
+
+    @functools.cached_property
+    def trainer(self) -> Trainer:
+        training = self.scope("training")
+        rates = training["learning_rate"], training.get("rate_decay", 0)
+        optimizer: Optimizer = Sgd(*rates)
+        if training.get("optimizer") == "adam":
+            optimizer = Adam(*rates, training.get("beta1", Adam.beta1))
+        local = training.get("local_steps", 0), training.get("local_epochs", 0)
+        work = ClientWork(training["rounds"], training["batch_size"], *local)
+        return Trainer(self.factory, optimizer, work, jit_compile=self.model == "made")
+
+    @property
+    def sampling_rule(self) -> str:
+        return self.settings.get("sampling.rule", "model")
+
+    @property
+    def stages(self) -> Stages | None:
+        if not (stages := self.scope("stages")):
+            return None
+        up, down, privacy = stages["compression"], stages["compression_down"], self.scope("privacy")
+        server = stages["server_optimizer"], stages["server_rate"], stages["server_momentum"]
+        return Stages(
+            up=codecs.named(up, stages["topk_share"]),
+            down=codecs.named(up if down == "same" else down, stages["topk_share"]),
+            server=server_optimizers.named(*server),
+            dropout=stages["dropout"],
+            clip_norm=privacy["clip_norm"] if privacy.get("epsilon") else 0.0,
+        )
+
+
+def _averaging(kind: type[FedAvg], recipe: Recipe, **options: Any) -> FedAvg:
+    return kind(
+        recipe.trainer,
+        participation=recipe.settings.get("training.participation", 1.0),
+        weighted=recipe.weighted,
+        stages=recipe.stages,
+        sampling_rule=recipe.sampling_rule,
+        **options,
+    )
+
+
+def _shared_model(kind: type[FedAvg], recipe: Recipe, **options: Any) -> Protocol:
+    """Among clustered clients it is one big cluster, so that it samples as their models do."""
+    strategy = _averaging(kind, recipe, **options)
+    if not recipe.clusters:
+        return strategy
+    return PerCluster(strategy, [0] * len(recipe.clusters), sampling_rule=recipe.sampling_rule)
+
+
+def _within_cluster(recipe: Recipe) -> FedAvg:
+    if recipe.settings.get("training.form") != "one_batch":
+        return _averaging(FedAvg, recipe)
+    # Every step becomes a round, so that both forms see the same number of examples.
+    work = recipe.trainer.work
+    one_step = ClientWork(work.rounds * work.steps(recipe.client_size), work.batch_size, 1)
+    return FedSgd(dataclasses.replace(recipe.trainer, work=one_step), weighted=True)
+
+
+def _two_levels(kind: type[Clustered], recipe: Recipe, clusters: Any) -> Protocol:
+    sync_every, rule = recipe.settings.get("training.sync_every", 0), recipe.sampling_rule
+    return kind(_within_cluster(recipe), clusters, sync_every=sync_every, sampling_rule=rule)
+
+
+def _cluster_count(recipe: Recipe) -> int:
+    return recipe.settings["training.models"] or max(recipe.clusters) + 1
+
+
+def _ifca(recipe: Recipe) -> Protocol:
+    warm_up, rule = recipe.settings["training.warm_up"], recipe.sampling_rule
+    inner = _within_cluster(recipe)
+    return Ifca(inner, _cluster_count(recipe), warm_up=warm_up, sampling_rule=rule)
+
+
+def _fedweit(recipe: Recipe) -> Protocol:
+    training = recipe.scope("training")
+    options = {name: training[name] for name in ("sparsity", "by_magnitude", "on_plateau")}
+    penalty, masking = Penalty(**recipe.scope("penalty")), Masking(**recipe.scope("masking"))
+    return FedWeit(recipe.trainer, penalty, masking, **options)
+
+
+def _table_options(recipe: Recipe) -> dict[str, Any]:
+    participation = recipe.settings["federation.participation"]
+    return {"participation": participation} | recipe.scope("model") | recipe.scope("training")
+
+
+def _marginal_method(kind: type[MarginalMethod], recipe: Recipe) -> Protocol:
+    options = {"rounds": 1} | _table_options(recipe)
+    plan = {f.name: options.pop(f.name) for f in dataclasses.fields(Plan) if f.name in options}
+    return kind(recipe.spec, Plan(**plan), **options)
+
+
+STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
+    "none": lambda r: Protocol(r.spec),
+    "local": lambda r: Local(r.trainer, sampling_rule=r.sampling_rule),
+    "fedavg": lambda r: _shared_model(FedAvg, r),
+    "fedprox": lambda r: _shared_model(FedProx, r, strength=r.settings["penalty.strength"]),
+    "scaffold": lambda r: _shared_model(Scaffold, r),
+    # A layer has a kernel and a bias.
+    "fedpvr": lambda r: _shared_model(Scaffold, r, corrected=2 * r.settings["penalty.layers"]),
+    "feddyn": lambda r: _shared_model(FedDyn, r, alpha=r.settings["penalty.alpha"]),
+    "clustered": lambda r: _two_levels(Clustered, r, r.clusters),
+    "auto_clustered": lambda r: _two_levels(AutoClustered, r, _cluster_count(r)),
+    "ifca": _ifca,
+    "ewc": lambda r: Ewc(r.trainer, **r.scope("penalty")),
+    "fedcurv": lambda r: FedCurv(r.trainer, **r.scope("penalty")),
+    "fedweit": _fedweit,
+    "federated_pca": lambda r: r.build(FederatedPca),
+    "real_images": lambda r: r.build(RealData),
+    "real_rows": lambda r: r.build(RealRows),
+    "aim": lambda r: _marginal_method(LocalAim, r),
+    "distaim": lambda r: _marginal_method(DistAim, r),
+    "pooled_aim": lambda r: _marginal_method(PooledAim, r),
+    "naive_flaim": lambda r: _marginal_method(NaiveFlaim, r),
+    "augflaim_private": lambda r: _marginal_method(PrivateFlaim, r),
+    "augflaim_oracle": lambda r: _marginal_method(OracleFlaim, r),
+    "random_marginals": lambda r: _marginal_method(RandomMarginals, r),
+    "independent": lambda r: _marginal_method(Independent, r),
+    "dp_ctgan": lambda r: DpCtgan(r.spec, **_table_options(r)),
+}

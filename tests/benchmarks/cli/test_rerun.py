@@ -1,0 +1,68 @@
+import itertools
+import json
+import shutil
+
+import pytest
+
+from fedgenbench.benchmarks import leaderboard, registry, rerun
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.reporting import finding, ranking
+from fedgenbench.benchmarks.sweeps import sweep_file
+
+NAME = "custom_images/federated_pca-quick-seed0"
+
+
+def test_every_published_result_reads_and_holds_no_local_path():
+    results, notes = finding.read([ranking.PUBLISHED])
+    assert len(results) == len(list(ranking.PUBLISHED.glob("*/*/result.json"))) > 0 and not notes
+    for result in results:
+        assert result.folder.name == f"{result.generator}-{result.preset}-seed{result.seed}"
+        assert "=/" not in result.provenance["command"]
+
+
+def test_every_row_is_published_as_it_is_today():
+    runs, _ = finding.read([ranking.PUBLISHED])
+    published = {(run.benchmark, run.generator, run.preset, run.seed): run for run in runs}
+    for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
+        benchmark = registry.find_benchmark(part.benchmark)
+        rows = [registry.find_generator(benchmark, name) for name in part.generators]
+        if part.preset == "quick":
+            assert all(row in rows for row in benchmark.generators) and len(part.seeds) >= 3
+        for row, seed in itertools.product(rows, part.seeds):
+            run = published.pop((benchmark.name, row.name, part.preset, seed))
+            assert run.status != "failed" and run.benchmark_version == benchmark.version
+            assert run.settings == planning.defaults(benchmark, row, part.preset, run.dataset)
+            assert run.provenance["plug_in"] == row.digest
+    assert not published
+
+
+def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
+    rerun.main([NAME, f"--output_dir={tmp_path}"])
+    verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]
+    assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
+    (board,) = json.loads(capsys.readouterr().out)["boards"]
+    names = {row["name"] for row in board["rows"]}
+    assert {"federated_pca", "federated_pca (published)", "fedavg_vae (published)"} <= names
+
+
+def test_a_stored_score_that_does_not_repeat_is_caught(tmp_path, capsys):
+    shutil.copytree(ranking.PUBLISHED / NAME, tmp_path / "run")
+    stored = json.loads((tmp_path / "run/result.json").read_text())
+    stored["metrics"]["copy_rate"] = 0.5
+    (tmp_path / "run/result.json").write_text(json.dumps(stored))
+    assert rerun.main([str(tmp_path / "run")]) == 1
+    lines = capsys.readouterr().out.splitlines()
+    assert ["copy_rate", "0.50", "0.00", "DIFFERS"] in map(str.split, lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("flaim/aim-quick", "Did you mean flaim/aim-quick-seed0?"),
+        ("custom_images/Gan-quick-seed0", "FILE.py:Gan"),
+    ],
+)
+def test_a_wrong_request_is_explained(capsys, name, words):
+    assert rerun.main([name]) == 2
+    assert words in capsys.readouterr().err

@@ -1,0 +1,219 @@
+"""Other processes and machines give the numbers of this one, and their deaths lose nothing."""
+
+from fedgenbench.benchmarks.execution import runner
+import contextlib
+import ipaddress
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent import futures
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from fedgenbench.benchmarks import registry, run, sweep
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution.engine import Resources
+from fedgenbench.benchmarks.execution.engines import ray_session
+
+PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
+NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
+OWN = """
+import os, pathlib, signal, time
+from own_base import MeanImage
+
+class OneClientFails(MeanImage):
+    def round(self, state, federation):
+        return federation.sum(lambda client, _: 1 / (client.index - 2))
+
+class Mortal(MeanImage):
+    settings = {"lives": 0}
+
+    def __init__(self, spec, lives):
+        self.spec, self.lives = spec, lives
+
+    def round(self, state, federation):
+        deaths = pathlib.Path(FOLDER, f"deaths-{self.lives}")
+        deaths.touch()
+        if federation.round == 3 and len(deaths.read_text()) < self.lives:
+            print(end="x", file=deaths.open("a"), flush=True)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().round(state, federation)
+
+class Waits(MeanImage):
+    def round(self, state, federation):
+        pathlib.Path(FOLDER, f"waiting-{os.getpid()}").touch()
+        while not pathlib.Path(FOLDER, "go").exists():
+            time.sleep(0.2)
+        return super().round(state, federation)
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "own").mkdir()
+    shutil.copy(PLUGINS, tmp_path / "own/own_base.py")
+    (tmp_path / "own/own.py").write_text(f"FOLDER = {str(tmp_path)!r}{OWN}")
+    return tmp_path / "own/own.py"
+
+
+def wait_for(condition, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+
+
+@contextlib.contextmanager
+def cluster_of(nodes):
+    pytest.importorskip("ray")
+    with ray_session.on_loopback():
+        from ray.cluster_utils import Cluster
+
+        cluster = Cluster()
+        cluster.add_node(include_dashboard=False, **NODE)
+        for _ in range(nodes - 1):
+            cluster.add_node(**NODE)
+    try:
+        yield cluster
+    finally:
+        cluster.shutdown()
+
+
+@pytest.fixture
+def two_nodes():
+    with cluster_of(2) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def one_node():
+    with cluster_of(1) as cluster:
+        yield cluster
+
+
+def numbers(result):
+    return result.error, result.metrics, result.communication, result.privacy, result.history()
+
+
+def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, own, tmp_path):
+    stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
+    requests = [
+        ("fedssyn_dsprites", ["real_data"], None, {"algorithm": "scaffold"}),
+        ("clustered_fashion_mnist", ["ifca"], "digits", {}),
+        ("confedmade", ["confedmade"], "digits", {}),
+        ("flaim", ["augflaim_private"], "synthfs", {"local_steps": 2}),
+        ("custom_images", [f"{own}:OneClientFails", "fedavg_vae"], None, stages),
+    ]
+    planned = [
+        job
+        for name, rows, dataset, settings in requests
+        for job in planning.plan(
+            registry.find_benchmark(name), rows, "smoke", [0], [settings], dataset, tmp_path
+        )
+    ]
+    here = runner.run_jobs(planned, tmp_path / "here", Resources(), side_by_side=False)
+    shutil.rmtree(own.parent)  # So the workers can only have it from the job.
+    on_ray = Resources(engine="ray", ray_address=two_nodes.address)
+    there = runner.run_jobs(planned, tmp_path / "there", on_ray, side_by_side=False)
+    for local, remote in zip(here, there, strict=True):
+        assert numbers(remote) == numbers(local) and remote.provenance["machines"] == 2
+        files = [{p.relative_to(r.folder) for p in r.folder.rglob("*")} for r in (local, remote)]
+        assert files[0] == files[1]
+    assert [bool(result.error) for result in there] == [0, 0, 0, 0, 1, 0]
+    assert "ZeroDivisionError" in there[4].error and "own.py, line 7" in there[4].error
+
+
+@pytest.mark.parametrize(("engine", "lives"), [("ray", [1, 0]), ("local", [1, 3, 0])])
+def test_a_sweep_retries_a_run_whose_worker_is_killed(request, own, tmp_path, engine, lives):
+    (own.parent / "grid.toml").write_text(
+        'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
+        f'generators = ["own.py:Mortal"]\n[[grid]]\nlives = {lives}'
+    )
+    flags = [f"--engine={engine}", "--processes=2", f"--output_dir={tmp_path}"]
+    if engine == "ray":
+        flags.append(f"--ray_address={request.getfixturevalue('two_nodes').address}")
+    assert sweep.main([str(own.parent / "grid.toml"), *flags]) == (3 in lives)
+    table = pd.read_csv(tmp_path / "custom_images/grid.csv").set_index("model.lives")
+    assert (tmp_path / "deaths-1").read_text() == "x"
+    assert table["frechet_distance"][1] == table["frechet_distance"][0] > 0
+    if 3 in lives:
+        assert table["status"][3] == "failed" and "each of 3 tries" in table["error"][3]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ending", "status"),
+    [(["--engine=ray"], signal.SIGINT, 130), ([], signal.SIGKILL, -9)],
+)
+def test_workers_listen_only_on_loopback_and_end_with_the_command(
+    own, tmp_path, flags, ending, status
+):
+    (own.parent / "grid.toml").write_text(
+        'format_version = 1\nbenchmark = "custom_images"\n'
+        'generators = ["own.py:Waits"]\nseeds = [0, 1]'
+    )
+    command = [sys.executable, "-m", "benchmarks.sweep", own.parent / "grid.toml", "--processes=2"]
+    command = ["env", "--default-signal=INT", *command]  # A background job would ignore Ctrl-C.
+    with subprocess.Popen([*command, f"--output_dir={tmp_path}", *flags]) as process:
+        try:
+            wait_for(lambda: any(tmp_path.glob("waiting-*")) or process.poll() is not None)
+            family = psutil.Process(process.pid).children(recursive=True)
+            sockets = [
+                c for member in family for c in member.net_connections() if c.status == "LISTEN"
+            ]
+            hosts = {ipaddress.ip_address(c.laddr.ip.removeprefix("::ffff:")) for c in sockets}
+        finally:
+            process.send_signal(ending)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(60)
+            process.kill()
+    assert process.returncode == status and len(family) >= 2
+    assert all(host.is_loopback for host in hosts) and bool(hosts) == bool(flags)
+    alive = psutil.wait_procs(family, timeout=30)[1]
+    assert [member for member in alive if member.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--engine=rey"], "Did you mean ray?"),
+        (["--ray_address=127.0.0.1:1"], "need --engine=ray"),
+        (["--processes=2"], "needs --engine=ray"),
+        (["--engine=ray", "--gpus=0"], "use --ray_gpus"),
+        (["--engine=ray", "--ray_address=no_port"], "No Ray cluster answers"),
+    ],
+)
+def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
+    assert run.main(["--benchmark=custom_images", f"--output_dir={tmp_path}", *flags]) == 2
+    assert words in capsys.readouterr().err
+
+
+def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, own, tmp_path):
+    (own.parent / "grid.toml").write_text(
+        'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
+        'generators = ["own.py:Waits"]\nseeds = [0, 1, 2]'
+    )
+
+    def remove(node):
+        try:
+            wait_for(lambda: len(list(tmp_path.glob("waiting-*"))) >= 2 or ended.is_set())
+            one_node.remove_node(node, allow_graceful=False)
+        finally:
+            (tmp_path / "go").touch()
+
+    # Of two nodes with one address, a driver joins either. So it joins while the head is alone.
+    flags = ["--engine=ray", f"--ray_address={one_node.address}", f"--output_dir={tmp_path}"]
+    ended = threading.Event()
+    with ray_session.session(one_node.address), futures.ThreadPoolExecutor() as threads:
+        removal = threads.submit(remove, one_node.add_node(**NODE))
+        try:
+            assert sweep.main([str(own.parent / "grid.toml"), "--processes=2", *flags]) == 0
+        finally:
+            ended.set()
+        removal.result()
+    assert pd.read_csv(tmp_path / "custom_images/grid.csv")["status"].tolist() == ["completed"] * 3

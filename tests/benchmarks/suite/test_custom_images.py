@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+from PIL import Image
+from scipy import ndimage
+
+import fedgenbench as fgb
+from fedgenbench.benchmarks import registry, run
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.metrics import distances
+from fedgenbench.data import labelled_images
+from fedgenbench.models import random_features
+
+DIGITS = labelled_images.load("digits", None).train
+
+
+def planned(tmp_path, dataset, **settings):
+    benchmark = registry.find_benchmark("custom_images")
+    return planning.plan(benchmark, ["real_data"], "quick", [0], [settings], dataset, tmp_path)[
+        0
+    ].data
+
+
+def test_a_folder_of_colour_photos_gives_a_table_pictures_and_images(tmp_path, capsys):
+    for index, (image, label) in enumerate(zip(DIGITS.pixels[:90], DIGITS.labels, strict=False)):
+        path = tmp_path / "photos" / ("Oslo", "東京")[index % 2] / ("even", "odd")[label % 2]
+        path.mkdir(parents=True, exist_ok=True)
+        tinted = Image.fromarray(image // np.uint8([1, 2, 4])).resize((20 + index, 30))
+        tinted.save(path / f"{index}.{('png', 'jpg')[index % 3 == 0]}")
+    (tmp_path / "photos/README.txt").touch()
+    flags = [f"--dataset={tmp_path}/photos", "--set=size=10", f"--output_dir={tmp_path}/runs"]
+    rows = "--generator=fedavg_vae,federated_pca,centralized"
+    assert run.main(["--benchmark=custom_images", "--preset=smoke", rows, *flags]) == 0
+    table = " ".join(capsys.readouterr().out.split())
+    assert "90 colour images of 10×10, 2 classes, 2 clients" in table and "README.txt" in table
+    (folder,) = tmp_path.glob("runs/*/fedavg_vae*")
+    assert (folder / "samples.png").exists() and (folder.parent / "comparison-smoke.png").exists()
+    with np.load(folder / "synthetic.npz") as made:
+        assert made["images"].shape == (60, 10, 10, 3) and set(made["labels"]) == {0, 1}
+        assert [*made["class_names"], *made["client_names"]] == ["even", "odd", "Oslo", "東京"]
+    assert fgb.sample(folder, 1)["images"].shape == (1, 10, 10, 3)
+
+
+def test_unlabelled_images_and_a_copy_is_caught(tmp_path):
+    np.savez(tmp_path / "own.npz", images=DIGITS.pixels[:300])
+    options = {"dataset": tmp_path / "own.npz", "preset": "smoke", "output_dir": tmp_path}
+    (result,) = fgb.run("custom_images", "real_data", **options)
+    assert result.metrics["copy_rate"] == 1 and result.metrics["real_copy_rate"] == 0
+    assert "no classes" in result.metric_notes["train_on_synthetic_accuracy"]
+    assert "labels" not in np.load(result.folder / "synthetic.npz")
+
+
+def test_empty_clients_take_part_without_harm(tmp_path):
+    settings = {"partition": "dirichlet", "concentration": 0.001, "clients.count": 200}
+    assert sum(not len(own) for own in planned(tmp_path, "digits", **settings).train) > 100
+    settings |= {"participation": 0.005, "rounds": 5}
+    (result,) = fgb.run(
+        "custom_images", "fedavg_vae", preset="smoke", settings=settings, output_dir=tmp_path
+    )
+    assert result.error is None and 0 in [line["examples"] for line in result.history()]
+
+
+@pytest.mark.parametrize(("partition", "most"), [("iid", 0.2), ("dirichlet", 1), ("shards", 0.6)])
+def test_splits_are_disjoint_and_partitions_as_skewed_as_asked(tmp_path, partition, most):
+    def rows(parts):
+        return {row.tobytes() for part in parts for row in part.rows}
+
+    test, validation = (
+        planned(tmp_path, "digits", partition=partition, split=split)
+        for split in ("test", "validation")
+    )
+    assert (
+        len(rows(test.train)) + len(rows(test.held_out))
+        == len(rows(test.train + test.held_out))
+        == 1797
+    )
+    assert rows(validation.train + validation.held_out) == rows(test.train)
+    skew = np.mean([np.bincount(own.labels).max() / len(own) for own in test.train])
+    assert skew <= most and (skew > 0.25) == (partition != "iid")
+
+
+@pytest.mark.parametrize(
+    ("contents", "settings", "words"),
+    [
+        ({}, {"partition": "shards"}, "these images have none"),
+        ({}, {"clients.count": 99}, "too few for 99 clients"),
+        ({"clients": np.arange(40) % 2}, {"clients.count": 5}, "come divided"),
+        ({"clients": np.arange(40) % 2}, {"clients.count": 3}, "come divided"),
+        ({"clients": np.arange(40) % 2}, {"partition": "iid"}, "come divided"),
+        ({"labels": np.arange(40)}, {}, "40 different labels"),
+    ],
+)
+def test_requests_that_do_not_suit_the_images(tmp_path, contents, settings, words):
+    np.savez(tmp_path / "own.npz", images=DIGITS.pixels[:40], **contents)
+    with pytest.raises(fgb.InputError, match=words):
+        planned(tmp_path, str(tmp_path / "own.npz"), **settings)
+
+
+def test_the_limit_on_pixels_is_that_of_pca_alone(tmp_path):
+    class Sketch(fgb.Protocol):
+        settings, takes = {"code_size": 8}, ["images"]
+
+        def __init__(self, spec, code_size):
+            super().__init__(spec)
+
+    benchmark = registry.find_benchmark("custom_images")
+    np.savez(tmp_path / "own.npz", images=np.full((12, 40, 40, 3), 99, np.uint8))
+    request = "smoke", [0], [], str(tmp_path / "own.npz"), tmp_path
+    assert planning.plan(benchmark, [Sketch], *request)[0].data.spec.shape == (40, 40, 3)
+    with pytest.raises(fgb.InputError, match="at most 4096; these have 4800"):
+        planning.plan(benchmark, ["federated_pca"], *request)
+
+
+def test_the_random_features_rank_damage_by_its_amount():
+    real, other = DIGITS.images[::2], DIGITS.images[1::2]
+    noise = np.random.default_rng(0).normal(size=other.shape).astype("f")
+    for damaged in (
+        [(other + amount * noise).clip(0, 1) for amount in (0, 0.15, 0.4)],
+        [ndimage.gaussian_filter(other, (0, amount, amount, 0)) for amount in (0, 0.5, 1)],
+        [other[DIGITS.labels[1::2] < classes] for classes in (10, 5, 2)],
+    ):
+        base = random_features.extract(real)
+        found = [distances.frechet_distance(base, random_features.extract(own)) for own in damaged]
+        assert found == sorted(found) and found[-1] > 3 * found[0]

@@ -1,0 +1,207 @@
+import os
+from pathlib import Path
+import itertools
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+import fedgenbench as fgb
+from fedgenbench.benchmarks import rerun, sample
+from fedgenbench.benchmarks.metrics import tables
+from fedgenbench.benchmarks.privacy import release
+from fedgenbench.federated.privacy.noise import ReleaseNoise
+
+
+def smoke(output_dir, generator, dataset="synthfs", **settings):
+    options = {"preset": "smoke", "dataset": dataset, "output_dir": output_dir}
+    done = fgb.run("flaim", generator, settings=settings, **options)
+    assert [result.error for result in done] == [None] * len(done)
+    return {result.generator: result for result in done}
+
+
+def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
+    names = (
+        "aim,distaim,naive_flaim,augflaim_private,pooled_aim,random_marginals,independent,local_aim"
+    )
+    rows = smoke(
+        tmp_path, f"{names},dp_ctgan,augflaim_oracle,real_data", **{"synthetic.rows": 4500}
+    )
+    for name in names.split(","):
+        privacy = rows[name].privacy
+        assert (privacy["epsilon"], privacy["delta"], privacy["unit"]) == (1, 1e-5, "row")
+        assert sum(line["rho"] for line in privacy["spent"]) == pytest.approx(0.0305566, rel=1e-5)
+    for name in ("augflaim_oracle", "real_data"):
+        assert rows[name].privacy is None and "NOT PRIVATE" in rows[name].provenance["notes"][-1]
+    copy, private = rows["real_data"].metrics, rows["aim"].metrics
+    assert copy["workload_error"] == pytest.approx(0) and copy["membership_auc"] > 0.99
+    assert abs(private["membership_auc"] - 0.5) < 0.05
+    assert rows["local_aim"].communication["bytes_up"] == rows["aim"].communication["bytes_up"] == 0
+    assert "no likelihood" in rows["dp_ctgan"].metric_notes["nll"]
+
+
+def test_scores_against_pandas_and_scikit_learn():
+    rng = np.random.default_rng(0)
+    clients = [rng.integers([2, 3, 2 + at], size=(count, 3)) for at, count in enumerate((5, 0, 30))]
+    everyone, sizes = np.concatenate(clients), (2, 3, 2**21)
+
+    def error(rows, q):
+        ours, theirs = (
+            pd.DataFrame(own).value_counts(list(q), normalize=True) for own in (rows, everyone)
+        )
+        return ours.sub(theirs, fill_value=0).abs().sum()
+
+    every = [q for order in (1, 2, 3) for q in itertools.combinations(range(3), order)]
+    expected = np.array([[error(rows, q) for q in every] for rows in clients[::2]])
+    np.testing.assert_allclose(
+        [tables.marginal_error(everyone, clients[0], sizes, q) for q in every], expected[0]
+    )
+    np.testing.assert_allclose(tables.heterogeneity(clients, sizes), expected.mean(axis=1) / 2)
+    labels, chances = rng.integers(3, size=50), rng.dirichlet([1, 1, 1], 50)
+    assert tables.auc(labels, chances) == pytest.approx(
+        metrics.roc_auc_score(labels, chances, multi_class="ovo")
+    )
+    one_class = tables.label_predictor(np.zeros((9, 3), int), 0, 2)
+    assert tables.auc(everyone[:, 0], one_class(everyone)) == 0.5
+
+
+@pytest.fixture
+def sites(tmp_path):
+    rng, folder = np.random.default_rng(0), tmp_path / "sites"
+    folder.mkdir()
+    for name, count, mean in (("north", 900, 40), ("south", 600, 65), ("new", 0, 0)):
+        age = rng.normal(mean, 9, count).round().astype(int)
+        days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=count), "D")
+        columns = {
+            "person": [f"{name}-{at // 3}" for at in range(count)],
+            "age": age,
+            "ward": rng.choice(["007", "=A1", ""], count),
+            "seen": days.strftime("%d.%m.%Y"),
+            "ill": np.where(age > 50, "yes", "no"),
+        }
+        pd.DataFrame(columns).to_csv(folder / f"{name}.csv", index=False)
+    return folder
+
+
+def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
+    settings = {"label": "ILL", "epsilon": 30, "person_column": "person", "rows_per_person": 2}
+    rows = smoke(tmp_path, None, sites, **settings)
+    ours, alone = rows["pooled_aim"], rows["local_aim"]
+    assert ours.settings["federation.participation"] == 1 and ours.metrics["auc"] > 0.9
+    assert (ours.privacy["unit"], ours.privacy["rows_per_unit"]) == ("person", 2)
+    assert "does not cover" in ours.privacy["not_covered"][0]
+    assert any(note.startswith("500 rows beyond") for note in ours.provenance["notes"])
+    assert alone.metrics["site_workload_error/south"] < ours.metrics["site_workload_error/south"]
+    assert "too few rows" in ours.metric_notes["site_nll/new"]
+
+    assert sample.main([str(ours.folder), "--count=200", f"--output={tmp_path}/more.csv"]) == 0
+    for path in (ours.folder / "synthetic.csv", tmp_path / "more.csv"):
+        made = pd.read_csv(path, dtype=str, keep_default_na=False)
+        assert list(made) == ["person", "age", "ward", "seen", "ill"]
+        assert set(made["ward"]) == {"007", "'=A1", ""} and made["person"].is_unique
+        assert pd.to_datetime(made["seen"], format="%d.%m.%Y").dt.year.eq(2024).all()
+        assert 40 < made["age"].astype(int).mean() < 60
+
+
+def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
+    inferred = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
+    schema = tmp_path / "mine.toml"
+    schema.write_bytes(given := f"# Ours.\n{inferred.read_text()}".encode("utf-16"))
+    (first,) = smoke(tmp_path, "independent", sites, schema=str(schema)).values()
+    schema.unlink()
+    capsys.readouterr()
+    assert rerun.main([str(first.folder), f"--output_dir={tmp_path}/again"]) == 0
+    assert {line.split()[-1] for line in capsys.readouterr().out.splitlines()[2:]} == {"equal"}
+    (kept,) = tmp_path.glob("again/flaim/*/inputs/table.schema")
+    assert kept.read_bytes() == given
+
+
+@pytest.mark.parametrize("content", ["a\nx\n", "a,b\n1,x\n2,x\n3,y\n"])
+def test_tiny_tables_work(tmp_path, content):
+    (tmp_path / "tiny.csv").write_text(content)
+    for result in smoke(tmp_path, None, tmp_path / "tiny.csv").values():
+        assert (
+            0 <= result.metrics["workload_error"] <= 2 and "no label" in result.metric_notes["auc"]
+        )
+
+
+def test_too_many_cells_are_refused_before_any_is_allocated(tmp_path):
+    lines = [",".join([f"k{at % 400}k"] * 3) for at in range(800)]
+    (tmp_path / "wide.csv").write_text("\n".join(["a,b,c", *lines]))
+    with pytest.raises(fgb.InputError, match=r"a \(400\) × b \(400\) × c \(400\)"):
+        smoke(tmp_path, "aim", tmp_path / "wide.csv")
+
+
+def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_path, monkeypatch):
+    schema = tmp_path / "schema.toml"
+    shutil.copy(smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml", schema)
+
+    def released(output, generator="augflaim_private", dataset=sites):
+        return smoke(tmp_path / output, generator, dataset, release=True, schema=str(schema))
+
+    with pytest.raises(fgb.InputError, match="needs a schema"):
+        released("first")
+    kept = [line for line in schema.read_text().splitlines() if not line.startswith("inferred")]
+    schema.write_text("\n".join(kept))
+    for generator, words in ((None, "one generator"), ("augflaim_oracle", "cannot make a release")):
+        with pytest.raises(fgb.InputError, match=words):
+            released("first", generator)
+
+    gaussian, answers = ReleaseNoise.gaussian, {}
+
+    def crash_once(self, values, sigma, key):
+        answer = gaussian(self, values, sigma, key)
+        fresh = key not in answers
+        np.testing.assert_array_equal(answers.setdefault(key, answer), answer)
+        if fresh and len(answers) == 7:
+            raise KeyboardInterrupt
+        return answer
+
+    with monkeypatch.context() as patch:
+        patch.setattr(ReleaseNoise, "gaussian", crash_once)
+        with pytest.raises(KeyboardInterrupt):
+            released("first")
+        (first,) = released("first").values()
+    assert first.seed is None and first.privacy["not_covered"] == []
+    assert first.privacy["table_total"]["releases"] == 1
+    assert json.loads((first.folder / "privacy.json").read_text())["epsilon"] == 1
+    assert all((first.folder / name).exists() for name in first.privacy["safe_to_share"])
+    assert "result.json" not in first.privacy["safe_to_share"] and first.metrics["nll"] is None
+
+    moved = sites.rename(tmp_path / "moved")
+    (second,) = released("second", dataset=moved).values()
+    assert second.metrics["workload_error"] != first.metrics["workload_error"]
+    assert second.privacy["table_total"]["releases"] == 2
+    assert second.privacy["table_total"]["epsilon"] == pytest.approx(1.46, abs=0.01)
+    Path(os.environ["XDG_DATA_HOME"], "fedgenbench/releases.json").write_text("{")
+    with pytest.raises(fgb.InputError, match="record of earlier releases"):
+        released("third", dataset=moved)
+
+
+class NoisyColumns(fgb.Protocol):
+    def round(self, state, federation):
+        sizes, ledger = self.spec.sizes, federation.ledger
+        step = ledger.gaussian("columns", (len(sizes) / (2 * ledger.budget.rho)) ** 0.5, len(sizes))
+        counts = federation.sum(
+            lambda client, _: [
+                np.bincount(c, minlength=n) for c, n in zip(client.examples.T, sizes, strict=True)
+            ]
+        )
+        return [step.add_noise(own, federation.members).clip(1e-9) for own in counts]
+
+    def sample_rows(self, state, count, rng):
+        return np.stack([rng.choice(len(own), count, p=own / own.sum()) for own in state], axis=1)
+
+
+class Noiseless(NoisyColumns):
+    def round(self, state, federation):
+        return [np.ones(size) for size in self.spec.sizes]
+
+
+def test_a_plug_in_is_private_only_if_it_draws_from_the_ledger(tmp_path):
+    noisy, plain = smoke(tmp_path, [NoisyColumns, Noiseless]).values()
+    assert noisy.privacy["spent"][0]["uses"] == 10 and plain.privacy is None
+    assert noisy.metrics["workload_error_1way"] < plain.metrics["workload_error_1way"] / 3
