@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 
-class Learnt(NamedTuple):
+class TrainableParts(NamedTuple):
     """What a client trains during a task: B, mₜ, a, and A₁ to Aₜ."""
 
     base: Any
@@ -37,7 +37,7 @@ class Given(NamedTuple):
     penalised: Any
 
 
-def own_part(base: Any, gate: Any, adaptive: Any) -> tf.Tensor:
+def local_part(base: Any, gate: Any, adaptive: Any) -> tf.Tensor:
     return base * tf.sigmoid(gate) + adaptive
 
 
@@ -45,11 +45,11 @@ def borrowed_part(attention: Any, knowledge: Any, shape: Any) -> tf.Tensor:
     return tf.reshape(tf.matmul(attention[None], knowledge), shape)
 
 
-def compose(learnt: Learnt, given: Given) -> tf.Tensor:
-    own = own_part(learnt.base, learnt.gate, learnt.adaptives[-1])
-    if not given.anchors:
-        return own
-    return own + borrowed_part(learnt.attention, given.knowledge, own.shape)
+def compose(parts: TrainableParts, fixed: Given) -> tf.Tensor:
+    local = local_part(parts.base, parts.gate, parts.adaptives[-1])
+    if not fixed.anchors:
+        return local
+    return local + borrowed_part(parts.attention, fixed.knowledge, local.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +68,14 @@ class Penalty:
     gate_l1: float
     weight_decay: float
 
-    def __call__(self, learnt: Learnt, given: Given) -> tf.Tensor:
-        live = tf.cast(given.penalised, tf.float32)
-        total = self.l1 * sum(tf.reduce_sum(tf.abs(a) * live) for a in learnt.adaptives)
-        for gate, old, anchor in zip(
-            given.old_gates, learnt.adaptives, given.anchors, strict=False
-        ):
-            total += self.drift * tf.nn.l2_loss((own_part(learnt.base, gate, old) - anchor) * live)
+    def __call__(self, parts: TrainableParts, fixed: Given) -> tf.Tensor:
+        live = tf.cast(fixed.penalised, tf.float32)
+        total = self.l1 * sum(tf.reduce_sum(tf.abs(a) * live) for a in parts.adaptives)
+        for gate, old, anchor in zip(fixed.old_gates, parts.adaptives, fixed.anchors, strict=False):
+            total += self.drift * tf.nn.l2_loss((local_part(parts.base, gate, old) - anchor) * live)
         if self.gate_l1:
-            total += self.gate_l1 * tf.reduce_sum(tf.abs(learnt.gate))
+            total += self.gate_l1 * tf.reduce_sum(tf.abs(parts.gate))
         if self.weight_decay:
-            decayed = [learnt.adaptives[-1], learnt.gate, *([] if given.anchors else [learnt.base])]
+            decayed = [parts.adaptives[-1], parts.gate, *([] if fixed.anchors else [parts.base])]
             total += self.weight_decay * sum(map(tf.nn.l2_loss, decayed))
         return total

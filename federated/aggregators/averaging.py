@@ -20,7 +20,8 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
 
 _STEP = "clipped updates"
-_OWN_STATISTICS = "statistics"
+_LOCAL_BUFFERS = "statistics"
+_RESIDUAL = "unsent"  # Error feedback: what a sparse codec left out of the last update.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,23 +58,23 @@ class StagedAveraging:
     """
 
     def __init__(
-        self, stages: Stages, network: ModelFactory, participation: float, weighted: bool
+        self, stages: Stages, factory: ModelFactory, participation: float, weighted: bool
     ) -> None:
         self._stages = stages
         self._participation = participation
         self._weighted = weighted
-        self._shapes = [array.shape for array in network.zeros]
-        self._trainable = [variable.trainable for variable in network.build().variables]
-        self._size = len(self._split(network.zeros)[0])
+        self._shapes = [array.shape for array in factory.zeros]
+        self._trainable = [variable.trainable for variable in factory.build().variables]
+        self._size = len(self._split(factory.zeros)[0])
 
-    def book(self, federation: Federation, rounds: int) -> None:
+    def spend_budget(self, federation: Federation, rounds: int) -> None:
         """Spends the whole budget on so many rounds, with the least noise that it allows."""
         ledger, chance = federation.ledger, self._participation
         ledger.gaussian(_STEP, ledger.least_sigma(rounds, chance), rounds, chance)
 
-    def first_memory(self, weights: Weights) -> Tree:
+    def initial_state(self, weights: Weights) -> Tree:
         """The server's. `copy` is what the clients in `current` take the weights to be."""
-        copy = self._split(weights)[0][: self._size * self._stages.down.DROPS]
+        copy = self._split(weights)[0][: self._size * self._stages.down.IS_SPARSE]
         return {
             "optimizer": self._stages.server.first_state(self._size),
             "copy": copy,
@@ -83,89 +84,91 @@ class StagedAveraging:
     def round(
         self,
         weights: Weights,
-        memory: Tree,
+        state: Tree,
         federation: Federation,
         train: Callable[[Client, Weights], Weights],
     ) -> tuple[Weights, Tree, Federation]:
         """The new weights and memory, and the cohort that answered."""
-        stages, (vector, statistics) = self._stages, self._split(weights)
+        stages, (vector, buffers) = self._stages, self._split(weights)
         if stages.private:  # Sampling earns credit only if each client joins on its own.
             cohort = _each_with(self._participation, federation)
         else:
             cohort = federation.random_cohort(self._participation)
-        packet, memory = self._outgoing(vector, memory, cohort)
+        packet, state = self._outgoing(vector, state, cohort)
         answering = _each_with(1 - stages.dropout, cohort)
         silent = cohort.cohort(sorted(set(cohort.members) - set(answering.members)))
-        silent.run(self._receive, (packet, statistics))
+        silent.run(self._receive, (packet, buffers))
         total, weight = np.zeros_like(vector), np.float32(0)
         if len(answering):
-            total, summed_statistics, weight = answering.sum(
-                lambda client, message: self._reply(client, self._receive(client, message), train),
-                (packet, statistics),
+            total, summed_buffers, weight = answering.sum(
+                lambda client, message: self._client_output(
+                    client, self._receive(client, message), train
+                ),
+                (packet, buffers),
                 decode=self._decoded,
             )
         if stages.private:  # Also when nobody answered, since that is a secret too.
-            noisy = federation.ledger.booked(_STEP).add_noise(
+            noisy = federation.ledger.find_step(_STEP).add_noise(
                 total / stages.clip_norm, federation.members
             )
             total = (noisy * stages.clip_norm).astype(np.float32)
             weight = np.float32(self._participation * (1 - stages.dropout) * len(federation))
         elif weight:
-            statistics = summed_statistics / weight
+            buffers = summed_buffers / weight
         if not weight:
-            return weights, memory, answering
-        optimizer, move = stages.server.step(memory["optimizer"], total / weight)
-        return self._joined(vector + move, statistics), memory | {"optimizer": optimizer}, answering
+            return weights, state, answering
+        optimizer, move = stages.server.step(state["optimizer"], total / weight)
+        return self._joined(vector + move, buffers), state | {"optimizer": optimizer}, answering
 
     def served(self, weights: Weights, client: Client) -> Weights:
         """The server's weights, with any statistics that the client has kept to itself."""
-        if _OWN_STATISTICS not in client.state:
+        if _LOCAL_BUFFERS not in client.state:
             return weights
-        return self._joined(self._split(weights)[0], client.state[_OWN_STATISTICS])
+        return self._joined(self._split(weights)[0], client.state[_LOCAL_BUFFERS])
 
-    def _outgoing(self, vector: np.ndarray, memory: Tree, cohort: Federation) -> tuple[Tree, Tree]:
+    def _outgoing(self, vector: np.ndarray, state: Tree, cohort: Federation) -> tuple[Tree, Tree]:
         codec = self._stages.down
-        if not codec.DROPS:
-            return codec.encode(vector, cohort.rng), memory
+        if not codec.IS_SPARSE:
+            return codec.encode(vector, cohort.rng), state
         # Only changes can be thinned, so whoever missed the last one needs a whole copy first.
-        behind = cohort.cohort(sorted(set(cohort.members) - set(memory["current"])))
-        behind.run(lambda client, copy: scratch(client).update(copy=copy), memory["copy"])
-        packet = codec.encode(vector - memory["copy"], cohort.rng)
-        copy = memory["copy"] + codec.decode(packet, self._size).numpy()
-        return packet, memory | {"copy": copy, "current": list(cohort.members)}
+        behind = cohort.cohort(sorted(set(cohort.members) - set(state["current"])))
+        behind.run(lambda client, copy: scratch_of(client).update(copy=copy), state["copy"])
+        packet = codec.encode(vector - state["copy"], cohort.rng)
+        copy = state["copy"] + codec.decode(packet, self._size).numpy()
+        return packet, state | {"copy": copy, "current": list(cohort.members)}
 
     def _receive(self, client: Client, message: Tree) -> tuple[np.ndarray, np.ndarray]:
-        packet, statistics = message
+        packet, buffers = message
         vector = self._stages.down.decode(packet, self._size).numpy()
-        if self._stages.down.DROPS:
-            vector = scratch(client)["copy"] = scratch(client)["copy"] + vector
-        return vector, client.state.get(_OWN_STATISTICS, statistics)
+        if self._stages.down.IS_SPARSE:
+            vector = scratch_of(client)["copy"] = scratch_of(client)["copy"] + vector
+        return vector, client.state.get(_LOCAL_BUFFERS, buffers)
 
-    def _reply(
+    def _client_output(
         self,
         client: Client,
         received: tuple[np.ndarray, np.ndarray],
         train: Callable[[Client, Weights], Weights],
     ) -> list[np.ndarray]:
-        stages, own = self._stages, scratch(client)
-        trained, statistics = self._split(train(client, self._joined(*received)))
-        change = trained - received[0] + own.get("unsent", 0)
+        stages, scratch = self._stages, scratch_of(client)
+        trained, buffers = self._split(train(client, self._joined(*received)))
+        change = trained - received[0] + scratch.get(_RESIDUAL, 0)
         if stages.private:
             change = tf.clip_by_norm(change, stages.clip_norm).numpy()
-            client.state[_OWN_STATISTICS], statistics = statistics, statistics[:0]
+            client.state[_LOCAL_BUFFERS], buffers = buffers, buffers[:0]
         packet = stages.up.encode(change, client.stream("rounding", client.round))
-        if stages.up.DROPS:
-            own["unsent"] = change - stages.up.decode(packet, self._size).numpy()
+        if stages.up.IS_SPARSE:
+            scratch[_RESIDUAL] = change - stages.up.decode(packet, self._size).numpy()
         size = len(client.examples)
         weight = 1 if stages.private else size if self._weighted else size > 0
-        return [*packet, statistics, np.array(weight, np.float32)]
+        return [*packet, buffers, np.array(weight, np.float32)]
 
     def _decoded(self, reply: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        *packet, statistics, weight = reply
+        *packet, buffers, weight = reply
         change = self._stages.up.decode(packet, self._size)
         if self._stages.private:  # Again, because rounding can lengthen a vector.
             change = tf.clip_by_norm(change, self._stages.clip_norm)
-        return [weight * change, weight * statistics, weight]
+        return [weight * change, weight * buffers, weight]
 
     def _split(self, weights: Weights) -> tuple[np.ndarray, np.ndarray]:
         """The trainable weights as one vector, and the rest as another."""
@@ -174,15 +177,15 @@ class StagedAveraging:
             parts[trainable].append(array)
         return np.concatenate(parts[True], axis=None), np.concatenate(parts[False], axis=None)
 
-    def _joined(self, vector: np.ndarray, statistics: np.ndarray) -> Weights:
-        left, weights = {True: vector, False: statistics}, []
+    def _joined(self, vector: np.ndarray, buffers: np.ndarray) -> Weights:
+        left, weights = {True: vector, False: buffers}, []
         for trainable, shape in zip(self._trainable, self._shapes, strict=True):
             array, left[trainable] = np.split(left[trainable], [int(np.prod(shape))])
             weights.append(array.reshape(shape))
         return weights
 
 
-def scratch(client: Client) -> dict[str, Tree]:
+def scratch_of(client: Client) -> dict[str, Tree]:
     return client.state.setdefault(SCRATCH, {})
 
 

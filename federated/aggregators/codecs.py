@@ -16,7 +16,7 @@ BLOCK = 256
 class Codec:
     """Sends a vector as it is. A `DROPS` codec leaves entries out, to be made up for later."""
 
-    DROPS: ClassVar[bool] = False
+    IS_SPARSE: ClassVar[bool] = False
 
     def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         return [vector]
@@ -65,18 +65,18 @@ class Quantiser(Codec):
 class TopK(Codec):
     """Sends this share of the entries, the largest, each with its 4-byte place."""
 
-    share: float
+    fraction: float
 
-    DROPS = True
+    IS_SPARSE = True
 
     def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        count = max(1, round(self.share * len(vector)))
-        places = np.sort(np.argpartition(abs(vector), -count)[-count:])
-        return [vector[places], places.astype(np.int32)]
+        count = max(1, round(self.fraction * len(vector)))
+        indices = np.sort(np.argpartition(abs(vector), -count)[-count:])
+        return [vector[indices], indices.astype(np.int32)]
 
     def decode(self, packet: Sequence[Any], size: int) -> tf.Tensor:
-        values, places = packet
-        return tf.scatter_nd(places[:, None], values, [size])
+        values, indices = packet
+        return tf.scatter_nd(indices[:, None], values, [size])
 
 
 def named(name: str, topk_share: float) -> Codec:

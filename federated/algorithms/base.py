@@ -32,7 +32,7 @@ class Strategy(Protocol):
 
     def __init__(self, trainer: Trainer, *, sampling_rule: str = "model") -> None:
         self.trainer = trainer
-        self.rounds = trainer.schedule.rounds
+        self.rounds = trainer.work.rounds
         self.sampling_rule = sampling_rule
 
     def weights(self, published: Tree, client: Client) -> Weights:
@@ -40,59 +40,59 @@ class Strategy(Protocol):
         raise NotImplementedError
 
     def model(self, published: Tree, client: Client) -> Any:
-        return self.trainer.network.with_weights(self.weights(published, client)).model
+        return self.trainer.factory.with_weights(self.weights(published, client)).model
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         model = self.model(published, client)
         return sampling.sample(model, self.sampling_rule, client.examples, labels, client.rng)
 
-    def estimate_seconds(self, sizes: Sequence[float], workers: int) -> float:
+    def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         """Times a few steps on blank images, and scales them to clients of these sizes."""
-        schedule = self.trainer.schedule
-        per_step = _step_seconds(self.trainer, min(schedule.batch_size, int(max(sizes))))
-        total_steps = self.rounds * sum(schedule.steps(int(size)) for size in sizes)
+        work = self.trainer.work
+        per_step = _step_seconds(self.trainer, min(work.batch_size, int(max(sizes))))
+        total_steps = self.rounds * sum(work.steps(int(size)) for size in sizes)
         return per_step * total_steps / min(workers, len(sizes))
 
 
 @functools.lru_cache(1)
 def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
-    weights = trainer.network.initial_weights(np.random.default_rng(0))
-    pixels = np.zeros((steps, batch_size, *trainer.network.image_shape), np.uint8)
-    lesson = ClientBatches(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
+    weights = trainer.factory.initial_weights(np.random.default_rng(0))
+    pixels = np.zeros((steps, batch_size, *trainer.factory.image_shape), np.uint8)
+    batches = ClientBatches(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
     train = training_leaf(trainer)
     for _ in range(2):  # The first call compiles.
         started = time.perf_counter()
-        train(weights, trainer.fresh_optimizer(), lesson, ())
+        train(weights, trainer.fresh_optimizer(), batches, ())
     return (time.perf_counter() - started) / steps
 
 
-def training_leaf(trainer: Trainer, pulled: bool = False) -> tff.Computation:
+def training_leaf(trainer: Trainer, penalised: bool = False) -> tff.Computation:
     """Training as a leaf: (weights, optimiser, lesson, pull) to (weights, optimiser, report).
 
     The pull is empty unless `pulled`. Then it is (c, d), in the shape of the weights w, and adds
     c·w − d to the gradient: that of any penalty which is a sum of squares of single weights.
     """
-    zeros = trainer.network.zeros
+    zeros = trainer.factory.zeros
     kept_types = type_of(zeros), type_of(trainer.fresh_optimizer())
-    pull_type = type_of((zeros, zeros) if pulled else ())
+    penalty_type = type_of((zeros, zeros) if penalised else ())
 
-    @tff.tensorflow.computation(*kept_types, trainer.lesson_type, pull_type)
-    def train(weights: Any, optimizer: OptimizerState, lesson: ClientBatches, pull: Any) -> Any:
-        def correct(gradients: Gradients, now: Sequence[tf.Variable]) -> Gradients:
-            if not pulled:
+    @tff.tensorflow.computation(*kept_types, trainer.batches_type, penalty_type)
+    def train(weights: Any, optimizer: OptimizerState, batches: ClientBatches, penalty: Any) -> Any:
+        def add_penalty(gradients: Gradients, current: Sequence[tf.Variable]) -> Gradients:
+            if not penalised:
                 return gradients
-            return {i: g + pull[0][i] * now[i] - pull[1][i] for i, g in gradients.items()}
+            return {i: g + penalty[0][i] * current[i] - penalty[1][i] for i, g in gradients.items()}
 
-        trained, optimizer, report = trainer.train(weights, optimizer, lesson, correct)
-        return trained, optimizer, poisoned(report, trained)
+        trained, optimizer, metrics = trainer.train(weights, optimizer, batches, add_penalty)
+        return trained, optimizer, propagate_nan(metrics, trained)
 
     return train
 
 
-def poisoned(report: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
+def propagate_nan(metrics: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
     """Passes a NaN among weights that no server checks on to the loss, since ReLU can hide it."""
     poison = 0 * tf.add_n([tf.reduce_sum(array) for array in weights])
-    return report._replace(summed_loss=report.summed_loss + poison)
+    return metrics._replace(summed_loss=metrics.summed_loss + poison)
 
 
 def at_every_client(leaf: tff.Computation) -> tff.Computation:
@@ -116,12 +116,12 @@ def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
     return clients.map(lambda client: client.state.pop(name) if name in client.state else first())
 
 
-def log_reports(federation: Federation, reports: Sequence[AtClients]) -> None:
+def log_metrics(federation: Federation, metrics: Sequence[AtClients]) -> None:
     """Sums the clients' reports, as scoring traffic, into the round's loss and example count."""
     like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
     with federation._scoring():
         totals = [
-            ClientMetrics(*exchanges.total(handle, like)) for handle in reports if len(handle)
+            ClientMetrics(*exchanges.total(handle, like)) for handle in metrics if len(handle)
         ]
     examples = sum(int(total.examples) for total in totals)
     loss = sum(float(total.summed_loss) for total in totals) / max(examples, 1)

@@ -14,31 +14,31 @@ from fedgenbench.federated.runtime.handles import AtClients
 class Local(base.Strategy):
     """Each client trains a model of its own. The first weights follow from the public seed."""
 
-    PULLED = False
+    PENALISED = False
 
     def initial_state(self, federation: Federation) -> Tree:
-        weights = self.trainer.network.initial_weights(federation.rng)
+        weights = self.trainer.factory.initial_weights(federation.rng)
         federation.run(lambda client, _: client.state.update(weights=weights))
         return {}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        base.log_reports(federation, [self.train(federation)])
+        base.log_metrics(federation, [self.train(federation)])
         return state
 
     def train(self, federation: Federation) -> AtClients:
         """Has each member train the `weights` in its state, and returns their reports."""
         clients = federation.clients()
-        weights, optimizers, reports = self._computation(
+        weights, optimizers, metrics = self._computation(
             clients.map(lambda client: client.state.pop("weights")),
             base.take(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
-            clients.map(self.trainer.lesson),
-            clients.map(self.pull),
+            clients.map(self.trainer.batches),
+            clients.map(self.quadratic_penalty),
         )
         federation.keep("weights", weights)
         federation.keep(SCRATCH, optimizers)
-        return reports
+        return metrics
 
-    def pull(self, client: Client) -> Tree:
+    def quadratic_penalty(self, client: Client) -> Tree:
         """The penalty of a variant that is `PULLED`, as `training_leaf` takes it."""
         return ()
 
@@ -47,4 +47,4 @@ class Local(base.Strategy):
 
     @functools.cached_property
     def _computation(self) -> tff.Computation:
-        return base.at_every_client(base.training_leaf(self.trainer, self.PULLED))
+        return base.at_every_client(base.training_leaf(self.trainer, self.PENALISED))

@@ -22,3 +22,13 @@ class RealData(Protocol):
             wanted = labels == label
             chosen[wanted] = np.resize(order[client.examples.labels[order] == label], wanted.sum())
         return client.examples[chosen].images
+
+
+class RealRows(Protocol):
+    """Collects the clients' table rows, and returns them as if they were synthetic."""
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        return np.concatenate(federation.collect(lambda client, _: client.examples))
+
+    def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
+        return state[np.resize(rng.permutation(len(state)), count)]

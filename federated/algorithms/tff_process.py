@@ -42,7 +42,7 @@ class Process(Protocol):
         if process.state_type.is_assignable_from(process.next.type_signature.result):
             return output
         if hasattr(output, "state"):
-            federation.log(**_figures(getattr(output, "metrics", {})))
+            federation.log(**_loss_and_examples(getattr(output, "metrics", {})))
             return output.state
         return next(iter(output.values() if isinstance(output, Mapping) else output))
 
@@ -58,7 +58,7 @@ class Process(Protocol):
         return self._built
 
 
-def _figures(metrics: Any) -> dict[str, np.ndarray]:
+def _loss_and_examples(metrics: Any) -> dict[str, np.ndarray]:
     """The loss and the examples seen, where a `tff.learning` process reports them."""
     for key in ("client_work", "train"):
         metrics = metrics.get(key, {}) if isinstance(metrics, Mapping) else {}

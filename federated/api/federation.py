@@ -49,7 +49,7 @@ class Federation:
         self.rng = seeds.generator(*population.seed, "server", round_number)
         self._population = population
         self._exchanges = itertools.count()
-        self._figures: dict[str, Any] = {}
+        self._logged: dict[str, Any] = {}
 
     def __len__(self) -> int:
         return len(self.members)
@@ -92,7 +92,7 @@ class Federation:
         """An exchange without replies. Give one `message` for all, or `messages`, one a member."""
         results = self._steps(step, message, messages)
         here = handles.positions_here(results)
-        self._population.runtime.pool.for_each(len(here), lambda at: open_at(results, here[at]))
+        self._population.runtime.pool.for_each(len(here), lambda i: open_at(results, here[i]))
         self._population.settle_ledger()
 
     def sum(
@@ -148,15 +148,15 @@ class Federation:
         population.contacted.update(self.members)
         here = None
         if population.runtime.process_group.count > 1:
-            here = [at for at, index in enumerate(self.members) if population.is_here(index)]
+            here = [i for i, index in enumerate(self.members) if population.is_here(index)]
         return AtClients(
-            len(self), lambda at: population.client(self.members[at], self.round, exchange), here
+            len(self), lambda i: population.client(self.members[i], self.round, exchange), here
         )
 
     def keep(self, name: str, values: AtClients) -> None:
         """Has each member keep its part of a TFF computation's result, as `client.state[name]`."""
-        for at in handles.positions_here(values):
-            self._population.states[self.members[at]][name] = open_at(values, at)
+        for position in handles.positions_here(values):
+            self._population.states[self.members[position]][name] = open_at(values, position)
 
     def phase(self, name: str) -> contextlib.AbstractContextManager[None]:
         """Lists the traffic of a `with` block under this name. It counts all the same."""
@@ -166,7 +166,7 @@ class Federation:
 
     def log(self, **figures: Any) -> None:
         """Adds numbers, or lists of them, to this round's line of the history."""
-        self._figures.update({name: np.asarray(value).tolist() for name, value in figures.items()})
+        self._logged.update({name: np.asarray(value).tolist() for name, value in figures.items()})
 
     def _cohort_size(self, participation: float) -> int:
         if not 0 < participation <= 1:
@@ -195,9 +195,11 @@ class Federation:
             if message is not None or len(messages) != len(self):
                 raise ValueError(f"Give one `message`, or {len(self)} `messages`: one a member.")
             message = messages[0]
-            delivered = exchanges.deal([_arrays_like(m, message, False) for m in messages], clients)
+            delivered = exchanges.scatter(
+                [_arrays_like(m, message, False) for m in messages], clients
+            )
         elif message is None or not tree.flatten(message):
-            return handles.like(clients, lambda at: message)
+            return handles.like(clients, lambda position: message)
         else:
             delivered = exchanges.broadcast(_arrays(message), clients)
         # Clients share the memory of what they receive, so none may write to it.
@@ -211,13 +213,11 @@ class Federation:
             raise ValueError("A sum needs at least one client.")
         runtime = self._population.runtime
         head = handles.positions_here(results)[: runtime.pool.workers]
-        early = dict(
-            zip(head, runtime.pool.map(lambda at: open_at(results, at), head), strict=True)
-        )
+        early = dict(zip(head, runtime.pool.map(lambda i: open_at(results, i), head), strict=True))
         (first,) = (part[0] for part in runtime.process_group.gather(_only(early, 0)) if part)
 
-        def reply(at: int) -> list[np.ndarray]:
-            value = early.pop(at) if at in head else open_at(results, at)
+        def reply(position: int) -> list[np.ndarray]:
+            value = early.pop(position) if position in head else open_at(results, position)
             return _arrays_like(value, first, same_shapes)
 
         aggregated = aggregate(handles.like(results, reply), first)

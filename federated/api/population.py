@@ -48,33 +48,33 @@ class Population:
     def saved(self, with_scratch: bool) -> dict[str, Any]:
         """All that changes during a run, for a checkpoint. Only the first machine gets it all."""
         states = [
-            {name: value for name, value in own.items() if with_scratch or name != SCRATCH}
-            for index, own in enumerate(self.states)
+            {name: value for name, value in state.items() if with_scratch or name != SCRATCH}
+            for index, state in enumerate(self.states)
             if self.is_here(index)
         ]
         blocks = self.runtime.process_group.gather(states, at_first_only=True)
         return {
-            "clients": [own for block in blocks for own in block],
+            "clients": [state for block in blocks for state in block],
             "contacted": sorted(self.contacted),
             "ledger": self.ledger.entries if self.ledger else [],
         }
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self.states[:] = [own if self.is_here(i) else {} for i, own in enumerate(saved["clients"])]
+        self.states[:] = [s if self.is_here(i) else {} for i, s in enumerate(saved["clients"])]
         self.contacted = set(saved["contacted"])
         if self.ledger:
             self.ledger.entries = saved["ledger"]
 
     def drop_scratch(self) -> None:
-        for own in self.states:
-            own.pop(SCRATCH, None)
+        for state in self.states:
+            state.pop(SCRATCH, None)
 
     def settle_ledger(self) -> None:
         """Tells every machine how often the others' clients have drawn noise."""
         if self.ledger and self.runtime.process_group.count > 1:
             counts = [entry["used"] for entry in self.ledger.entries]
-            for own, *every in zip(counts, *self.runtime.process_group.gather(counts), strict=True):
-                own[:] = np.max(every, axis=0)
+            for used, *each in zip(counts, *self.runtime.process_group.gather(counts), strict=True):
+                used[:] = np.max(each, axis=0)
 
     def task(self, round_number: int) -> int:
         return 0
@@ -82,10 +82,10 @@ class Population:
     def client(self, index: int, round_number: int, exchange: int | str) -> Client:
         task, state = self.task(round_number), self.states[index]
         return Client(
-            index, self._held(index, task), state, round_number, task, self.seed, exchange
+            index, self._examples_of(index, task), state, round_number, task, self.seed, exchange
         )
 
-    def _held(self, index: int, task: int) -> Any:
+    def _examples_of(self, index: int, task: int) -> Any:
         return self.examples[index]
 
     def map_clients(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
@@ -94,10 +94,10 @@ class Population:
 
     def map_at(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
         """`function(i)` for each i, run on the machine that holds the client `hosts[i]`."""
-        here = [at for at, index in enumerate(hosts) if self.is_here(index)]
-        own = dict(zip(here, self.runtime.pool.map(function, here), strict=True))
-        found = {at: v for part in self.runtime.process_group.gather(own) for at, v in part.items()}
-        return [found[at] for at in range(len(hosts))]
+        here = [i for i, index in enumerate(hosts) if self.is_here(index)]
+        local = dict(zip(here, self.runtime.pool.map(function, here), strict=True))
+        done = {i: v for part in self.runtime.process_group.gather(local) for i, v in part.items()}
+        return [done[i] for i in range(len(hosts))]
 
 
 class TaskPopulation(Population):
@@ -113,5 +113,5 @@ class TaskPopulation(Population):
     def task(self, round_number: int) -> int:
         return max(round_number - 1, 0) // self._rounds_per_task
 
-    def _held(self, index: int, task: int) -> Any:
+    def _examples_of(self, index: int, task: int) -> Any:
         return self.examples[index][task]

@@ -62,15 +62,15 @@ class ModelFactory:
             if variable.dtype != tf.float32:
                 raise ValueError(f"The variable {variable.name} must be float32.")
         # `model.variables` is ordered differently inside graphs; the order of creation is not.
-        own = {variable.ref() for variable in model.variables}
-        if any(v.trainable and v.dtype.is_floating and v.ref() not in own for v, _ in created):
+        tracked = {variable.ref() for variable in model.variables}
+        if any(v.trainable and v.dtype.is_floating and v.ref() not in tracked for v, _ in created):
             raise InterfaceError(
                 "__init__",
                 "must keep every variable and layer in an attribute. Others are neither sent nor "
                 "saved.",
             )
-        created = [pair for pair in created if pair[0].ref() in own]
-        if len(created) < len(own):
+        created = [pair for pair in created if pair[0].ref() in tracked]
+        if len(created) < len(tracked):
             raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
         return Instance(model, [pair[0] for pair in created], [pair[1] for pair in created])
 

@@ -38,7 +38,7 @@ class Optimizer:
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         """Updates `variable` and its slots."""
         raise NotImplementedError
@@ -50,10 +50,10 @@ class Sgd(Optimizer):
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         tf.raw_ops.ResourceApplyGradientDescent(
-            var=variable.handle, alpha=clock.rate, delta=gradient
+            var=variable.handle, alpha=info.rate, delta=gradient
         )
 
 
@@ -70,17 +70,17 @@ class Adam(Optimizer):
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         betas = self.beta1, 0.999
-        first, second = (tf.pow(beta, tf.cast(clock.step, tf.float32)) for beta in betas)
+        first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=slots[0].handle,
             v=slots[1].handle,
             beta1_power=first,
             beta2_power=second,
-            lr=clock.rate,
+            lr=info.rate,
             beta1=betas[0],
             beta2=betas[1],
             # The kernel adds epsilon before correcting the bias; this undoes that.

@@ -18,7 +18,7 @@ from fedgenbench.models.base import Batch, Model, draw_seed
 Gradients = dict[int, tf.Tensor]
 """Gradients by the position of their variable among the weights; frozen variables have none."""
 
-Correction = Callable[[Gradients, Sequence[tf.Variable]], Gradients]
+GradientTransform = Callable[[Gradients, Sequence[tf.Variable]], Gradients]
 """Changes a step's gradients, given the current weights."""
 
 
@@ -58,30 +58,30 @@ class Trainer:
     and makes convolutions several times slower.
     """
 
-    network: ModelFactory
+    factory: ModelFactory
     optimizer: Optimizer
-    schedule: ClientWork
-    fused: bool = False
+    work: ClientWork
+    jit_compile: bool = False
 
-    def lesson(self, client: Client) -> ClientBatches:
+    def batches(self, client: Client) -> ClientBatches:
         """Picks the batches of this round. Runs on the client."""
         size = len(client.examples)
-        done = (client.round - 1) % self.schedule.rounds  # A stream of tasks repeats the schedule.
-        indices = self.schedule.batches(size, client.round, lambda e: client.stream("epoch", e))
+        done = (client.round - 1) % self.work.rounds  # A stream of tasks repeats the schedule.
+        indices = self.work.batches(size, client.round, lambda e: client.stream("epoch", e))
         chosen = client.examples[indices.ravel()]
         return ClientBatches(
-            chosen.pixels.reshape(*indices.shape, *self.network.image_shape),
+            chosen.pixels.reshape(*indices.shape, *self.factory.image_shape),
             chosen.labels.reshape(indices.shape),
             draw_seed(client.rng),
-            np.array([done, done + 1], np.float32) / np.float32(self.schedule.rounds),
+            np.array([done, done + 1], np.float32) / np.float32(self.work.rounds),
             np.float32(size),
         )
 
     @property
-    def lesson_type(self) -> tff.Type:
+    def batches_type(self) -> tff.Type:
         return tff.to_type(
             ClientBatches(
-                tff.TensorType(np.uint8, (None, None, *self.network.image_shape)),
+                tff.TensorType(np.uint8, (None, None, *self.factory.image_shape)),
                 tff.TensorType(np.int32, (None, None)),
                 tff.TensorType(np.int32, (2,)),
                 tff.TensorType(np.float32, (2,)),
@@ -91,31 +91,31 @@ class Trainer:
 
     def fresh_optimizer(self, zeros: Weights | None = None) -> OptimizerState:
         """For the network's weights, or for others in the shape of `zeros`."""
-        slots = [[array] * self.optimizer.SLOTS for array in zeros or self.network.zeros]
+        slots = [[array] * self.optimizer.SLOTS for array in zeros or self.factory.zeros]
         return OptimizerState(np.int32(0), slots)
 
     def train(
         self,
         weights: Sequence[tf.Tensor],
         optimizer_state: OptimizerState,
-        lesson: ClientBatches,
-        correct: Correction = lambda gradients, weights: gradients,
+        batches: ClientBatches,
+        transform: GradientTransform = lambda gradients, weights: gradients,
     ) -> tuple[list[tf.Tensor], OptimizerState, ClientMetrics]:
         """Takes one step per batch of the lesson. To be called while tracing a TFF leaf."""
-        model, variables, _ = self.network.build()
+        model, variables, _ = self.factory.build()
 
         def objective(batch: Batch) -> tuple[tf.Tensor, Gradients]:
             loss, gradients = loss_and_gradients(model, variables, batch)
-            return loss, correct(gradients, variables)
+            return loss, transform(gradients, variables)
 
         groups = model.variable_groups()
-        if odd := model.group_rates.keys() - groups.keys():
+        if unknown := model.group_rates.keys() - groups.keys():
             raise ValueError(
-                f"`group_rates` names {sorted(odd)}, but the groups are {list(groups)}."
+                f"`group_rates` names {sorted(unknown)}, but the groups are {list(groups)}."
             )
         rates = {v.ref(): rate for name, rate in model.group_rates.items() for v in groups[name]}
-        paces = [rates.get(variable.ref(), 1.0) for variable in variables]
-        return self.minimise(objective, variables, weights, optimizer_state, lesson, paces)
+        lr_scales = [rates.get(variable.ref(), 1.0) for variable in variables]
+        return self.minimise(objective, variables, weights, optimizer_state, batches, lr_scales)
 
     def minimise(
         self,
@@ -123,57 +123,57 @@ class Trainer:
         variables: Sequence[tf.Variable],
         weights: Sequence[tf.Tensor],
         optimizer_state: OptimizerState,
-        lesson: ClientBatches,
-        paces: Sequence[tf.Tensor | float],
+        batches: ClientBatches,
+        lr_scales: Sequence[tf.Tensor | float],
     ) -> tuple[list[tf.Tensor], OptimizerState, ClientMetrics]:
         """Like `train`, for any variables that start at `weights`. `paces` scale their rates."""
         slots = tf.nest.map_structure(blank_variable, optimizer_state.slots)
 
-        def update(batch: Batch, clock: StepInfo) -> tf.Tensor:
+        def update(batch: Batch, info: StepInfo) -> tf.Tensor:
             loss, gradients = objective(batch)
             for position, gradient in gradients.items():
-                paced = clock._replace(rate=paces[position] * clock.rate)
-                self.optimizer.apply(variables[position], slots[position], gradient, paced)
+                scaled = info._replace(rate=lr_scales[position] * info.rate)
+                self.optimizer.apply(variables[position], slots[position], gradient, scaled)
             return loss
 
-        if self.fused:
+        if self.jit_compile:
             update = tf.function(update, autograph=False, jit_compile=True)
 
         def step(index: tf.Tensor, summed_loss: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            rate = self.optimizer.rate(lesson.progress[0])
-            clock = StepInfo(optimizer_state.steps + index + 1, rate)
-            return index + 1, summed_loss + update(batch_of(lesson, index), clock)
+            rate = self.optimizer.rate(batches.progress[0])
+            info = StepInfo(optimizer_state.steps + index + 1, rate)
+            return index + 1, summed_loss + update(batch_of(batches, index), info)
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], OptimizerState, ClientMetrics]:
             tf.nest.map_structure(
                 _assign, (variables, slots), (list(weights), optimizer_state.slots)
             )
-            steps, size = tf.unstack(tf.shape(lesson.labels))
+            steps, size = tf.unstack(tf.shape(batches.labels))
             _, loss = tf.while_loop(lambda i, _: i < steps, step, (0, 0.0), parallel_iterations=1)
             trained, kept = tf.nest.map_structure(tf.convert_to_tensor, (variables, slots))
             # Arrays that no variable holds any more are handed to NumPy without a copy.
             for variable in tf.nest.flatten((variables, slots)):
                 tf.raw_ops.DestroyResourceOp(resource=variable.handle)
-            report = ClientMetrics(
+            metrics = ClientMetrics(
                 loss * tf.cast(size, tf.float32), tf.cast(steps * size, tf.int64)
             )
-            return trained, OptimizerState(optimizer_state.steps + steps, kept), report
+            return trained, OptimizerState(optimizer_state.steps + steps, kept), metrics
 
         return run()
 
     def gradients(
-        self, weights: Sequence[tf.Tensor], lesson: ClientBatches
+        self, weights: Sequence[tf.Tensor], batches: ClientBatches
     ) -> tuple[list[tf.Tensor], ClientMetrics]:
         """The gradient on the lesson's first batch, zero for frozen weights. For a TFF leaf."""
-        model, variables, _ = self.network.build()
+        model, variables, _ = self.factory.build()
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], ClientMetrics]:
             tf.nest.map_structure(_assign, variables, list(weights))
-            loss, found = loss_and_gradients(model, variables, batch_of(lesson, 0))
-            size = tf.shape(lesson.labels, tf.int64)[1]
-            gradients = [found.get(index, tf.zeros_like(w)) for index, w in enumerate(weights)]
+            loss, by_index = loss_and_gradients(model, variables, batch_of(batches, 0))
+            size = tf.shape(batches.labels, tf.int64)[1]
+            gradients = [by_index.get(index, tf.zeros_like(w)) for index, w in enumerate(weights)]
             return gradients, ClientMetrics(loss * tf.cast(size, tf.float32), size)
 
         return run()
@@ -183,7 +183,7 @@ class Trainer:
     ) -> tuple[list[tf.Tensor], OptimizerState]:
         """A round of one step, along given gradients. For a TFF leaf."""
         values = list(weights), state.slots
-        rate = self.optimizer.rate(tf.cast(state.steps / self.schedule.rounds, tf.float32))
+        rate = self.optimizer.rate(tf.cast(state.steps / self.work.rounds, tf.float32))
         variables, slots = held = tf.nest.map_structure(blank_variable, values)
 
         @tf.function(autograph=False)
@@ -205,13 +205,13 @@ def _assign(variable: tf.Variable, value: tf.Tensor) -> None:
     variable.assign(value, read_value=False)
 
 
-def batch_of(lesson: ClientBatches, index: tf.Tensor | int) -> Batch:
-    done = tf.cast(index + 1, tf.float32) / tf.cast(tf.shape(lesson.labels)[0], tf.float32)
+def batch_of(batches: ClientBatches, index: tf.Tensor | int) -> Batch:
+    done = tf.cast(index + 1, tf.float32) / tf.cast(tf.shape(batches.labels)[0], tf.float32)
     return Batch(
-        tf.cast(lesson.pixels[index], tf.float32) / 255,
-        lesson.labels[index],
-        tf.random.experimental.stateless_fold_in(lesson.seed, index),
-        lesson.progress[0] + done * (lesson.progress[1] - lesson.progress[0]),
+        tf.cast(batches.pixels[index], tf.float32) / 255,
+        batches.labels[index],
+        tf.random.experimental.stateless_fold_in(batches.seed, index),
+        batches.progress[0] + done * (batches.progress[1] - batches.progress[0]),
     )
 
 

@@ -53,9 +53,9 @@ class Budget:
 
 
 def noise_scales(
-    rho: float, measurements: int, selections: int, share: float
+    rho: float, measurements: int, selections: int, fraction: float
 ) -> tuple[float, float]:
     """The σ and η at which so many of each cost ρ, `share` of it for measuring."""
-    share = share if selections else 1.0
-    eta = math.sqrt(8 * (1 - share) * rho / selections) if selections else 0.0
-    return math.sqrt(measurements / (2 * share * rho)), eta
+    fraction = fraction if selections else 1.0
+    eta = math.sqrt(8 * (1 - fraction) * rho / selections) if selections else 0.0
+    return math.sqrt(measurements / (2 * fraction * rho)), eta

@@ -80,14 +80,14 @@ class Ledger:
 
     def gaussian(self, what: str, sigma: float, uses: int = 1, sampling: float = 1.0) -> Step:
         """Books `uses` noisy sums of each client, each on a Poisson `sampling` of its rows."""
-        return self._book(self._entry(what, "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling))
+        return self._spend(self._entry(what, "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling))
 
     def selection(self, what: str, eta: float, uses: int = 1) -> Step:
-        return self._book(self._entry(what, "exponential", eta, eta**2 / 8, uses, 1.0))
+        return self._spend(self._entry(what, "exponential", eta, eta**2 / 8, uses, 1.0))
 
-    def booked(self, what: str) -> Step:
+    def find_step(self, what: str) -> Step:
         """The latest step of this name, for one that is used over several rounds."""
-        number = max(at for at, entry in enumerate(self.entries) if entry["what"] == what)
+        number = max(i for i, entry in enumerate(self.entries) if entry["what"] == what)
         return Step(self.entries[number], number, self._noise)
 
     def least_sigma(self, uses: int, sampling: float) -> float:
@@ -118,14 +118,14 @@ class Ledger:
         accountant = dp_accounting.rdp.RdpAccountant(_ORDERS).compose(event)
         return accountant.get_epsilon(self.budget.delta) <= self.budget.epsilon
 
-    def _book(self, entry: Entry) -> Step:
+    def _spend(self, entry: Entry) -> Step:
         if not self._fits([*self.entries, entry]):
             raise BudgetExceededError(
                 f"{entry['what']!r} costs ρ = {entry['rho']:.3g}, and {self.rho_spent:.3g} of "
                 f"{self.budget.rho:.3g} is spent already."
             )
         self.entries.append(entry)
-        return self.booked(entry["what"])
+        return self.find_step(entry["what"])
 
     def report(self) -> dict[str, Any]:
         """The guarantee, and what was spent on what. Each ρ is for one unit."""
@@ -133,11 +133,11 @@ class Ledger:
         spent: dict[tuple[Any, ...], Entry] = {}
         for entry in self.entries:
             kind = {key: entry[key] for key in ("what", "mechanism", "scale", "sampling")}
-            line = spent.setdefault(tuple(kind.values()), kind | {"uses": 0, "rho": 0.0})
-            line["uses"] += entry["uses"]
-            line["rho"] += entry["rho"] * budget.rows_per_unit**2
-        for line in spent.values():
-            line["rho"] = line["rho"] if line["sampling"] == 1 else None  # zCDP cannot price it.
+            total = spent.setdefault(tuple(kind.values()), kind | {"uses": 0, "rho": 0.0})
+            total["uses"] += entry["uses"]
+            total["rho"] += entry["rho"] * budget.rows_per_unit**2
+        for total in spent.values():
+            total["rho"] = total["rho"] if total["sampling"] == 1 else None  # zCDP cannot price it.
         return {
             "epsilon": budget.epsilon,
             "delta": budget.delta,

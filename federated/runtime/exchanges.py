@@ -174,16 +174,16 @@ def _collect(signature: _Signature) -> tff.Computation:
     return _aggregation(_type(signature), _bundles_type(signature), empty, append, join)
 
 
-def deal(messages: Sequence[Arrays], cohort: AtClients) -> AtClients:
+def scatter(messages: Sequence[Arrays], cohort: AtClients) -> AtClients:
     """Sends each client its own arrays, which it asks for with a 4-byte key."""
     bundles = tuple(_bundle(column) for column in zip(*messages, strict=True))
     keys = handles.like(cohort, lambda position: np.array([position], np.int32))
-    computation = _deal(_signature(messages[0], fixed_shapes=False))
+    computation = _scatter(_signature(messages[0], fixed_shapes=False))
     return computation(keys, len(messages) - 1, bundles).map(lambda slices: slices[0])
 
 
 @functools.lru_cache(256)
-def _deal(signature: _Signature) -> tff.Computation:
+def _scatter(signature: _Signature) -> tff.Computation:
     bundles = _bundles_type(signature)
 
     @tff.tensorflow.computation(bundles, np.int32)

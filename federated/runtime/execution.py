@@ -10,7 +10,7 @@ from fedgenbench.federated.runtime import handles, values
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 from fedgenbench.federated.runtime.intrinsics import Symbolic, shaped, slots_of
 from fedgenbench.federated.runtime.meter import Meter, Traffic
-from fedgenbench.federated.runtime.plan import Fold, Planner, Site, Slot, Stage
+from fedgenbench.federated.runtime.plan import Fold, Planner, Segment, Site, Slot
 from fedgenbench.federated.runtime.pool import Pool, TreeFold
 from fedgenbench.federated.runtime.process_group import ProcessGroup
 from fedgenbench.federated.runtime.tff_tree import TreeReader
@@ -38,14 +38,14 @@ class Program:
             self.parameter = shaped(_parameter_slots(self.spec.parameter), self.spec.parameter)
         planner = Planner()
         self.result: Symbolic = reader.plan(computation, self.parameter, planner)
-        self.stages = planner.stages
+        self.segments = planner.segments
 
         # After each stage, a client keeps only what a later stage or the result needs.
         needed = set(slots_of(self.result))
         self.kept: list[list[Slot]] = []
-        for index, stage in reversed(list(enumerate(self.stages))):
-            self.kept.insert(0, [s for s in needed if s.at_clients and s.stage <= index])
-            needed |= stage.read_by_clients()
+        for index, segment in reversed(list(enumerate(self.segments))):
+            self.kept.insert(0, [s for s in needed if s.at_clients and s.segment <= index])
+            needed |= segment.read_by_clients()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Execution:
         self._program = program
         self._pool = pool
         self._meter = meter
-        self._machines = process_group
+        self._group = process_group
         self._cohort = AtClients.of([])
         self._server: dict[Slot, Any] = {}
         self._clients: list[dict[Slot, Any]] = []
@@ -83,11 +83,11 @@ class Execution:
         self._clients = [{} for _ in range(len(self._cohort))]
 
         site = Site(self._pool.device)
-        for index, stage in enumerate(program.stages):
-            for step in stage.server_steps:
+        for index, segment in enumerate(program.segments):
+            for step in segment.server_steps:
                 step.run(site, self._server)
-            if index == 0 or stage.client_steps or stage.folds:
-                self._visit_clients(stage, program.kept[index], first=index == 0)
+            if index == 0 or segment.client_steps or segment.folds:
+                self._visit_clients(segment, program.kept[index], first=index == 0)
         return self._result(program.result, program.spec.result)
 
     def _bind(self, value: Any, spec: tff.Type, symbolic: Symbolic) -> None:
@@ -104,35 +104,35 @@ class Execution:
             member = spec.member if isinstance(spec, tff.FederatedType) else spec
             self._server.update(zip(slots_of(symbolic), values.flatten(value, member), strict=True))
 
-    def _visit_clients(self, stage: Stage, kept: Sequence[Slot], first: bool) -> None:
-        trees = [self._tree(fold) for fold, _ in stage.folds]
+    def _visit_clients(self, segment: Segment, kept: Sequence[Slot], first: bool) -> None:
+        trees = [self._tree(fold) for fold, _ in segment.folds]
 
         def visit(position: int) -> Traffic:
             site = Site(self._pool.device)
-            memory = self._server | self._clients[position]
+            store = self._server | self._clients[position]
             for argument in self._client_arguments if first else ():
                 leaves = values.flatten(open_at(argument.handle, position), argument.member)
-                memory.update(zip(argument.slots, leaves, strict=True))
-            for step in stage.client_steps:
-                step.run(site, memory)
-            for (fold, _), tree in zip(stage.folds, trees, strict=True):
-                sent = [memory[slot] for slot in fold.inputs]
+                store.update(zip(argument.slots, leaves, strict=True))
+            for step in segment.client_steps:
+                step.run(site, store)
+            for (fold, _), tree in zip(segment.folds, trees, strict=True):
+                sent = [store[slot] for slot in fold.inputs]
                 tree.add(position, fold.lift(site, sent, self._shared(fold)))
-            self._clients[position] = {slot: memory[slot] for slot in kept}
+            self._clients[position] = {slot: store[slot] for slot in kept}
             return site.traffic
 
         each = self._pool.map(visit, handles.positions_here(self._cohort))
-        traffic = Traffic(sum(own.up for own in each), sum(own.down for own in each))
+        traffic = Traffic(sum(t.up for t in each), sum(t.down for t in each))
         if not handles.is_divided(self._cohort):
             self._meter.add(traffic)
         else:
-            found = traffic, [tree.take_unmerged() for tree in trees]
-            for traffic, unmerged in self._machines.gather(found):
+            local = traffic, [tree.take_unmerged() for tree in trees]
+            for traffic, unmerged in self._group.gather(local):
                 self._meter.add(traffic)
                 for tree, nodes in zip(trees, unmerged, strict=True):
                     for (width, position), partial in nodes.items():
                         tree.add(position, partial, width)
-        for (fold, outputs), tree in zip(stage.folds, trees, strict=True):
+        for (fold, outputs), tree in zip(segment.folds, trees, strict=True):
             aggregate = fold.finish(Site(self._pool.device), tree.result, self._shared(fold))
             self._server.update(zip(outputs, aggregate, strict=True))
 

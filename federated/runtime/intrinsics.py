@@ -262,8 +262,8 @@ def _aggregate(planner: Planner, spec: tff.FunctionType, argument: Symbolic) -> 
     shared = [*slots_of(zero), *(slot for routine in routines for slot in routine.captured)]
 
     def call(routine: Routine, site: Site, arguments: Values, values: Values) -> Values:
-        memory = dict(zip(shared, values, strict=True))
-        return routine(site, arguments, [memory[slot] for slot in routine.captured])
+        store = dict(zip(shared, values, strict=True))
+        return routine(site, arguments, [store[slot] for slot in routine.captured])
 
     def lift(site: Site, values: Values, known: Values) -> Values:
         return call(accumulate, site, [*known[:width], *_send(site, values, known).arrays], known)

@@ -20,7 +20,7 @@ class Slot:
     """Names one tensor or sequence. It exists once per client if `at_clients`."""
 
     at_clients: bool
-    stage: int
+    segment: int
 
 
 @dataclasses.dataclass
@@ -35,14 +35,14 @@ Operation = Callable[[Site, Values], Values]
 
 
 @dataclasses.dataclass(frozen=True)
-class Step:
+class Instruction:
     operation: Operation
     inputs: Sequence[Slot]
     outputs: Sequence[Slot]
 
-    def run(self, site: Site, memory: dict[Slot, Any]) -> None:
-        results = self.operation(site, [memory[slot] for slot in self.inputs])
-        memory.update(zip(self.outputs, results, strict=True))
+    def run(self, site: Site, store: dict[Slot, Any]) -> None:
+        results = self.operation(site, [store[slot] for slot in self.inputs])
+        store.update(zip(self.outputs, results, strict=True))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,11 +65,11 @@ class Fold:
 
 
 @dataclasses.dataclass
-class Stage:
+class Segment:
     """Server steps, then one pass over the clients, whose folds feed the next stage."""
 
-    server_steps: list[Step] = dataclasses.field(default_factory=list)
-    client_steps: list[Step] = dataclasses.field(default_factory=list)
+    server_steps: list[Instruction] = dataclasses.field(default_factory=list)
+    client_steps: list[Instruction] = dataclasses.field(default_factory=list)
     folds: list[tuple[Fold, Sequence[Slot]]] = dataclasses.field(default_factory=list)
 
     def read_by_clients(self) -> set[Slot]:
@@ -83,23 +83,23 @@ class Routine:
 
     parameters: Sequence[Slot]
     captured: Sequence[Slot]
-    steps: Sequence[Step]
+    steps: Sequence[Instruction]
     results: Sequence[Slot]
 
     def __call__(self, site: Site, arguments: Values, captured: Values) -> Values:
-        memory = dict(zip([*self.parameters, *self.captured], [*arguments, *captured], strict=True))
+        store = dict(zip([*self.parameters, *self.captured], [*arguments, *captured], strict=True))
         for step in self.steps:
-            step.run(site, memory)
-        return [memory[slot] for slot in self.results]
+            step.run(site, store)
+        return [store[slot] for slot in self.results]
 
 
 class Planner:
     """Collects steps, putting each in the earliest stage that has its inputs."""
 
     def __init__(self) -> None:
-        self.stages = [Stage()]
+        self.segments = [Segment()]
         self._at_clients = False
-        self._routine_steps: list[Step] | None = None
+        self._routine_steps: list[Instruction] | None = None
 
     @contextlib.contextmanager
     def at_clients(self) -> Iterator[None]:
@@ -110,33 +110,33 @@ class Planner:
 
     def add_step(self, operation: Operation, inputs: Sequence[Slot], outputs: int) -> list[Slot]:
         at_clients = self._at_clients or any(slot.at_clients for slot in inputs)
-        index = max((slot.stage for slot in inputs), default=0)
+        index = max((slot.segment for slot in inputs), default=0)
         slots = [Slot(at_clients, index) for _ in range(outputs)]
-        step = Step(operation, inputs, slots)
+        step = Instruction(operation, inputs, slots)
         if self._routine_steps is not None:
             self._routine_steps.append(step)
         elif at_clients:
-            self.stages[index].client_steps.append(step)
+            self.segments[index].client_steps.append(step)
         else:
-            self.stages[index].server_steps.append(step)
+            self.segments[index].server_steps.append(step)
         return slots
 
     def add_fold(self, fold: Fold, outputs: int) -> list[Slot]:
-        index = max((slot.stage for slot in [*fold.inputs, *fold.shared]), default=0)
+        index = max((slot.segment for slot in [*fold.inputs, *fold.shared]), default=0)
         slots = [Slot(False, index + 1) for _ in range(outputs)]
-        self.stages[index].folds.append((fold, slots))
-        if index + 1 == len(self.stages):
-            self.stages.append(Stage())
+        self.segments[index].folds.append((fold, slots))
+        if index + 1 == len(self.segments):
+            self.segments.append(Segment())
         return slots
 
     def routine(self, arity: int, body: Callable[[list[Slot]], Sequence[Slot]]) -> Routine:
         """Records the steps that `body` adds as a routine, instead of scheduling them."""
         parameters = [Slot(False, 0) for _ in range(arity)]
-        steps: list[Step] = []
+        steps: list[Instruction] = []
         outer, self._routine_steps = self._routine_steps, steps
         results = body(parameters)
         self._routine_steps = outer
-        own = {*parameters, *(slot for step in steps for slot in step.outputs)}
+        defined = {*parameters, *(slot for step in steps for slot in step.outputs)}
         used = [*(slot for step in steps for slot in step.inputs), *results]
-        captured = [slot for slot in dict.fromkeys(used) if slot not in own]
+        captured = [slot for slot in dict.fromkeys(used) if slot not in defined]
         return Routine(parameters, captured, steps, results)

@@ -49,15 +49,15 @@ def main() -> None:
         f"{resident[49:].max() / resident[49]:.2f}× that later",
         flush=True,
     )
-    found = {
+    measured = {
         size: _measured([2, *[size] * times])[1:]
         for size, times in ((100, 15), (1000, 3), (10_000, 1))
     }
-    figures = {size: (np.median(own[:, 0]), own[-1, 2]) for size, own in found.items()}
-    for size, (seconds, peak) in figures.items():
+    summary = {size: (np.median(rows[:, 0]), rows[-1, 2]) for size, rows in measured.items()}
+    for size, (seconds, peak) in summary.items():
         print(
-            f"  a cohort of {size:6,}: {seconds:6.2f} s ({seconds / figures[100][0]:5.1f}×), "
-            f"peak memory {peak:.2f} GB ({peak / figures[100][1]:.2f}×)"
+            f"  a cohort of {size:6,}: {seconds:6.2f} s ({seconds / summary[100][0]:5.1f}×), "
+            f"peak memory {peak:.2f} GB ({peak / summary[100][1]:.2f}×)"
         )
 
 

@@ -46,7 +46,8 @@ def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
         ModelFactory(functools.partial(kind, spec, **options), spec.shape),
         (Adam if case.optimizer == "Adam" else Sgd)(1e-4),
         ClientWork(1, case.batch, local_epochs=1),
-        fused=workload == "made" and runtime == "ours",  # The stock worker has no XLA compiler.
+        jit_compile=workload == "made"
+        and runtime == "ours",  # The stock worker has no XLA compiler.
     )
     images = np.random.default_rng(0).random((case.size, *spec.shape)) ** 8
     return FedAvg(trainer), Examples.from_images(spec, images, np.zeros(case.size))
@@ -57,20 +58,20 @@ def _round(workload: str, runtime: str = "ours") -> tuple[Any, Any, list[Any]]:
     from fedgenbench.federated.api.client import Client
 
     (method, examples), count = build(workload, runtime), CASES[workload].clients
-    state = method.first_state(method.trainer.network.initial_weights(np.random.default_rng(0)))
+    state = method.first_state(method.trainer.factory.initial_weights(np.random.default_rng(0)))
     clients = (Client(index, examples, {}, 1, 0, (0, "speed"), 0) for index in range(count))
     scratch = [method.first_scratch(state["weights"])] * count
-    return method.computation, state, [1.0, scratch, list(map(method.trainer.lesson, clients))]
+    return method.computation, state, [1.0, scratch, list(map(method.trainer.batches, clients))]
 
 
 def main(workload: str, runtime: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The stock worker writes to stdout.
-    given = dict(os.environ)
+    environment = dict(os.environ)
     startup.load_tensorflow()
     if runtime == "tff":  # Its worker gets the user's environment, not our choice of kernels.
         os.environ.clear()
-        os.environ.update(given)
+        os.environ.update(environment)
     from fedgenbench.federated.runtime import tff_tree
     from fedgenbench.federated.runtime.context import Runtime
 

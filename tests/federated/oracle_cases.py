@@ -160,8 +160,8 @@ def rounds_of(make):
 
 def vae_round(runtime):
     spec = DataSpec((64, 64, 1), classes=2, binary=True)
-    network = ModelFactory(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
-    method = FedAvg(Trainer(network, Adam(1e-3), ClientWork(2, 2, local_steps=2)))
+    factory = ModelFactory(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
+    method = FedAvg(Trainer(factory, Adam(1e-3), ClientWork(2, 2, local_steps=2)))
     return toys.play(runtime, method, toys.clients((4, 4), spec), rounds=2)[0][-1]
 
 

@@ -43,8 +43,8 @@ def clients(sizes=(4, 4, 4, 4), spec=SPEC):
 
 def trainer(optimizer=None, steps=3, batch_size=100):
     """Its batches are a client's whole data, unless `batch_size` is small."""
-    schedule = ClientWork(rounds=3, batch_size=batch_size, local_steps=steps)
-    return Trainer(ModelFactory(Regression, SPEC.shape), optimizer or Sgd(0.1), schedule)
+    work = ClientWork(rounds=3, batch_size=batch_size, local_steps=steps)
+    return Trainer(ModelFactory(Regression, SPEC.shape), optimizer or Sgd(0.1), work)
 
 
 def flat(weights):

@@ -25,28 +25,28 @@ class FedDyn(FedAvg):
         super().__init__(trainer, **options)
         self._alpha = alpha
 
-    def blank_memory(self, weights: Weights) -> Weights:
+    def initial_variates(self, weights: Weights) -> Weights:
         return [np.zeros_like(array) for array in weights]
 
-    def correct(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, memory: Tree
+    def transform_gradients(
+        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
     ) -> Gradients:
         start = message["weights"]
         whole = [
-            g - memory[i] + self._alpha * (weights[i] - start[i]) for i, g in gradients.items()
+            g - variates[i] + self._alpha * (weights[i] - start[i]) for i, g in gradients.items()
         ]
         return dict(zip(gradients, tf.clip_by_global_norm(whole, _CLIP_NORM)[0], strict=True))
 
-    def reply(
-        self, trained: Tree, span: tf.Tensor, message: Tree, memory: Tree
+    def client_output(
+        self, trained: Tree, lr_times_steps: tf.Tensor, message: Tree, variates: Tree
     ) -> tuple[Tree, Tree]:
-        return {"weights": trained}, self._updated(memory, trained, message["weights"], 1.0)
+        return {"weights": trained}, self._updated(variates, trained, message["weights"], 1.0)
 
-    def digest(self, state: Tree, mean: Tree, share: tf.Tensor) -> Tree:
-        memory = self._updated(state["memory"], mean["weights"], state["weights"], share)
-        weights = [y - h / self._alpha for y, h in zip(mean["weights"], memory, strict=True)]
-        return {"weights": weights, "memory": memory}
+    def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
+        variates = self._updated(state["memory"], mean["weights"], state["weights"], fraction)
+        weights = [y - h / self._alpha for y, h in zip(mean["weights"], variates, strict=True)]
+        return {"weights": weights, "memory": variates}
 
-    def _updated(self, memory: Tree, end: Tree, start: Tree, share: Any) -> Tree:
-        moves = zip(memory, end, start, strict=True)
-        return [h - self._alpha * share * (y - x) for h, y, x in moves]
+    def _updated(self, variates: Tree, end: Tree, start: Tree, fraction: Any) -> Tree:
+        moves = zip(variates, end, start, strict=True)
+        return [h - self._alpha * fraction * (y - x) for h, y, x in moves]

@@ -17,8 +17,8 @@ class FedProx(FedAvg):
         super().__init__(trainer, **options)
         self._strength = strength
 
-    def correct(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, memory: Tree
+    def transform_gradients(
+        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
     ) -> Gradients:
         start = message["weights"]
         return {i: g + self._strength * (weights[i] - start[i]) for i, g in gradients.items()}

@@ -23,11 +23,11 @@ class FedSgd(FedAvg):
         return ()
 
     def client_update(
-        self, message: Tree, scratch: Tree, lesson: ClientBatches
+        self, message: Tree, scratch: Tree, batches: ClientBatches
     ) -> tuple[Tree, Tree, Any]:
-        gradients, report = self.trainer.gradients(message["weights"], lesson)
-        return gradients, scratch, report
+        gradients, metrics = self.trainer.gradients(message["weights"], batches)
+        return gradients, scratch, metrics
 
-    def digest(self, state: Tree, mean: Tree, share: tf.Tensor) -> Tree:
+    def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         weights, optimizer = self.trainer.descend(state["weights"], state["optimizer"], mean)
         return {"weights": weights, "optimizer": optimizer}

@@ -29,33 +29,36 @@ class Scaffold(FedAvg):
         super().__init__(trainer, **options)
         self._corrected = corrected
 
-    def blank_memory(self, weights: Weights) -> Weights:
+    def initial_variates(self, weights: Weights) -> Weights:
         first = 0 if self._corrected is None else max(0, len(weights) - self._corrected)
         return [np.zeros_like(array) for array in weights[first:]]
 
-    def message(self, state: Tree) -> Tree:
+    def broadcast(self, state: Tree) -> Tree:
         return {"weights": state["weights"], "variates": state["memory"]}
 
-    def correct(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, memory: Tree
+    def transform_gradients(
+        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
     ) -> Gradients:
-        first = len(weights) - len(memory)
-        drift = [c - own for c, own in zip(message["variates"], memory, strict=True)]
+        first = len(weights) - len(variates)
+        drift = [c - c_i for c, c_i in zip(message["variates"], variates, strict=True)]
         return {i: g + drift[i - first] if i >= first else g for i, g in gradients.items()}
 
-    def reply(
-        self, trained: Tree, span: tf.Tensor, message: Tree, memory: Tree
+    def client_output(
+        self, trained: Tree, lr_times_steps: tf.Tensor, message: Tree, variates: Tree
     ) -> tuple[Tree, Tree]:
-        first = len(trained) - len(memory)
+        first = len(trained) - len(variates)
         changes = [
-            (x - y) / span - c
+            (x - y) / lr_times_steps - c
             for x, y, c in zip(
                 message["weights"][first:], trained[first:], message["variates"], strict=True
             )
         ]
-        memory = [own + change for own, change in zip(memory, changes, strict=True)]
-        return {"weights": trained, "changes": changes}, memory
+        variates = [c_i + change for c_i, change in zip(variates, changes, strict=True)]
+        return {"weights": trained, "changes": changes}, variates
 
-    def digest(self, state: Tree, mean: Tree, share: tf.Tensor) -> Tree:
+    def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         pairs = zip(state["memory"], mean["changes"], strict=True)
-        return {"weights": mean["weights"], "memory": [c + share * change for c, change in pairs]}
+        return {
+            "weights": mean["weights"],
+            "memory": [c + fraction * change for c, change in pairs],
+        }

@@ -25,8 +25,8 @@ class AutoClustered(Clustered):
         with federation.phase("clustering"):
             means = np.array(federation.collect(mean_image), np.float64)
         seed = int(federation.rng.integers(2**31))
-        found = cluster.KMeans(self._clusters, n_init=50, random_state=seed).fit_predict(means)
-        return np.unique(found, return_inverse=True)[1].astype(np.int32)
+        labels = cluster.KMeans(self._clusters, n_init=50, random_state=seed).fit_predict(means)
+        return np.unique(labels, return_inverse=True)[1].astype(np.int32)
 
     def found_clusters(self, state: Tree) -> np.ndarray:
         return state["assignment"]

@@ -48,15 +48,15 @@ class Ifca(PerCluster):
         return state["assignment"]
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
-        models = [own["weights"] for own in state["inner"]]
-        reports: list[AtClients] = []
+        models = [inner["weights"] for inner in state["inner"]]
+        metrics: list[AtClients] = []
         if federation.round == self._warm_up + 1:
             baseline = self._choose(models, federation)[1]
             state = state | {"baseline": baseline}
-            models = self._seed(models[0], baseline, federation, reports)
+            models = self._seed(models[0], baseline, federation, metrics)
 
         assignment, losses = self._choose(models, federation)
-        reports.append(self._local.train(federation))
+        metrics.append(self._local.train(federation))
         for cluster, cohort in cohorts(assignment, federation):
             *total, size = cohort.sum(_upload)
             models[cluster] = [array / size for array in total]
@@ -68,24 +68,24 @@ class Ifca(PerCluster):
                 (state["baseline"] - losses) / abs(state["baseline"]), kind="stable"
             )
             for empty, user in zip(np.flatnonzero(sizes == 0), worst_first, strict=False):
-                models[empty] = self._tune(models[assignment[user]], user, federation, reports)
+                models[empty] = self._tune(models[assignment[user]], user, federation, metrics)
         return state | {
             "assignment": assignment,
             "inner": [{"weights": w} for w in models],
-        }, reports
+        }, metrics
 
     def _seed(
         self,
         shared: Weights,
         baseline: np.ndarray,
         federation: Federation,
-        reports: list[AtClients],
+        metrics: list[AtClients],
     ) -> list[Weights]:
         """Tunes copies of the shared model on users who are picked farthest first."""
         models, best = [], np.full(len(federation), np.inf)
         user = int(federation.rng.integers(len(federation)))
         while True:
-            models.append(self._tune(shared, user, federation, reports))
+            models.append(self._tune(shared, user, federation, metrics))
             if len(models) == self._clusters:
                 return models
             best = np.minimum(best, self._choose(models[-1:], federation)[1])
@@ -93,11 +93,11 @@ class Ifca(PerCluster):
             user = int(np.argmax((best - baseline) / abs(baseline)))
 
     def _tune(
-        self, weights: Weights, user: int, federation: Federation, reports: list[AtClients]
+        self, weights: Weights, user: int, federation: Federation, metrics: list[AtClients]
     ) -> Weights:
         alone = federation.cohort([user])
         alone.run(lambda client, received: client.state.update(weights=received), weights)
-        reports += [self._local.train(alone) for _ in range(_SEEDING_ROUNDS)]
+        metrics += [self._local.train(alone) for _ in range(_SEEDING_ROUNDS)]
         return alone.collect(lambda client, _: client.state.pop("weights"))[0]
 
     def _choose(self, models: list[Weights], federation: Federation) -> tuple[np.ndarray, ...]:
@@ -105,8 +105,8 @@ class Ifca(PerCluster):
         loss_of = self._loss
 
         def choose(client: Client, received: list[Weights]) -> Tree:
-            lesson = self.trainer.lesson(client)
-            losses = [loss_of(weights, lesson) for weights in received]
+            batches = self.trainer.batches(client)
+            losses = [loss_of(weights, batches) for weights in received]
             best = int(np.argmin(losses))
             client.state["weights"] = received[best]
             return np.int32(best), losses[best]
@@ -117,10 +117,10 @@ class Ifca(PerCluster):
     def _loss(self) -> tff.Computation:
         """The loss on a lesson's first batch. The whole epoch would cost more than training."""
 
-        @tff.tensorflow.computation(type_of(self.trainer.network.zeros), self.trainer.lesson_type)
-        def loss(weights: Any, lesson: ClientBatches) -> Any:
-            report = self.trainer.gradients(weights, lesson)[1]
-            return report.summed_loss / tf.cast(report.examples, tf.float32)
+        @tff.tensorflow.computation(type_of(self.trainer.factory.zeros), self.trainer.batches_type)
+        def loss(weights: Any, batches: ClientBatches) -> Any:
+            metrics = self.trainer.gradients(weights, batches)[1]
+            return metrics.summed_loss / tf.cast(metrics.examples, tf.float32)
 
         return loss
 

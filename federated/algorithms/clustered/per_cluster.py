@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
-from fedgenbench.federated.algorithms.base import Strategy, log_reports
+from fedgenbench.federated.algorithms.base import Strategy, log_metrics
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
@@ -49,8 +49,8 @@ class PerCluster(Strategy):
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         with federation.phase(USER_LINK):
-            state, reports = self.train(state, federation)
-        log_reports(federation, reports)
+            state, metrics = self.train(state, federation)
+        log_metrics(federation, metrics)
         if federation.round == self.rounds and self.sampling_rule != "model":
             with federation.phase("density"):
                 densities = {
@@ -62,15 +62,15 @@ class PerCluster(Strategy):
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
         """One round of every cluster: the new state, and the clients' reports."""
-        inner, reports = list(state["inner"]), []
+        inner, metrics = list(state["inner"]), []
         for cluster, cohort in cohorts(state["assignment"], federation):
-            inner[cluster], report = self._inner.train(inner[cluster], cohort)
-            reports.append(report)
-        return state | {"inner": inner}, reports
+            inner[cluster], cluster_metrics = self._inner.train(inner[cluster], cohort)
+            metrics.append(cluster_metrics)
+        return state | {"inner": inner}, metrics
 
     def _fit_density(self, weights: Weights, cohort: Federation) -> Tree:
         def encode(client: Client, received: Weights) -> None:
-            model = self.trainer.network.with_weights(self._inner.weights(received, client)).model
+            model = self.trainer.factory.with_weights(self._inner.weights(received, client)).model
             client.state[SCRATCH] = apply_in_batches(model.encode, client.examples, client.rng)
 
         def moments(client: Client, mixture: code_density.Mixture | None) -> Tree:
@@ -81,7 +81,7 @@ class PerCluster(Strategy):
         return list(sampling.fit_density(self.sampling_rule, summed, cohort.rng))
 
     def publish(self, state: Tree) -> Tree:
-        return state | {"inner": [{"weights": own["weights"]} for own in state["inner"]]}
+        return state | {"inner": [{"weights": inner["weights"]} for inner in state["inner"]]}
 
     def weights(self, published: Tree, client: Client) -> Weights:
         cluster = published["assignment"][client.index]
@@ -99,7 +99,7 @@ class PerCluster(Strategy):
     def server_model(self, state: Tree) -> object:
         single = len(state["inner"]) == 1
         return (
-            self.trainer.network.with_weights(state["inner"][0]["weights"]).model
+            self.trainer.factory.with_weights(state["inner"][0]["weights"]).model
             if single
             else None
         )

@@ -53,15 +53,14 @@ class Clustered(PerCluster):
         if self._sync_every and done and done % self._sync_every == 0:
             with federation.phase(CLUSTER_LINK):
                 sent = exchanges.broadcast(state["server"], AtClients.of(state["inner"]))
-            synced = [
-                own | {"weights": list(open_at(sent, at))} for at, own in enumerate(state["inner"])
-            ]
+            clusters = enumerate(state["inner"])
+            synced = [inner | {"weights": list(open_at(sent, i))} for i, inner in clusters]
             state = state | {"inner": synced}
-        state, reports = super().train(state, federation)
+        state, metrics = super().train(state, federation)
         with federation.phase(CLUSTER_LINK):
-            models = AtClients.of([own["weights"] for own in state["inner"]])
+            models = AtClients.of([inner["weights"] for inner in state["inner"]])
             server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
-        return state | {"server": list(server)}, reports
+        return state | {"server": list(server)}, metrics
 
     def server_model(self, state: Tree) -> Any:
-        return self.trainer.network.with_weights(state["server"]).model
+        return self.trainer.factory.with_weights(state["server"]).model

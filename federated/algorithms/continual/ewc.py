@@ -12,7 +12,7 @@ from fedgenbench.models.base import batches
 
 def fisher(trainer: Trainer, client: Client) -> Weights:
     """The mean squared gradient of single examples, at the client's weights; 0 for frozen ones."""
-    model, variables, _ = trainer.network.with_weights(client.state["weights"])
+    model, variables, _ = trainer.factory.with_weights(client.state["weights"])
     parts = [model.squared_gradients(b) for b in batches(client.examples, client.rng, 1000)]
     totals = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
     means = (total / len(client.examples) for total in totals)
@@ -25,7 +25,7 @@ class Ewc(Local):
     A client keeps only λ ΣFⱼ and λ ΣFⱼwⱼ, which give its gradient.
     """
 
-    PULLED = True
+    PENALISED = True
 
     def __init__(self, trainer: Trainer, *, strength: float) -> None:
         super().__init__(trainer)
@@ -37,12 +37,12 @@ class Ewc(Local):
             federation.run(self._consolidate)
         return state
 
-    def pull(self, client: Client) -> Tree:
-        return client.state.get("pull") or (self.trainer.network.zeros,) * 2
+    def quadratic_penalty(self, client: Client) -> Tree:
+        return client.state.get("pull") or (self.trainer.factory.zeros,) * 2
 
     def _consolidate(self, client: Client, message: None) -> None:
         new = [self._strength * array for array in fisher(self.trainer, client)]
-        curvature, centres = self.pull(client)
+        curvature, centres = self.quadratic_penalty(client)
         client.state["pull"] = (
             [old + f for old, f in zip(curvature, new, strict=True)],
             [old + f * w for old, f, w in zip(centres, new, client.state["weights"], strict=True)],

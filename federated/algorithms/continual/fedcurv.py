@@ -20,14 +20,15 @@ class FedCurv(Local):
     its own share out.
     """
 
-    PULLED = True
+    PENALISED = True
+    shares_one_model = True
 
     def __init__(self, trainer: Trainer, *, strength: float) -> None:
         super().__init__(trainer)
         self._strength = strength
 
     def initial_state(self, federation: Federation) -> Tree:
-        return {"weights": self.trainer.network.initial_weights(federation.rng), "sums": []}
+        return {"weights": self.trainer.factory.initial_weights(federation.rng), "sums": []}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         federation.run(self._receive, state)
@@ -42,15 +43,15 @@ class FedCurv(Local):
 
     def _receive(self, client: Client, message: Tree) -> None:
         if message["sums"]:
-            own = client.state.pop("fisher")
-            own = [own, tree.map_structure(np.multiply, client.state["weights"], own)]
+            diagonal = client.state.pop("fisher")
+            sent = [diagonal, tree.map_structure(np.multiply, client.state["weights"], diagonal)]
             client.state["pull"] = tree.map_structure(
-                lambda everyone, mine: 2 * self._strength * (everyone - mine), message["sums"], own
+                lambda total, part: 2 * self._strength * (total - part), message["sums"], sent
             )
         client.state["weights"] = message["weights"]
 
-    def pull(self, client: Client) -> Tree:
-        return client.state.pop("pull", None) or (self.trainer.network.zeros,) * 2
+    def quadratic_penalty(self, client: Client) -> Tree:
+        return client.state.pop("pull", None) or (self.trainer.factory.zeros,) * 2
 
     def _reply(self, client: Client, message: None) -> Tree:
         client.state["fisher"] = fisher(self.trainer, client)

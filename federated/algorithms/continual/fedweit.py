@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.base import Strategy, at_every_client, log_reports
-from fedgenbench.federated.algorithms.continual import fedweit_client as own
-from fedgenbench.federated.algorithms.continual import plateau, sparse
+from fedgenbench.federated.algorithms.base import Strategy, at_every_client, log_metrics
+from fedgenbench.federated.algorithms.continual import fedweit_client, plateau, sparse
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
@@ -20,7 +19,8 @@ from fedgenbench.models.decomposition import Penalty
 BASE_PHASE = "base"
 KNOWLEDGE_PHASE = "knowledge_base"
 
-_VALIDATION_SHARE = 6  # One part in so many, under the plateau schedule.
+_ADAPTIVE_COST = 0.7  # Each task's adaptive weights add about this fraction to a step's time.
+_VALIDATION_DIVISOR = 6  # One part in so many, under the plateau schedule.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,27 +78,27 @@ class FedWeit(Strategy):
         self._sparsity = sparsity
         self._by_magnitude = by_magnitude
         self._on_plateau = on_plateau
-        self._layout = own.Layout.of(trainer.network)
+        self._layout = fedweit_client.Layout.of(trainer.factory)
         self._computations: dict[int, Any] = {}
 
     def initial_state(self, federation: Federation) -> Tree:
-        network, layout = self.trainer.network, self._layout
+        factory, layout = self.trainer.factory, self._layout
 
         def set_up(client: Client, seed: np.int64) -> None:
-            shared = weights = network.initial_weights(np.random.default_rng(seed))
+            shared = weights = factory.initial_weights(np.random.default_rng(seed))
             if not self._masking.synchronised:
-                weights = network.initial_weights(client.rng)
+                weights = factory.initial_weights(client.rng)
             client.state.update(
                 base=[shared[index] for index in layout.matrices],
                 rest=[weights[index] for index in layout.rest],
-                live=network.with_weights(weights).model.live_entries(),
+                live=factory.with_weights(weights).model.live_entries(),
                 tasks=[],
             )
 
         seed = federation.rng.integers(2**63)
         with federation.phase(BASE_PHASE):
             federation.run(set_up, seed)
-        model = network.with_weights(network.initial_weights(np.random.default_rng(seed))).model
+        model = factory.with_weights(factory.initial_weights(np.random.default_rng(seed))).model
         return {"live": model.live_entries(), "base": [], "entries": []}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
@@ -110,7 +110,7 @@ class FedWeit(Strategy):
             entries = []
         with federation.phase(BASE_PHASE):
             federation.run(self._receive_base, state["base"])
-            log_reports(federation, [self._train(federation)])
+            log_metrics(federation, [self._train(federation)])
             uploads = federation.collect(self._upload_base)
         base = self._average(uploads, self._support(state["live"], self._masking.base))
         federation.log(
@@ -130,46 +130,48 @@ class FedWeit(Strategy):
     def _begin_task(self, client: Client, message: Tree) -> None:
         support = self._support(client.state["live"], self._masking.adaptives)
         entries = [[matrix for matrix, _ in map(sparse.decode, e, support)] for e in message]
-        own.begin_task(self.trainer, self._layout, client, entries, self._masking.penalties)
+        fedweit_client.begin_task(
+            self.trainer, self._layout, client, entries, self._masking.penalties
+        )
         client.state[SCRATCH]["plateau"] = plateau.Plateau()
 
     def _receive_base(self, client: Client, message: Tree) -> None:
         support = self._support(client.state["live"], self._masking.base)
         base = client.state["base"]
-        for at, (matrix, present) in enumerate(map(sparse.decode, message, support)):
-            base[at] = np.where(present, matrix, base[at])
+        for i, (matrix, present) in enumerate(map(sparse.decode, message, support)):
+            base[i] = np.where(present, matrix, base[i])
 
     def _train(self, federation: Federation) -> AtClients:
         task, clients = federation.task, federation.clients()
         if task not in self._computations:
             sizes = task, task * len(federation)
-            leaf = own.training_leaf(self.trainer, self._layout, self._penalty, *sizes)
+            leaf = fedweit_client.training_leaf(self.trainer, self._layout, self._penalty, *sizes)
             self._computations = {task: at_every_client(leaf)}  # Frees the last task's memory.
         scratch = clients.map(lambda client: client.state[SCRATCH])
-        trained, optimizers, reports = self._computations[task](
-            clients.map(lambda client: own.learnt(client.state)),
+        trained, optimizers, metrics = self._computations[task](
+            clients.map(lambda client: fedweit_client.trainable_parts(client.state)),
             scratch.map(lambda kept: kept["given"]),
             scratch.map(lambda kept: kept["optimizer"]),
-            clients.map(self._lesson),
+            clients.map(self._batches),
             scratch.map(lambda kept: kept["plateau"].pace),
         )
         federation.keep("trained", trained.map(lambda *both: both, optimizers))
         federation.run(self._after_training)
-        return reports
+        return metrics
 
-    def _held_back(self, client: Client) -> int:
-        return max(1, len(client.examples) // _VALIDATION_SHARE) if self._on_plateau else 0
+    def _validation_size(self, client: Client) -> int:
+        return max(1, len(client.examples) // _VALIDATION_DIVISOR) if self._on_plateau else 0
 
-    def _lesson(self, client: Client) -> ClientBatches:
-        examples = client.examples[self._held_back(client) :]
-        return self.trainer.lesson(dataclasses.replace(client, examples=examples))
+    def _batches(self, client: Client) -> ClientBatches:
+        examples = client.examples[self._validation_size(client) :]
+        return self.trainer.batches(dataclasses.replace(client, examples=examples))
 
     def _after_training(self, client: Client, message: None) -> None:
         scratch = client.state[SCRATCH]
         trained, scratch["optimizer"] = client.state.pop("trained")
-        own.keep_learnt(client.state, *trained)
+        fedweit_client.store_trained(client.state, *trained)
         if self._on_plateau:
-            model, rows = self.model({}, client), client.examples[: self._held_back(client)]
+            model, rows = self.model({}, client), client.examples[: self._validation_size(client)]
             loss = -apply_in_batches(lambda b: model.log_likelihood(b, 1), rows, client.rng).mean()
             rate = self.trainer.optimizer.learning_rate
             scratch["plateau"] = plateau.after(scratch["plateau"], float(loss), rate)
@@ -200,11 +202,14 @@ class FedWeit(Strategy):
             averaged.append(sparse.encode(total / senders.clip(1), senders > 0, support))
         return averaged
 
+    def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
+        return (1 + _ADAPTIVE_COST * (task + 1)) * super().estimate_seconds(sizes, workers, task)
+
     def publish(self, state: Tree) -> Tree:
         return {}
 
     def weights(self, published: Tree, client: Client) -> Weights:
-        return own.task_weights(self._layout, client.state, client.task)
+        return fedweit_client.task_weights(self._layout, client.state, client.task)
 
     def stored_entries(self, client: Client) -> int:
         """The live entries of its base that are not 0, and of its adaptives that exceed `l1`."""
@@ -219,6 +224,6 @@ class FedWeit(Strategy):
             for matrix, live in zip(matrices, state["live"], strict=True)
         )
 
-    def attention(self, client: Client) -> list[np.ndarray]:
+    def attention_weights(self, client: Client) -> list[np.ndarray]:
         """For each task, the weight of each knowledge-base entry, averaged over the matrices."""
         return [np.mean(task["attention"], axis=0) for task in client.state["tasks"]]

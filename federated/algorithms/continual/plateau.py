@@ -17,10 +17,10 @@ class Plateau(NamedTuple):
 
 
 def after(plateau: Plateau, loss: float, learning_rate: float) -> Plateau:
-    pace, best, waited = plateau
+    lr_scale, best, waited = plateau
     if loss < best:
-        return Plateau(pace, loss, 0)
+        return Plateau(lr_scale, loss, 0)
     if waited + 1 < _PATIENCE:
-        return Plateau(pace, best, waited + 1)
-    pace /= _DIVISOR
-    return Plateau(pace if pace * learning_rate >= _LEAST_RATE else 0.0, best, 0)
+        return Plateau(lr_scale, best, waited + 1)
+    lr_scale /= _DIVISOR
+    return Plateau(lr_scale if lr_scale * learning_rate >= _LEAST_RATE else 0.0, best, 0)

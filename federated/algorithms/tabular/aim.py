@@ -16,13 +16,13 @@ Answers = Callable[[Marginal], np.ndarray]
 """Gives the exact counts of some rows."""
 
 
-class Booking(NamedTuple):
+class Allowance(NamedTuple):
     """What one step of AIM may spend."""
 
     selection: Step
     measurement: Step
     sigma: float
-    most_cells: float
+    max_cells: float
 
 
 class AimMethod(MarginalMethod):
@@ -34,22 +34,22 @@ class AimMethod(MarginalMethod):
         """A first holder. Its size is the mean of the noisy totals, weighted by their precision."""
         noisy = [step.add_noise(answers(column), members) for column in self.columns]
         total = np.average([counts.sum() for counts in noisy], weights=1 / np.array(self.sizes))
-        holder: Tree = {"fit": {}, "rows": max(1.0, float(total))}
+        state: Tree = {"fit": {}, "rows": max(1.0, float(total))}
         for column, counts in zip(self.columns, noisy, strict=True):
-            holder = with_counts(holder, column, counts, sigma, "plain")
-        return holder | {"fit": self.refitted(holder["fit"])}
+            state = with_counts(state, column, counts, sigma, "plain")
+        return state | {"fit": self.refitted(state["fit"])}
 
-    def book(self, state: Tree, federation: Federation) -> Booking:
+    def spend(self, state: Tree, federation: Federation) -> Allowance:
         selection = federation.ledger.selection("choosing marginals", state["eta"])
         measurement = federation.ledger.gaussian("chosen marginals", state["sigma"])
-        return Booking(selection, measurement, state["sigma"], self.most_cells(federation))
+        return Allowance(selection, measurement, state["sigma"], self.max_cells(federation))
 
     def improve(
         self,
-        holder: Tree,
+        state: Tree,
         answers: Answers,
         members: Sequence[int],
-        booking: Booking,
+        allowance: Allowance,
         exact_size: bool = False,
     ) -> tuple[Tree, Marginal, bool]:
         """Chooses, measures and refits: the new holder, the choice, and whether it barely helped.
@@ -57,22 +57,25 @@ class AimMethod(MarginalMethod):
         With `exact_size`, errors are taken at the true number of rows. That number moves with a
         row too, which doubles their sensitivity.
         """
-        model = self.table_model(holder)
-        offered = self.on_offer(holder["fit"], self.candidates, booking.most_cells)
-        size = answers(self.columns[0]).sum() if exact_size else holder["rows"]
-        errors = [abs(answers(q) - size * model.marginal(q)).sum() for q in offered]
-        scores = self.scores(offered, errors, booking.sigma)
-        sensitivity = (1 + exact_size) * self.heaviest(offered)
-        chosen = offered[booking.selection.choose(scores, sensitivity, members)]
+        model = self.table_model(state)
+        allowed = self.within_cap(state["fit"], self.candidates, allowance.max_cells)
+        size = answers(self.columns[0]).sum() if exact_size else state["rows"]
+        errors = [abs(answers(q) - size * model.marginal(q)).sum() for q in allowed]
+        scores = self.scores(allowed, errors, allowance.sigma)
+        sensitivity = (1 + exact_size) * self.max_weight(allowed)
+        chosen = allowed[allowance.selection.choose(scores, sensitivity, members)]
 
-        noisy = booking.measurement.add_noise(answers(chosen), members)
+        noisy = allowance.measurement.add_noise(answers(chosen), members)
         rule = "noisy_size" if exact_size else "plain"
-        fit = self.refitted(with_counts(holder, chosen, noisy, booking.sigma, rule)["fit"])
-        return holder | {"fit": fit}, chosen, self.barely_moved(holder["fit"], fit, [chosen])[0]
+        fit = self.refitted(with_counts(state, chosen, noisy, allowance.sigma, rule)["fit"])
+        return state | {"fit": fit}, chosen, self.barely_moved(state["fit"], fit, [chosen])[0]
 
 
 class LocalAim(AimMethod):
     """Each client runs AIM on its own rows, and sends nothing. With one client, it is central."""
+
+    def table_state(self, client: Client) -> Tree:
+        return client.state
 
     def _answers(self, client: Client) -> Answers:
         return lambda marginal: marginals.counts(client.examples, self.sizes, marginal)
@@ -86,14 +89,14 @@ class LocalAim(AimMethod):
         federation.run(measure)
         return {}
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        booking = self.book(state, federation)
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        allowance = self.spend(state, federation)
 
         def improve(client: Client, message: None) -> np.int32:
-            holder, _, stalled = self.improve(
-                client.state, self._answers(client), [client.index], booking
+            improved, _, stalled = self.improve(
+                client.state, self._answers(client), [client.index], allowance
             )
-            client.state.update(holder)
+            client.state.update(improved)
             return np.int32(stalled)
 
         # The clients share one schedule only so that the simulation can keep them in step.
@@ -102,8 +105,8 @@ class LocalAim(AimMethod):
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
         def refit(client: Client, message: None) -> None:
-            own = client.state
-            own["fit"] = private_pgm.refitted(own["fit"], self.sizes, self.plan.final_iterations)
+            fit = private_pgm.refitted(client.state["fit"], self.sizes, self.plan.final_iterations)
+            client.state["fit"] = fit
 
         federation.run(refit)
         return state

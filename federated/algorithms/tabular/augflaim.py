@@ -20,14 +20,14 @@ class OracleFlaim(NaiveFlaim):
 
     ERROR_TERMS = 2
 
-    def reveal(self, pooled: np.ndarray) -> None:
+    def reveal_pooled_rows(self, rows: np.ndarray) -> None:
         """Gives it the true table, before the first round."""
         self._truth = functools.cache(
-            lambda q: marginals.counts(pooled, self.sizes, q) / max(1, len(pooled))
+            lambda q: marginals.counts(rows, self.sizes, q) / max(1, len(rows))
         )
 
-    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
-        return [marginals.distance(rows, self.sizes, q, self._truth(q), len(rows)) for q in offered]
+    def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
+        return [marginals.distance(rows, self.sizes, q, self._truth(q), len(rows)) for q in allowed]
 
 
 class PrivateFlaim(NaiveFlaim):
@@ -58,7 +58,7 @@ class PrivateFlaim(NaiveFlaim):
             "f"
         )
 
-    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
+    def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
         by_column = []
         for q, estimate in zip(
             self.columns, np.split(references, np.cumsum(self.sizes)), strict=False
@@ -70,7 +70,7 @@ class PrivateFlaim(NaiveFlaim):
             by_column.append(
                 marginals.distance(rows, self.sizes, q, shares / shares.sum(), len(rows))
             )
-        return [sum(by_column[column] for column in q) / len(q) for q in offered]
+        return [sum(by_column[column] for column in q) / len(q) for q in allowed]
 
     def after_choices(self, state: Tree, cohort: Federation) -> Tree:
         if state["spent"]:

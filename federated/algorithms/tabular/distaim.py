@@ -26,12 +26,12 @@ class PoolMethod(AimMethod):
     def answers(self, state: Tree) -> Answers:
         return state["pool"].__getitem__
 
-    def step_on_pool(
+    def iterate_on_pool(
         self, state: Tree, federation: Federation, exact_size: bool
     ) -> tuple[Tree, bool]:
-        booking, members = self.book(state, federation), state["members"]
+        allowance, members = self.spend(state, federation), state["members"]
         state, chosen, stalled = self.improve(
-            state, self.answers(state), members, booking, exact_size
+            state, self.answers(state), members, allowance, exact_size
         )
         return state | {"choices": [*state["choices"], (chosen, members)]}, stalled
 
@@ -43,9 +43,9 @@ class DistAim(PoolMethod):
     """Each round, a cohort joins the pool, and the servers take one step of AIM on it."""
 
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
-        holder = self.start_on_cohorts(federation, step, sigma, "noisy_size")
-        return holder | {"pool": {}, "members": [], "choices": []}
+        state = self.start_on_cohorts(federation, step, sigma, "noisy_size")
+        return state | {"pool": {}, "members": [], "choices": []}
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         state = self.with_newcomers(state, federation.independent_cohort(self.plan.participation))
-        return self.step_on_pool(state, federation, exact_size=True)
+        return self.iterate_on_pool(state, federation, exact_size=True)

@@ -57,7 +57,7 @@ class DpCtgan(Protocol):
         sigma = noise_scales(_CONDITION_SHARE * ledger.budget.rho, len(sizes), 0, 1.0)[0]
         step = ledger.gaussian("shares of the conditions", sigma, len(sizes))
         cohorts = [federation.independent_cohort(self._participation, d) for d in range(len(sizes))]
-        met = federation.cohort(sorted({member for own in cohorts for member in own.members}))
+        met = federation.cohort(sorted({member for drawn in cohorts for member in drawn.members}))
         with federation.phase("start_up"):
             total = met.sum(count) if by_client else met.secure_sum(count, bits=COUNT_BITS)
         noisy = [
@@ -69,13 +69,13 @@ class DpCtgan(Protocol):
         kept = [part.clip(1e-6) for part in noisy]
 
         rounds = map(federation._in_round, range(1, self.rounds + 1))
-        later = (own.independent_cohort(self._participation).members for own in rounds)
-        uses = max(collections.Counter(member for own in later for member in own).values())
+        later = (future.independent_cohort(self._participation).members for future in rounds)
+        uses = max(collections.Counter(member for ids in later for member in ids).values())
         sampling = 1.0 if by_client else self._sampling
         ledger.gaussian(_STEP, ledger.least_sigma(uses, sampling), uses, sampling)
         generator, critic = (
-            {"weights": own, "moments": self._optimizer.first_state(sum(map(np.size, own)))}
-            for own in self._gan.first_weights(federation.rng)
+            {"weights": arrays, "moments": self._optimizer.first_state(sum(map(np.size, arrays)))}
+            for arrays in self._gan.first_weights(federation.rng)
         )
         return {
             "generator": generator,
@@ -100,7 +100,7 @@ class DpCtgan(Protocol):
             return total / np.float32(max(1, len(rows)) if by_client else 1)
 
         summed = cohort.sum(gradients, state["critic"]["weights"])
-        noisy = federation.ledger.booked(_STEP).add_noise(summed, cohort.members)
+        noisy = federation.ledger.find_step(_STEP).add_noise(summed, cohort.members)
         real = noisy / (sampling * state["units"] * len(cohort) / len(federation))
 
         def fake_batch() -> tuple[tf.Tensor, tf.Tensor]:

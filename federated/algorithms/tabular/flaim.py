@@ -20,11 +20,11 @@ from fedgenbench.models.private_pgm import Term
 
 
 @dataclasses.dataclass(frozen=True)
-class View:
+class Shortlist:
     """What a client works out from a model: the marginals on offer, and the model's shares."""
 
-    holder: Tree
-    offered: list[Marginal]
+    state: Tree
+    allowed: list[Marginal]
     shares: list[np.ndarray]
 
 
@@ -61,27 +61,29 @@ class NaiveFlaim(MarginalMethod):
         """What else the server sends, for `skews`."""
         return []
 
-    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
+    def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
         """How far a client's rows lie from everyone's, for each marginal."""
         return 0.0
 
     def wanted(self) -> list[Marginal]:
         return self.candidates
 
-    def view(self, holder: Tree, most_cells: float) -> View:
-        offered = self.on_offer(holder["fit"], self.wanted(), most_cells)
-        offered = offered or self.on_offer(holder["fit"], self.candidates, most_cells)
-        return View(holder, offered, list(map(self.table_model(holder).marginal, offered)))
+    def shortlist(self, state: Tree, max_cells: float) -> Shortlist:
+        allowed = self.within_cap(state["fit"], self.wanted(), max_cells)
+        allowed = allowed or self.within_cap(state["fit"], self.candidates, max_cells)
+        return Shortlist(state, allowed, list(map(self.table_model(state).marginal, allowed)))
 
-    def client_scores(self, rows: np.ndarray, view: View, references: Tree, sigma: float) -> Any:
+    def client_scores(
+        self, rows: np.ndarray, options: Shortlist, references: Tree, sigma: float
+    ) -> Any:
         """A client's scores, and their sensitivity."""
-        pairs = zip(view.offered, view.shares, strict=True)
+        pairs = zip(options.allowed, options.shares, strict=True)
         errors = np.array([marginals.distance(rows, self.sizes, q, p, len(rows)) for q, p in pairs])
-        errors -= self.skews(rows, view.offered, references)
-        sensitivity = 2 * self.ERROR_TERMS * self.heaviest(view.offered)
-        return self.scores(view.offered, errors, sigma), sensitivity
+        errors -= self.skews(rows, options.allowed, references)
+        sensitivity = 2 * self.ERROR_TERMS * self.max_weight(options.allowed)
+        return self.scores(options.allowed, errors, sigma), sensitivity
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         ledger, sigma = federation.ledger, state["sigma"]
         cohort = federation.independent_cohort(self.plan.participation)
         measurement = ledger.gaussian("chosen marginals", sigma, self._local_steps)
@@ -89,7 +91,7 @@ class NaiveFlaim(MarginalMethod):
         before, measured = state["fit"], []
         for q, members in choosers.items():
             # Each choice passed the cap alone; together they might not.
-            if self.on_offer(state["fit"], [q], self.most_cells(federation)):
+            if self.within_cap(state["fit"], [q], self.max_cells(federation)):
                 (exact,) = self.summed_counts(federation.cohort(members), [q])
                 noisy = measurement.add_noise(exact, members)
                 state = with_counts(state, q, noisy, sigma, self._weighting, exact.sum())
@@ -109,30 +111,30 @@ class NaiveFlaim(MarginalMethod):
         local = ledger.gaussian("local steps", sigma, steps - 1) if steps > 1 else None
         message = {
             "model": _packed(state["fit"], len(self.sizes), with_measurements=steps > 1),
-            "numbers": np.array([state["rows"], self.most_cells(cohort)]),
+            "numbers": np.array([state["rows"], self.max_cells(cohort)]),
             "references": self.references(state),
         }
         # Every client would work out the same view from this message, so it is made only once.
-        rows, most_cells = message["numbers"]
-        shared = self.view(
-            {"fit": _unpacked(message["model"], self.sizes), "rows": rows}, most_cells
+        rows, max_cells = message["numbers"]
+        shared = self.shortlist(
+            {"fit": _unpacked(message["model"], self.sizes), "rows": rows}, max_cells
         )
 
         def choose(client: Client, received: Tree) -> np.ndarray:
-            view, own, chosen = shared, [client.index], []
+            options, ids, chosen = shared, [client.index], []
             while True:
                 scores, bound = self.client_scores(
-                    client.examples, view, received["references"], sigma
+                    client.examples, options, received["references"], sigma
                 )
-                chosen.append(view.offered[selection.choose(scores, bound, own)])
+                chosen.append(options.allowed[selection.choose(scores, bound, ids)])
                 if local is None or len(chosen) == steps:
                     return np.array(
                         list(map(self.candidates.index, dict.fromkeys(chosen))), np.uint16
                     )
                 exact = marginals.counts(client.examples, self.sizes, chosen[-1])
-                noisy, size = local.add_noise(exact, own), len(client.examples)
-                holder = with_counts(view.holder, chosen[-1], noisy, sigma, self._weighting, size)
-                view = self.view(holder | {"fit": self.refitted(holder["fit"])}, most_cells)
+                noisy, size = local.add_noise(exact, ids), len(client.examples)
+                new = with_counts(options.state, chosen[-1], noisy, sigma, self._weighting, size)
+                options = self.shortlist(new | {"fit": self.refitted(new["fit"])}, max_cells)
 
         choosers: dict[Marginal, list[int]] = {}
         for member, choices in zip(cohort.members, cohort.collect(choose, message), strict=True):
@@ -159,9 +161,9 @@ def _packed(fit: Any, columns: int, with_measurements: bool) -> Tree:
 
 def _unpacked(packed: Tree, sizes: Sequence[int]) -> dict[Marginal, Term]:
     fit, start = {}, 0
-    for at, members in enumerate(np.unpackbits(packed["marginals"], axis=1)):
+    for i, members in enumerate(np.unpackbits(packed["marginals"], axis=1)):
         q = tuple(np.flatnonzero(members).tolist())
         piece = slice(start, start := start + marginals.cells(sizes, q))
         shares, parameters = (packed[key][piece].astype(float) for key in ("shares", "parameters"))
-        fit[q] = Term(shares, float(packed["precisions"][at : at + 1].sum()), parameters)
+        fit[q] = Term(shares, float(packed["precisions"][i : i + 1].sum()), parameters)
     return fit

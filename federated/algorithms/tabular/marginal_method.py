@@ -75,7 +75,7 @@ class MarginalMethod(Protocol):
         """Measures the columns, and returns the method's own first state."""
         raise NotImplementedError
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         """One round: the new state, and whether the model moved so little that noise must fall."""
         raise NotImplementedError
 
@@ -88,12 +88,12 @@ class MarginalMethod(Protocol):
             [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(True)]
         )
         measurements, selections = costs.sum(axis=0).tolist()
-        rho, share = federation.ledger.budget.rho, self.plan.measuring_share
-        sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, share)
+        rho, fraction = federation.ledger.budget.rho, self.plan.measuring_share
+        sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, fraction)
         step = federation.ledger.gaussian("columns at the start", sigma, len(self.columns))
         with federation.phase("start_up"):
-            own = self.start(federation, step, sigma)
-        return own | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
+            state = self.start(federation, step, sigma)
+        return state | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         state = state | {"rounds": state["rounds"] + 1, "spent": state["rounds"] + 1 == self.rounds}
@@ -105,7 +105,7 @@ class MarginalMethod(Protocol):
                 scales = noise_scales(left, *self.round_cost(last=True), self.plan.measuring_share)
                 state |= {"sigma": scales[0], "eta": scales[1], "spent": True}
         federation.log(sigma=state["sigma"])
-        state, stalled = self.step(state, federation)
+        state, stalled = self.iterate(state, federation)
         if self.plan.rounds == ANNEALED and stalled:
             state = state | {"sigma": state["sigma"] / 2, "eta": state["eta"] * 2}
         federation.log(rho_spent=federation.ledger.rho_spent)
@@ -114,8 +114,8 @@ class MarginalMethod(Protocol):
     def finished(self, state: Tree) -> bool:
         return state["spent"]
 
-    def table_model(self, holder: Tree) -> GraphicalModel:
-        return GraphicalModel(self.sizes, private_pgm.parameters_of(holder["fit"]))
+    def table_model(self, state: Tree) -> GraphicalModel:
+        return GraphicalModel(self.sizes, private_pgm.parameters_of(state["fit"]))
 
     def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.table_model(state).sample(count, rng)
@@ -123,7 +123,7 @@ class MarginalMethod(Protocol):
     def estimated_rows(self, state: Tree) -> float:
         return state["rows"]
 
-    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
+    def marginal_choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
         """Each choice that was made on some clients' rows, and those clients."""
         return state.get("choices", [])
 
@@ -149,18 +149,18 @@ class MarginalMethod(Protocol):
             (exact,) = self.summed_counts(cohort, [column])
             measured.append((column, exact, step.add_noise(exact, cohort.members)))
             estimates.append(measured[-1][2].sum() * len(federation) / len(cohort))
-        holder: Tree = {"fit": {}, "rows": self.spec.rows or max(1.0, float(np.mean(estimates)))}
+        state: Tree = {"fit": {}, "rows": self.spec.rows or max(1.0, float(np.mean(estimates)))}
         for column, exact, noisy in measured:
-            holder = with_counts(holder, column, noisy, sigma, rule, exact.sum())
-        return holder | {"fit": self.refitted(holder["fit"])}
+            state = with_counts(state, column, noisy, sigma, rule, exact.sum())
+        return state | {"fit": self.refitted(state["fit"])}
 
-    def most_cells(self, federation: Federation) -> float:
+    def max_cells(self, federation: Federation) -> float:
         """The cap on the model's size, which grows with the share of the budget that is spent."""
         ledger = federation.ledger
         return self.plan.model_megabytes * 2**20 / 8 * ledger.rho_spent / ledger.budget.rho
 
-    def on_offer(
-        self, measured: Iterable[Marginal], wanted: Iterable[Marginal], most_cells: float
+    def within_cap(
+        self, measured: Iterable[Marginal], wanted: Iterable[Marginal], max_cells: float
     ) -> list[Marginal]:
         """Those that lie inside a clique of the model, or would not take it over the cap."""
         known = list(measured)
@@ -169,16 +169,16 @@ class MarginalMethod(Protocol):
             q
             for q in wanted
             if any(clique.issuperset(q) for clique in cliques)
-            or model_cells(self.sizes, [*known, q]) <= most_cells
+            or model_cells(self.sizes, [*known, q]) <= max_cells
         ]
 
-    def scores(self, offered: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
+    def scores(self, allowed: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
         """Each marginal's weight, times its error net of the noise that measuring would add."""
-        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in offered]
-        return np.array([self.weights[q] for q in offered]) * (np.array(errors) - noise)
+        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in allowed]
+        return np.array([self.weights[q] for q in allowed]) * (np.array(errors) - noise)
 
-    def heaviest(self, offered: Sequence[Marginal]) -> int:
-        return max(self.weights[q] for q in offered)
+    def max_weight(self, allowed: Sequence[Marginal]) -> int:
+        return max(self.weights[q] for q in allowed)
 
     def barely_moved(self, before: Fit, after: Fit, measured: Sequence[Marginal]) -> list[bool]:
         """For each new measurement: did the model move by no more than its expected noise?"""
@@ -199,7 +199,7 @@ class MarginalMethod(Protocol):
 
 
 def with_counts(
-    holder: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
+    state: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
 ) -> Tree:
     """Adds a noisy sum over some clients, unless its total is not positive.
 
@@ -207,8 +207,8 @@ def with_counts(
     total; or `true_size`, the `true_rows`, which is not private.
     """
     total = noisy.sum()
-    size = {"plain": holder["rows"], "noisy_size": total, "true_size": true_rows}[rule]
+    size = {"plain": state["rows"], "noisy_size": total, "true_size": true_rows}[rule]
     if total <= 0 or size <= 0:
-        return holder
-    fit = private_pgm.with_measurement(holder["fit"], marginal, noisy / total, sigma / float(size))
-    return holder | {"fit": fit}
+        return state
+    fit = private_pgm.with_measurement(state["fit"], marginal, noisy / total, sigma / float(size))
+    return state | {"fit": fit}

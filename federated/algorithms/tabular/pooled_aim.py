@@ -30,9 +30,9 @@ class PooledAim(PoolMethod):
 
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
         state: Tree = {"pool": {}, "members": [], "choices": []}
-        share = self.plan.participation
+        fraction = self.plan.participation
         for draw in range(len(self.columns)):
-            state = self.with_newcomers(state, federation.independent_cohort(share, draw))
+            state = self.with_newcomers(state, federation.independent_cohort(fraction, draw))
         return state
 
     def round(self, state: Tree, federation: Federation) -> Tree:
@@ -41,14 +41,14 @@ class PooledAim(PoolMethod):
         federation.log(pooled_clients=len(state["members"]))
         if federation.round < (self.plan.rounds or len(self.columns)):
             return state
-        step, members = federation.ledger.booked("columns at the start"), state["members"]
+        step, members = federation.ledger.find_step("columns at the start"), state["members"]
         state = state | self.measure_columns(self.answers(state), members, step, state["sigma"])
         while not state["spent"]:
             state = super().round(state, federation)
         return state | {"rows": self.spec.rows or state["rows"] * len(federation) / len(members)}
 
-    def table_model(self, holder: Tree) -> Any:
-        return super().table_model(holder) if "fit" in holder else None
+    def table_model(self, state: Tree) -> Any:
+        return super().table_model(state) if "fit" in state else None
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        return self.step_on_pool(state, federation, exact_size=False)
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        return self.iterate_on_pool(state, federation, exact_size=False)

@@ -15,10 +15,10 @@ class RandomMarginals(MarginalMethod):
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
         return self.start_on_cohorts(federation, step, sigma, "plain")
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         step = federation.ledger.gaussian("random marginals", state["sigma"])
-        offered = self.on_offer(state["fit"], self.candidates, self.most_cells(federation))
-        chosen = offered[federation.rng.integers(len(offered))]
+        allowed = self.within_cap(state["fit"], self.candidates, self.max_cells(federation))
+        chosen = allowed[federation.rng.integers(len(allowed))]
         cohort = federation.independent_cohort(self.plan.participation)
         noisy = step.add_noise(self.summed_counts(cohort, [chosen])[0], cohort.members)
         fit = self.refitted(with_counts(state, chosen, noisy, state["sigma"], "plain")["fit"])
@@ -31,5 +31,5 @@ class Independent(RandomMarginals):
     def round_cost(self, last: bool) -> tuple[int, int]:
         return 0, 0
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         return state, False

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgenbench.data.tables.schema import TableSpec
-from fedgenbench.federated.algorithms.tabular.aim import Booking, LocalAim
+from fedgenbench.federated.algorithms.tabular.aim import Allowance, LocalAim
 from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
 from fedgenbench.federated.algorithms.tabular.distaim import DistAim
 from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
@@ -91,9 +91,9 @@ def test_the_cap_holds_when_a_round_adds_many_marginals(runtime):
 
 
 def test_a_sum_with_no_positive_total_is_dropped():
-    holder = {"fit": {}, "rows": 100}
-    assert with_counts(holder, (3,), np.array([2.0, -3.0]), 5.0, "noisy_size") == holder
-    term = with_counts(holder, (3,), np.array([12.0, -2.0]), 5.0, "noisy_size")["fit"][3,]
+    state = {"fit": {}, "rows": 100}
+    assert with_counts(state, (3,), np.array([2.0, -3.0]), 5.0, "noisy_size") == state
+    term = with_counts(state, (3,), np.array([12.0, -2.0]), 5.0, "noisy_size")["fit"][3,]
     assert term.shares.tolist() == [1.2, -0.2] and term.precision == 4
 
 
@@ -127,12 +127,12 @@ class Recorder:
 
 
 def fitted(method, rng):
-    holder = {"fit": {}, "rows": 20.0}
+    state = {"fit": {}, "rows": 20.0}
     for q in [(0,), (1, 2), (3,)]:
-        holder = with_counts(
-            holder, q, rng.dirichlet([0.3] * marginals.cells(SIZES, q)), 0.1, "plain"
+        state = with_counts(
+            state, q, rng.dirichlet([0.3] * marginals.cells(SIZES, q)), 0.1, "plain"
         )
-    return holder | {"fit": method.refitted(holder["fit"])}
+    return state | {"fit": method.refitted(state["fit"])}
 
 
 def scores_of(kind, rows, seed):
@@ -141,21 +141,23 @@ def scores_of(kind, rows, seed):
         method, step = LocalAim(SPEC, plan), Recorder()
         answers = lambda q: marginals.counts(rows, SIZES, q)  # noqa: E731
         method.improve(
-            fitted(method, rng), answers, [0], Booking(step, step, 1.0, 1e6), kind == "distaim"
+            fitted(method, rng), answers, [0], Allowance(step, step, 1.0, 1e6), kind == "distaim"
         )
         return step.seen
     method = flaim(kind, plan)
     if kind is OracleFlaim:
-        method.reveal(table(9, seed))
+        method.reveal_pooled_rows(table(9, seed))
     references = rng.normal(0.1, 1, sum(SIZES))  # Noisy estimates are no distributions.
-    return method.client_scores(rows, method.view(fitted(method, rng), 1e6), references, 1.0)
+    return method.client_scores(rows, method.shortlist(fitted(method, rng), 1e6), references, 1.0)
 
 
 @pytest.mark.parametrize("kind", ["central", "distaim", NaiveFlaim, PrivateFlaim, OracleFlaim])
 @given(st.integers(0, 30), st.integers(0, 999))
 def test_one_more_row_moves_no_score_by_more_than_the_sensitivity_charged(kind, count, seed):
     rows = np.random.default_rng(seed).integers(SIZES, size=(count + 1, 4))
-    (before, sensitivity), (after, _) = (scores_of(kind, own, seed) for own in (rows[:-1], rows))
+    (before, sensitivity), (after, _) = (
+        scores_of(kind, sample, seed) for sample in (rows[:-1], rows)
+    )
     assert abs(after - before).max() <= sensitivity * (1 + 1e-9)
 
 

@@ -36,9 +36,9 @@ def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
     members, sizes = [[0, 2], [1, 3, 4]], np.array(SIZES)
     models = [toys.flat(states[0]["server"]).astype(float)] * 2
 
-    def trained(start, own):
+    def trained(start, examples):
         for _ in range(3):
-            start = start - 0.1 * toys.gradient(start, own)
+            start = start - 0.1 * toys.gradient(start, examples)
         return start
 
     for number in (1, 2, 3):
@@ -48,7 +48,7 @@ def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
         ]
         server = np.average(models, 0, [6, 17])
         models = [server] * 2 if number == 2 else models  # For round 3 to start from.
-    ours = [toys.flat(own["weights"]) for own in states[-1]["inner"]]
+    ours = [toys.flat(inner["weights"]) for inner in states[-1]["inner"]]
     np.testing.assert_allclose(ours, models, atol=1e-5)
     np.testing.assert_allclose(toys.flat(states[-1]["server"]), server, atol=1e-5)
     traffic = runtime.meter.take()
@@ -91,7 +91,7 @@ def test_mean_images_reveal_the_clusters_for_a_byte_a_pixel(runtime):
 @pytest.mark.parametrize("warm_up", [0, 2])
 def test_ifca_separates_users_instead_of_collapsing(runtime, warm_up):
     users, truth = three_kinds()
-    trainer = Trainer(toys.trainer().network, Sgd(0.5), ClientWork(5, 40, local_steps=20))
+    trainer = Trainer(toys.trainer().factory, Sgd(0.5), ClientWork(5, 40, local_steps=20))
     method = Ifca(FedAvg(trainer), 3, warm_up=warm_up, sampling_rule="model")
     states, _ = toys.play(runtime, method, users, rounds=5)
     assert metrics.adjusted_rand_score(truth, method.found_clusters(states[-1])) == 1
@@ -113,10 +113,10 @@ def test_federated_pca_equals_pooled_pca(runtime):
 
 def test_a_clusters_density_is_that_of_its_pooled_codes(runtime):
     data = toys.clients((30, 20, 25))
-    network = ModelFactory(
+    factory = ModelFactory(
         lambda: Autoencoder(toys.SPEC, hidden_size=8, code_size=4), toys.SPEC.shape
     )
-    inner = FedAvg(Trainer(network, Sgd(0.1), ClientWork(1, 10, local_epochs=1)))
+    inner = FedAvg(Trainer(factory, Sgd(0.1), ClientWork(1, 10, local_epochs=1)))
     method = PerCluster(inner, [0, 1, 0], sampling_rule="gaussian")
     states, population = toys.play(runtime, method, data, rounds=1)
     model = method.model(states[-1], population.client(2, 0, "test"))

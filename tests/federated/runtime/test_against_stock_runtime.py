@@ -5,6 +5,8 @@ from fedgenbench.benchmarks import archive
 from scripts.timing import stock
 from tests.federated import oracle_cases
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory, pytestconfig):

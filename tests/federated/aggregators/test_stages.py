@@ -73,11 +73,11 @@ def test_server_optimisers_follow_tffs(name, theirs):
     ours, theirs = server_optimizers.named(name, 0.1, 0.9), theirs()
     if name != "momentum":  # The two add epsilon at different points.
         ours = type(ours)(0.1, epsilon=0)
-    own, other = ours.first_state(5), theirs.initialize(tf.TensorSpec([5]))
+    state, other = ours.first_state(5), theirs.initialize(tf.TensorSpec([5]))
     weights, expected = np.zeros(5, "f"), tf.zeros(5)
     for scale in (1, 3, 0.01, 0.1, 1):
         change = RNG.normal(0, scale, 5).astype("f")
-        own, move = ours.step(own, change)
+        state, move = ours.step(state, change)
         other, expected = theirs.next(other, expected, tf.constant(-change))
         np.testing.assert_allclose(weights := weights + move, expected, rtol=1e-3, atol=1e-6)
 
@@ -98,7 +98,10 @@ def test_the_server_follows_the_weighted_mean_change(runtime):
     states, _ = toys.play(runtime, staged(Stages(server=ServerSgd(0.5, 0.9)), weighted=True), data)
     weights, velocity = toys.flat(states[0]["weights"]), 0
     for state in states[1:]:
-        change = sum(len(own) * by_hand(weights, own) for own in data if len(own)) / 15
+        change = (
+            sum(len(examples) * by_hand(weights, examples) for examples in data if len(examples))
+            / 15
+        )
         weights = weights + 0.5 * (velocity := 0.9 * velocity + change)
         np.testing.assert_allclose(toys.flat(state["weights"]), weights, atol=1e-5)
 
@@ -106,11 +109,11 @@ def test_the_server_follows_the_weighted_mean_change(runtime):
 def test_error_feedback_makes_up_for_what_was_left_out(runtime):
     (data,) = toys.clients((5,))
     states, _ = toys.play(runtime, staged(Stages(up=codecs.TopK(0.25))), [data], rounds=6)
-    weights, unsent = toys.flat(states[0]["weights"]), 0
+    weights, residual = toys.flat(states[0]["weights"]), 0
     for state in states[1:]:
-        unsent = unsent + by_hand(weights, data)
-        largest = np.arange(4) == abs(unsent).argmax()
-        weights, unsent = weights + unsent * largest, unsent * ~largest
+        residual = residual + by_hand(weights, data)
+        largest = np.arange(4) == abs(residual).argmax()
+        weights, residual = weights + residual * largest, residual * ~largest
         np.testing.assert_allclose(toys.flat(state["weights"]), weights, atol=1e-5)
 
 
@@ -133,9 +136,9 @@ def test_under_top_k_every_member_holds_the_servers_copy_and_latecomers_pay(runt
 )
 def test_the_encoded_tensors_are_what_is_counted(runtime, name, size):
     spec = toys.DataSpec((1, 300, 1), 2, binary=False)
-    network = ModelFactory(lambda: toys.Regression(300, bias=False), spec.shape)
+    factory = ModelFactory(lambda: toys.Regression(300, bias=False), spec.shape)
     codec = codecs.named(name, 0.1)
-    method = staged(Stages(codec, codec), Trainer(network, Sgd(1e-3), ClientWork(1, 4, 1)))
+    method = staged(Stages(codec, codec), Trainer(factory, Sgd(1e-3), ClientWork(1, 4, 1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=1)
     traffic = runtime.meter.take()["training"]
     assert (traffic.up, traffic.down) == (3 * (size + 4), 3 * (size + 1200 * (name == "topk")))
@@ -174,8 +177,12 @@ def test_batch_norm_statistics_are_the_clients_plain_mean_whatever_the_stages(ru
     data, int4 = toys.clients((30, 30)), codecs.Quantiser(4)
     method = staged(Stages(int4, int4, ServerAdam(5.0)), normalised())
     *_, mean, variance = toys.play(runtime, method, data)[0][-1]["weights"]
-    np.testing.assert_allclose(mean, np.mean([own.images.mean() for own in data]), rtol=1e-5)
-    np.testing.assert_allclose(variance, np.mean([own.images.var() for own in data]), rtol=0.02)
+    np.testing.assert_allclose(
+        mean, np.mean([examples.images.mean() for examples in data]), rtol=1e-5
+    )
+    np.testing.assert_allclose(
+        variance, np.mean([examples.images.var() for examples in data]), rtol=0.02
+    )
 
 
 class Recorder(SeededNoise):
@@ -201,7 +208,7 @@ def test_private_averaging_is_the_clipped_sum_plus_noise_over_the_expected_cohor
     data = toys.clients((4, 50, 7))
     states, _, calls = private(runtime, staged(Stages(clip_norm=0.01), weighted=True), data)
     start, end = (toys.flat(state["weights"]) for state in states[:2])
-    changes = [by_hand(start, own) for own in data]
+    changes = [by_hand(start, examples) for examples in data]
     assert min(map(np.linalg.norm, changes)) > 0.01
     total, _, noisy = calls[0]
     np.testing.assert_allclose(total, sum(c / np.linalg.norm(c) for c in changes), atol=1e-4)

@@ -75,9 +75,9 @@ def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
 def test_draws_follow_the_mechanisms_that_are_charged(noise):
     books, count, scores = ledger(1e4, noise), 1500, np.array([0.0, 10, 20, 25])
     step = books.selection("choice", eta=0.4, uses=count)
-    found = np.bincount([step.choose(scores, 2.0, [0]) for _ in range(count)], minlength=4)
+    counts = np.bincount([step.choose(scores, 2.0, [0]) for _ in range(count)], minlength=4)
     # OpenDP's draws have no seed, so the thresholds leave chance no room.
-    assert stats.chisquare(found, count * special.softmax(0.4 * scores / 4)).pvalue > 1e-8
+    assert stats.chisquare(counts, count * special.softmax(0.4 * scores / 4)).pvalue > 1e-8
     assert books.rho_spent == pytest.approx(count * 0.4**2 / 8)
     noisy = books.gaussian("counts", 7.0).add_noise(np.full(5000, 100), [0])
     assert abs(noisy.mean() - 100) < 0.7 and noisy.std() == pytest.approx(7, rel=0.07)

@@ -25,8 +25,8 @@ def test_a_packet_restores_exactly_what_was_sent(seed, rows, columns, live, kept
 
 
 def test_the_rate_falls_after_three_rounds_without_a_new_best_and_then_stops():
-    state, paces = plateau.Plateau(), []
+    state, lr_scales = plateau.Plateau(), []
     for loss in (5, 6, 6, 4, 4, 4, 4, 4, 4, 4):
         state = plateau.after(state, loss, learning_rate=5e-10)
-        paces.append(state.pace)
-    assert paces == pytest.approx([1] * 6 + [1 / 3] * 3 + [0])
+        lr_scales.append(state.pace)
+    assert lr_scales == pytest.approx([1] * 6 + [1 / 3] * 3 + [0])

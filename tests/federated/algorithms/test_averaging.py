@@ -28,17 +28,17 @@ RATE, STEPS, ALL, LAST = 0.1, 3, np.ones(4), np.array([0, 0, 0, 1])
 
 
 def by_hand(x, data, cohorts, prox=0.0, corrected=0.0, alpha=0.0):
-    own, shared = np.zeros((len(data), 4)), np.zeros(4)
+    variates, shared = np.zeros((len(data), 4)), np.zeros(4)
     for cohort in cohorts:
-        ends, before = [], own.copy()
+        ends, before = [], variates.copy()
         for i in cohort:
             y = x.copy()
             for _ in range(STEPS):
                 g = toys.gradient(y, data[i]) + prox * (y - x)
-                y -= RATE * (g - own[i] + (alpha * (y - x) if alpha else shared))
-            own[i] += -alpha * (y - x) + corrected * ((x - y) / (STEPS * RATE) - shared)
+                y -= RATE * (g - variates[i] + (alpha * (y - x) if alpha else shared))
+            variates[i] += -alpha * (y - x) + corrected * ((x - y) / (STEPS * RATE) - shared)
             ends.append(y)
-        shared += (own - before).sum(axis=0) / len(data)
+        shared += (variates - before).sum(axis=0) / len(data)
         x = np.mean(ends, axis=0) - (shared / alpha if alpha else 0)
     return x
 
@@ -86,8 +86,8 @@ def test_feddyn_clips_the_whole_gradient(runtime):
 
 def test_1000_weights_3_clients_and_2_rounds_are_24000_bytes_each_way(runtime):
     spec = DataSpec((1, 1000, 1), 2, binary=False)
-    network = ModelFactory(lambda: toys.Regression(1000, bias=False), spec.shape)
-    method = FedAvg(Trainer(network, Sgd(1e-4), ClientWork(2, 2, local_epochs=1)))
+    factory = ModelFactory(lambda: toys.Regression(1000, bias=False), spec.shape)
+    method = FedAvg(Trainer(factory, Sgd(1e-4), ClientWork(2, 2, local_epochs=1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=2)
     losses_and_counts = Traffic(up=3 * 2 * (4 + 8))
     assert runtime.meter.take() == {
@@ -100,7 +100,10 @@ def test_one_weighted_step_is_a_step_on_the_pooled_data(runtime):
     data = toys.clients((2, 9, 0, 5))
     states, _ = toys.play(runtime, FedAvg(toys.trainer(steps=1), weighted=True), data, rounds=1)
     start = toys.flat(states[0]["weights"])
-    pooled = sum(len(own) * toys.gradient(start, own) for own in data if len(own)) / 16
+    pooled = (
+        sum(len(examples) * toys.gradient(start, examples) for examples in data if len(examples))
+        / 16
+    )
     np.testing.assert_allclose(toys.flat(states[1]["weights"]), start - RATE * pooled, atol=1e-6)
 
 
@@ -108,10 +111,10 @@ def test_local_adam_keeps_its_moments_between_rounds_and_sends_nothing(runtime):
     data, method = toys.clients((4, 3)), Local(toys.trainer(Adam(RATE)))
     start = toys.play(runtime, method, data, rounds=0)[1].states[0]["weights"]
     _, population = toys.play(runtime, method, data, rounds=3)
-    for own, state in zip(data, population.states, strict=True):
+    for examples, state in zip(data, population.states, strict=True):
         y, m, v = toys.flat(start).astype(float), 0, 0
         for t in range(1, 10):
-            g = toys.gradient(y, own)
+            g = toys.gradient(y, examples)
             m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
             y -= RATE * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
         np.testing.assert_allclose(toys.flat(state["weights"]), y, atol=1e-4)
@@ -148,17 +151,17 @@ def test_an_exploding_loss_is_a_divergence(runtime, strategy):
 
 
 def test_first_weights_follow_the_seed_and_leave_global_randomness_alone():
-    network = toys.trainer().network
+    factory = toys.trainer().factory
     before = np.random.get_state()[1].copy()  # noqa: NPY002
-    first, again, other = (network.initial_weights(np.random.default_rng(s))[0] for s in (0, 0, 1))
+    first, again, other = (factory.initial_weights(np.random.default_rng(s))[0] for s in (0, 0, 1))
     assert np.array_equal(first, again) and not np.array_equal(first, other)
     assert np.array_equal(before, np.random.get_state()[1])  # noqa: NPY002
 
 
 @given(st.integers(1, 50), st.integers(1, 20), st.integers(1, 9))
 def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, steps):
-    schedule = ClientWork(6, batch_size, local_steps=steps)
-    rounds = [schedule.batches(examples, number, np.random.default_rng) for number in range(1, 7)]
+    work = ClientWork(6, batch_size, local_steps=steps)
+    rounds = [work.batches(examples, number, np.random.default_rng) for number in range(1, 7)]
     size = min(batch_size, examples)
     assert {batches.shape for batches in rounds} == {(steps, size)}
     epochs = [
@@ -169,5 +172,5 @@ def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, step
 
 
 def test_the_papers_step_counts():
-    schedule = ClientWork(360, 256, local_epochs=1)
-    assert (schedule.steps(55_296), schedule.steps(552)) == (216, 2)
+    work = ClientWork(360, 256, local_epochs=1)
+    assert (work.steps(55_296), work.steps(552)) == (216, 2)

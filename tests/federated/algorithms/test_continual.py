@@ -30,9 +30,9 @@ PENALTY = Penalty(l1=0.01, drift=3.0, gate_l1=0.02, weight_decay=0.05)
 ALL, NONE = Masking(True, True, True, True), Masking(False, False, False, False)
 
 
-def trainer(optimizer=None, fused=False, **mode):
-    schedule = ClientWork(ROUNDS, batch_size=12, local_steps=1)
-    return Trainer(densities.network(**mode), optimizer or Sgd(RATE), schedule, fused)
+def trainer(optimizer=None, jit_compile=False, **mode):
+    work = ClientWork(ROUNDS, batch_size=12, local_steps=1)
+    return Trainer(densities.network(**mode), optimizer or Sgd(RATE), work, jit_compile)
 
 
 def play(runtime, method, tasks=2):
@@ -60,10 +60,10 @@ def models(method, trace, population):
 
 
 def gradient(method, weights, examples):
-    model, variables, _ = method.trainer.network.with_weights(weights)
+    model, variables, _ = method.trainer.factory.with_weights(weights)
     batch = Batch(tf.constant(examples.images), None, None, None)
-    found = loss_and_gradients(model, variables, batch)[1]
-    return [found[index].numpy() for index in sorted(found)]
+    by_index = loss_and_gradients(model, variables, batch)[1]
+    return [by_index[index].numpy() for index in sorted(by_index)]
 
 
 AGNOSTIC = {"orders": 0, "connectivities": 2, "connectivity_weights": True}
@@ -72,7 +72,9 @@ AGNOSTIC = {"orders": 0, "connectivities": 2, "connectivity_weights": True}
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: FedWeit(trainer(Adam(RATE), fused=True, **AGNOSTIC), PENALTY, ALL, sparsity=0.2),
+        lambda: FedWeit(
+            trainer(Adam(RATE), jit_compile=True, **AGNOSTIC), PENALTY, ALL, sparsity=0.2
+        ),
         lambda: FedWeit(trainer(Adam(RATE)), PENALTY, NONE, sparsity=0.5, by_magnitude=True),
         lambda: FedWeit(
             trainer(orders=2),
@@ -101,18 +103,16 @@ def test_a_step_follows_the_equations_and_the_server_averages_what_was_sent(runt
     old, now = state["tasks"]
 
     bases, composed = [], []
-    for at, live in enumerate(state["live"]):
-        sent = [kept_columns(c["tasks"][1]["gate"][at], 0.4) & live for c in before]
-        total = sum(c["base"][at] * own for c, own in zip(before, sent, strict=True))
+    for i, live in enumerate(state["live"]):
+        sent = [kept_columns(c["tasks"][1]["gate"][i], 0.4) & live for c in before]
+        total = sum(c["base"][i] * mask for c, mask in zip(before, sent, strict=True))
         senders = np.sum(sent, axis=0)
-        np.testing.assert_array_equal(sparse.decode(server["base"][at], live)[1], senders > 0)
-        bases.append(np.where(senders, total / senders.clip(1), state["base"][at]))
-        entries = [c["tasks"][0]["adaptive"][at] * live for c in at_task_end]
+        np.testing.assert_array_equal(sparse.decode(server["base"][i], live)[1], senders > 0)
+        bases.append(np.where(senders, total / senders.clip(1), state["base"][i]))
+        entries = [c["tasks"][0]["adaptive"][i] * live for c in at_task_end]
         known = [entry * (abs(entry) > PENALTY.l1) for entry in entries]
-        borrowed = np.tensordot(now["attention"][at], known, 1)
-        composed.append(
-            (bases[at] * sigmoid(now["gate"][at]) + now["adaptive"][at] + borrowed, known)
-        )
+        borrowed = np.tensordot(now["attention"][i], known, 1)
+        composed.append((bases[i] * sigmoid(now["gate"][i]) + now["adaptive"][i] + borrowed, known))
     weights = [matrix.astype("f") for matrix, _ in composed] + list(now["rest"])
     gradients = gradient(method, weights, population.examples[1][1])
 
@@ -120,19 +120,19 @@ def test_a_step_follows_the_equations_and_the_server_averages_what_was_sent(runt
         np.testing.assert_allclose(new, value - RATE * slope, atol=1e-5)
 
     new_old, new = after[1]["tasks"]
-    for at, (base, live, g) in enumerate(zip(bases, state["live"], gradients, strict=False)):
-        gate, old_gate = sigmoid(now["gate"][at]), sigmoid(old["gate"][at])
-        adaptive, old_adaptive = now["adaptive"][at], old["adaptive"][at]
-        moved = (base - anchored["base"][at]) * old_gate + old_adaptive
-        drift = PENALTY.drift * (moved - anchored["tasks"][0]["adaptive"][at]) * live
-        check(after[1]["base"][at], base, g * gate + drift * old_gate)
-        check(new["adaptive"][at], adaptive, g + 0.01 * np.sign(adaptive) * live + 0.05 * adaptive)
-        check(new_old["adaptive"][at], old_adaptive, drift + 0.01 * np.sign(old_adaptive) * live)
-        logits = now["gate"][at]
+    for i, (base, live, g) in enumerate(zip(bases, state["live"], gradients, strict=False)):
+        gate, old_gate = sigmoid(now["gate"][i]), sigmoid(old["gate"][i])
+        adaptive, old_adaptive = now["adaptive"][i], old["adaptive"][i]
+        moved = (base - anchored["base"][i]) * old_gate + old_adaptive
+        drift = PENALTY.drift * (moved - anchored["tasks"][0]["adaptive"][i]) * live
+        check(after[1]["base"][i], base, g * gate + drift * old_gate)
+        check(new["adaptive"][i], adaptive, g + 0.01 * np.sign(adaptive) * live + 0.05 * adaptive)
+        check(new_old["adaptive"][i], old_adaptive, drift + 0.01 * np.sign(old_adaptive) * live)
+        logits = now["gate"][i]
         slope = (g * base).sum(axis=0) * gate * (1 - gate) + 0.02 * np.sign(logits) + 0.05 * logits
-        check(new["gate"][at], logits, slope)
-        check(new["attention"][at], now["attention"][at], np.tensordot(composed[at][1], g, 2))
-        np.testing.assert_array_equal(new_old["gate"][at], old["gate"][at])
+        check(new["gate"][i], logits, slope)
+        check(new["attention"][i], now["attention"][i], np.tensordot(composed[i][1], g, 2))
+        np.testing.assert_array_equal(new_old["gate"][i], old["gate"][i])
     check(new["rest"][0], now["rest"][0], gradients[3])
     np.testing.assert_array_equal(new_old["rest"][0], old["rest"][0])
 
@@ -166,21 +166,21 @@ def fisher_of(method, state, examples):
     return fisher(method.trainer, Client(0, examples, state, 0, 0, (0, "test"), 0))
 
 
-def assert_pulled(method, start, end, examples, pulls):
-    for at, slope in enumerate(gradient(method, start, examples)):
-        slope = slope + sum(f[at] * (start[at] - centre[at]) for f, centre in pulls)
-        np.testing.assert_allclose(end[at], start[at] - RATE * slope, atol=1e-5)
+def assert_pulled(method, start, end, examples, penalties):
+    for i, slope in enumerate(gradient(method, start, examples)):
+        slope = slope + sum(f[i] * (start[i] - centre[i]) for f, centre in penalties)
+        np.testing.assert_allclose(end[i], start[i] - RATE * slope, atol=1e-5)
 
 
 def test_ewc_pulls_towards_every_finished_task(runtime):
     method = Ewc(trainer(), strength=4.0)
     trace, population = play(runtime, method, tasks=3)
     states, tasks = [clients[0] for _, clients in trace], population.examples[0]
-    pulls = [
+    penalties = [
         ([4 * f for f in fisher_of(method, states[end], task)], states[end]["weights"])
         for end, task in zip((2, 4), tasks, strict=False)
     ]
-    assert_pulled(method, states[5]["weights"], states[6]["weights"], tasks[2], pulls)
+    assert_pulled(method, states[5]["weights"], states[6]["weights"], tasks[2], penalties)
 
 
 def test_fedcurv_pulls_towards_the_other_clients_only(runtime):
@@ -189,7 +189,7 @@ def test_fedcurv_pulls_towards_the_other_clients_only(runtime):
     (server, (mine, other)), (own_task, other_task) = trace[1], (t[0] for t in population.examples)
     mean = (mine["weights"][0] + other["weights"][0]) / 2
     np.testing.assert_allclose(server["weights"][0], mean)
-    pulls = [([4 * f for f in fisher_of(method, other, other_task)], other["weights"])]
-    assert_pulled(method, server["weights"], trace[2][1][0]["weights"], own_task, pulls)
+    penalties = [([4 * f for f in fisher_of(method, other, other_task)], other["weights"])]
+    assert_pulled(method, server["weights"], trace[2][1][0]["weights"], own_task, penalties)
     size, traffic = sum(a.nbytes for a in server["weights"]), runtime.meter.take()["training"]
     assert (traffic.up, traffic.down) == (2 * 2 * 2 * size, 2 * (1 + 3) * size)
