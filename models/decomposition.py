@@ -2,8 +2,9 @@
 
     θₜ = B ∘ σ(mₜ) + Aₜ + Σₖ aₖ Kₖ
 
-B is the base, mₜ gates its columns, Aₜ adapts it to task t, and the attention a weighs the
-knowledge base K, which holds other tasks' adaptives.
+B is the base that all tasks share, and the gate mₜ scales its columns for task t. Aₜ holds that
+task's adaptive weights ("adaptives"). The attention a weighs the knowledge base K, which holds
+the adaptives of other tasks.
 """
 
 import dataclasses
@@ -22,12 +23,12 @@ class TrainableParts(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What stays fixed during a task.
+    """What stays fixed during a task. Checkpoints store this class's name and its fields' names.
 
     Attributes:
-      knowledge: The knowledge base, one flattened matrix a row.
+      knowledge: The knowledge base, with one flattened matrix in each row.
       old_gates: mⱼ of each finished task.
-      anchors: B ∘ σ(mⱼ) + Aⱼ of each, as it was when this task began.
+      anchors: B ∘ σ(mⱼ) + Aⱼ of each finished task, as it was when this task began.
       penalised: The entries that the penalties apply to.
     """
 
@@ -54,11 +55,11 @@ def compose(parts: TrainableParts, fixed: Given) -> tf.Tensor:
 
 @dataclasses.dataclass(frozen=True)
 class Penalty:
-    """The regulariser, by the strengths of its terms.
+    """FedWeIT's regulariser. Each attribute is the strength of one term.
 
     Attributes:
       l1: On all adaptives, to keep them sparse.
-      drift: On old tasks' weights moving, so that their adaptives absorb the base's movement.
+      drift: On changes to old tasks' weights, so that their adaptives offset changes to the base.
       gate_l1: On the gate's logits.
       weight_decay: On the current adaptive and gate, and in the first task on the base.
     """

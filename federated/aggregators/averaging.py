@@ -1,8 +1,8 @@
-"""A round of averaging with compression, drop-outs, privacy and a server's optimiser.
+"""A round of averaging with compression, client drop-out, privacy and a server optimiser.
 
-The stages act on the trainable weights, joined into one vector. The others, such as batch-norm
-statistics, travel exactly and are plainly averaged: rounding, noise or momentum could make a
-variance negative. Under privacy they never leave their client.
+These stages act on the trainable weights, joined into one vector. The non-trainable weights
+("buffers", such as batch-norm statistics) are sent uncompressed and plainly averaged, because
+rounding, noise or momentum could make a variance negative. Under privacy they stay on the client.
 """
 
 import dataclasses
@@ -26,14 +26,14 @@ _RESIDUAL = "unsent"  # Error feedback: what a sparse codec left out of the last
 
 @dataclasses.dataclass(frozen=True)
 class Stages:
-    """What is switched on; by default, nothing.
+    """The optional stages of aggregation. By default, all are off.
 
     Attributes:
-      up: Encodes a client's change.
-      down: Encodes the server's weights; if it drops entries, their change.
-      server: Follows the mean change.
-      dropout: The chance that a client is sent the weights, and never answers.
-      clip_norm: If not 0, changes are clipped to it and noised: DP-FedAvg (McMahan et al., 2018).
+      up: Compresses a client's update.
+      down: Compresses the server's weights. A sparse codec compresses their change instead.
+      server: Applies the mean update to the server's weights.
+      dropout: The probability that a client receives the weights but never answers.
+      clip_norm: If not 0, updates are clipped to it and noised: DP-FedAvg (McMahan et al., 2018).
     """
 
     up: Codec = dataclasses.field(default_factory=Codec)
@@ -48,12 +48,12 @@ class Stages:
 
 
 class StagedAveraging:
-    """Takes weights through the `Stages`, out to a cohort and back.
+    """Sends weights to a cohort and averages the updates, applying the `Stages` on the way.
 
     Args:
       stages: See `Stages`.
-      network: Tells which weights are trainable.
-      participation: The share of the clients drawn for a round.
+      factory: Tells which weights are trainable.
+      participation: The fraction of the clients drawn for a round.
       weighted: Whether the mean is weighted by the clients' sizes. Under privacy it never is.
     """
 
@@ -68,12 +68,12 @@ class StagedAveraging:
         self._size = len(self._split(factory.zeros)[0])
 
     def spend_budget(self, federation: Federation, rounds: int) -> None:
-        """Spends the whole budget on so many rounds, with the least noise that it allows."""
+        """Spends the whole privacy budget on `rounds` rounds, with the least noise it allows."""
         ledger, chance = federation.ledger, self._participation
         ledger.gaussian(_STEP, ledger.least_sigma(rounds, chance), rounds, chance)
 
     def initial_state(self, weights: Weights) -> Tree:
-        """The server's. `copy` is what the clients in `current` take the weights to be."""
+        """The aggregator's state. `copy` is the weights as the clients in `current` hold them."""
         copy = self._split(weights)[0][: self._size * self._stages.down.IS_SPARSE]
         return {
             "optimizer": self._stages.server.first_state(self._size),
@@ -88,9 +88,9 @@ class StagedAveraging:
         federation: Federation,
         train: Callable[[Client, Weights], Weights],
     ) -> tuple[Weights, Tree, Federation]:
-        """The new weights and memory, and the cohort that answered."""
+        """Runs one round. Returns the new weights, the new state and the cohort that answered."""
         stages, (vector, buffers) = self._stages, self._split(weights)
-        if stages.private:  # Sampling earns credit only if each client joins on its own.
+        if stages.private:  # Amplification by sampling needs independent draws.
             cohort = _each_with(self._participation, federation)
         else:
             cohort = federation.random_cohort(self._participation)
@@ -107,7 +107,7 @@ class StagedAveraging:
                 (packet, buffers),
                 decode=self._decoded,
             )
-        if stages.private:  # Also when nobody answered, since that is a secret too.
+        if stages.private:  # Also when nobody answered, since that is private too.
             noisy = federation.ledger.find_step(_STEP).add_noise(
                 total / stages.clip_norm, federation.members
             )
@@ -121,7 +121,7 @@ class StagedAveraging:
         return self._joined(vector + move, buffers), state | {"optimizer": optimizer}, answering
 
     def served(self, weights: Weights, client: Client) -> Weights:
-        """The server's weights, with any statistics that the client has kept to itself."""
+        """The server's weights, with the client's buffers if it has kept them private."""
         if _LOCAL_BUFFERS not in client.state:
             return weights
         return self._joined(self._split(weights)[0], client.state[_LOCAL_BUFFERS])
@@ -130,7 +130,7 @@ class StagedAveraging:
         codec = self._stages.down
         if not codec.IS_SPARSE:
             return codec.encode(vector, cohort.rng), state
-        # Only changes can be thinned, so whoever missed the last one needs a whole copy first.
+        # A sparse codec sends changes, so a client that missed the last needs a full copy first.
         behind = cohort.cohort(sorted(set(cohort.members) - set(state["current"])))
         behind.run(lambda client, copy: scratch_of(client).update(copy=copy), state["copy"])
         packet = codec.encode(vector - state["copy"], cohort.rng)

@@ -14,7 +14,7 @@ BLOCK = 256
 
 @dataclasses.dataclass(frozen=True)
 class Codec:
-    """Sends a vector as it is. A `DROPS` codec leaves entries out, to be made up for later."""
+    """Sends a vector uncompressed. A subclass that leaves entries out sets `IS_SPARSE`."""
 
     IS_SPARSE: ClassVar[bool] = False
 
@@ -33,7 +33,7 @@ class Float16(Codec):
 
 @dataclasses.dataclass(frozen=True)
 class Quantiser(Codec):
-    """Rounds at random, and so without bias, to even levels within each block's largest entry."""
+    """Unbiased stochastic rounding to `bits` bits, scaled by each block's largest magnitude."""
 
     bits: int
 
@@ -44,7 +44,7 @@ class Quantiser(Codec):
     def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         blocks = np.pad(vector, (0, -len(vector) % BLOCK)).reshape(-1, BLOCK)
         steps = abs(blocks).max(axis=1, keepdims=True) / np.float32(self._top)
-        with np.errstate(invalid="ignore"):  # A NaN lives on in its block's step.
+        with np.errstate(invalid="ignore"):  # A NaN survives in its block's scale.
             levels = blocks / np.where(steps > 0, steps, 1) + rng.random(blocks.shape, np.float32)
             codes = (np.floor(levels).clip(-self._top, self._top) + self._top).astype(np.uint8)
         codes = codes.ravel()
@@ -63,7 +63,7 @@ class Quantiser(Codec):
 
 @dataclasses.dataclass(frozen=True)
 class TopK(Codec):
-    """Sends this share of the entries, the largest, each with its 4-byte place."""
+    """Sends the given fraction of the entries, largest in magnitude, each with a 4-byte index."""
 
     fraction: float
 

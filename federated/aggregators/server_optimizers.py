@@ -1,4 +1,4 @@
-"""How a server follows its clients' mean change (Reddi et al., 2021)."""
+"""Server optimisers, which apply the clients' mean update (Reddi et al., 2021)."""
 
 import dataclasses
 
@@ -49,7 +49,7 @@ class ServerAdam:
 
 
 class ServerYogi(ServerAdam):
-    """Adam whose second moment moves by the new square alone, so it never falls quickly."""
+    """Yogi: Adam whose second moment changes additively, so that it never falls quickly."""
 
     def _towards(self, square: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.sign(square - second) * square
@@ -59,7 +59,7 @@ ServerOptimizer = ServerSgd | ServerAdam
 
 
 def named(name: str, rate: float, momentum: float) -> ServerOptimizer:
-    """A `rate` of 0 stands for the optimiser's usual one."""
+    """The optimiser of this name. A `rate` of 0 selects its default learning rate."""
     if name in ("adam", "yogi"):
         return (ServerAdam if name == "adam" else ServerYogi)(rate or 0.01, momentum)
     return ServerSgd(rate or 1.0, momentum if name == "momentum" else 0.0)

@@ -1,1 +1,1 @@
-"""Ways to train a model by gradients, one a file."""
+"""The built-in federated algorithms, one in each file."""

@@ -47,7 +47,7 @@ class Strategy(Protocol):
         return sampling.sample(model, self.sampling_rule, client.examples, labels, client.rng)
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
-        """Times a few steps on blank images, and scales them to clients of these sizes."""
+        """Estimates one task's training time by timing a few steps. See `EstimatesSeconds`."""
         work = self.trainer.work
         per_step = _step_seconds(self.trainer, min(work.batch_size, int(max(sizes))))
         total_steps = self.rounds * sum(work.steps(int(size)) for size in sizes)
@@ -67,10 +67,15 @@ def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
 
 
 def training_leaf(trainer: Trainer, penalised: bool = False) -> tff.Computation:
-    """Training as a leaf: (weights, optimiser, lesson, pull) to (weights, optimiser, report).
+    """Local training as a TensorFlow computation, which is a leaf of a TFF computation.
 
-    The pull is empty unless `pulled`. Then it is (c, d), in the shape of the weights w, and adds
-    c·w − d to the gradient: that of any penalty which is a sum of squares of single weights.
+    Args:
+      trainer: The model and its training.
+      penalised: Whether a quadratic penalty applies. It is a pair (c, d) in the shape of the
+        weights w, and adds c·w − d to the gradient. Otherwise the penalty is `()`.
+
+    Returns:
+      A computation from (weights, optimiser, batches, penalty) to (weights, optimiser, metrics).
     """
     zeros = trainer.factory.zeros
     kept_types = type_of(zeros), type_of(trainer.fresh_optimizer())
@@ -90,7 +95,7 @@ def training_leaf(trainer: Trainer, penalised: bool = False) -> tff.Computation:
 
 
 def propagate_nan(metrics: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
-    """Passes a NaN among weights that no server checks on to the loss, since ReLU can hide it."""
+    """Makes the loss NaN if any weight is. ReLU can hide a NaN, and no server sees these."""
     poison = 0 * tf.add_n([tf.reduce_sum(array) for array in weights])
     return metrics._replace(summed_loss=metrics.summed_loss + poison)
 
@@ -109,15 +114,15 @@ def at_every_client(leaf: tff.Computation) -> tff.Computation:
 
 
 def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
-    """An entry of each client's state, which is `first()` until something is kept there.
+    """Removes the entry `name` from each client's state, or gives `first()` if there is none.
 
-    It leaves the state, so that its memory is free as soon as the client has its successor.
+    Removing it frees its memory as soon as the client has computed the new value.
     """
     return clients.map(lambda client: client.state.pop(name) if name in client.state else first())
 
 
 def log_metrics(federation: Federation, metrics: Sequence[AtClients]) -> None:
-    """Sums the clients' reports, as scoring traffic, into the round's loss and example count."""
+    """Logs the round's mean loss and example count. This traffic is not charged to the run."""
     like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
     with federation._scoring():
         totals = [

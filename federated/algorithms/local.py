@@ -26,7 +26,7 @@ class Local(base.Strategy):
         return state
 
     def train(self, federation: Federation) -> AtClients:
-        """Has each member train the `weights` in its state, and returns their reports."""
+        """Has each member train the `weights` in its state, and returns their metrics."""
         clients = federation.clients()
         weights, optimizers, metrics = self._computation(
             clients.map(lambda client: client.state.pop("weights")),
@@ -39,7 +39,7 @@ class Local(base.Strategy):
         return metrics
 
     def quadratic_penalty(self, client: Client) -> Tree:
-        """The penalty of a variant that is `PULLED`, as `training_leaf` takes it."""
+        """The penalty that `training_leaf` takes. Subclasses with one also set `PENALISED`."""
         return ()
 
     def weights(self, published: Tree, client: Client) -> Weights:

@@ -1,4 +1,4 @@
-"""The reference row whose samples are real."""
+"""Reference generators that return real data in place of samples."""
 
 import numpy as np
 
@@ -8,14 +8,14 @@ from fedgenbench.federated.api.protocol import Protocol
 
 
 class RealData(Protocol):
-    """Passes a client's own images off as samples."""
+    """Returns a client's real images as if they were synthetic."""
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         federation.log(examples=0)
         return state
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
-        """Its images of each label, which repeat only once all are used."""
+        """Draws the client's images of each label, repeating them only once all are used."""
         order = client.rng.permutation(len(client.examples))
         chosen = np.zeros(len(labels), np.int64)
         for label in np.unique(labels):

@@ -20,22 +20,50 @@ class Process(Protocol):
     """
 
     participation: float = 1.0
-    """The share of the clients drawn for each round."""
+    """The fraction of the clients drawn for each round."""
 
     _built: Any = None
 
     def build(self) -> tff.templates.IterativeProcess:
-        """Makes the process. Keras layers made in here are seeded by the run."""
+        """Makes the TFF process. Keras layers made in here are seeded by the run.
+
+        Returns:
+          A process whose `next` takes the server's state and one value from each client.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `build`.")
 
     def client_input(self, client: Client) -> Any:
-        """What a client gives to this round's `next`, such as a `tf.data.Dataset` of batches."""
+        """Makes a client's argument for this round's `next`. Runs on the client.
+
+        Args:
+          client: A member of this round's cohort.
+
+        Returns:
+          A value of the type that `next` takes at the clients, such as a `tf.data.Dataset`.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `client_input`.")
 
     def initial_state(self, federation: Federation) -> Tree:
+        """Builds the process and calls its `initialize`.
+
+        Args:
+          federation: The clients, in round 0.
+
+        Returns:
+          The process's initial state.
+        """
         return self._process(federation).initialize()
 
     def round(self, state: Tree, federation: Federation) -> Tree:
+        """Calls the process's `next` on a random cohort, and logs any training loss it reports.
+
+        Args:
+          state: The process's state after the previous round.
+          federation: The clients from which the cohort is drawn.
+
+        Returns:
+          The process's new state.
+        """
         process = self._process(federation)
         inputs = federation.random_cohort(self.participation).clients().map(self.client_input)
         output = process.next(state, inputs)

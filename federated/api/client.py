@@ -1,4 +1,4 @@
-"""What a step that runs on a client is given."""
+"""The `Client` that a client-side step receives."""
 
 import dataclasses
 import functools
@@ -12,7 +12,7 @@ Tree = Any
 """NumPy arrays and numbers, nested in lists, tuples and dictionaries with string keys."""
 
 SCRATCH = "scratch"
-"""The entry of a client's state that only training needs, and finished checkpoints leave out."""
+"""The key in a client's state for what only training needs. Final checkpoints leave it out."""
 
 
 @dataclasses.dataclass
@@ -23,7 +23,7 @@ class Client:
       index: Its number in the federation, from 0.
       examples: Its own data.
       state: Named trees that it keeps between rounds. Steps may change them.
-      round: The current round, from 1; 0 while the first state is made.
+      round: The current round, from 1; 0 while the initial state is made.
       task: In a stream of tasks, the one to train or to serve, from 0. Otherwise 0.
     """
 
@@ -37,9 +37,16 @@ class Client:
 
     @functools.cached_property
     def rng(self) -> np.random.Generator:
-        """Randomness that is this step's alone, and repeats with the run's seed."""
+        """A random generator for this client, round and exchange, derived from the run's seed."""
         return self.stream("step", self.round, self._exchange)
 
     def stream(self, *path: int | str) -> np.random.Generator:
-        """Randomness that is the same whenever this client asks for the same `path`."""
+        """Makes a random generator that does not depend on the round or the exchange.
+
+        Args:
+          *path: Names the stream, such as `("epoch", 3)`.
+
+        Returns:
+          A new generator, which gives the same numbers for the same seed, client and path.
+        """
         return seeds.generator(*self._seed, "client", self.index, *path)

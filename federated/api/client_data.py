@@ -1,4 +1,4 @@
-"""Hands arrays to other TFF programs."""
+"""Converts clients' arrays to TFF's `ClientData`, for use in other TFF programs."""
 
 import collections
 from collections.abc import Mapping

@@ -1,8 +1,8 @@
-"""The two ways in which a generator can spoil its run."""
+"""The errors that a faulty generator causes."""
 
 
 class DivergenceError(ArithmeticError):
-    """A loss, a state or a sample is no longer a number."""
+    """A loss, a state or a sample has become NaN or infinite."""
 
 
 class InterfaceError(ValueError):

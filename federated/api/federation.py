@@ -55,7 +55,14 @@ class Federation:
         return len(self.members)
 
     def cohort(self, members: Sequence[int]) -> "Federation":
-        """The same federation, narrowed to the clients with these indices."""
+        """Selects some of the members.
+
+        Args:
+          members: Distinct indices of clients, all among `self.members`.
+
+        Returns:
+          A federation whose exchanges reach only those clients.
+        """
         chosen = tuple(map(int, members))
         if len(set(chosen)) < len(chosen) or not set(chosen) <= set(self.members):
             raise ValueError(f"A cohort takes distinct members of its federation, not {chosen}.")
@@ -64,16 +71,30 @@ class Federation:
         return narrowed
 
     def random_cohort(self, participation: float) -> "Federation":
-        """A uniform draw of this share of the members, rounded up."""
+        """Draws a fixed number of members uniformly, without replacement.
+
+        Args:
+          participation: The fraction of the members to draw, in (0, 1]. The count is rounded up.
+
+        Returns:
+          A federation of the drawn clients.
+        """
         if participation == 1:
             return self
         size = self._cohort_size(participation)
         return self.cohort(sorted(self.rng.choice(self.members, size, replace=False)))
 
     def independent_cohort(self, participation: float, draw: int = 0) -> "Federation":
-        """Each member joins with the same chance, which gives `random_cohort`'s size on average.
+        """Lets each member join independently, and draws again if nobody does.
 
-        It is never empty. A round's `draw` is the same cohort for every method of this seed.
+        Args:
+          participation: A fraction in (0, 1]. The chance of joining is `random_cohort`'s size
+            divided by the number of members.
+          draw: Numbers the cohorts of one round. The same seed, round and `draw` give the same
+            cohort to every generator.
+
+        Returns:
+          A federation of the clients that joined. It is never empty.
         """
         rng = seeds.generator(*self._population.seed, "cohort", self.round, draw)
         chance = self._cohort_size(participation) / len(self)
@@ -83,13 +104,23 @@ class Federation:
 
     @property
     def ledger(self) -> Ledger:
-        """The run's privacy ledger, through which all noise is drawn."""
+        """The run's privacy ledger, through which all privacy noise is drawn.
+
+        Raises:
+          ValueError: If the run has no privacy budget.
+        """
         if self._population.ledger is None:
             raise ValueError("This benchmark has no privacy budget.")
         return self._population.ledger
 
     def run(self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()) -> None:
-        """An exchange without replies. Give one `message` for all, or `messages`, one a member."""
+        """Runs a step on each member, and brings nothing back.
+
+        Args:
+          step: Called as `step(client, message)` on each member. It may change `client.state`.
+          message: Arrays and numbers that every member receives, read-only.
+          messages: In place of `message`, one for each member, in the order of `members`.
+        """
         results = self._steps(step, message, messages)
         here = handles.positions_here(results)
         self._population.runtime.pool.for_each(len(here), lambda i: open_at(results, here[i]))
@@ -103,10 +134,18 @@ class Federation:
         messages: Sequence[Tree] = (),
         decode: Callable[..., Any] | None = None,
     ) -> Tree:
-        """An exchange in which the server learns only the entrywise sum of the replies.
+        """Runs a step on each member, and adds up the replies. The server sees only the sum.
 
-        Replies can travel encoded. The aggregator then applies `decode`, a TensorFlow function
-        from a reply's arrays to a list of tensors, and adds those up.
+        Args:
+          step: Called as `step(client, message)` on each member. It returns arrays and numbers,
+            with the same structure, types and shapes on every client.
+          message: Arrays and numbers that every member receives, read-only.
+          messages: In place of `message`, one for each member, in the order of `members`.
+          decode: For compressed replies: a TensorFlow function from a reply's flat arrays to a
+            list of tensors. It is applied after the bytes are counted, and before the sum.
+
+        Returns:
+          The entrywise sum, in the structure of one reply; with `decode`, a list of arrays.
         """
 
         def add(replies: AtClients, first: Tree) -> Tree:
@@ -117,7 +156,19 @@ class Federation:
         return self._aggregate(self._steps(step, message, messages), add, same_shapes=True)
 
     def secure_sum(self, step: ClientStep, message: Tree = None, *, bits: int) -> np.ndarray:
-        """A `sum` of one vector of counts a client, in TFF's secure sum, at `bits` an entry."""
+        """Adds up one vector of counts from each member, with TFF's secure sum.
+
+        The simulation checks the range and counts the bytes, but encrypts nothing.
+
+        Args:
+          step: Called as `step(client, message)` on each member. It returns a vector of
+            non-negative integers, of the same length on every client.
+          message: Arrays and numbers that every member receives, read-only.
+          bits: The bits that one entry costs. Entries and their sums must fit in them.
+
+        Returns:
+          The sum, as an int64 vector.
+        """
 
         def add(replies: AtClients, first: np.ndarray) -> np.ndarray:
             vectors = replies.map(lambda arrays: arrays[0])
@@ -129,7 +180,17 @@ class Federation:
     def collect(
         self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()
     ) -> list[Tree]:
-        """An exchange that returns each member's reply. Their arrays may differ in size."""
+        """Runs a step on each member, and brings every reply to the server.
+
+        Args:
+          step: Called as `step(client, message)` on each member. Replies have the same structure,
+            types and ranks on every client, but their arrays may differ in size.
+          message: Arrays and numbers that every member receives, read-only.
+          messages: In place of `message`, one for each member, in the order of `members`.
+
+        Returns:
+          The replies, in the order of `members`.
+        """
 
         def join(replies: AtClients, first: Tree) -> list[Tree]:
             return [tree.unflatten_as(first, r) for r in exchanges.collect(replies, _arrays(first))]
@@ -139,10 +200,11 @@ class Federation:
         return self._aggregate(self._steps(step, message, messages), join, same_shapes=False)
 
     def clients(self) -> AtClients:
-        """The members, as an opaque value for one TFF computation.
+        """Gives the members as an argument for one call of your own TFF computation.
 
-        Its `map(function)` gives each `Client` to `function`, and can be passed wherever the
-        computation takes a value at the clients.
+        Returns:
+          An opaque handle to each member's `Client`. Pass its `map(function)` wherever the
+          computation takes a value placed at the clients.
         """
         population, exchange = self._population, next(self._exchanges)
         population.contacted.update(self.members)
@@ -154,18 +216,34 @@ class Federation:
         )
 
     def keep(self, name: str, values: AtClients) -> None:
-        """Has each member keep its part of a TFF computation's result, as `client.state[name]`."""
+        """Stores each member's part of a TFF computation's result on that member, at no cost.
+
+        Args:
+          name: The key in `client.state`.
+          values: A result placed at the clients, from a computation on this cohort.
+        """
         for position in handles.positions_here(values):
             self._population.states[self.members[position]][name] = open_at(values, position)
 
     def phase(self, name: str) -> contextlib.AbstractContextManager[None]:
-        """Lists the traffic of a `with` block under this name. It counts all the same."""
+        """Labels the traffic of a `with` block. It still counts towards the run's totals.
+
+        Args:
+          name: The label in the result's breakdown of traffic. `"scoring"` is reserved.
+
+        Returns:
+          A context manager.
+        """
         if name == Meter.SCORING:
             raise ValueError(f"The phase {name!r} is the benchmark's own. Choose another name.")
         return self._population.runtime.meter.phase(name)
 
     def log(self, **figures: Any) -> None:
-        """Adds numbers, or lists of them, to this round's line of the history."""
+        """Adds values to this round's record in the run's history.
+
+        Args:
+          **figures: Numbers or lists of numbers, by name, such as `loss=0.3`.
+        """
         self._logged.update({name: np.asarray(value).tolist() for name, value in figures.items()})
 
     def _cohort_size(self, participation: float) -> int:
@@ -208,7 +286,7 @@ class Federation:
     def _aggregate(
         self, results: AtClients, aggregate: Callable[[AtClients, Tree], Any], same_shapes: bool
     ) -> Any:
-        """Runs the first few steps ahead, since TFF must know the replies' type to sum them."""
+        """Aggregates the replies. The first steps run early, as TFF needs the replies' type."""
         if not self.members:
             raise ValueError("A sum needs at least one client.")
         runtime = self._population.runtime

@@ -37,7 +37,7 @@ class Population:
         return len(self.examples)
 
     def renamed(self, name: str) -> "Population":
-        """The same clients with the same states, for a stage that needs randomness of its own."""
+        """The same clients and states, with other random streams, for another stage of a run."""
         other = copy.copy(self)
         other.seed = self.seed[0], name
         return other
@@ -46,7 +46,7 @@ class Population:
         return self.runtime.process_group.holds(index, len(self))
 
     def saved(self, with_scratch: bool) -> dict[str, Any]:
-        """All that changes during a run, for a checkpoint. Only the first machine gets it all."""
+        """The state to checkpoint. With several machines, only the first gets all clients'."""
         states = [
             {name: value for name, value in state.items() if with_scratch or name != SCRATCH}
             for index, state in enumerate(self.states)
@@ -70,7 +70,7 @@ class Population:
             state.pop(SCRATCH, None)
 
     def settle_ledger(self) -> None:
-        """Tells every machine how often the others' clients have drawn noise."""
+        """Synchronises across machines how often each client has used each privacy step."""
         if self.ledger and self.runtime.process_group.count > 1:
             counts = [entry["used"] for entry in self.ledger.entries]
             for used, *each in zip(counts, *self.runtime.process_group.gather(counts), strict=True):
@@ -89,7 +89,7 @@ class Population:
         return self.examples[index]
 
     def map_clients(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
-        """Looks at every client, in parallel, as a scorer that is no party to the federation."""
+        """Calls `function` on every client in parallel, for scoring. No traffic is counted."""
         return self.map_at(lambda index: function(self.client(index, 0, purpose)), range(len(self)))
 
     def map_at(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
@@ -101,7 +101,7 @@ class Population:
 
 
 class TaskPopulation(Population):
-    """Clients whose `examples` are lists of tasks. All hold the same one of them at a time."""
+    """Clients whose `examples` are lists of tasks. All move to the next task together."""
 
     def __init__(
         self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str, rounds_per_task: int

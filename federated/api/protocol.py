@@ -1,4 +1,4 @@
-"""What a federated method provides."""
+"""The base class of every federated generator."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,17 +12,21 @@ if TYPE_CHECKING:  # Defining a protocol needs no TensorFlow.
 
 
 class Protocol:
-    """A generator given as the exchanges between a server and its clients.
+    """A generator, written as the exchanges between a server and its clients.
 
     It is built as `Protocol(spec, **settings)`. Whatever changes during a run belongs in the
-    server's state or a client's, which are checkpointed, and never in `self`.
+    server's state or a client's, which are checkpointed, and never in `self`. Further optional
+    methods are listed in `fedgenbench.federated.api.abilities`.
+
+    Args:
+      spec: Describes the data: a `DataSpec` for images, or a `TableSpec` for tables.
     """
 
     settings: ClassVar[Mapping[str, Any]] = {}
     """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
 
     takes: ClassVar[Sequence[str]] = ()
-    """Its kinds of data, of `images`, `tasks` and `tables`. By default, its methods tell."""
+    """Which of `images`, `tasks` and `tables` it accepts. By default, inferred from its methods."""
 
     rounds: int = 1
     """How many times `round` is called; in a stream of tasks, for each task."""
@@ -31,29 +35,85 @@ class Protocol:
         self.spec = spec
 
     def initial_state(self, federation: "Federation") -> Tree:
-        """The server's state before the first round."""
+        """Makes the server's state before the first round.
+
+        Args:
+          federation: The clients, in round 0. Exchanges are allowed, and counted.
+
+        Returns:
+          Arrays and numbers, nested in lists, tuples and dictionaries. By default, `{}`.
+        """
         return {}
 
     def round(self, state: Tree, federation: "Federation") -> Tree:
-        """Makes any number of exchanges through `federation`, and returns the new state."""
+        """Runs one round of training.
+
+        Args:
+          state: The server's state after the previous round.
+          federation: The clients, with which it may make any number of exchanges.
+
+        Returns:
+          The server's new state.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `round`.")
 
     def finished(self, state: Tree) -> bool:
-        """Whether to stop short of `rounds`."""
+        """Decides whether to stop training early.
+
+        Args:
+          state: The server's current state.
+
+        Returns:
+          True to skip the remaining rounds. By default, False.
+        """
         return False
 
     def publish(self, state: Tree) -> Tree:
-        """The part of the server's state that a client needs in order to sample."""
+        """Selects what a client needs from the server in order to sample.
+
+        Args:
+          state: The server's current state.
+
+        Returns:
+          What `sample` and `model` receive as `published`. By default, the whole state.
+        """
         return state
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
-        """Draws one image in [0, 1] for each label. Runs on the client."""
+        """Draws synthetic images. Runs on the client.
+
+        Args:
+          published: The result of `publish`.
+          client: The client that draws them. Use `client.rng` for randomness.
+          labels: The class of each image to draw.
+
+        Returns:
+          Pixels in [0, 1], of shape (len(labels), height, width, channels).
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `sample`.")
 
     def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
-        """For tables, in place of `sample`: the server draws codes, of shape (count, columns)."""
+        """Draws a synthetic table. Runs on the server, and replaces `sample` for tables.
+
+        Args:
+          state: The server's current state.
+          count: How many rows to draw.
+          rng: The source of randomness.
+
+        Returns:
+          Each cell's category, as integers of shape (count, columns).
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `sample_rows`.")
 
     def model(self, published: Tree, client: Client) -> Any:
-        """An object with any of `Model`'s optional methods, to be scored as this client's."""
+        """Gives the model that serves a client, for metrics that need more than samples.
+
+        Args:
+          published: The result of `publish`.
+          client: The client whose model is scored.
+
+        Returns:
+          An object with any of `Model`'s optional methods, such as `log_likelihood`; or None,
+          the default, which leaves those metrics out.
+        """
         return None

@@ -1,1 +1,1 @@
-"""Local training: how one client turns weights into better weights."""
+"""Local training: a client's batches, optimiser and gradient steps."""

@@ -26,8 +26,8 @@ class ClientWork:
     ) -> np.ndarray:
         """The indices of a round's examples, of shape (steps, batch size). Rounds count from 1.
 
-        A client reads one endless stream of shuffled epochs, each without its incomplete batch.
-        A round is a stretch of that stream, so it can be found without any kept state.
+        A client goes through shuffled epochs, one after another, and drops incomplete batches.
+        Each round continues where the last ended, which follows from the round's number alone.
         """
         steps, size = self.steps(examples), min(self.batch_size, examples)
         if not steps:

@@ -27,7 +27,7 @@ class Instance(NamedTuple):
 
 
 class ModelFactory:
-    """Makes instances of one model: for first weights, inside graphs, and for inference.
+    """Builds instances of one model: for initial weights, inside graphs, and for inference.
 
     Args:
       make_model: Returns a new model each time.
@@ -105,7 +105,7 @@ class ModelFactory:
 
 @contextlib.contextmanager
 def seeded_building(rng: np.random.Generator) -> Iterator[None]:
-    """Seeds what initialisers draw from, and then gives the caller's random state back."""
+    """Seeds the global generators that initialisers use, and restores them afterwards."""
     with _BUILDING:
         python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
         tf.keras.utils.set_random_seed(int(rng.integers(2**31)))

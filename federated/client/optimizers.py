@@ -19,8 +19,8 @@ class Optimizer:
     """An update rule that keeps `SLOTS` arrays beside each variable.
 
     Attributes:
-      learning_rate: The rate at the start.
-      decay: The closing share of training over which the rate falls linearly, round by round.
+      learning_rate: The initial learning rate.
+      decay: The final fraction of training over which the rate falls linearly, round by round.
     """
 
     learning_rate: float
@@ -28,7 +28,7 @@ class Optimizer:
     SLOTS: ClassVar[int] = 0
 
     def rate(self, progress: tf.Tensor) -> tf.Tensor | float:
-        """The rate of a round, given the share of training done before it."""
+        """The learning rate of a round, given the fraction of training done before it."""
         if not self.decay:
             return self.learning_rate
         return self.learning_rate * tf.minimum(1.0, (1 - progress) / self.decay)

@@ -28,7 +28,7 @@ class ClientBatches(NamedTuple):
     pixels: Any  # uint8, (steps, batch size, height, width, channels)
     labels: Any  # (steps, batch size)
     seed: Any
-    progress: Any  # The share of training done before this round, and after it.
+    progress: Any  # The fraction of training done before this round, and after it.
     size: Any  # How many examples the client holds.
 
 
@@ -38,7 +38,7 @@ class OptimizerState(NamedTuple):
 
 
 class ClientMetrics(NamedTuple):
-    """Figures about a client's round that add up over clients."""
+    """A client's training metrics for one round, which can be summed over clients."""
 
     summed_loss: Any  # Over examples.
     examples: Any
@@ -52,10 +52,14 @@ def type_of(value: Any) -> tff.Type:
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """A network, and how a client trains it.
+    """A model, and how a client trains it.
 
-    A `fused` step is compiled by XLA. That pays where entrywise work on large matrices dominates,
-    and makes convolutions several times slower.
+    Attributes:
+      factory: Builds the model.
+      optimizer: The client's optimiser.
+      work: The number of rounds, and the steps and batch size of each.
+      jit_compile: Whether XLA compiles a step. That is faster where entrywise work on large
+        matrices dominates, but makes convolutions several times slower.
     """
 
     factory: ModelFactory
@@ -66,7 +70,7 @@ class Trainer:
     def batches(self, client: Client) -> ClientBatches:
         """Picks the batches of this round. Runs on the client."""
         size = len(client.examples)
-        done = (client.round - 1) % self.work.rounds  # A stream of tasks repeats the schedule.
+        done = (client.round - 1) % self.work.rounds  # Each task restarts the count.
         indices = self.work.batches(size, client.round, lambda e: client.stream("epoch", e))
         chosen = client.examples[indices.ravel()]
         return ClientBatches(
@@ -90,7 +94,7 @@ class Trainer:
         )
 
     def fresh_optimizer(self, zeros: Weights | None = None) -> OptimizerState:
-        """For the network's weights, or for others in the shape of `zeros`."""
+        """The optimiser's initial state, for the model's weights or for arrays like `zeros`."""
         slots = [[array] * self.optimizer.SLOTS for array in zeros or self.factory.zeros]
         return OptimizerState(np.int32(0), slots)
 
@@ -101,7 +105,7 @@ class Trainer:
         batches: ClientBatches,
         transform: GradientTransform = lambda gradients, weights: gradients,
     ) -> tuple[list[tf.Tensor], OptimizerState, ClientMetrics]:
-        """Takes one step per batch of the lesson. To be called while tracing a TFF leaf."""
+        """Takes one step on each batch. Call it while tracing a TensorFlow computation."""
         model, variables, _ = self.factory.build()
 
         def objective(batch: Batch) -> tuple[tf.Tensor, Gradients]:
@@ -126,7 +130,7 @@ class Trainer:
         batches: ClientBatches,
         lr_scales: Sequence[tf.Tensor | float],
     ) -> tuple[list[tf.Tensor], OptimizerState, ClientMetrics]:
-        """Like `train`, for any variables that start at `weights`. `paces` scale their rates."""
+        """Like `train`, for any objective and variables. `lr_scales` multiply their rates."""
         slots = tf.nest.map_structure(blank_variable, optimizer_state.slots)
 
         def update(batch: Batch, info: StepInfo) -> tf.Tensor:
@@ -165,7 +169,7 @@ class Trainer:
     def gradients(
         self, weights: Sequence[tf.Tensor], batches: ClientBatches
     ) -> tuple[list[tf.Tensor], ClientMetrics]:
-        """The gradient on the lesson's first batch, zero for frozen weights. For a TFF leaf."""
+        """The gradient on the first batch, zero for frozen weights. Call it while tracing."""
         model, variables, _ = self.factory.build()
 
         @tf.function(autograph=False)
@@ -181,7 +185,7 @@ class Trainer:
     def descend(
         self, weights: Sequence[tf.Tensor], state: OptimizerState, gradients: Sequence[tf.Tensor]
     ) -> tuple[list[tf.Tensor], OptimizerState]:
-        """A round of one step, along given gradients. For a TFF leaf."""
+        """Takes one optimiser step along `gradients`, as a round. Call it while tracing."""
         values = list(weights), state.slots
         rate = self.optimizer.rate(tf.cast(state.steps / self.work.rounds, tf.float32))
         variables, slots = held = tf.nest.map_structure(blank_variable, values)

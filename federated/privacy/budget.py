@@ -39,7 +39,14 @@ def epsilon_of(rho: float, delta: float) -> float:
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """(ε, δ) for adding or removing one `unit`, which has at most `rows_per_unit` rows."""
+    """An (ε, δ) guarantee of differential privacy for adding or removing one unit.
+
+    Args:
+      epsilon: The guarantee's ε.
+      delta: The guarantee's δ.
+      unit: What is protected, such as a `"row"` or a `"client"`.
+      rows_per_unit: The most rows that one unit can have.
+    """
 
     epsilon: float
     delta: float
@@ -48,14 +55,28 @@ class Budget:
 
     @property
     def rho(self) -> float:
-        """What mechanisms may spend on one row. A group of k rows costs k² times as much."""
+        """The budget in zCDP that mechanisms may spend on one row.
+
+        Returns:
+          The ρ of (ε, δ), divided by k², since protecting k rows at once costs k² times as much.
+        """
         return rho_of(self.epsilon, self.delta) / self.rows_per_unit**2
 
 
 def noise_scales(
     rho: float, measurements: int, selections: int, fraction: float
 ) -> tuple[float, float]:
-    """The σ and η at which so many of each cost ρ, `share` of it for measuring."""
+    """Splits ρ between Gaussian measurements and exponential-mechanism selections.
+
+    Args:
+      rho: The zCDP budget to spend.
+      measurements: How many measurements there are.
+      selections: How many selections there are.
+      fraction: The part of ρ for measurements. Without selections, they get it all.
+
+    Returns:
+      The σ of each measurement, and the η of each selection.
+    """
     fraction = fraction if selections else 1.0
     eta = math.sqrt(8 * (1 - fraction) * rho / selections) if selections else 0.0
     return math.sqrt(measurements / (2 * fraction * rho)), eta

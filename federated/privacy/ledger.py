@@ -1,8 +1,8 @@
-"""The one place where privacy is spent.
+"""The privacy accountant, through which all of a run's budget is spent.
 
-A method books a step, which is charged at once, and then draws its noise through that step.
-Clients hold disjoint rows, so a step is charged once for all of them; the ledger holds each client
-to the step's number of uses.
+A method asks the ledger for a `Step`, whose cost is charged at once, and then draws its noise
+through that step. Clients hold disjoint rows, so one charge covers all of them. The step refuses
+to let any client take part more often than was paid for.
 """
 
 import math
@@ -22,7 +22,7 @@ Entry = dict[str, Any]
 
 
 class BudgetExceededError(RuntimeError):
-    """A step would exceed the budget, or a client its share of a step."""
+    """A step would exceed the budget, or a client would use a step more often than was paid for."""
 
 
 def _event(entry: Entry) -> dp_accounting.DpEvent:
@@ -34,7 +34,7 @@ def _event(entry: Entry) -> dp_accounting.DpEvent:
 
 
 class Step:
-    """A booked mechanism."""
+    """A privacy mechanism that has been paid for, from `Ledger.gaussian` or `Ledger.selection`."""
 
     def __init__(self, entry: Entry, number: int, noise: Noise) -> None:
         self._entry = entry
@@ -53,17 +53,34 @@ class Step:
         return self._number, members[0], int(entry["used"][members[0]])
 
     def add_noise(self, total: np.ndarray, clients: Sequence[int]) -> np.ndarray:
-        """Noises a sum over these clients, which one row moves by at most 1 in the L2 norm."""
+        """Adds Gaussian noise to a sum. The step must come from `Ledger.gaussian`.
+
+        Args:
+          total: A sum over rows, which one row changes by at most 1 in the L2 norm.
+          clients: The indices of the clients whose rows are in it. Each spends one use.
+
+        Returns:
+          The sum with noise of standard deviation σ on each entry.
+        """
         return self._noise.gaussian(total, self._entry["scale"], self._use("gaussian", clients))
 
     def choose(self, scores: np.ndarray, sensitivity: float, clients: Sequence[int]) -> int:
-        """The exponential mechanism, on scores that one row moves by at most `sensitivity`."""
+        """Picks a candidate by the exponential mechanism. Needs a step of `Ledger.selection`.
+
+        Args:
+          scores: One for each candidate; higher is better.
+          sensitivity: The most by which one row can change a score.
+          clients: The indices of the clients whose rows were scored. Each spends one use.
+
+        Returns:
+          An index into `scores`, drawn with probability ∝ exp(η · score / (2 · sensitivity)).
+        """
         scale = 2 * sensitivity / self._entry["scale"]
         return self._noise.noisy_max(scores, scale, self._use("exponential", clients))
 
 
 class Ledger:
-    """Books steps against a budget. Its `entries` are all its state."""
+    """Charges privacy mechanisms to a budget. Its `entries` are all its state."""
 
     budget: Budget
 
@@ -75,14 +92,40 @@ class Ledger:
 
     @property
     def rho_spent(self) -> float:
-        """With no credit for subsampling."""
+        """The zCDP spent so far, ignoring any amplification by subsampling."""
         return math.fsum(entry["rho"] for entry in self.entries)
 
     def gaussian(self, what: str, sigma: float, uses: int = 1, sampling: float = 1.0) -> Step:
-        """Books `uses` noisy sums of each client, each on a Poisson `sampling` of its rows."""
+        """Pays for a Gaussian mechanism, at ρ = uses / (2σ²), or less with subsampling.
+
+        Args:
+          what: Names the step in the result's privacy report.
+          sigma: The standard deviation of the noise, for a sum of L2 sensitivity 1.
+          uses: How many noisy sums each client may take part in.
+          sampling: The probability with which each row, independently, joins a sum.
+
+        Returns:
+          The step, whose `add_noise` draws the noise.
+
+        Raises:
+          BudgetExceededError: If too little of the budget is left.
+        """
         return self._spend(self._entry(what, "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling))
 
     def selection(self, what: str, eta: float, uses: int = 1) -> Step:
+        """Pays for an exponential mechanism, at ρ = uses · η² / 8.
+
+        Args:
+          what: Names the step in the result's privacy report.
+          eta: The ε of one selection, in pure differential privacy.
+          uses: How many selections each client may take part in.
+
+        Returns:
+          The step, whose `choose` makes a selection.
+
+        Raises:
+          BudgetExceededError: If too little of the budget is left.
+        """
         return self._spend(self._entry(what, "exponential", eta, eta**2 / 8, uses, 1.0))
 
     def find_step(self, what: str) -> Step:
@@ -91,7 +134,7 @@ class Ledger:
         return Step(self.entries[number], number, self._noise)
 
     def least_sigma(self, uses: int, sampling: float) -> float:
-        """The σ at which such a `gaussian` step takes all that is left, to within 1%."""
+        """The smallest σ, to within 1%, of a `gaussian` step that the remaining budget allows."""
         low, high = 1e-2, 1e7
         while high / low > 1.01:
             sigma = math.sqrt(low * high)
@@ -128,7 +171,7 @@ class Ledger:
         return self.find_step(entry["what"])
 
     def report(self) -> dict[str, Any]:
-        """The guarantee, and what was spent on what. Each ρ is for one unit."""
+        """The guarantee and the cost of each kind of step. Each ρ is for one protected unit."""
         budget = self.budget
         spent: dict[tuple[Any, ...], Entry] = {}
         for entry in self.entries:

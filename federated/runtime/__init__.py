@@ -1,6 +1,6 @@
 """An in-process execution context for TFF computations that counts their traffic.
 
-`tff_tree` reads a computation once and lays it out as a `plan`: stages of server steps, client
-steps and folds. `execution` runs a plan, taking each client through a whole stage at a time, so
-that a client's values are folded and freed before the next client starts.
+`tff_tree` reads a computation once and turns it into a `plan`: segments of server instructions,
+client instructions and folds (aggregations). `execution` runs a plan. It takes each client through
+a whole segment at a time, so that its values are aggregated and freed before the next one starts.
 """

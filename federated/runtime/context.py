@@ -1,4 +1,4 @@
-"""The execution context itself."""
+"""`Runtime`, the TFF execution context in which every run takes place."""
 
 import contextlib
 import threading
@@ -30,7 +30,7 @@ class Runtime(tff_tree.SyncContext):
     Args:
       workers: How many clients compute at once; by default, one per core.
       gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
-      machines: Those that share the clients with this one, if any do.
+      process_group: The machines among which the clients are divided; by default, only this one.
     """
 
     def __init__(

@@ -175,7 +175,7 @@ def _collect(signature: _Signature) -> tff.Computation:
 
 
 def scatter(messages: Sequence[Arrays], cohort: AtClients) -> AtClients:
-    """Sends each client its own arrays, which it asks for with a 4-byte key."""
+    """Sends each client different arrays, which it asks for with a 4-byte key."""
     bundles = tuple(_bundle(column) for column in zip(*messages, strict=True))
     keys = handles.like(cohort, lambda position: np.array([position], np.int32))
     computation = _scatter(_signature(messages[0], fixed_shapes=False))

@@ -40,7 +40,7 @@ class Program:
         self.result: Symbolic = reader.plan(computation, self.parameter, planner)
         self.segments = planner.segments
 
-        # After each stage, a client keeps only what a later stage or the result needs.
+        # After each segment, a client keeps only what a later one or the result needs.
         needed = set(slots_of(self.result))
         self.kept: list[list[Slot]] = []
         for index, segment in reversed(list(enumerate(self.segments))):

@@ -27,7 +27,15 @@ class AtClients:
         return cls(len(values), values.__getitem__)
 
     def map(self, function: Callable[..., Any], *others: "AtClients") -> "AtClients":
-        """Lazily applies `function` to each client's value here and in `others`."""
+        """Applies a function on each client. It runs lazily, each time that the value is needed.
+
+        Args:
+          function: Takes a client's value in this handle, then its value in each of `others`.
+          *others: Further handles to values on the same clients.
+
+        Returns:
+          A handle to the results, which stay on the clients.
+        """
         handles = (self, *others)
         return like(self, lambda position: function(*(open_at(h, position) for h in handles)))
 
@@ -39,12 +47,12 @@ class AtClients:
 
 
 def open_at(handle: AtClients, position: int) -> Any:
-    """Opens a handle. Only for code that is acting as the client at `position`."""
+    """Reads one client's value. Only for code that acts as the client at `position`."""
     return handle._produce(position)
 
 
 def like(cohort: AtClients, produce: Callable[[int], Any]) -> AtClients:
-    """Other values at the same clients."""
+    """A handle to `produce(position)` on each of the clients of `cohort`."""
     return AtClients(len(cohort), produce, cohort._here)
 
 

@@ -1,4 +1,4 @@
-"""The ledger of bytes that cross between clients and server."""
+"""Counts the bytes sent between the clients and the server."""
 
 import contextlib
 import dataclasses
@@ -27,7 +27,7 @@ class Meter:
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Books the traffic inside the block under `name`."""
+        """Counts the traffic inside the block under `name`."""
         outer, self._phase = self._phase, name
         try:
             yield

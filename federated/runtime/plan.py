@@ -1,4 +1,4 @@
-"""A TFF computation laid out flat: which steps run where, and in which order.
+"""A TFF computation as a flat plan: which instructions run where, and in which order.
 
 TFF has no control flow of its own, so every lambda and block can be inlined ahead of time. What
 is left is a data-flow graph over slots, each of which holds one tensor or one sequence.
@@ -25,7 +25,7 @@ class Slot:
 
 @dataclasses.dataclass
 class Site:
-    """The party that is running a step: its device, and the bytes that it has moved."""
+    """The client or server that runs an instruction: its device, and its traffic so far."""
 
     device: str
     traffic: Traffic = dataclasses.field(default_factory=Traffic)
@@ -66,7 +66,7 @@ class Fold:
 
 @dataclasses.dataclass
 class Segment:
-    """Server steps, then one pass over the clients, whose folds feed the next stage."""
+    """Server instructions, then one pass over the clients, whose folds feed the next segment."""
 
     server_steps: list[Instruction] = dataclasses.field(default_factory=list)
     client_steps: list[Instruction] = dataclasses.field(default_factory=list)
@@ -94,7 +94,7 @@ class Routine:
 
 
 class Planner:
-    """Collects steps, putting each in the earliest stage that has its inputs."""
+    """Collects instructions, putting each in the earliest segment that has its inputs."""
 
     def __init__(self) -> None:
         self.segments = [Segment()]

@@ -1,4 +1,4 @@
-"""The threads that play the clients, and the fixed tree along which their values are merged."""
+"""The threads that run the clients, and the fixed tree along which their values are merged."""
 
 import itertools
 import os
@@ -94,7 +94,7 @@ class TreeFold(Generic[T]):
         self.result: T | None = None
 
     def take_unmerged(self) -> dict[tuple[int, int], T]:
-        """Hands over all that it holds, by the width of its level and its position there."""
+        """Removes and returns all partial results, keyed by their level's width and position."""
         nodes, self._waiting = self._waiting, {}
         return nodes if self.result is None else {(1, 0): self.result}
 

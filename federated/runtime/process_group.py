@@ -1,7 +1,7 @@
 """The machines among which a run's clients are divided.
 
 Each machine runs the whole program and repeats the server's steps, which are deterministic. It
-takes only its own clients through theirs, and the machines then pool what they found.
+runs client steps only for its own clients, and the machines then exchange their results.
 """
 
 from typing import TypeVar
@@ -16,7 +16,7 @@ class ProcessGroup:
     count = 1
 
     def holds(self, client: int, clients: int) -> bool:
-        """Each machine has a block of neighbours, whose sum it can therefore finish alone."""
+        """Whether this machine has the client. Each has a contiguous block, and sums it alone."""
         return client * self.count // clients == self.rank
 
     def gather(self, value: T, *, at_first_only: bool = False) -> list[T]:
@@ -24,5 +24,5 @@ class ProcessGroup:
         return [value]
 
     def first_failure(self, failure: T | None) -> T | None:
-        """Ends a run, on whichever machine and at whichever point, and tells why it ended."""
+        """Ends the run on every machine, and returns the first failure of any, or None."""
         return failure

@@ -25,7 +25,7 @@ def install(context: tff.framework.SyncContext) -> contextlib.AbstractContextMan
 
 
 def make_default(context: tff.framework.SyncContext) -> None:
-    """Makes `context` this thread's for good, in place of TFF's own, which would open a port."""
+    """Makes `context` this thread's default. TFF's own default would open a port."""
     tff.framework.set_default_context(context)
 
 

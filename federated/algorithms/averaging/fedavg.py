@@ -18,16 +18,18 @@ from fedgenbench.federated.runtime.handles import AtClients
 
 
 class FedAvg(Strategy):
-    """Clients train copies of the server's weights, which become the mean of the results.
+    """Clients train copies of the server's weights, and the server averages the results.
 
     A client keeps its optimiser's state between the rounds that it joins. Variants override the
-    methods at the end, which are traced into the round's TFF computation.
+    hooks from `initial_variates` on, which are traced into the round's TFF computation. Their
+    control variates are arrays that correct the clients' drift; the server's are stored under the
+    key `memory`, as is the aggregator's state when there are stages.
 
     Args:
-      trainer: The network and the clients' local work.
-      participation: The share of the clients drawn for each round.
+      trainer: The model and the clients' local work.
+      participation: The fraction of the clients drawn for each round.
       weighted: Whether the mean is weighted by the clients' sizes, which they then send too.
-      stages: Not for variants whose messages hold more than weights.
+      stages: Compression, privacy and so on. Not for variants that send more than weights.
       sampling_rule: See `Strategy`.
     """
 
@@ -64,7 +66,7 @@ class FedAvg(Strategy):
         return state
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
-        """One round with a draw of the members: the new state, and their reports."""
+        """Trains a random cohort for one round. Returns the new state and the clients' metrics."""
         if self._staged:
             weights, aggregator, cohort = self._staged.round(
                 state["weights"], state["memory"], federation, self._train_client
@@ -122,7 +124,7 @@ class FedAvg(Strategy):
 
     @functools.cached_property
     def computation(self) -> tff.Computation:
-        """The round: (state, share, clients' scratch, lessons) to (state, scratch, reports)."""
+        """One round, from (state, fraction, scratch, batches) to (state, scratch, metrics)."""
         state_type = type_of(self.first_state(self.trainer.factory.zeros))
         message_type, scratch_type, batches_type = self._client_types()
         broadcast = tff.tensorflow.computation(lambda state: self.broadcast(state), state_type)
@@ -159,17 +161,17 @@ class FedAvg(Strategy):
         return averaging_round
 
     def initial_variates(self, weights: Weights) -> Weights:
-        """What the server and each client remember besides weights, before the first round."""
+        """The control variates of the server and of each client before the first round."""
         return []
 
     def broadcast(self, state: Tree) -> Tree:
-        """What the server sends."""
+        """The message that the server sends to the cohort."""
         return {"weights": state["weights"]}
 
     def client_update(
         self, message: Tree, scratch: Tree, batches: ClientBatches
     ) -> tuple[Tree, Tree, Any]:
-        """A client's whole round: its reply, its new scratch and its report."""
+        """Runs a client's round. Returns its reply, its new scratch state and its metrics."""
         optimizer, variates = scratch
         trained, optimizer, metrics = self.trainer.train(
             message["weights"],
@@ -187,15 +189,15 @@ class FedAvg(Strategy):
     def transform_gradients(
         self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
     ) -> Gradients:
-        """What a client's step follows in place of its plain gradients."""
+        """Changes a client's gradients before each optimiser step."""
         return gradients
 
     def client_output(
         self, trained: Tree, lr_times_steps: tf.Tensor, message: Tree, variates: Tree
     ) -> tuple[Tree, Tree]:
-        """What a client sends back, and its new memory. `span` is its steps times their rate."""
+        """A client's reply and new variates, given its trained weights."""
         return {"weights": trained}, variates
 
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
-        """The server's new state, given the mean reply of `share` of the clients."""
+        """The server's new state, given the mean reply of this `fraction` of the clients."""
         return {"weights": mean["weights"], "memory": state["memory"]}

@@ -11,7 +11,7 @@ from fedgenbench.federated.client.trainer import Gradients, Trainer
 
 
 class FedProx(FedAvg):
-    """FedAvg whose clients are pulled towards the server's weights x: g + λ(y − x)."""
+    """FedAvg with a proximal term: a client at y follows g + λ(y − x), for server weights x."""
 
     def __init__(self, trainer: Trainer, *, strength: float, **options: Any) -> None:
         super().__init__(trainer, **options)

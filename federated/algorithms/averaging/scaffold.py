@@ -19,7 +19,7 @@ class Scaffold(FedAvg):
     (x − y)/(Tη) − c to cᵢ, and the server adds the sum of these changes over N to c.
 
     Args:
-      trainer: The network and the clients' local work.
+      trainer: The model and the clients' local work.
       corrected: How many of the last weight arrays have variates: all if None, which is
         SCAFFOLD; some, which is FedPVR; or 0, which is FedAvg.
       **options: See `FedAvg`.

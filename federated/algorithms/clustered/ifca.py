@@ -20,16 +20,16 @@ _SEEDING_ROUNDS = 3
 
 
 class Ifca(PerCluster):
-    """Every user gets all k models, trains the best for it, and each is averaged over its choosers.
+    """Each user trains the best of k models for its data, and each model averages its users.
 
-    Left alone, the first model to be trained wins every user, since reconstruction transfers
-    between classes. So all users first share one model. Then each of the k models is tuned on the
-    one user that the others serve worst, and so is any model that later loses all its users.
-    "Worst" compares a user's loss with that under the shared model, because raw losses mostly
+    Without care, the first model to be trained wins every user, since reconstruction transfers
+    between classes. So all users first share one model. Then each of the k models is fine-tuned on
+    the user that the others fit worst, and so is any model that later loses all its users.
+    "Worst" compares a user's loss with its loss under the shared model, because raw losses mostly
     tell how hard a class is.
 
     Args:
-      inner: Gives the trainer and the first weights.
+      inner: Gives the trainer and the initial weights.
       clusters: The number of models, k.
       warm_up: The rounds in which one model is shared.
       sampling_rule: See `PerCluster`.
@@ -81,7 +81,7 @@ class Ifca(PerCluster):
         federation: Federation,
         metrics: list[AtClients],
     ) -> list[Weights]:
-        """Tunes copies of the shared model on users who are picked farthest first."""
+        """Makes the k models by fine-tuning the shared one, each on the worst-fitted user left."""
         models, best = [], np.full(len(federation), np.inf)
         user = int(federation.rng.integers(len(federation)))
         while True:
@@ -101,7 +101,7 @@ class Ifca(PerCluster):
         return alone.collect(lambda client, _: client.state.pop("weights"))[0]
 
     def _choose(self, models: list[Weights], federation: Federation) -> tuple[np.ndarray, ...]:
-        """Sends all models. Each user keeps its best, and tells which that is and its loss."""
+        """Sends all models. Each user keeps the best, and replies with its index and loss."""
         loss_of = self._loss
 
         def choose(client: Client, received: list[Weights]) -> Tree:
@@ -115,7 +115,7 @@ class Ifca(PerCluster):
 
     @functools.cached_property
     def _loss(self) -> tff.Computation:
-        """The loss on a lesson's first batch. The whole epoch would cost more than training."""
+        """The loss on a round's first batch. The whole epoch would cost more than training."""
 
         @tff.tensorflow.computation(type_of(self.trainer.factory.zeros), self.trainer.batches_type)
         def loss(weights: Any, batches: ClientBatches) -> Any:

@@ -1,4 +1,4 @@
-"""One model for each cluster of clients, with a density over its codes so that it can generate."""
+"""One model for each cluster of clients, and a density over its latent codes to sample from."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -61,7 +61,7 @@ class PerCluster(Strategy):
         return state
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
-        """One round of every cluster: the new state, and the clients' reports."""
+        """Trains every cluster for one round. Returns the new state and the clients' metrics."""
         inner, metrics = list(state["inner"]), []
         for cluster, cohort in cohorts(state["assignment"], federation):
             inner[cluster], cluster_metrics = self._inner.train(inner[cluster], cohort)

@@ -48,7 +48,7 @@ class Clustered(PerCluster):
         return state | {"sizes": sizes, "server": state["inner"][0]["weights"]}
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
-        # TFF has no place for clusters, so they play the clients of further computations.
+        # TFF has no placement for clusters, so they act as the clients of further computations.
         done = federation.round - 1
         if self._sync_every and done and done % self._sync_every == 0:
             with federation.phase(CLUSTER_LINK):

@@ -11,7 +11,7 @@ from fedgenbench.models.base import batches
 
 
 def fisher(trainer: Trainer, client: Client) -> Weights:
-    """The mean squared gradient of single examples, at the client's weights; 0 for frozen ones."""
+    """The diagonal Fisher information at the client's weights, with 0 for frozen ones."""
     model, variables, _ = trainer.factory.with_weights(client.state["weights"])
     parts = [model.squared_gradients(b) for b in batches(client.examples, client.rng, 1000)]
     totals = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))

@@ -16,8 +16,8 @@ from fedgenbench.federated.client.trainer import Trainer
 class FedCurv(Local):
     """FedAvg under the penalty λ Σ Fₖ (w − wₖ)², over the other clients k of the last round.
 
-    Clients send w and F. The server returns the mean w, ΣF and ΣFw, from which each client takes
-    its own share out.
+    Clients send their weights w and diagonal Fisher information F. The server returns the mean w,
+    ΣF and ΣFw, and each client subtracts its own terms from the two sums.
     """
 
     PENALISED = True

@@ -27,11 +27,13 @@ _VALIDATION_DIVISOR = 6  # One part in so many, under the plateau schedule.
 class Masking:
     """CONFEDMADE's four changes. With none of them, the method is plain FedWeIT.
 
+    A matrix entry is "live" if the model's autoregressive mask does not zero it.
+
     Attributes:
       synchronised: All clients have the same masks.
       penalties: Only live entries are penalised.
       adaptives: Only live entries enter the knowledge base.
-      base: Only live entries of the base travel.
+      base: Only live entries of the base are sent.
     """
 
     synchronised: bool
@@ -41,25 +43,26 @@ class Masking:
 
 
 def kept_columns(scores: np.ndarray, sparsity: float) -> np.ndarray:
-    """Those that score above the one at position ⌊sparsity · n⌋; at sparsity 0, all."""
+    """Marks the columns that score above the `sparsity` quantile; at sparsity 0, all."""
     if not sparsity:
         return np.ones(len(scores), bool)
     return scores > np.sort(scores)[min(int(round(sparsity * len(scores), 6)), len(scores) - 1)]
 
 
 class FedWeit(Strategy):
-    """Clients average a sparse base, and pass their finished tasks' adaptives to each other.
+    """Clients average sparse base weights, and share the adaptive weights of finished tasks.
 
-    The server's state holds the `base` and the knowledge base's newest `entries`, both as packets
-    that are ready to send, and the entries that it knows to be `live`.
+    `models.decomposition` defines the terms. The server's state holds the `base` and the knowledge
+    base's newest `entries`, both as packets that are ready to send, and the `live` entries.
 
     Args:
-      trainer: Its model has `live_entries`, and its schedule covers one task.
+      trainer: Its model has `live_entries`, and its `work` covers one task.
       penalty: The regulariser.
       masking: See `Masking`.
-      sparsity: The share of the base's columns that a client holds back.
+      sparsity: The fraction of the base's columns that a client does not send.
       by_magnitude: Whether columns are ranked by |m|, which also keeps the most closed gates.
-      on_plateau: Whether the rate follows `federated.plateau`, on a sixth of the client's rows.
+      on_plateau: Whether the learning rate falls when the loss on a held-out sixth of the
+        client's examples stops improving.
     """
 
     def __init__(
@@ -124,7 +127,7 @@ class FedWeit(Strategy):
         return state | {"base": base, "entries": entries}
 
     def _support(self, live: Weights, masked: bool) -> Weights:
-        """The entries that both ends of a link know to be the only ones that can travel."""
+        """The entries that may be sent. Sender and receiver both know them in advance."""
         return live if masked and self._masking.synchronised else list(map(np.ones_like, live))
 
     def _begin_task(self, client: Client, message: Tree) -> None:
@@ -212,7 +215,7 @@ class FedWeit(Strategy):
         return fedweit_client.task_weights(self._layout, client.state, client.task)
 
     def stored_entries(self, client: Client) -> int:
-        """The live entries of its base that are not 0, and of its adaptives that exceed `l1`."""
+        """Counts the live entries that are not 0 in the base, or exceed `l1` in an adaptive."""
         state = client.state
         layers = [
             (state["base"], 0.0),

@@ -58,7 +58,7 @@ def _local_parts(state: Tree, task: Tree) -> Weights:
 
 
 def task_weights(layout: Layout, state: Tree, index: int) -> Weights:
-    """The model of one task: today's base and adaptive, with that task's gate and biases."""
+    """The weights for one task: the current base and adaptive, with its gate and biases."""
     task = state["tasks"][index]
     matrices = _local_parts(state, task)
     for matrix, borrowed in zip(matrices, task["borrowed"], strict=False):
@@ -106,7 +106,7 @@ def begin_task(
 
 
 def trainable_parts(state: Tree) -> tuple[list[TrainableParts], Weights]:
-    """All that the current task trains."""
+    """Everything that the current task trains: each matrix's parts, and the other weights."""
     tasks, now = state["tasks"], state["tasks"][-1]
     matrices = [
         TrainableParts(base, now["gate"][i], now["attention"][i], [t["adaptive"][i] for t in tasks])
@@ -133,7 +133,11 @@ def store_trained(state: Tree, matrices: Sequence[TrainableParts], rest: Weights
 def training_leaf(
     trainer: Trainer, layout: Layout, penalty: Penalty, task: int, entries: int
 ) -> Any:
-    """(learnt, given, optimiser, lesson, pace) to (learnt, optimiser, report), for one task."""
+    """Training for one task, as a TensorFlow computation.
+
+    It maps (trainable parts, fixed parts, optimiser, batches, learning-rate scale) to
+    (trainable parts, optimiser, metrics).
+    """
     zeros = trainer.factory.zeros
     like, fixed_like = [], []
     for matrix in (zeros[index] for index in layout.matrices):

@@ -9,7 +9,13 @@ _LEAST_RATE = 1e-10
 
 
 class Plateau(NamedTuple):
-    """The `pace` multiplies the learning rate, and falls when a validation loss stops falling."""
+    """The state of a reduce-on-plateau schedule. Checkpoints store these names.
+
+    Attributes:
+      pace: Multiplies the learning rate.
+      best: The lowest validation loss so far.
+      waited: The rounds since the loss last improved or the rate last fell.
+    """
 
     pace: float = 1.0
     best: float = math.inf

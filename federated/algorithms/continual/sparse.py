@@ -1,4 +1,4 @@
-"""Sends some entries of a matrix, with the shortest of several descriptions of their places."""
+"""Sparse encoding of a matrix, with the shortest of four descriptions of the positions."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ _COLUMNS, _BITMAP, _PRESENT, _ABSENT = range(4)
 
 
 class Packet(NamedTuple):
-    """The entries in row-major order, and bytes that place them; the first byte tells how."""
+    """The sent entries in row-major order, and their positions, whose first byte is the format."""
 
     values: np.ndarray
     places: np.ndarray

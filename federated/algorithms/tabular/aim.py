@@ -17,7 +17,7 @@ Answers = Callable[[Marginal], np.ndarray]
 
 
 class Allowance(NamedTuple):
-    """What one step of AIM may spend."""
+    """The privacy steps, noise scale and model size that one iteration of AIM may use."""
 
     selection: Step
     measurement: Step
@@ -26,12 +26,12 @@ class Allowance(NamedTuple):
 
 
 class AimMethod(MarginalMethod):
-    """The steps of AIM, for whoever can answer marginals of some clients' rows."""
+    """AIM's steps, on any source of exact counts: one client's rows, or a pool of clients."""
 
     def measure_columns(
         self, answers: Answers, members: Sequence[int], step: Step, sigma: float
     ) -> Tree:
-        """A first holder. Its size is the mean of the noisy totals, weighted by their precision."""
+        """Measures each column and fits a model. `rows` is a weighted mean of noisy totals."""
         noisy = [step.add_noise(answers(column), members) for column in self.columns]
         total = np.average([counts.sum() for counts in noisy], weights=1 / np.array(self.sizes))
         state: Tree = {"fit": {}, "rows": max(1.0, float(total))}
@@ -52,10 +52,13 @@ class AimMethod(MarginalMethod):
         allowance: Allowance,
         exact_size: bool = False,
     ) -> tuple[Tree, Marginal, bool]:
-        """Chooses, measures and refits: the new holder, the choice, and whether it barely helped.
+        """Chooses one marginal, measures it with noise, and refits the model.
 
-        With `exact_size`, errors are taken at the true number of rows. That number moves with a
-        row too, which doubles their sensitivity.
+        With `exact_size`, errors are computed at the true number of rows. One row changes that
+        number too, which doubles their sensitivity.
+
+        Returns:
+          The new state, the chosen marginal, and whether the model barely changed.
         """
         model = self.table_model(state)
         allowed = self.within_cap(state["fit"], self.candidates, allowance.max_cells)

@@ -1,4 +1,4 @@
-"""AugFLAIM: FLAIM whose clients discount what is only unusual about their own rows."""
+"""AugFLAIM: FLAIM whose clients subtract their skew, how unusual their rows are, from errors."""
 
 import functools
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ class OracleFlaim(NaiveFlaim):
     ERROR_TERMS = 2
 
     def reveal_pooled_rows(self, rows: np.ndarray) -> None:
-        """Gives it the true table, before the first round."""
+        """Receives the true pooled table, before the first round."""
         self._truth = functools.cache(
             lambda q: marginals.counts(rows, self.sizes, q) / max(1, len(rows))
         )

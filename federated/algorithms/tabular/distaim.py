@@ -8,10 +8,10 @@ from fedgenbench.models.marginals import closure
 
 
 class PoolMethod(AimMethod):
-    """Keeps a `pool`: the exact counts of all candidates, summed over the `members` met so far.
+    """Keeps a `pool`: the exact counts of all candidates, summed over the `members` seen so far.
 
-    The pool stands for what the aggregator holds under secret sharing. Only the ledger's steps
-    look at it, and the final state no longer has it.
+    The pool simulates what the aggregator holds under secret sharing. It is read only through the
+    ledger's privacy steps, and is removed from the final state.
     """
 
     def with_newcomers(self, state: Tree, cohort: Federation) -> Tree:

@@ -26,12 +26,12 @@ class DpCtgan(Protocol):
 
     Everything about generated rows needs no data, so the server does it. The cohorts are drawn
     ahead, and the noise is set for the client that joins most often. If the ledger's unit is the
-    client, each one sends the mean over its batch, and sampling earns no credit.
+    client, each one sends the mean over its batch, and sampling amplifies nothing.
 
     Args:
       spec: Describes the table.
       rounds: Their number.
-      participation: The share of the clients in a cohort.
+      participation: The fraction of the clients in a cohort.
       sampling: The chance that a row joins its client's batch.
       learning_rate: Adam's, for both networks.
     """

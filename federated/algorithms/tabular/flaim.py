@@ -21,7 +21,7 @@ from fedgenbench.models.private_pgm import Term
 
 @dataclasses.dataclass(frozen=True)
 class Shortlist:
-    """What a client works out from a model: the marginals on offer, and the model's shares."""
+    """The marginals that a client may choose, and the model's probabilities for each."""
 
     state: Tree
     allowed: list[Marginal]
@@ -29,19 +29,19 @@ class Shortlist:
 
 
 class NaiveFlaim(MarginalMethod):
-    """Clients choose what the model gets most wrong on their own rows, however unusual those are.
+    """Each client picks the marginals that the model fits worst on its rows, even unusual rows.
 
     Args:
       spec: Describes the table.
       plan: See `Plan`.
       local_steps: How many marginals a client chooses in a round.
-      weighting: See `with_counts`.
-      stalled_share: Annealing waits for this share of a round's choices, and at least one, to
-        barely move the model.
+      weighting: The `rule` of `with_counts`.
+      stalled_share: With annealing, the noise is halved when this fraction of a round's
+        measurements, and at least one, barely change the model.
     """
 
     ERROR_TERMS = 1
-    """The distances in a client's score. Each is taken at its own size, so a row moves it by 2."""
+    """How many L1 distances a client's score has. One row changes each by at most 2."""
 
     def __init__(
         self, spec: Any, plan: Plan, *, local_steps: int, weighting: str, stalled_share: float
@@ -58,11 +58,11 @@ class NaiveFlaim(MarginalMethod):
         return self.start_on_cohorts(federation, step, sigma, self._weighting) | {"choices": []}
 
     def references(self, state: Tree) -> Tree:
-        """What else the server sends, for `skews`."""
+        """The estimates of the whole table that the server sends for `skews`, if any."""
         return []
 
     def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
-        """How far a client's rows lie from everyone's, for each marginal."""
+        """For each marginal, how much a client's rows differ from all clients' rows."""
         return 0.0
 
     def wanted(self) -> list[Marginal]:
@@ -114,7 +114,7 @@ class NaiveFlaim(MarginalMethod):
             "numbers": np.array([state["rows"], self.max_cells(cohort)]),
             "references": self.references(state),
         }
-        # Every client would work out the same view from this message, so it is made only once.
+        # Every client would compute the same shortlist from this message, so it is made only once.
         rows, max_cells = message["numbers"]
         shared = self.shortlist(
             {"fit": _unpacked(message["model"], self.sizes), "rows": rows}, max_cells
@@ -144,7 +144,7 @@ class NaiveFlaim(MarginalMethod):
 
 
 def _packed(fit: Any, columns: int, with_measurements: bool) -> Tree:
-    """A fit as it travels: a bit for each column of each marginal, and float32 numbers."""
+    """Encodes a fit for sending: a bit for each column of each marginal, and float32 numbers."""
 
     def joined(arrays: Sequence[Any]) -> np.ndarray:
         return np.concatenate([[], *arrays], axis=None).astype(np.float32)

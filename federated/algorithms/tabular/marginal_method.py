@@ -1,7 +1,7 @@
-"""What all methods share that choose marginals, measure them with noise, and fit a model.
+"""The base of the methods that choose marginals, measure them with noise, and fit a model.
 
-A holder's state has the `fit`, and the `rows` that its table is taken to have: a declared number
-or a noisy estimate, never the true one.
+A table's state, which the server or a client holds, has the model's `fit` and the table's number
+of `rows`. That number is declared or a noisy estimate, never the true one.
 """
 
 import dataclasses
@@ -35,12 +35,12 @@ class Plan:
     """How a method spends its budget and its time.
 
     Attributes:
-      rounds: Their number, or `ANNEALED`.
-      participation: The share of the clients in a cohort.
-      measuring_share: The share of the budget for measuring, rather than for choosing.
+      rounds: Their number, or `ANNEALED` to lower the noise until the budget runs out.
+      participation: The fraction of the clients in a cohort.
+      measuring_share: The fraction of the budget for measuring, rather than for choosing.
       model_megabytes: The size in MiB that the model may reach once all the budget is spent.
-      iterations: Of the fit after each round.
-      final_iterations: Of the last fit.
+      iterations: The optimiser's iterations when the model is refitted after a round.
+      final_iterations: Its iterations for the last fit.
     """
 
     rounds: int
@@ -52,9 +52,9 @@ class Plan:
 
 
 class MarginalMethod(Protocol):
-    """Measures every column at the start, and then takes a `step` each round.
+    """Measures every column at the start, and then calls `iterate` once each round.
 
-    Besides a holder's fields, the server's state has the noise scales `sigma` and `eta`, and
+    Besides `fit` and `rows`, the server's state has the noise scales `sigma` and `eta`, and
     whether the budget is `spent`.
     """
 
@@ -76,7 +76,7 @@ class MarginalMethod(Protocol):
         raise NotImplementedError
 
     def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        """One round: the new state, and whether the model moved so little that noise must fall."""
+        """Runs one round. Returns the new state, and whether the model barely changed."""
         raise NotImplementedError
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
@@ -124,14 +124,14 @@ class MarginalMethod(Protocol):
         return state["rows"]
 
     def marginal_choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
-        """Each choice that was made on some clients' rows, and those clients."""
+        """Each chosen marginal, with the clients on whose rows it was chosen."""
         return state.get("choices", [])
 
     def refitted(self, fit: Fit) -> Fit:
         return private_pgm.refitted(fit, self.sizes, self.plan.iterations)
 
     def summed_counts(self, cohort: Federation, wanted: Sequence[Marginal]) -> list[np.ndarray]:
-        """The cohort's exact counts, from one secure sum. Only a ledger's step may look at them."""
+        """The cohort's exact counts, by a secure sum. Use them only through a privacy step."""
 
         def count(client: Client, message: None) -> np.ndarray:
             return np.concatenate(
@@ -155,14 +155,14 @@ class MarginalMethod(Protocol):
         return state | {"fit": self.refitted(state["fit"])}
 
     def max_cells(self, federation: Federation) -> float:
-        """The cap on the model's size, which grows with the share of the budget that is spent."""
+        """The cap on the model's size, which grows in proportion to the budget spent."""
         ledger = federation.ledger
         return self.plan.model_megabytes * 2**20 / 8 * ledger.rho_spent / ledger.budget.rho
 
     def within_cap(
         self, measured: Iterable[Marginal], wanted: Iterable[Marginal], max_cells: float
     ) -> list[Marginal]:
-        """Those that lie inside a clique of the model, or would not take it over the cap."""
+        """The `wanted` marginals that lie inside a clique, or keep the model within the cap."""
         known = list(measured)
         cliques = list(map(set, maximal_cliques(self.sizes, known)))
         return [
@@ -173,7 +173,7 @@ class MarginalMethod(Protocol):
         ]
 
     def scores(self, allowed: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
-        """Each marginal's weight, times its error net of the noise that measuring would add."""
+        """Each marginal's weight, times its error minus the noise that measuring would add."""
         noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in allowed]
         return np.array([self.weights[q] for q in allowed]) * (np.array(errors) - noise)
 
@@ -182,7 +182,7 @@ class MarginalMethod(Protocol):
 
     def barely_moved(self, before: Fit, after: Fit, measured: Sequence[Marginal]) -> list[bool]:
         """For each new measurement: did the model move by no more than its expected noise?"""
-        if self.plan.rounds != ANNEALED:  # Then nobody asks.
+        if self.plan.rounds != ANNEALED:  # Only annealing uses the answer.
             return [False] * len(measured)
         old, new = (self.table_model({"fit": fit}) for fit in (before, after))
         verdicts = []
@@ -201,10 +201,11 @@ class MarginalMethod(Protocol):
 def with_counts(
     state: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
 ) -> Tree:
-    """Adds a noisy sum over some clients, unless its total is not positive.
+    """Adds a noisy marginal to the state's measurements, unless its total is not positive.
 
-    The `rule` says how many rows it counts for: `plain`, the whole table's; `noisy_size`, its own
-    total; or `true_size`, the `true_rows`, which is not private.
+    The `rule` says how many rows the measurement stands for, which sets its weight in the fit:
+    `plain`, the whole table's; `noisy_size`, its own total; or `true_size`, the `true_rows`, which
+    is not private.
     """
     total = noisy.sum()
     size = {"plain": state["rows"], "noisy_size": total, "true_size": true_rows}[rule]

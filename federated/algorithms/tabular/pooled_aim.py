@@ -11,11 +11,11 @@ from fedgenbench.models.marginals import Marginal, cells
 
 
 class PooledAim(PoolMethod):
-    """Meets the cohorts that the other methods meet, and spends nothing until it has met them all.
+    """Pools counts from the same cohorts as the other methods, then runs AIM on the pool.
 
     A client uploads once: its counts of every column, and of the smallest candidates that fit in
-    `upload_kilobytes`. Larger marginals would drown in noise anyway. Which ones those are depends
-    on no data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
+    `upload_kilobytes`. Larger marginals would drown in noise anyway. That choice depends on no
+    data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
     """
 
     def __init__(self, spec: Any, plan: Plan, *, upload_kilobytes: float) -> None:
@@ -36,7 +36,7 @@ class PooledAim(PoolMethod):
         return state
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        """Gathers a cohort. All steps of AIM follow the last one, at the aggregator."""
+        """Adds a cohort to the pool. After the last cohort, the aggregator runs all of AIM."""
         state = self.with_newcomers(state, federation.independent_cohort(self.plan.participation))
         federation.log(pooled_clients=len(state["members"]))
         if federation.round < (self.plan.rounds or len(self.columns)):
