@@ -215,12 +215,14 @@ def test_private_averaging_is_the_clipped_sum_plus_noise_over_the_expected_cohor
     np.testing.assert_allclose(end - start, 0.01 * noisy / 3, atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", [codecs.Quantiser(4), codecs.TopK(0.5)])
 def test_no_codec_lets_a_client_exceed_the_clipping_norm(runtime, codec):
     calls = private(runtime, staged(Stages(codec, clip_norm=0.01)), toys.clients((4,)))[2]
     assert all(0.5 < np.linalg.norm(total) <= 1 + 1e-6 for total, _, _ in calls)
 
 
+@pytest.mark.slow
 def test_the_noise_meets_the_target_by_another_accountant_even_in_empty_rounds(runtime):
     method = staged(Stages(clip_norm=1.0, dropout=0.99), participation=0.2)
     calls = private(runtime, method, toys.clients((4, 4)))[2]
@@ -230,6 +232,7 @@ def test_the_noise_meets_the_target_by_another_accountant_even_in_empty_rounds(r
     assert 1.4 < accountant.compose(event, 3).get_epsilon(1e-5) <= 2
 
 
+@pytest.mark.slow
 def test_under_privacy_statistics_stay_with_their_client(runtime):
     data, method = toys.clients((30, 30)), staged(Stages(clip_norm=1.0), normalised())
     states, population, _ = private(runtime, method, data)

@@ -144,6 +144,7 @@ def test_each_group_follows_its_own_loss_and_frozen_variables_travel_too(runtime
     np.testing.assert_allclose(states[1]["weights"], [0.59, 2.18, 0.25 + 0.5], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("strategy", [Local, FedAvg])
 def test_an_exploding_loss_is_a_divergence(runtime, strategy):
     with pytest.raises(DivergenceError):

@@ -30,6 +30,7 @@ def clustered(sync_every):
     return Clustered(inner, ASSIGNMENT, sync_every=sync_every, sampling_rule="model")
 
 
+@pytest.mark.slow
 def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
     data = toys.clients(SIZES)
     states, _ = toys.play(runtime, clustered(sync_every=2), data)
@@ -56,6 +57,7 @@ def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
     assert traffic["cluster_server"] == Traffic(up=3 * 2 * 20, down=2 * 16)
 
 
+@pytest.mark.slow
 def test_syncing_every_round_is_fedavg(runtime):
     data = toys.clients(SIZES)
     synced = toys.play(runtime, clustered(sync_every=1), data)[0][-1]["server"]
@@ -63,6 +65,7 @@ def test_syncing_every_round_is_fedavg(runtime):
     np.testing.assert_allclose(toys.flat(synced), toys.flat(plain), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_one_batch_form_is_adam_on_the_pooled_data(runtime):
     data, trainer = toys.clients(SIZES), toys.trainer(Adam(0.1), steps=1)
     federated = toys.play(runtime, FedSgd(trainer, weighted=True), data)[0][-1]["weights"]
@@ -88,6 +91,7 @@ def test_mean_images_reveal_the_clusters_for_a_byte_a_pixel(runtime):
     assert runtime.meter.take() == {"clustering": Traffic(up=9 * (3 + 4))}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("warm_up", [0, 2])
 def test_ifca_separates_users_instead_of_collapsing(runtime, warm_up):
     users, truth = three_kinds()
@@ -111,6 +115,7 @@ def test_federated_pca_equals_pooled_pca(runtime):
     assert runtime.meter.take() == {"training": Traffic(up=3 * 4 * (1 + 6 + 21))}
 
 
+@pytest.mark.slow
 def test_a_clusters_density_is_that_of_its_pooled_codes(runtime):
     data = toys.clients((30, 20, 25))
     factory = ModelFactory(

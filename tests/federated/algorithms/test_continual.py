@@ -69,6 +69,7 @@ def gradient(method, weights, examples):
 AGNOSTIC = {"orders": 0, "connectivities": 2, "connectivity_weights": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -95,6 +96,7 @@ def test_every_tasks_model_stays_autoregressive_after_aggregation_and_transfer(r
         densities.assert_autoregressive(model)
 
 
+@pytest.mark.slow
 def test_a_step_follows_the_equations_and_the_server_averages_what_was_sent(runtime):
     method = FedWeit(trainer(), PENALTY, ALL, sparsity=0.4)
     trace, population = play(runtime, method)
@@ -137,6 +139,7 @@ def test_a_step_follows_the_equations_and_the_server_averages_what_was_sent(runt
     np.testing.assert_array_equal(new_old["rest"][0], old["rest"][0])
 
 
+@pytest.mark.slow
 def test_with_one_shared_mask_set_masking_changes_the_cost_and_not_the_model(runtime):
     likelihoods, traffic = [], []
     for masking in (ALL, Masking(True, False, False, False)):
@@ -149,6 +152,7 @@ def test_with_one_shared_mask_set_masking_changes_the_cost_and_not_the_model(run
         assert traffic[0][phase].up < 0.65 * traffic[1][phase].up
 
 
+@pytest.mark.slow
 def test_only_unsynchronised_clients_differ_in_their_masks(runtime):
     for masking in (ALL, NONE):
         first, second = play(runtime, FedWeit(trainer(), PENALTY, masking, sparsity=0), 0)[0][0][1]
@@ -172,6 +176,7 @@ def assert_pulled(method, start, end, examples, penalties):
         np.testing.assert_allclose(end[i], start[i] - RATE * slope, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_ewc_pulls_towards_every_finished_task(runtime):
     method = Ewc(trainer(), strength=4.0)
     trace, population = play(runtime, method, tasks=3)
@@ -183,6 +188,7 @@ def test_ewc_pulls_towards_every_finished_task(runtime):
     assert_pulled(method, states[5]["weights"], states[6]["weights"], tasks[2], penalties)
 
 
+@pytest.mark.slow
 def test_fedcurv_pulls_towards_the_other_clients_only(runtime):
     method = FedCurv(trainer(), strength=2.0)
     trace, population = play(runtime, method, tasks=1)

@@ -166,6 +166,7 @@ def test_the_heaviest_weight_alone_would_be_too_small_a_sensitivity():
     assert abs(after - before).max() > 0.75 * sensitivity
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unit", ["row", "client"])
 def test_ctgan_learns_a_skewed_column_and_is_charged_for_its_busiest_client(
     runtime, unit, monkeypatch

@@ -34,12 +34,12 @@ def test_an_independent_accountant_turns_rho_back_into_epsilon(epsilon):
 
 
 def test_it_cannot_overspend_and_lists_what_it_spent():
-    books = ledger()
-    sigma, eta = noise_scales(books.budget.rho, 3, 1, 0.9)
-    step = books.gaussian("counts", sigma, uses=2)
-    books.gaussian("counts", sigma), books.selection("choice", eta)
+    account = ledger()
+    sigma, eta = noise_scales(account.budget.rho, 3, 1, 0.9)
+    step = account.gaussian("counts", sigma, uses=2)
+    account.gaussian("counts", sigma), account.selection("choice", eta)
     with pytest.raises(BudgetExceededError):
-        books.gaussian("one more", 1e4)
+        account.gaussian("one more", 1e4)
     draws = [step.add_noise(np.zeros(1), members)[0] for members in ([0, 1], [0], [2])]
     assert len(set(draws)) == 3
     with pytest.raises(BudgetExceededError):
@@ -47,7 +47,7 @@ def test_it_cannot_overspend_and_lists_what_it_spent():
     with pytest.raises(TypeError):
         step.choose(np.zeros(2), 1, [1])
     spent = [
-        (line["what"], line["uses"], line["rho"] / 0.0305566) for line in books.report()["spent"]
+        (line["what"], line["uses"], line["rho"] / 0.0305566) for line in account.report()["spent"]
     ]
     assert spent == [("counts", 3, pytest.approx(0.9)), ("choice", 1, pytest.approx(0.1))]
 
@@ -58,26 +58,28 @@ def test_a_person_of_three_rows_needs_three_times_the_noise():
     assert ledger(rows_per_unit=3).least_sigma(1, 0.01) == sigmas[1]  # No credit for sampling.
 
 
+@pytest.mark.slow
 def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
-    books = ledger()
-    books.gaussian("counts", 15.0)
-    sigma = books.least_sigma(uses=30, sampling=0.1)
-    books.gaussian("gradients", sigma, 30, 0.1)
+    account = ledger()
+    account.gaussian("counts", 15.0)
+    sigma = account.least_sigma(uses=30, sampling=0.1)
+    account.gaussian("gradients", sigma, 30, 0.1)
     with pytest.raises(BudgetExceededError):
-        books.gaussian("gradients", sigma, 3, 0.1)
+        account.gaussian("gradients", sigma, 3, 0.1)
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     sampled = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))
     accountant.compose(dp_accounting.GaussianDpEvent(15.0)).compose(sampled, 30)
     assert 0.8 < accountant.get_epsilon(1e-5) <= 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", NOISES)
 def test_draws_follow_the_mechanisms_that_are_charged(noise):
-    books, count, scores = ledger(1e4, noise), 1500, np.array([0.0, 10, 20, 25])
-    step = books.selection("choice", eta=0.4, uses=count)
+    account, count, scores = ledger(1e4, noise), 1500, np.array([0.0, 10, 20, 25])
+    step = account.selection("choice", eta=0.4, uses=count)
     counts = np.bincount([step.choose(scores, 2.0, [0]) for _ in range(count)], minlength=4)
     # OpenDP's draws have no seed, so the thresholds leave chance no room.
     assert stats.chisquare(counts, count * special.softmax(0.4 * scores / 4)).pvalue > 1e-8
-    assert books.rho_spent == pytest.approx(count * 0.4**2 / 8)
-    noisy = books.gaussian("counts", 7.0).add_noise(np.full(5000, 100), [0])
+    assert account.rho_spent == pytest.approx(count * 0.4**2 / 8)
+    noisy = account.gaussian("counts", 7.0).add_noise(np.full(5000, 100), [0])
     assert abs(noisy.mean() - 100) < 0.7 and noisy.std() == pytest.approx(7, rel=0.07)
