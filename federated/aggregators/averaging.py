@@ -101,9 +101,7 @@ class StagedAveraging:
         total, weight = np.zeros_like(vector), np.float32(0)
         if len(answering):
             total, summed_buffers, weight = answering.sum(
-                lambda client, message: self._client_output(
-                    client, self._receive(client, message), train
-                ),
+                lambda client, message: self._upload(client, self._receive(client, message), train),
                 (packet, buffers),
                 decode=self._decoded,
             )
@@ -144,7 +142,7 @@ class StagedAveraging:
             vector = scratch_of(client)["copy"] = scratch_of(client)["copy"] + vector
         return vector, client.state.get(_LOCAL_BUFFERS, buffers)
 
-    def _client_output(
+    def _upload(
         self,
         client: Client,
         received: tuple[np.ndarray, np.ndarray],

@@ -21,7 +21,7 @@ class ClientWork:
             return 0
         return self.local_steps or self.local_epochs * max(1, examples // self.batch_size)
 
-    def batches(
+    def batch_indices(
         self, examples: int, round_number: int, epoch_rng: Callable[[int], np.random.Generator]
     ) -> np.ndarray:
         """The indices of a round's examples, of shape (steps, batch size). Rounds count from 1.

@@ -71,7 +71,7 @@ class Trainer:
         """Picks the batches of this round. Runs on the client."""
         size = len(client.examples)
         done = (client.round - 1) % self.work.rounds  # Each task restarts the count.
-        indices = self.work.batches(size, client.round, lambda e: client.stream("epoch", e))
+        indices = self.work.batch_indices(size, client.round, lambda e: client.stream("epoch", e))
         chosen = client.examples[indices.ravel()]
         return ClientBatches(
             chosen.pixels.reshape(*indices.shape, *self.factory.image_shape),

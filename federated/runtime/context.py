@@ -58,9 +58,8 @@ class Runtime(tff_tree.SyncContext):
             if id(comp) not in self._programs:
                 self._programs[id(comp)] = Program(comp, self._reader)
                 weakref.finalize(comp, self._programs.pop, id(comp), None)
-        return Execution(self._programs[id(comp)], self.pool, self.meter, self.process_group).run(
-            arg
-        )
+        program = self._programs[id(comp)]
+        return Execution(program, self.pool, self.meter, self.process_group).run(arg)
 
     def __enter__(self) -> "Runtime":
         self._cleanup.enter_context(tff_tree.install(self))

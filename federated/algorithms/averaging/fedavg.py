@@ -173,14 +173,9 @@ class FedAvg(Strategy):
     ) -> tuple[Tree, Tree, Any]:
         """Runs a client's round. Returns its reply, its new scratch state and its metrics."""
         optimizer, variates = scratch
-        trained, optimizer, metrics = self.trainer.train(
-            message["weights"],
-            optimizer,
-            batches,
-            lambda gradients, weights: self.transform_gradients(
-                gradients, weights, message, variates
-            ),
-        )
+        transform = functools.partial(self.transform_gradients, message=message, variates=variates)
+        start = message["weights"]
+        trained, optimizer, metrics = self.trainer.train(start, optimizer, batches, transform)
         steps = tf.cast(tf.shape(batches.labels)[0], tf.float32)
         lr_times_steps = steps * self.trainer.optimizer.rate(batches.progress[0])
         reply, variates = self.client_output(trained, lr_times_steps, message, variates)

@@ -58,7 +58,4 @@ class Scaffold(FedAvg):
 
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         pairs = zip(state["memory"], mean["changes"], strict=True)
-        return {
-            "weights": mean["weights"],
-            "memory": [c + fraction * change for c, change in pairs],
-        }
+        return {"weights": mean["weights"], "memory": [c + fraction * delta for c, delta in pairs]}

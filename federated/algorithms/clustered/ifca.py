@@ -69,10 +69,8 @@ class Ifca(PerCluster):
             )
             for empty, user in zip(np.flatnonzero(sizes == 0), worst_first, strict=False):
                 models[empty] = self._tune(models[assignment[user]], user, federation, metrics)
-        return state | {
-            "assignment": assignment,
-            "inner": [{"weights": w} for w in models],
-        }, metrics
+        inner = [{"weights": weights} for weights in models]
+        return state | {"assignment": assignment, "inner": inner}, metrics
 
     def _seed(
         self,

@@ -97,12 +97,9 @@ class PerCluster(Strategy):
         return sampling.decode(self.model(published, client), codes, labels)
 
     def server_model(self, state: Tree) -> object:
-        single = len(state["inner"]) == 1
-        return (
-            self.trainer.factory.with_weights(state["inner"][0]["weights"]).model
-            if single
-            else None
-        )
+        if len(state["inner"]) != 1:
+            return None
+        return self.trainer.factory.with_weights(state["inner"][0]["weights"]).model
 
 
 def cohorts(assignment: np.ndarray, federation: Federation) -> Iterator[tuple[int, Federation]]:

@@ -133,9 +133,8 @@ class FedWeit(Strategy):
     def _begin_task(self, client: Client, message: Tree) -> None:
         support = self._support(client.state["live"], self._masking.adaptives)
         entries = [[matrix for matrix, _ in map(sparse.decode, e, support)] for e in message]
-        fedweit_client.begin_task(
-            self.trainer, self._layout, client, entries, self._masking.penalties
-        )
+        masked = self._masking.penalties
+        fedweit_client.begin_task(self.trainer, self._layout, client, entries, masked)
         client.state[SCRATCH]["plateau"] = plateau.Plateau()
 
     def _receive_base(self, client: Client, message: Tree) -> None:

@@ -54,22 +54,15 @@ class PrivateFlaim(NaiveFlaim):
 
     def references(self, state: Tree) -> Tree:
         pairs = zip(state["first"], state["later"], strict=True)
-        return np.concatenate([later if later.any() else first for first, later in pairs]).astype(
-            "f"
-        )
+        estimates = [later if later.any() else first for first, later in pairs]
+        return np.concatenate(estimates).astype(np.float32)
 
     def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
-        by_column = []
-        for q, estimate in zip(
-            self.columns, np.split(references, np.cumsum(self.sizes)), strict=False
-        ):
+        by_column, estimates = [], np.split(references, np.cumsum(self.sizes))
+        for q, estimate in zip(self.columns, estimates, strict=False):
             # The bound on sensitivity needs a true distribution.
-            shares = (
-                estimate.clip(0).astype(float) if estimate.max() > 0 else np.ones(len(estimate))
-            )
-            by_column.append(
-                marginals.distance(rows, self.sizes, q, shares / shares.sum(), len(rows))
-            )
+            p = estimate.clip(0).astype(float) if estimate.max() > 0 else np.ones(len(estimate))
+            by_column.append(marginals.distance(rows, self.sizes, q, p / p.sum(), len(rows)))
         return [sum(by_column[column] for column in q) / len(q) for q in allowed]
 
     def after_choices(self, state: Tree, cohort: Federation) -> Tree:

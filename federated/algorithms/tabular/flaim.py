@@ -73,7 +73,7 @@ class NaiveFlaim(MarginalMethod):
         allowed = allowed or self.within_cap(state["fit"], self.candidates, max_cells)
         return Shortlist(state, allowed, list(map(self.table_model(state).marginal, allowed)))
 
-    def client_scores(
+    def score_rows(
         self, rows: np.ndarray, options: Shortlist, references: Tree, sigma: float
     ) -> Any:
         """A client's scores, and their sensitivity."""
@@ -116,21 +116,19 @@ class NaiveFlaim(MarginalMethod):
         }
         # Every client would compute the same shortlist from this message, so it is made only once.
         rows, max_cells = message["numbers"]
-        shared = self.shortlist(
-            {"fit": _unpacked(message["model"], self.sizes), "rows": rows}, max_cells
-        )
+        sent = {"fit": _unpacked(message["model"], self.sizes), "rows": rows}
+        shared = self.shortlist(sent, max_cells)
 
         def choose(client: Client, received: Tree) -> np.ndarray:
             options, ids, chosen = shared, [client.index], []
             while True:
-                scores, bound = self.client_scores(
+                scores, bound = self.score_rows(
                     client.examples, options, received["references"], sigma
                 )
                 chosen.append(options.allowed[selection.choose(scores, bound, ids)])
                 if local is None or len(chosen) == steps:
-                    return np.array(
-                        list(map(self.candidates.index, dict.fromkeys(chosen))), np.uint16
-                    )
+                    indices = list(map(self.candidates.index, dict.fromkeys(chosen)))
+                    return np.array(indices, np.uint16)
                 exact = marginals.counts(client.examples, self.sizes, chosen[-1])
                 noisy, size = local.add_noise(exact, ids), len(client.examples)
                 new = with_counts(options.state, chosen[-1], noisy, sigma, self._weighting, size)

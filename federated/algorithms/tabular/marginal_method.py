@@ -84,10 +84,8 @@ class MarginalMethod(Protocol):
         return state | {"fit": fit}
 
     def initial_state(self, federation: Federation) -> Tree:
-        costs = np.array(
-            [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(True)]
-        )
-        measurements, selections = costs.sum(axis=0).tolist()
+        costs = [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(last=True)]
+        measurements, selections = np.sum(costs, axis=0).tolist()
         rho, fraction = federation.ledger.budget.rho, self.plan.measuring_share
         sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, fraction)
         step = federation.ledger.gaussian("columns at the start", sigma, len(self.columns))
@@ -134,9 +132,8 @@ class MarginalMethod(Protocol):
         """The cohort's exact counts, by a secure sum. Use them only through a privacy step."""
 
         def count(client: Client, message: None) -> np.ndarray:
-            return np.concatenate(
-                [marginals.counts(client.examples, self.sizes, q) for q in wanted]
-            )
+            counts = [marginals.counts(client.examples, self.sizes, q) for q in wanted]
+            return np.concatenate(counts)
 
         ends = np.cumsum([marginals.cells(self.sizes, q) for q in wanted])
         return np.split(cohort.secure_sum(count, bits=COUNT_BITS), ends[:-1])

@@ -162,7 +162,7 @@ def test_first_weights_follow_the_seed_and_leave_global_randomness_alone():
 @given(st.integers(1, 50), st.integers(1, 20), st.integers(1, 9))
 def test_rounds_are_stretches_of_one_stream_of_epochs(examples, batch_size, steps):
     work = ClientWork(6, batch_size, local_steps=steps)
-    rounds = [work.batches(examples, number, np.random.default_rng) for number in range(1, 7)]
+    rounds = [work.batch_indices(examples, number, np.random.default_rng) for number in range(1, 7)]
     size = min(batch_size, examples)
     assert {batches.shape for batches in rounds} == {(steps, size)}
     epochs = [

@@ -148,7 +148,7 @@ def scores_of(kind, rows, seed):
     if kind is OracleFlaim:
         method.reveal_pooled_rows(table(9, seed))
     references = rng.normal(0.1, 1, sum(SIZES))  # Noisy estimates are no distributions.
-    return method.client_scores(rows, method.shortlist(fitted(method, rng), 1e6), references, 1.0)
+    return method.score_rows(rows, method.shortlist(fitted(method, rng), 1e6), references, 1.0)
 
 
 @pytest.mark.parametrize("kind", ["central", "distaim", NaiveFlaim, PrivateFlaim, OracleFlaim])
