@@ -131,6 +131,7 @@ def test_under_top_k_every_member_holds_the_servers_copy_and_latecomers_pay(runt
         assert runtime.meter.take()["training"].down == 3 * 8 + 16 * len(set(members) - before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "size"), [("float16", 600), ("int8", 308), ("int4", 158), ("topk", 240)]
 )
@@ -144,6 +145,7 @@ def test_the_encoded_tensors_are_what_is_counted(runtime, name, size):
     assert (traffic.up, traffic.down) == (3 * (size + 4), 3 * (size + 1200 * (name == "topk")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stages", "sizes"),
     [
@@ -173,6 +175,7 @@ def normalised():
     return Trainer(ModelFactory(Normalised, toys.SPEC.shape), Sgd(0.01), ClientWork(3, 100, 1))
 
 
+@pytest.mark.slow
 def test_batch_norm_statistics_are_the_clients_plain_mean_whatever_the_stages(runtime):
     data, int4 = toys.clients((30, 30)), codecs.Quantiser(4)
     method = staged(Stages(int4, int4, ServerAdam(5.0)), normalised())
@@ -204,6 +207,7 @@ def private(runtime, method, data, epsilon=2.0):
     return states, population, noise.calls
 
 
+@pytest.mark.slow
 def test_private_averaging_is_the_clipped_sum_plus_noise_over_the_expected_cohort(runtime):
     data = toys.clients((4, 50, 7))
     states, _, calls = private(runtime, staged(Stages(clip_norm=0.01), weighted=True), data)

@@ -43,6 +43,7 @@ def by_hand(x, data, cohorts, prox=0.0, corrected=0.0, alpha=0.0):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algorithm", "options", "equations", "floats_each_way"),
     [
