@@ -19,8 +19,8 @@ class Optimizer:
     """An update rule that keeps `SLOTS` arrays beside each variable.
 
     Attributes:
-      learning_rate: The rate at the start.
-      decay: The closing share of training over which the rate falls linearly, round by round.
+      learning_rate: The initial learning rate.
+      decay: The final fraction of training over which the rate falls linearly, round by round.
     """
 
     learning_rate: float
@@ -28,7 +28,7 @@ class Optimizer:
     SLOTS: ClassVar[int] = 0
 
     def rate(self, progress: tf.Tensor) -> tf.Tensor | float:
-        """The rate of a round, given the share of training done before it."""
+        """The learning rate of a round, given the fraction of training done before it."""
         if not self.decay:
             return self.learning_rate
         return self.learning_rate * tf.minimum(1.0, (1 - progress) / self.decay)
@@ -38,7 +38,7 @@ class Optimizer:
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         """Updates `variable` and its slots."""
         raise NotImplementedError
@@ -50,10 +50,10 @@ class Sgd(Optimizer):
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         tf.raw_ops.ResourceApplyGradientDescent(
-            var=variable.handle, alpha=clock.rate, delta=gradient
+            var=variable.handle, alpha=info.rate, delta=gradient
         )
 
 
@@ -70,17 +70,17 @@ class Adam(Optimizer):
         variable: tf.Variable,
         slots: Sequence[tf.Variable],
         gradient: tf.Tensor,
-        clock: StepInfo,
+        info: StepInfo,
     ) -> None:
         betas = self.beta1, 0.999
-        first, second = (tf.pow(beta, tf.cast(clock.step, tf.float32)) for beta in betas)
+        first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
             m=slots[0].handle,
             v=slots[1].handle,
             beta1_power=first,
             beta2_power=second,
-            lr=clock.rate,
+            lr=info.rate,
             beta1=betas[0],
             beta2=betas[1],
             # The kernel adds epsilon before correcting the bias; this undoes that.

@@ -1,4 +1,4 @@
-"""The execution context itself."""
+"""`Runtime`, the TFF execution context in which every run takes place."""
 
 import contextlib
 import threading
@@ -30,7 +30,7 @@ class Runtime(tff_tree.SyncContext):
     Args:
       workers: How many clients compute at once; by default, one per core.
       gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
-      machines: Those that share the clients with this one, if any do.
+      process_group: The machines among which the clients are divided; by default, only this one.
     """
 
     def __init__(
@@ -58,9 +58,8 @@ class Runtime(tff_tree.SyncContext):
             if id(comp) not in self._programs:
                 self._programs[id(comp)] = Program(comp, self._reader)
                 weakref.finalize(comp, self._programs.pop, id(comp), None)
-        return Execution(self._programs[id(comp)], self.pool, self.meter, self.process_group).run(
-            arg
-        )
+        program = self._programs[id(comp)]
+        return Execution(program, self.pool, self.meter, self.process_group).run(arg)
 
     def __enter__(self) -> "Runtime":
         self._cleanup.enter_context(tff_tree.install(self))

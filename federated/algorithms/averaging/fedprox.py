@@ -11,14 +11,14 @@ from fedgenbench.federated.client.trainer import Gradients, Trainer
 
 
 class FedProx(FedAvg):
-    """FedAvg whose clients are pulled towards the server's weights x: g + λ(y − x)."""
+    """FedAvg with a proximal term: a client at y follows g + λ(y − x), for server weights x."""
 
     def __init__(self, trainer: Trainer, *, strength: float, **options: Any) -> None:
         super().__init__(trainer, **options)
         self._strength = strength
 
-    def correct(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, memory: Tree
+    def transform_gradients(
+        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
     ) -> Gradients:
         start = message["weights"]
         return {i: g + self._strength * (weights[i] - start[i]) for i, g in gradients.items()}

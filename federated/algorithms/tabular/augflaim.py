@@ -1,4 +1,4 @@
-"""AugFLAIM: FLAIM whose clients discount what is only unusual about their own rows."""
+"""AugFLAIM: FLAIM whose clients subtract their skew, how unusual their rows are, from errors."""
 
 import functools
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ class OracleFlaim(NaiveFlaim):
 
     ERROR_TERMS = 2
 
-    def reveal(self, pooled: np.ndarray) -> None:
-        """Gives it the true table, before the first round."""
+    def reveal_pooled_rows(self, rows: np.ndarray) -> None:
+        """Receives the true pooled table, before the first round."""
         self._truth = functools.cache(
-            lambda q: marginals.counts(pooled, self.sizes, q) / max(1, len(pooled))
+            lambda q: marginals.counts(rows, self.sizes, q) / max(1, len(rows))
         )
 
-    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
-        return [marginals.distance(rows, self.sizes, q, self._truth(q), len(rows)) for q in offered]
+    def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
+        return [marginals.distance(rows, self.sizes, q, self._truth(q), len(rows)) for q in allowed]
 
 
 class PrivateFlaim(NaiveFlaim):
@@ -54,23 +54,16 @@ class PrivateFlaim(NaiveFlaim):
 
     def references(self, state: Tree) -> Tree:
         pairs = zip(state["first"], state["later"], strict=True)
-        return np.concatenate([later if later.any() else first for first, later in pairs]).astype(
-            "f"
-        )
+        estimates = [later if later.any() else first for first, later in pairs]
+        return np.concatenate(estimates).astype(np.float32)
 
-    def skews(self, rows: np.ndarray, offered: Sequence[Marginal], references: Tree) -> Any:
-        by_column = []
-        for q, estimate in zip(
-            self.columns, np.split(references, np.cumsum(self.sizes)), strict=False
-        ):
+    def skews(self, rows: np.ndarray, allowed: Sequence[Marginal], references: Tree) -> Any:
+        by_column, estimates = [], np.split(references, np.cumsum(self.sizes))
+        for q, estimate in zip(self.columns, estimates, strict=False):
             # The bound on sensitivity needs a true distribution.
-            shares = (
-                estimate.clip(0).astype(float) if estimate.max() > 0 else np.ones(len(estimate))
-            )
-            by_column.append(
-                marginals.distance(rows, self.sizes, q, shares / shares.sum(), len(rows))
-            )
-        return [sum(by_column[column] for column in q) / len(q) for q in offered]
+            p = estimate.clip(0).astype(float) if estimate.max() > 0 else np.ones(len(estimate))
+            by_column.append(marginals.distance(rows, self.sizes, q, p / p.sum(), len(rows)))
+        return [sum(by_column[column] for column in q) / len(q) for q in allowed]
 
     def after_choices(self, state: Tree, cohort: Federation) -> Tree:
         if state["spent"]:

@@ -1,7 +1,7 @@
-"""What all methods share that choose marginals, measure them with noise, and fit a model.
+"""The base of the methods that choose marginals, measure them with noise, and fit a model.
 
-A holder's state has the `fit`, and the `rows` that its table is taken to have: a declared number
-or a noisy estimate, never the true one.
+A table's state, which the server or a client holds, has the model's `fit` and the table's number
+of `rows`. That number is declared or a noisy estimate, never the true one.
 """
 
 import dataclasses
@@ -35,12 +35,12 @@ class Plan:
     """How a method spends its budget and its time.
 
     Attributes:
-      rounds: Their number, or `ANNEALED`.
-      participation: The share of the clients in a cohort.
-      measuring_share: The share of the budget for measuring, rather than for choosing.
+      rounds: Their number, or `ANNEALED` to lower the noise until the budget runs out.
+      participation: The fraction of the clients in a cohort.
+      measuring_share: The fraction of the budget for measuring, rather than for choosing.
       model_megabytes: The size in MiB that the model may reach once all the budget is spent.
-      iterations: Of the fit after each round.
-      final_iterations: Of the last fit.
+      iterations: The optimiser's iterations when the model is refitted after a round.
+      final_iterations: Its iterations for the last fit.
     """
 
     rounds: int
@@ -52,9 +52,9 @@ class Plan:
 
 
 class MarginalMethod(Protocol):
-    """Measures every column at the start, and then takes a `step` each round.
+    """Measures every column at the start, and then calls `iterate` once each round.
 
-    Besides a holder's fields, the server's state has the noise scales `sigma` and `eta`, and
+    Besides `fit` and `rows`, the server's state has the noise scales `sigma` and `eta`, and
     whether the budget is `spent`.
     """
 
@@ -75,8 +75,8 @@ class MarginalMethod(Protocol):
         """Measures the columns, and returns the method's own first state."""
         raise NotImplementedError
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        """One round: the new state, and whether the model moved so little that noise must fall."""
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        """Runs one round. Returns the new state, and whether the model barely changed."""
         raise NotImplementedError
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
@@ -84,16 +84,14 @@ class MarginalMethod(Protocol):
         return state | {"fit": fit}
 
     def initial_state(self, federation: Federation) -> Tree:
-        costs = np.array(
-            [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(True)]
-        )
-        measurements, selections = costs.sum(axis=0).tolist()
-        rho, share = federation.ledger.budget.rho, self.plan.measuring_share
-        sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, share)
+        costs = [self.round_cost(last=False)] * (self.rounds - 1) + [self.round_cost(last=True)]
+        measurements, selections = np.sum(costs, axis=0).tolist()
+        rho, fraction = federation.ledger.budget.rho, self.plan.measuring_share
+        sigma, eta = noise_scales(rho, len(self.columns) + measurements, selections, fraction)
         step = federation.ledger.gaussian("columns at the start", sigma, len(self.columns))
         with federation.phase("start_up"):
-            own = self.start(federation, step, sigma)
-        return own | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
+            state = self.start(federation, step, sigma)
+        return state | {"sigma": sigma, "eta": eta, "spent": False, "rounds": 0}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         state = state | {"rounds": state["rounds"] + 1, "spent": state["rounds"] + 1 == self.rounds}
@@ -105,7 +103,7 @@ class MarginalMethod(Protocol):
                 scales = noise_scales(left, *self.round_cost(last=True), self.plan.measuring_share)
                 state |= {"sigma": scales[0], "eta": scales[1], "spent": True}
         federation.log(sigma=state["sigma"])
-        state, stalled = self.step(state, federation)
+        state, stalled = self.iterate(state, federation)
         if self.plan.rounds == ANNEALED and stalled:
             state = state | {"sigma": state["sigma"] / 2, "eta": state["eta"] * 2}
         federation.log(rho_spent=federation.ledger.rho_spent)
@@ -114,8 +112,8 @@ class MarginalMethod(Protocol):
     def finished(self, state: Tree) -> bool:
         return state["spent"]
 
-    def table_model(self, holder: Tree) -> GraphicalModel:
-        return GraphicalModel(self.sizes, private_pgm.parameters_of(holder["fit"]))
+    def table_model(self, state: Tree) -> GraphicalModel:
+        return GraphicalModel(self.sizes, private_pgm.parameters_of(state["fit"]))
 
     def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
         return self.table_model(state).sample(count, rng)
@@ -123,20 +121,19 @@ class MarginalMethod(Protocol):
     def estimated_rows(self, state: Tree) -> float:
         return state["rows"]
 
-    def choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
-        """Each choice that was made on some clients' rows, and those clients."""
+    def marginal_choices(self, state: Tree) -> list[tuple[Marginal, list[int]]]:
+        """Each chosen marginal, with the clients on whose rows it was chosen."""
         return state.get("choices", [])
 
     def refitted(self, fit: Fit) -> Fit:
         return private_pgm.refitted(fit, self.sizes, self.plan.iterations)
 
     def summed_counts(self, cohort: Federation, wanted: Sequence[Marginal]) -> list[np.ndarray]:
-        """The cohort's exact counts, from one secure sum. Only a ledger's step may look at them."""
+        """The cohort's exact counts, by a secure sum. Use them only through a privacy step."""
 
         def count(client: Client, message: None) -> np.ndarray:
-            return np.concatenate(
-                [marginals.counts(client.examples, self.sizes, q) for q in wanted]
-            )
+            counts = [marginals.counts(client.examples, self.sizes, q) for q in wanted]
+            return np.concatenate(counts)
 
         ends = np.cumsum([marginals.cells(self.sizes, q) for q in wanted])
         return np.split(cohort.secure_sum(count, bits=COUNT_BITS), ends[:-1])
@@ -149,40 +146,40 @@ class MarginalMethod(Protocol):
             (exact,) = self.summed_counts(cohort, [column])
             measured.append((column, exact, step.add_noise(exact, cohort.members)))
             estimates.append(measured[-1][2].sum() * len(federation) / len(cohort))
-        holder: Tree = {"fit": {}, "rows": self.spec.rows or max(1.0, float(np.mean(estimates)))}
+        state: Tree = {"fit": {}, "rows": self.spec.rows or max(1.0, float(np.mean(estimates)))}
         for column, exact, noisy in measured:
-            holder = with_counts(holder, column, noisy, sigma, rule, exact.sum())
-        return holder | {"fit": self.refitted(holder["fit"])}
+            state = with_counts(state, column, noisy, sigma, rule, exact.sum())
+        return state | {"fit": self.refitted(state["fit"])}
 
-    def most_cells(self, federation: Federation) -> float:
-        """The cap on the model's size, which grows with the share of the budget that is spent."""
+    def max_cells(self, federation: Federation) -> float:
+        """The cap on the model's size, which grows in proportion to the budget spent."""
         ledger = federation.ledger
         return self.plan.model_megabytes * 2**20 / 8 * ledger.rho_spent / ledger.budget.rho
 
-    def on_offer(
-        self, measured: Iterable[Marginal], wanted: Iterable[Marginal], most_cells: float
+    def within_cap(
+        self, measured: Iterable[Marginal], wanted: Iterable[Marginal], max_cells: float
     ) -> list[Marginal]:
-        """Those that lie inside a clique of the model, or would not take it over the cap."""
+        """The `wanted` marginals that lie inside a clique, or keep the model within the cap."""
         known = list(measured)
         cliques = list(map(set, maximal_cliques(self.sizes, known)))
         return [
             q
             for q in wanted
             if any(clique.issuperset(q) for clique in cliques)
-            or model_cells(self.sizes, [*known, q]) <= most_cells
+            or model_cells(self.sizes, [*known, q]) <= max_cells
         ]
 
-    def scores(self, offered: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
-        """Each marginal's weight, times its error net of the noise that measuring would add."""
-        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in offered]
-        return np.array([self.weights[q] for q in offered]) * (np.array(errors) - noise)
+    def scores(self, allowed: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
+        """Each marginal's weight, times its error minus the noise that measuring would add."""
+        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in allowed]
+        return np.array([self.weights[q] for q in allowed]) * (np.array(errors) - noise)
 
-    def heaviest(self, offered: Sequence[Marginal]) -> int:
-        return max(self.weights[q] for q in offered)
+    def max_weight(self, allowed: Sequence[Marginal]) -> int:
+        return max(self.weights[q] for q in allowed)
 
     def barely_moved(self, before: Fit, after: Fit, measured: Sequence[Marginal]) -> list[bool]:
         """For each new measurement: did the model move by no more than its expected noise?"""
-        if self.plan.rounds != ANNEALED:  # Then nobody asks.
+        if self.plan.rounds != ANNEALED:  # Only annealing uses the answer.
             return [False] * len(measured)
         old, new = (self.table_model({"fit": fit}) for fit in (before, after))
         verdicts = []
@@ -199,16 +196,17 @@ class MarginalMethod(Protocol):
 
 
 def with_counts(
-    holder: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
+    state: Tree, marginal: Marginal, noisy: np.ndarray, sigma: float, rule: str, true_rows: int = 0
 ) -> Tree:
-    """Adds a noisy sum over some clients, unless its total is not positive.
+    """Adds a noisy marginal to the state's measurements, unless its total is not positive.
 
-    The `rule` says how many rows it counts for: `plain`, the whole table's; `noisy_size`, its own
-    total; or `true_size`, the `true_rows`, which is not private.
+    The `rule` says how many rows the measurement stands for, which sets its weight in the fit:
+    `plain`, the whole table's; `noisy_size`, its own total; or `true_size`, the `true_rows`, which
+    is not private.
     """
     total = noisy.sum()
-    size = {"plain": holder["rows"], "noisy_size": total, "true_size": true_rows}[rule]
+    size = {"plain": state["rows"], "noisy_size": total, "true_size": true_rows}[rule]
     if total <= 0 or size <= 0:
-        return holder
-    fit = private_pgm.with_measurement(holder["fit"], marginal, noisy / total, sigma / float(size))
-    return holder | {"fit": fit}
+        return state
+    fit = private_pgm.with_measurement(state["fit"], marginal, noisy / total, sigma / float(size))
+    return state | {"fit": fit}

@@ -11,11 +11,11 @@ from fedgenbench.models.marginals import Marginal, cells
 
 
 class PooledAim(PoolMethod):
-    """Meets the cohorts that the other methods meet, and spends nothing until it has met them all.
+    """Pools counts from the same cohorts as the other methods, then runs AIM on the pool.
 
     A client uploads once: its counts of every column, and of the smallest candidates that fit in
-    `upload_kilobytes`. Larger marginals would drown in noise anyway. Which ones those are depends
-    on no data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
+    `upload_kilobytes`. Larger marginals would drown in noise anyway. That choice depends on no
+    data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
     """
 
     def __init__(self, spec: Any, plan: Plan, *, upload_kilobytes: float) -> None:
@@ -30,25 +30,25 @@ class PooledAim(PoolMethod):
 
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
         state: Tree = {"pool": {}, "members": [], "choices": []}
-        share = self.plan.participation
+        fraction = self.plan.participation
         for draw in range(len(self.columns)):
-            state = self.with_newcomers(state, federation.independent_cohort(share, draw))
+            state = self.with_newcomers(state, federation.independent_cohort(fraction, draw))
         return state
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        """Gathers a cohort. All steps of AIM follow the last one, at the aggregator."""
+        """Adds a cohort to the pool. After the last cohort, the aggregator runs all of AIM."""
         state = self.with_newcomers(state, federation.independent_cohort(self.plan.participation))
         federation.log(pooled_clients=len(state["members"]))
         if federation.round < (self.plan.rounds or len(self.columns)):
             return state
-        step, members = federation.ledger.booked("columns at the start"), state["members"]
+        step, members = federation.ledger.find_step("columns at the start"), state["members"]
         state = state | self.measure_columns(self.answers(state), members, step, state["sigma"])
         while not state["spent"]:
             state = super().round(state, federation)
         return state | {"rows": self.spec.rows or state["rows"] * len(federation) / len(members)}
 
-    def table_model(self, holder: Tree) -> Any:
-        return super().table_model(holder) if "fit" in holder else None
+    def table_model(self, state: Tree) -> Any:
+        return super().table_model(state) if "fit" in state else None
 
-    def step(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        return self.step_on_pool(state, federation, exact_size=False)
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
+        return self.iterate_on_pool(state, federation, exact_size=False)
