@@ -3,18 +3,18 @@
 import dataclasses
 import gzip
 import hashlib
-import http.client
-import io
 import os
+import shutil
+import sys
+import tempfile
 import time
-import urllib.error
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import platformdirs
 import tqdm
 
 from fedgenbench.data import files
@@ -62,7 +62,7 @@ class RemoteFile:
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgenbench"
+    return platformdirs.user_cache_path("fedgenbench")
 
 
 def default_data_dir() -> Path:
@@ -76,9 +76,9 @@ def find(path: str, data_dir: Path) -> Path | None:
 
 def fetch(remote: RemoteFile, data_dir: Path) -> Path:
     """The path of a verified copy. Downloads go to the user's cache if `data_dir` is read-only."""
-    own_places = [data_dir / remote.path, user_cache() / remote.path]
-    system_places = [Path(folder, own_places[0].name) for folder in remote.system_folders]
-    for place in own_places + system_places:
+    places = [data_dir / remote.path, user_cache() / remote.path]
+    system_places = [Path(folder, places[0].name) for folder in remote.system_folders]
+    for place in places + system_places:
         if place.is_file():
             with place.open("rb") as file:
                 if remote.matches(file):
@@ -87,33 +87,40 @@ def fetch(remote: RemoteFile, data_dir: Path) -> Path:
                 f"{place} is damaged or is another file: its checksum is not {remote.checksum}. "
                 "Move it away, and it will be downloaded again."
             )
-    content = _download(remote, own_places[0])
-    for place in own_places:
-        try:
-            with files.atomic_write(place) as file:
-                file.write(content)
-        except OSError as error:
-            reason = error
-        else:
-            return place
+    with tempfile.TemporaryFile() as scratch:
+        content = _download(remote, places[0], scratch)
+        for place in places:
+            try:
+                with files.atomic_write(place) as file:
+                    content.seek(0)
+                    shutil.copyfileobj(content, file)
+                return place
+            except OSError as error:
+                reason = error
     raise InputError(f"Cannot store {remote.path}: {reason}. Give a writable --data_dir.")
 
 
-def _download(remote: RemoteFile, destination: Path) -> bytes:
-    failures = {}
+def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> IO[bytes]:
+    """Tries each mirror several times, and returns the verified content, backed by `scratch`."""
+    failures, outer_error = {}, sys.exception()
     for attempt in range(ATTEMPTS):
         time.sleep(attempt * PAUSE_SECONDS)
         for url in remote.urls:
             try:
-                content = _read(url, destination.name)
+                content = _stream(url, destination.name, scratch)
                 for member in remote.members:
-                    content = zipfile.ZipFile(io.BytesIO(content)).read(member)
-            except (OSError, http.client.HTTPException, KeyError, zipfile.BadZipFile) as error:
-                failures[url] = str(error.reason if type(error) is urllib.error.URLError else error)
-                continue
-            if remote.matches(io.BytesIO(content)):
-                return content
-            failures[url] = "wrong checksum"
+                    content = zipfile.ZipFile(content).open(member)
+                if remote.matches(content):
+                    return content
+                failures[url] = "wrong checksum"
+            except (*files.READ_ERRORS, KeyError) as error:
+                cause: Any = error
+                while cause.__context__ not in (
+                    None,
+                    outer_error,
+                ):  # The innermost is the plainest.
+                    cause = cause.__context__
+                failures[url] = str(cause)
     tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
     raise InputError(
         f"{destination} is missing, and {ATTEMPTS} attempts to download it failed: {tried}. "
@@ -121,13 +128,12 @@ def _download(remote: RemoteFile, destination: Path) -> bytes:
     )
 
 
-def _read(url: str, name: str) -> bytes:
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-        size, content = response.length, bytearray()
-        with tqdm.tqdm(desc=name, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
-            while block := response.read(1 << 16):
-                content += block
-                bar.update(len(block))
-    if size is not None and len(content) < size:
-        raise ConnectionError(f"cut off after {len(content)} of {size} bytes")
-    return bytes(content)
+def _stream(url: str, name: str, file: IO[bytes]) -> IO[bytes]:
+    import pooch
+
+    file.truncate(file.seek(0))
+    # pooch sets the true total, but takes a bar without one for no bar.
+    with tqdm.tqdm(desc=name, total=1, unit="B", unit_scale=True, leave=False) as bar:
+        pooch.HTTPDownloader(bar, 1 << 16, timeout=TIMEOUT_SECONDS)(url, file, None)
+    file.seek(0)
+    return file

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgenbench.data import clusters, download, labelled_images
+from fedgenbench.data import clusters, labelled_images
 from fedgenbench.data.errors import InputError
 
 LABELS = np.random.default_rng(0).permutation(np.repeat(np.arange(10), 60))
@@ -44,14 +44,3 @@ def test_validation_images_come_from_the_training_set(tmp_path):
     rows = np.concatenate([held.train.rows, held.test.rows])
     assert sorted(map(bytes, rows)) == sorted(map(bytes, images.train.rows))
     assert np.bincount(held.test.labels).tolist() == [30] * 10
-
-
-def test_with_no_data_and_no_network_the_error_says_how_to_get_it(tmp_path, monkeypatch):
-    def offline(url, name):
-        raise OSError("no route")
-
-    monkeypatch.setattr(download, "_read", offline)
-    monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
-    monkeypatch.setattr(download.Path, "is_file", lambda path: False)
-    with pytest.raises(InputError, match=r"no route.*apt install dataset-fashion-mnist.*digits"):
-        labelled_images.load("fashion_mnist", tmp_path)

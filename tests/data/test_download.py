@@ -1,13 +1,17 @@
+import dataclasses
 import gzip
 import hashlib
 import http.server
+import io
 import os
 import threading
+import tracemalloc
+import zipfile
 from concurrent import futures
 
 import pytest
 
-from fedgenbench.data import download, files
+from fedgenbench.data import download, files, labelled_images
 from fedgenbench.data.errors import InputError
 
 CONTENT = bytes(range(256)) * 400
@@ -16,7 +20,7 @@ CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
 
 @pytest.fixture
 def serve(monkeypatch, tmp_path):
-    """Starts a loopback server that answers successive requests in the given ways."""
+    """Starts a loopback server that answers successive requests with these faults or bodies."""
     monkeypatch.setattr(download, "TIMEOUT_SECONDS", 0.5)
     monkeypatch.setattr(download, "PAUSE_SECONDS", 0)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -29,8 +33,10 @@ def serve(monkeypatch, tmp_path):
             if way == "missing":
                 return self.send_error(404)
             self.send_response(200)
-            self.send_header("Content-Length", str(len(CONTENT)))
+            self.send_header("Content-Length", str(len(way if type(way) is bytes else CONTENT)))
             self.end_headers()
+            if type(way) is bytes:
+                return self.wfile.write(way)
             self.wfile.write({"whole": CONTENT, "wrong": CONTENT[::-1]}.get(way, CONTENT[:1000]))
             return way == "stall" and finished.wait(30)
 
@@ -67,12 +73,53 @@ def test_two_downloads_into_one_cache_leave_one_whole_file(serve, tmp_path, monk
 
 @pytest.mark.parametrize(
     ("fault", "words"),
-    [("stall", "timed out"), ("truncate", "cut off"), ("wrong", "checksum"), ("missing", "404")],
+    [
+        ("stall", "timed out"),
+        ("truncate", "1000 bytes read"),
+        ("wrong", "checksum"),
+        ("missing", "404"),
+    ],
 )
 def test_a_lasting_fault_is_named_with_the_cure_and_leaves_no_file(serve, tmp_path, fault, words):
     with pytest.raises(InputError, match=f"set/file.bin is missing.*{words}.*ask a friend"):
         download.fetch(serve(fault, fault, fault), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_is_taken_out_of_nested_zip_files(serve, tmp_path):
+    def zipped(name, content):
+        buffer = io.BytesIO()
+        with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+            archive.writestr(name, content)
+        return buffer.getvalue()
+
+    remote = serve("whole", zipped("other", b""), zipped("inner.zip", zipped("file", CONTENT)))
+    remote = dataclasses.replace(remote, members=["inner.zip", "file"])
+    assert download.fetch(remote, tmp_path).read_bytes() == CONTENT
+
+
+def test_a_download_is_never_whole_in_memory(serve, tmp_path):
+    download.fetch(serve("whole"), tmp_path / "first")  # So that imports are not measured.
+    large = CONTENT * 200
+    remote = dataclasses.replace(serve(large), checksum=f"md5:{hashlib.md5(large).hexdigest()}")
+    tracemalloc.start()
+    try:
+        assert download.fetch(remote, tmp_path).stat().st_size == len(large)
+        assert tracemalloc.get_traced_memory()[1] < len(large) / 4
+    finally:
+        tracemalloc.stop()
+
+
+def test_the_next_mirror_is_tried_and_the_error_says_how_else_to_get_the_data(
+    serve, tmp_path, monkeypatch
+):
+    (url,) = serve(*["missing"] * 2 * download.ATTEMPTS).urls
+    real = labelled_images.REMOTE["fashion_mnist"][0]
+    remote = dataclasses.replace(real, urls=[f"{url}1", f"{url}2"], system_folders=[])
+    monkeypatch.setitem(labelled_images.REMOTE, "fashion_mnist", [remote])
+    words = r"file1 \(404.*file2 \(404.*apt install dataset-fashion-mnist.*digits"
+    with pytest.raises(InputError, match=words):
+        labelled_images.load("fashion_mnist", tmp_path)
 
 
 def test_an_unwritable_data_folder_sends_the_file_to_the_cache(serve, tmp_path):
