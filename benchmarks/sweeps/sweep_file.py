@@ -4,56 +4,57 @@ import dataclasses
 import itertools
 import os
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from fedgenbench.benchmarks import archive
 from fedgenbench.benchmarks.definitions import unknown
 from fedgenbench.benchmarks.settings import Settings
+from fedgenbench.data import toml_types
 from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "shipped").glob("*.toml"))}
 
-_KEYS: Mapping[str, tuple[type, str]] = {
+_KEYS: toml_types.KeyTypes = {
     "format_version": (int, "a whole number"),
     "title": (str, "text in quotes"),
     "benchmark": (str, "a name in quotes"),
-    "generators": (list, 'a list, as in ["a", "b"]'),
-    "metrics": (list, 'a list, as in ["file.py:Name"]'),
+    "generators": (list[str], 'a list, as in ["a", "b"]'),
+    "metrics": (list[str], 'a list, as in ["file.py:Name"]'),
     "preset": (str, "a name in quotes"),
     "dataset": (str, "a name or path in quotes"),
     "seeds": (list, "a list, as in [0, 1, 2]"),
     "set": (dict, "a [set] table"),
-    "grid": (list, "one or more [[grid]] tables"),
+    "grid": (list[dict], "one or more [[grid]] tables"),
     "figure": (dict, "a [figure] table"),
-    "part": (list, "one or more [[part]] tables"),
+    "part": (list[dict], "one or more [[part]] tables"),
     "reduced": (dict, "a [reduced] table"),
 }
-_ITEMS = {"generators": str, "metrics": str, "grid": dict, "part": dict}
-_ONLY_AT_THE_TOP = {"format_version", "title", "figure", "part", "reduced"}
+_TOP_LEVEL_KEYS = {"format_version", "title", "figure", "part", "reduced"}
 
 DATASET = "dataset"
 """A grid can vary this, as if it were a setting."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Figure:
+class Figure(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The metrics `y` against `x`, with a line for each value of `lines`.
 
     There is a panel for each metric and each combination of the values of `panels`.
     """
 
     x: str
-    y: list[str]
+    y: Annotated[list[str], msgspec.Meta(min_length=1)]
     lines: str = "generator"
-    panels: Sequence[str] = ()
+    panels: list[str] = []
 
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """Each generator runs with each seed at each point, on top of the `fixed` settings."""
+    """One benchmark's runs: every generator × seed × grid point, over the `fixed` settings."""
 
     benchmark: str
     generators: list[str]
@@ -90,16 +91,12 @@ def _checked(fields: dict[str, Any], forbidden: Iterable[str] = ()) -> dict[str,
     for key, value in fields.items():
         if key not in allowed:
             raise unknown("key", key, allowed)
-        kind, description = _KEYS[key]
-        if not isinstance(value, kind):
-            raise InputError(f"`{key}` must be {description}, not {value!r}.")
-        if key in _ITEMS and not all(isinstance(item, _ITEMS[key]) for item in fields[key]):
-            raise InputError(f"`{key}` must be {description}.")
+        toml_types.check(key, value, _KEYS)
     return fields | {"set": dict(_scoped_names(fields.get("set", {})))}
 
 
-def _over(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
-    """An inner table's keys replace the outer ones, but its `set` adds to theirs."""
+def _merged(outer: dict[str, Any], inner: dict[str, Any]) -> dict[str, Any]:
+    """Overrides the `outer` table's keys with the `inner` one's, but merges their `set` tables."""
     return outer | inner | {"set": outer["set"] | inner["set"]}
 
 
@@ -108,16 +105,16 @@ def _parse(path: Path, fields: dict[str, Any], reduced: bool) -> Sweep:
         raise InputError(f"It needs a line `format_version = {FORMAT_VERSION}` before any table.")
     archive.check_version(fields["format_version"], FORMAT_VERSION, path)
     fields = _checked(fields)
-    smaller = _checked(fields.get("reduced", {}), _ONLY_AT_THE_TOP - {"figure"})
+    overrides = _checked(fields.get("reduced", {}), _TOP_LEVEL_KEYS - {"figure"})
     if reduced and "reduced" not in fields:
         raise InputError("It has no [reduced] table. Leave --reduced out, or try --preset=smoke.")
-    parts = [_over(fields, _checked(own, _ONLY_AT_THE_TOP)) for own in fields.get("part") or [{}]]
+    parts = [_merged(fields, _checked(p, _TOP_LEVEL_KEYS)) for p in fields.get("part") or [{}]]
     if reduced:
-        fields, parts = _over(fields, smaller), [_over(part, smaller) for part in parts]
+        fields, parts = _merged(fields, overrides), [_merged(part, overrides) for part in parts]
     return Sweep(
         name=path.stem + "-reduced" * reduced,
         title=fields.get("title", path.stem) + " (reduced)" * reduced,
-        parts=[_part(own, path.parent) for own in parts],
+        parts=[_part(part, path.parent) for part in parts],
         figure=_figure(fields["figure"]) if "figure" in fields else None,
     )
 
@@ -127,7 +124,7 @@ def _part(fields: dict[str, Any], folder: Path) -> Part:
         raise InputError('It needs a line `benchmark = "..."` before the first table.')
 
     def located(name: Any) -> Any:
-        """A path is looked for beside the sweep file first."""
+        """Resolves a path against the sweep file's folder, if it exists there."""
         if not isinstance(name, str):
             raise InputError(f"A data set is a name or a path in quotes, not {name!r}.")
         place = name.rpartition(":")[0] or name
@@ -144,12 +141,12 @@ def _part(fields: dict[str, Any], folder: Path) -> Part:
         dataset=located(fields[DATASET]) if DATASET in fields else None,
         seeds=fields.get("seeds", [0]),
         fixed=fields["set"],
-        points=[{k: located(v) if k == DATASET else v for k, v in own.items()} for own in points],
+        points=[{k: located(v) if k == DATASET else v for k, v in p.items()} for p in points],
     )
 
 
 def _scoped_names(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads `model.beta = 4` as a table inside a table."""
+    """Flattens nested tables to dotted names: TOML nests `model.beta = 4`."""
     for key, value in table.items():
         if isinstance(value, dict):
             yield from _scoped_names(value, f"{prefix}{key}.")
@@ -168,13 +165,7 @@ def _product(grid: Mapping[str, Any]) -> list[Settings]:
     return [dict(zip(grid, values, strict=True)) for values in combinations]
 
 
-def _figure(table: Mapping[str, Any]) -> Figure:
-    x, y, lines = table.get("x"), _listed(table.get("y")), table.get("lines", "generator")
-    panels = _listed(table.get("panels", []))
-    named = y and all(isinstance(name, str) for name in (x, lines, *y, *panels))
-    if not named or table.keys() - {"x", "y", "lines", "panels"}:
-        raise InputError(
-            '[figure] takes x = "name", y = ["metric", ...], and maybe lines = "name" and '
-            'panels = ["name", ...].'
-        )
-    return Figure(str(x), y, lines, panels)
+def _figure(table: dict[str, Any]) -> Figure:
+    lists = {key: _listed(table.get(key, [])) for key in ("y", "panels")}
+    usage = 'x = "name", y = ["metric", ...], and maybe lines = "name" and panels = ["name", ...]'
+    return toml_types.convert(table | lists, Figure, f"[figure] takes {usage}.")

@@ -2,16 +2,16 @@
 
 import dataclasses
 import datetime
-import json
 import math
 import tomllib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import pandas as pd
+import tomlkit
+from msgspec import Meta
 
-from fedgenbench.data import files
+from fedgenbench.data import files, toml_types
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import cells
 from fedgenbench.data.tables.headers import name_key
@@ -27,13 +27,16 @@ _KEYS = {
     "date": (*_RANGE, "format"),
     "identifier": (),
 }
-_TYPES: Mapping[str, type] = {
-    **dict.fromkeys(("name", "kind", "other", "prefix", "suffix", "format", "label"), str),
-    **dict.fromkeys(("format_version", "rows", "bins", "decimals"), int),
-    **dict.fromkeys(("categories", "values", "column"), list),
-    **dict.fromkeys(("missing", "inferred"), bool),
+_TYPES: toml_types.KeyTypes = {
+    **dict.fromkeys(("name", "kind", "other", "label"), (str, "text in quotes")),
+    **dict.fromkeys(("prefix", "suffix", "format"), (str, "text in quotes")),
+    **dict.fromkeys(("format_version", "bins", "decimals"), (int, "a whole number")),
+    **dict.fromkeys(("categories", "values", "column"), (list, "a list")),
+    **dict.fromkeys(("missing", "inferred"), (bool, "true or false")),
+    **dict.fromkeys(("minimum", "maximum"), (Any, "a number or a date")),
+    "rows": (Annotated[int, Meta(ge=1, le=cells.MOST_ROWS)], f"1 to {cells.MOST_ROWS} or left out"),
 }
-_TYPE_NAMES = {str: "text in quotes", int: "a whole number", list: "a list", bool: "true or false"}
+_WRITTEN_IF_EMPTY = ("missing", "categories", "decimals", "minimum", "maximum")
 _WARNING = """\
 # This schema was read off the data, so the privacy guarantee does not cover it: a rare category or
 # a bound can reveal a person. Replace them with what is public knowledge, and then delete the next
@@ -43,29 +46,27 @@ inferred = true
 
 
 def as_text(schema: Schema) -> str:
-    lines = [f"format_version = {FORMAT_VERSION}", *[_WARNING.rstrip()] * schema.inferred]
-    lines += [f"{k} = {_toml(v)}" for k in ("rows", "label") if (v := getattr(schema, k))]
-    for column in schema.columns:
-        lines += ["", "[[column]]"]
-        for key in ("name", "kind", *_KEYS[column.kind]):
-            value = getattr(column, key)
-            if key in ("minimum", "maximum"):
-                lines += [f"{key} = {_amount(column, value)}"] * bool(column.bins)
-            elif key == "values" and value:
-                lines.append(f"values = [{', '.join(_amount(column, one) for one in value)}]")
-            elif value or key in ("missing", "categories", "decimals"):
-                lines.append(f"{key} = {_toml(value)}")
-    return "\n".join(lines) + "\n"
+    """The schema as TOML. Stored runs hash this text, so not a byte of it may change."""
+    document = tomlkit.parse(f"format_version = {FORMAT_VERSION}\n{_WARNING * schema.inferred}")
+    document.update({key: value for key in ("rows", "label") if (value := getattr(schema, key))})
+    document["column"] = list(map(_as_table, schema.columns))
+    return document.as_string()
 
 
-def _toml(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+def _as_table(column: Column) -> dict[str, Any]:
+    fields = {key: getattr(column, key) for key in ("name", "kind", *_KEYS[column.kind])}
+    fields["values"] = [_literal(column, value) for value in fields.get("values", ())]
+    for key in fields.keys() & {"minimum", "maximum"}:
+        fields[key] = _literal(column, fields[key]) if column.bins else None
+    return {k: v for k, v in fields.items() if v or (k in _WRITTEN_IF_EMPTY and v is not None)}
 
 
-def _amount(column: Column, value: float) -> str:
+def _literal(column: Column, value: float) -> Any:
+    """A TOML number or date, without a needless `.0` or midnight."""
     if column.kind == "date":
-        return pd.Timestamp(round(value), unit="s").isoformat().removesuffix("T00:00:00")
-    return repr(float(value)).removesuffix(".0")
+        moment = pd.Timestamp(round(value), unit="s")
+        return tomlkit.value(moment.isoformat().removesuffix("T00:00:00"))
+    return tomlkit.value(repr(float(value)).removesuffix(".0"))
 
 
 def read(path: Path) -> Schema:
@@ -80,8 +81,7 @@ def _check_keys(fields: Any, allowed: tuple[str, ...], where: str) -> None:
     for key, value in fields.items():
         if key not in allowed:
             raise ValueError(f"{where} has the key `{key}`, but takes only {', '.join(allowed)}.")
-        if key in _TYPES and type(value) is not _TYPES[key]:
-            raise ValueError(f"{where}: `{key}` must be {_TYPE_NAMES[_TYPES[key]]}.")
+        toml_types.check(key, value, _TYPES, f"{where}: ")
 
 
 def _schema(fields: dict[str, Any]) -> Schema:
@@ -89,15 +89,13 @@ def _schema(fields: dict[str, Any]) -> Schema:
     if version != FORMAT_VERSION:
         newer = isinstance(version, int) and version > FORMAT_VERSION
         raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 1`.")
-    _check_keys(fields, ("format_version", "inferred", "rows", "label", "column"), "It")
+    _check_keys(fields, ("format_version", "inferred", "rows", "label", "column"), "The file")
     columns = [_column(own, number) for number, own in enumerate(fields.get("column", []), 1)]
     keys = [name_key(column.name) for column in columns]
     if len(set(keys)) < len(keys) or not 0 < len(keys) <= cells.MOST_COLUMNS:
         raise ValueError(
             f"It needs 1 to {cells.MOST_COLUMNS} [[column]] tables, of distinct names."
         )
-    if not 1 <= fields.get("rows", 1) <= cells.MOST_ROWS:
-        raise ValueError(f"`rows` must be from 1 to {cells.MOST_ROWS}, or be left out.")
     return Schema(
         columns, fields.get("label", ""), fields.get("rows"), fields.get("inferred", False)
     )
