@@ -15,7 +15,7 @@ _SEPARATOR = re.compile(r" *[,;\t] *| +")
 
 
 def read_bits(path: Path) -> np.ndarray:
-    """A uint8 array of (examples, variables). Commas, semicolons, tabs or spaces part the cells."""
+    """Reads a uint8 array of (examples, variables), split at commas, semicolons, tabs or spaces."""
     try:
         text = files.decoded(path.read_bytes())
     except (OSError, UnicodeError) as error:

@@ -11,16 +11,16 @@ DOMINANT_CLASSES = (2, 5, 9, 8, 3, 1, 7, 4, 0, 6)
 def class_counts(clusters: int, size: int, heterogeneity: float) -> np.ndarray:
     """How many examples of each class each cluster takes: (clusters, classes).
 
-    The share `heterogeneity` is of its dominant class, and the rest is even over the other nine.
+    The fraction `heterogeneity` comes from its dominant class, the rest evenly from the other nine.
     Leftovers go to different classes in different clusters, so no class gives more than `size`.
     """
     classes = len(DOMINANT_CLASSES)
     dominant = round(heterogeneity * size)
     each, leftover = divmod(size - dominant, classes - 1)
-    shares = np.array([dominant] + [each + (place < leftover) for place in range(classes - 1)])
+    amounts = np.array([dominant] + [each + (place < leftover) for place in range(classes - 1)])
     counts = np.zeros((clusters, classes), np.int64)
     for cluster in range(clusters):
-        counts[cluster, np.roll(DOMINANT_CLASSES, -cluster)] = shares
+        counts[cluster, np.roll(DOMINANT_CLASSES, -cluster)] = amounts
     return counts
 
 
@@ -42,7 +42,7 @@ def divide(
       clusters: How many there are.
       users: How many each cluster has.
       size: How many examples each cluster has.
-      heterogeneity: The share of them in its dominant class.
+      heterogeneity: The fraction of them in its dominant class.
       setting: The name of `size`, for error messages.
     """
     if size < users:
@@ -56,9 +56,9 @@ def divide(
             f"{heterogeneity}. The largest that fits is --set {setting}={largest}."
         )
     shuffler = np.random.RandomState(0)  # The division is part of the benchmark, not of a run.
-    dealt = [
+    by_class = [
         np.split(shuffler.permutation(np.flatnonzero(labels == label)), np.cumsum(taken))
         for label, taken in enumerate(counts.T)
     ]
-    pools = (np.concatenate([parts[cluster] for parts in dealt]) for cluster in range(clusters))
+    pools = (np.concatenate([parts[cluster] for parts in by_class]) for cluster in range(clusters))
     return [rows for pool in pools for rows in np.array_split(shuffler.permutation(pool), users)]

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
-import tqdm
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
@@ -48,17 +47,16 @@ class RemoteFile:
     members: Sequence[str] = ()
 
     def matches(self, file: IO[bytes]) -> bool:
+        """Whether the content of `file` has the expected checksum."""
         if self.checksum is None:
             return True
+        file.seek(0)
         algorithm, expected = self.checksum.split(":")
         content: Any = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
-        digest = hashlib.new(algorithm)
         try:
-            while block := content.read(1 << 20):
-                digest.update(block)
+            return hashlib.file_digest(content, algorithm).hexdigest() == expected
         except (gzip.BadGzipFile, EOFError, zlib.error):
             return False
-        return digest.hexdigest() == expected
 
 
 def user_cache() -> Path:
@@ -70,7 +68,7 @@ def default_data_dir() -> Path:
 
 
 def find(path: str, data_dir: Path) -> Path | None:
-    """A file that is on this machine already, unverified."""
+    """The path of a file in `data_dir` or the user's cache, or None. It is not verified."""
     return next((p for p in (data_dir / path, user_cache() / path) if p.is_file()), None)
 
 
@@ -100,25 +98,26 @@ def fetch(remote: RemoteFile, data_dir: Path) -> Path:
     raise InputError(f"Cannot store {remote.path}: {reason}. Give a writable --data_dir.")
 
 
-def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> IO[bytes]:
-    """Tries each mirror several times, and returns the verified content, backed by `scratch`."""
+def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> Any:
+    """Tries each mirror several times, and returns a verified open file, backed by `scratch`."""
+    import pooch
+
+    get = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, timeout=TIMEOUT_SECONDS)
     failures, outer_error = {}, sys.exception()
     for attempt in range(ATTEMPTS):
         time.sleep(attempt * PAUSE_SECONDS)
         for url in remote.urls:
             try:
-                content = _stream(url, destination.name, scratch)
+                scratch.truncate(scratch.seek(0))
+                get(url, content := scratch, None)
                 for member in remote.members:
-                    content = zipfile.ZipFile(content).open(member)
+                    content = zipfile.ZipFile(content).open(member)  # noqa: SIM115
                 if remote.matches(content):
                     return content
                 failures[url] = "wrong checksum"
             except (*files.READ_ERRORS, KeyError) as error:
                 cause: Any = error
-                while cause.__context__ not in (
-                    None,
-                    outer_error,
-                ):  # The innermost is the plainest.
+                while cause.__context__ not in (None, outer_error):  # The root cause is clearest.
                     cause = cause.__context__
                 failures[url] = str(cause)
     tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
@@ -126,14 +125,3 @@ def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> IO[b
         f"{destination} is missing, and {ATTEMPTS} attempts to download it failed: {tried}. "
         f"Fetch it on another machine and save it there. {remote.hint}".strip()
     )
-
-
-def _stream(url: str, name: str, file: IO[bytes]) -> IO[bytes]:
-    import pooch
-
-    file.truncate(file.seek(0))
-    # pooch sets the true total, but takes a bar without one for no bar.
-    with tqdm.tqdm(desc=name, total=1, unit="B", unit_scale=True, leave=False) as bar:
-        pooch.HTTPDownloader(bar, 1 << 16, timeout=TIMEOUT_SECONDS)(url, file, None)
-    file.seek(0)
-    return file

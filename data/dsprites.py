@@ -22,14 +22,14 @@ def client_of(shape: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return 4 * shape + 2 * (x >= 16) + (y >= 16)
 
 
-class Rows(NamedTuple):
-    """One client's rows of the source, shuffled once so that leading parts are nested samples."""
+class RowSplit(NamedTuple):
+    """One client's row indices in the source, shuffled so that any prefix is a random sample."""
 
     train: np.ndarray
     held_out: np.ndarray
 
 
-def split_rows(factors: np.ndarray, split: str) -> list[Rows]:
+def split_rows(factors: np.ndarray, split: str) -> list[RowSplit]:
     """Holds out a tenth of each client's rows for `test`.
 
     For `validation` the test rows are set aside, and as many are held out from the far end of the
@@ -48,7 +48,7 @@ def split_rows(factors: np.ndarray, split: str) -> list[Rows]:
             )
         test, train = rows[:tenth], rows[tenth:]
         result.append(
-            Rows(train, test) if split == "test" else Rows(train[:-tenth], train[-tenth:])
+            RowSplit(train, test) if split == "test" else RowSplit(train[:-tenth], train[-tenth:])
         )
     return result
 

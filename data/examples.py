@@ -11,11 +11,11 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True)
 class DataSpec:
-    """What is public about a data set, and all that a generator is told of it.
+    """The public description of an image data set, which is all that a generator is told of it.
 
     Attributes:
       shape: The (height, width, channels) of an image.
-      classes: Labels run from 0 to `classes - 1`.
+      classes: The number of classes. Labels run from 0 to `classes - 1`.
       binary: Whether every pixel is 0 or 1.
     """
 
@@ -26,11 +26,13 @@ class DataSpec:
 
 @dataclasses.dataclass(frozen=True)
 class Examples:
-    """Images and their labels. Index it with a slice or an array to get a subset.
+    """Images and their labels, stored compactly. Build one with `from_images`.
+
+    `len` counts the images. Indexing with a slice, an index array or a boolean mask gives a subset.
 
     Attributes:
       spec: Describes the images.
-      rows: One row of bytes per image: a bit a pixel if they are binary, else a byte.
+      rows: uint8, one flattened image a row: a bit a pixel if they are binary, else a byte.
       labels: int32, one per image.
     """
 
@@ -40,7 +42,17 @@ class Examples:
 
     @classmethod
     def from_images(cls, spec: DataSpec, images: np.ndarray, labels: np.ndarray) -> "Examples":
-        """Stores images in [0, 1], thresholded at 0.5 or rounded to 256 levels."""
+        """Packs images and their labels.
+
+        Args:
+          spec: Describes the images. If it says `binary`, pixels are thresholded at 0.5; otherwise
+            they are rounded to 256 levels.
+          images: Values in [0, 1], of shape (examples, *spec.shape), or flat for each example.
+          labels: One class for each image, from 0 to `spec.classes - 1`.
+
+        Returns:
+          The examples, in the same order.
+        """
         flat = images.reshape(len(images), math.prod(spec.shape))
         rows = np.packbits(flat > 0.5, axis=1) if spec.binary else np.rint(flat * 255.0)
         return cls(spec, rows.astype(np.uint8, copy=False), labels.astype(np.int32))
@@ -48,8 +60,8 @@ class Examples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, which: Any) -> "Examples":
-        return Examples(self.spec, self.rows[which], self.labels[which])
+    def __getitem__(self, index: Any) -> "Examples":
+        return Examples(self.spec, self.rows[index], self.labels[index])
 
     @property
     def pixels(self) -> np.ndarray:
@@ -66,11 +78,21 @@ class Examples:
         return self.pixels / np.float32(255)
 
     def exported(self) -> np.ndarray:
-        """The images as files hold them: in [0, 1], uint8 if binary, with no axis for grey."""
+        """Converts the images to the form in which they are saved to files.
+
+        Returns:
+          Values in [0, 1]: uint8 if the images are binary, else float32. The shape is (examples,
+          height, width, channels), without the last axis if there is only one channel.
+        """
         images = self.images if not self.spec.binary else self.pixels & 1
         return images[..., 0] if self.spec.shape[-1] == 1 else images
 
     def in_grey(self) -> "Examples":
+        """Unpacks binary images to a byte a pixel, so that they can be joined with grey ones.
+
+        Returns:
+          The same images and labels, under a spec that is not `binary`.
+        """
         spec = dataclasses.replace(self.spec, binary=False)
         return Examples(spec, self.pixels.reshape(len(self), math.prod(spec.shape)), self.labels)
 

@@ -1,4 +1,4 @@
-"""Writes files whole or not at all, and reads them as users really save them."""
+"""Atomic writes, and reads that cope with how users' programs save files."""
 
 import codecs
 import contextlib

@@ -115,7 +115,7 @@ def _load_idx(name: str, data_dir: Path) -> ImageSet:
 
 
 def load_letters(data_dir: Path) -> tuple[Examples, str]:
-    """EMNIST's letters, labelled from 1: the training split, or else the test split, and which."""
+    """Returns EMNIST's letters, labelled from 1, and the split used: `train` if it is there."""
     for split in ("train", "test"):
         names = [f"emnist/emnist-letters-{split}-{kind}" for kind in _IDX_KINDS]
         paths = [path for name in names if (path := download.find(name, data_dir))]

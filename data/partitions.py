@@ -1,4 +1,4 @@
-"""Gives each example a client."""
+"""Partitions examples among clients. Each function returns the client of every example."""
 
 import numpy as np
 
@@ -8,18 +8,18 @@ def iid(rows: int, clients: int, seed: int) -> np.ndarray:
 
 
 def label_skew(labels: np.ndarray, clients: int, beta: float, seed: int) -> np.ndarray:
-    """Deals each class by shares from Dirichlet(β), and if it can, a row to every client."""
+    """Splits each class in Dirichlet(β) proportions, with a row for every client if possible."""
     rng, owners = np.random.RandomState(seed), np.zeros(len(labels), np.int64)
     for label in np.unique(labels):
         rows = rng.permutation(np.flatnonzero(labels == label))
         # In logarithms, since all of a small β's gamma draws can underflow.
         logs = np.log(rng.gamma(beta + 1, size=clients)) + np.log(rng.uniform(size=clients)) / beta
-        shares = np.exp(logs - logs.max())
-        shares /= shares.sum()
+        probs = np.exp(logs - logs.max())
+        probs /= probs.sum()
         if len(rows) < clients:
-            amounts = rng.multinomial(len(rows), shares)
+            amounts = rng.multinomial(len(rows), probs)
         else:
-            amounts = np.floor(shares * len(rows)).astype(np.int64).clip(1)
+            amounts = np.floor(probs * len(rows)).astype(np.int64).clip(1)
             amounts[amounts.argmin()] += max(0, len(rows) - amounts.sum())
             while (excess := amounts.sum() - len(rows)) > 0:
                 amounts[amounts.argmax()] -= min(excess, amounts.max() - 1)
@@ -28,7 +28,7 @@ def label_skew(labels: np.ndarray, clients: int, beta: float, seed: int) -> np.n
 
 
 def shards(labels: np.ndarray, clients: int, each: int, seed: int) -> np.ndarray:
-    """Sorts by label, cuts equal shards, and deals `each` to a client (McMahan et al., 2017)."""
+    """Sorts by label, cuts equal shards, and gives a client `each` (McMahan et al., 2017)."""
     rng, owners = np.random.RandomState(seed), np.zeros(len(labels), np.int64)
     shuffled = rng.permutation(len(labels))
     pieces = np.array_split(shuffled[np.argsort(labels[shuffled], kind="stable")], clients * each)

@@ -44,7 +44,7 @@ def load(dataset: str, data_dir: Path) -> Sources:
         return Sources(f"{images.description}, all {len(everything)} images, binarised", by_digit)
     if dataset == "binary":
         return _published_tables(data_dir)
-    return _digits_and_letters(data_dir) if dataset == "non_miid" else _own_tables(Path(dataset))
+    return _digits_and_letters(data_dir) if dataset == "non_miid" else _user_tables(Path(dataset))
 
 
 def _binarised(grey: Examples) -> Examples:
@@ -72,13 +72,13 @@ def _published_tables(data_dir: Path) -> Sources:
     tables, notes = {}, []
     for name, full_size in _DEBD_ROWS.items():
         remotes = {split: _remote(name, split) for split in _SPLITS}
-        found = [split for split, own in remotes.items() if download.find(own.path, data_dir)]
+        present = [split for split, file in remotes.items() if download.find(file.path, data_dir)]
         # A user may supply only some splits, but a download that broke off is taken up again.
         unfinished = download.user_cache() / "debd" / f"{name}.unfinished"
         paths = {}
-        for split in _SPLITS if not found or unfinished.exists() else found:
+        for split in _SPLITS if not present or unfinished.exists() else present:
             paths[split] = download.fetch(remotes[split], data_dir)
-            if not found:
+            if not present:
                 files.write_text(unfinished, "")
         unfinished.unlink(missing_ok=True)
         tables[name] = _joined(list(paths.values()))[:full_size]
@@ -94,7 +94,7 @@ def _remote(name: str, split: str) -> download.RemoteFile:
     )
 
 
-def _own_tables(folder: Path) -> Sources:
+def _user_tables(folder: Path) -> Sources:
     tables, unread = {}, []
     for path in files.visible(folder):
         if not path.is_dir():

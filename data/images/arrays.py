@@ -31,10 +31,10 @@ def read(path: Path, options: ImageOptions) -> Collection:
             }
             if keys["images"] is None:
                 raise InputError(f"it needs an array called images, but has {list(stored)}.")
-            found = {role: stored[key] if key else None for role, key in keys.items()}
+            arrays = {role: stored[key] if key else None for role, key in keys.items()}
             unread = [name for name in stored if name not in (*keys.values(), "format_version")]
         notes = [f"Not read from {path.name}: {', '.join(unread)}."] * bool(unread)
-        return _collected(f"the file {path.name}", **found, options=options, notes=notes)
+        return _collected(f"the file {path.name}", **arrays, options=options, notes=notes)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
     except files.READ_ERRORS as error:
@@ -48,14 +48,14 @@ def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:
     """Takes each client's images, or its (images, labels), and keeps their size."""
     if not isinstance(clients, Mapping) or not clients:
         raise InputError("it must return a dictionary from each client's name to its images.")
-    pairs = [own if isinstance(own, tuple) else (own, None) for own in clients.values()]
+    pairs = [data if isinstance(data, tuple) else (data, None) for data in clients.values()]
     if len({(np.shape(images)[1:], labels is None) for images, labels in pairs}) > 1:
         raise InputError("all clients need images of one shape, and labels if any has them.")
     for name, (images, labels) in zip(clients, pairs, strict=True):
         if not len(images) or (labels is not None and len(labels) != len(images)):
             raise InputError(f"{name} needs at least one image, and as many labels if any.")
-    images = [pixels.as_bytes(np.asarray(own)) for own, _ in pairs]  # Each has its own range.
-    labels = [own for _, own in pairs]
+    images = [pixels.as_bytes(np.asarray(pair[0])) for pair in pairs]  # Ranges differ by client.
+    labels = [pair[1] for pair in pairs]
     owners = np.repeat(list(map(str, clients)), list(map(len, images)))
     joined = None if labels[0] is None else np.concatenate(labels)
     return _collected(description, np.concatenate(images), joined, owners, None, [])
@@ -72,17 +72,15 @@ def _collected(
     whole = pixels.as_bytes(_channels_last(images))
     changes: list[str] = []
     too_large = options and max(whole.shape[1:3]) > pixels.LARGEST_KEPT_SIDE
-    if (
-        too_large
-        or whole.shape[-1] == 4
-        or (options and (options.size or options.colour != "auto"))
-    ):
+    reshaped = options and (options.size or options.colour != "auto")
+    if too_large or reshaped or whole.shape[-1] == 4:
         planes = whole[..., 0] if whole.shape[-1] == 1 else whole
         pictures = [
-            pixels.convert(Image.fromarray(own), options or ImageOptions()) for own in planes
+            pixels.convert(Image.fromarray(plane), options or ImageOptions()) for plane in planes
         ]
         whole, changes = pixels.stacked(pictures, options or ImageOptions())
-    labels, clients = _each(labels, "labels", len(whole)), _each(clients, "clients", len(whole))
+    labels = _per_image(labels, "labels", len(whole))
+    clients = _per_image(clients, "clients", len(whole))
     return Collection.of(description, whole, labels, clients, [*notes, *changes])
 
 
@@ -100,8 +98,8 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
     )
 
 
-def _each(values: Any, name: str, count: int) -> np.ndarray | None:
-    """One whole number or text for each image. Takes a column, and one-hot rows, too."""
+def _per_image(values: Any, name: str, count: int) -> np.ndarray | None:
+    """Returns one whole number or text per image. Also accepts a column, or one-hot rows."""
     if values is None:
         return None
     if values.ndim == 2 and values.shape[1] == 1:

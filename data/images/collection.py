@@ -20,7 +20,7 @@ class Collection:
       examples: All of them. Without labels, there is one class.
       class_names: Empty without labels.
       owners: Each image's client, if they came divided.
-      client_names: Then, the clients'.
+      client_names: The clients' names, if they came divided.
       notes: What the user should know about how they were read.
     """
 
@@ -36,8 +36,8 @@ class Collection:
         cls, description: str, pixels: np.ndarray, labels: Any, clients: Any, notes: Sequence[str]
     ) -> "Collection":
         """`labels` and `clients` have a number or a name for each image, or are None."""
-        class_names, codes = _coded(labels)
-        client_names, owners = _coded(clients)
+        class_names, ids = _names_and_ids(labels)
+        client_names, owners = _names_and_ids(clients)
         if (brightest := pixels.max()) < _DARK:
             hint = "If their range is smaller than their type's, as with 12 bits, scale them."
             notes = [
@@ -51,16 +51,16 @@ class Collection:
         examples = Examples(
             spec,
             np.packbits(flat > 0, axis=1) if binary else flat,
-            np.zeros(len(pixels), np.int32) if codes is None else codes,
+            np.zeros(len(pixels), np.int32) if ids is None else ids,
         )
         return cls(description, examples, class_names, owners, client_names, notes)
 
 
-def _coded(values: Any) -> tuple[list[str], np.ndarray | None]:
+def _names_and_ids(values: Any) -> tuple[list[str], np.ndarray | None]:
     if values is None:
         return [], None
-    names, codes = np.unique(values, return_inverse=True)
+    names, ids = np.unique(values, return_inverse=True)
     if names.dtype.kind == "U" and all(name.isdecimal() for name in names):  # 2 before 10.
         order = np.argsort(list(map(int, names)), kind="stable")
-        names, codes = names[order], np.argsort(order)[codes]
-    return list(map(str, names)), codes.astype(np.int32)
+        names, ids = names[order], np.argsort(order)[ids]
+    return list(map(str, names)), ids.astype(np.int32)

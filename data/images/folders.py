@@ -25,18 +25,18 @@ def read(folder: Path, options: ImageOptions) -> Collection:
     every = list(_walk(folder, set()))
     paths = [path for path in every if path.suffix.lower() in SUFFIXES]
     notes = []
-    if strays := sorted(set(every) - set(paths)):
-        notes.append(f"Not read, being no images: {_some([_below(folder, p) for p in strays])}.")
+    if others := [_relative(folder, path) for path in sorted(set(every) - set(paths))]:
+        notes.append(f"Not read, being no images: {_some(others)}.")
     if not paths:
         raise InputError(" ".join([f"{folder} holds no PNG or JPEG file.", *notes]))
     pictures = _pictures(paths, options, notes)
-    labels, clients = _meanings(folder, list(pictures), options.folders, notes)
+    labels, clients = _labels_and_clients(folder, list(pictures), options.folders, notes)
     stacked, changes = pixels.stacked(list(pictures.values()), options)
     return Collection.of(f"the folder {folder.name}", stacked, labels, clients, notes + changes)
 
 
 def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
-    """All files, and folders that hold none, in order."""
+    """Yields all files and empty folders below `folder`, in order."""
     try:
         entries = files.visible(folder)
     except OSError as error:
@@ -50,7 +50,7 @@ def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
             yield from _walk(path, above | {folder.resolve()})
 
 
-def _below(folder: Path, path: Path) -> str:
+def _relative(folder: Path, path: Path) -> str:
     return os.fsencode(path.relative_to(folder)).decode(errors="replace")
 
 
@@ -69,25 +69,25 @@ def _pictures(
             return error
 
     with warnings.catch_warnings(action="ignore"), futures.ThreadPoolExecutor() as threads:
-        found = dict(zip(paths, threads.map(read_one, paths), strict=True))
-    if damaged := [str(own) for own in found.values() if isinstance(own, InputError)]:
+        results = dict(zip(paths, threads.map(read_one, paths), strict=True))
+    if damaged := [str(result) for result in results.values() if isinstance(result, InputError)]:
         if not options.skip_damaged or len(damaged) == len(paths):
             raise InputError(
                 f"Cannot read {_some(damaged)}. Mend or remove them, or use "
                 "--set images.skip_damaged=true."
             )
         notes.append(f"Left out, being damaged: {_some(damaged)}.")
-    return {path: own for path, own in found.items() if isinstance(own, Picture)}
+    return {path: result for path, result in results.items() if isinstance(result, Picture)}
 
 
-def _meanings(
+def _labels_and_clients(
     folder: Path, paths: Sequence[Path], kind: str, notes: list[str]
 ) -> tuple[Sequence[str] | None, Sequence[str] | None]:
     """Each image's label and client, as far as its folders tell them."""
-    places = [Path(_below(folder, path)).parts[:-1] for path in paths]
+    places = [Path(_relative(folder, path)).parts[:-1] for path in paths]
     depths = [len(place) for place in places]
     usual = max(set(depths), key=depths.count)
-    if odd := [_below(folder, p) for p, depth in zip(paths, depths, strict=True) if depth != usual]:
+    if odd := [_relative(folder, p) for p, d in zip(paths, depths, strict=True) if d != usual]:
         raise InputError(
             f"Most images in {folder} lie {usual} folders deep, but not {_some(odd)}. Move those "
             "in with the others, or away."

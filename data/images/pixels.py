@@ -75,7 +75,7 @@ def convert(image: Image.Image, options: ImageOptions, changes: Sequence[str] = 
 
 
 def as_bytes(images: np.ndarray) -> np.ndarray:
-    """Takes pixels from 0 to 1, from 0 to 255, or of 16 bits."""
+    """Scales pixels to uint8, from a range of 0 to 1, 0 to 255, or 16 bits."""
     if not np.isfinite(images).all():
         raise InputError(f"image {np.argwhere(~np.isfinite(images))[0, 0]} has a NaN or infinity.")
     least, most = (round(float(bound), 3) for bound in (images.min(), images.max()))

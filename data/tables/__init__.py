@@ -1,1 +1,1 @@
-"""Tables: files become `cells` of text, `values` are read from those, and a `schema` codes them."""
+"""Reads tables: `cells` holds a file's texts, `values` parses them, a `schema` encodes them."""

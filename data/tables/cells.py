@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables.lines import BLOCK, SAMPLE_LINES, RoundRecord, read_lines
+from fedgenbench.data.tables.lines import BLOCK, SAMPLE_LINES, Line, read_lines
 
 MOST_COLUMNS = 200
 MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
@@ -20,28 +20,36 @@ MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
 
 @dataclasses.dataclass(frozen=True)
 class Cells:
-    """One column of one file: its distinct `texts`, and which of them each row holds."""
+    """One column of one file, with each distinct text stored once.
+
+    Attributes:
+      texts: The distinct texts.
+      ids: For each row, the index of its text.
+      lines: For each row, its line number in the file.
+      path: The file.
+      name: The column's name, or its number until the header is read.
+    """
 
     texts: list[str]
-    which: np.ndarray
+    ids: np.ndarray
     lines: np.ndarray
     path: Path
     name: str
 
     def place(self, text: str) -> str:
-        """Where `text` first stands, for a message."""
-        line = self.lines[np.argmax(self.which == self.texts.index(text))]
+        """The file, line and column where `text` first occurs, for an error message."""
+        line = self.lines[np.argmax(self.ids == self.texts.index(text))]
         return f"{self.path}, line {line}, column {self.name}"
 
     def rows(self, chosen: Any) -> "Cells":
-        which, used = pd.factorize(self.which[chosen])
-        texts = [self.texts[at] for at in used]
-        return dataclasses.replace(self, texts=texts, which=which, lines=self.lines[chosen])
+        ids, used = pd.factorize(self.ids[chosen])
+        texts = [self.texts[index] for index in used]
+        return dataclasses.replace(self, texts=texts, ids=ids, lines=self.lines[chosen])
 
 
 @dataclasses.dataclass(frozen=True)
 class Sheet:
-    """A file's columns, from its first line of full width on: a title, a header or a record."""
+    """A file's columns. They start at its first full-width line, which may still be a title."""
 
     path: Path
     columns: list[Cells]
@@ -50,8 +58,8 @@ class Sheet:
 
 def read_sheet(path: Path, sheet_name: str = "") -> Sheet:
     try:
-        delimiter, found = read_lines(path, sheet_name)
-        return Sheet(path, _columns(path, found, ragged=not delimiter), delimiter)
+        delimiter, lines = read_lines(path, sheet_name)
+        return Sheet(path, _columns(path, lines, ragged=not delimiter), delimiter)
     except InputError:
         raise
     except (*files.READ_ERRORS, KeyError) as error:
@@ -64,7 +72,7 @@ def _filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
-def _columns(path: Path, lines: Iterator[RoundRecord], ragged: bool) -> list[Cells]:
+def _columns(path: Path, lines: Iterator[Line], ragged: bool) -> list[Cells]:
     """Skips blank lines, and leading ones that are too short to belong to the table."""
     lines = (line for line in lines if "".join(line[1]).strip())
     head = list(itertools.islice(lines, SAMPLE_LINES))
@@ -72,7 +80,7 @@ def _columns(path: Path, lines: Iterator[RoundRecord], ragged: bool) -> list[Cel
         raise InputError(f"{path} is empty.")
     usual = collections.Counter(len(row) for _, row in reversed(head)).most_common(1)[0][0]
 
-    def is_title(line: RoundRecord) -> bool:
+    def is_title(line: Line) -> bool:
         # A header may lack one cell by mistake, which must be reported.
         missing, row = usual - len(line[1]), line[1]
         return not ragged and missing > (0 if len(row) == 1 or row[0].startswith("#") else 1)
@@ -87,7 +95,7 @@ def _columns(path: Path, lines: Iterator[RoundRecord], ragged: bool) -> list[Cel
     while block := list(itertools.islice(lines, BLOCK)):
         rows = [_to_width(path, line, width, ragged, body[0][0]) for line in block]
         numbers.append(np.array([number for number, _ in block], np.int32))
-        blocks.append(list(map(_coded, zip(*rows, strict=True), known)))
+        blocks.append(list(map(_text_ids, zip(*rows, strict=True), known)))
         if len(blocks) * BLOCK > MOST_ROWS + BLOCK:
             raise InputError(f"{path} has over {MOST_ROWS} rows, which is the limit.")
     columns = zip(known, zip(*blocks, strict=True), strict=True)
@@ -98,7 +106,7 @@ def _columns(path: Path, lines: Iterator[RoundRecord], ragged: bool) -> list[Cel
     ]
 
 
-def _to_width(path: Path, line: RoundRecord, width: int, ragged: bool, first: int) -> Sequence[str]:
+def _to_width(path: Path, line: Line, width: int, ragged: bool, first: int) -> Sequence[str]:
     number, row = line
     if len(row) == width:
         return row
@@ -110,6 +118,6 @@ def _to_width(path: Path, line: RoundRecord, width: int, ragged: bool, first: in
     return [*row, *[""] * width][:width]
 
 
-def _coded(cells: Sequence[str], known: dict[str, int]) -> np.ndarray:
-    which, texts = pd.factorize(np.array(cells, object))
-    return np.array([known.setdefault(text.strip(), len(known)) for text in texts], np.int32)[which]
+def _text_ids(cells: Sequence[str], known: dict[str, int]) -> np.ndarray:
+    ids, texts = pd.factorize(np.array(cells, object))
+    return np.array([known.setdefault(text.strip(), len(known)) for text in texts], np.int32)[ids]

@@ -1,4 +1,4 @@
-"""Gives each row of a table the client of its cluster."""
+"""Partitions a table's rows among clients by clustering them."""
 
 import contextlib
 import hashlib

@@ -9,7 +9,7 @@ import pandas as pd
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.values import Habits, Reading, given
+from fedgenbench.data.tables.values import Parsed, ParseOptions, non_missing
 
 _DAYS = (
     *(mark.join(["%Y", "%m", "%d"]) for mark in "-/."),
@@ -43,46 +43,46 @@ def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
 
 
 def _puts_day_first(form: str) -> bool | None:
-    """None for a format that leaves no doubt."""
+    """Whether a format has the day before the month; None if the two cannot be confused."""
     match = _DAY_OR_MONTH.match(form)
     return match[1] == "d" if match else None
 
 
-def read_dates(cells: Cells, habits: Habits, expected: str = "") -> Reading:
-    """Each text under any format that fits it; `expected` is that of a schema."""
-    texts = given(cells)
+def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parsed:
+    """Parses each text with the first format that fits it, starting with a schema's `expected`."""
+    texts = non_missing(cells)
     # Formats are tried on a few texts of each shape, and only those that fit on all.
     shapes: dict[str, list[str]] = {}
     for text in filter(_DATE_LIKE.match, texts):
         shapes.setdefault(text.translate(_SHAPE), []).append(text)
     samples = [text for alike in shapes.values() for text in alike[:20]]
     formats = [form for form in _FORMATS if samples and np.isfinite(_seconds(samples, form)).any()]
-    readings = {form: _seconds(cells.texts, form) for form in filter(None, [expected, *formats])}
+    by_format = {form: _seconds(cells.texts, form) for form in filter(None, [expected, *formats])}
 
-    day_first = habits.day_first
-    if day_first is None and habits.declared:
+    day_first = parsing.day_first
+    if day_first is None and parsing.declared:
         day_first = _puts_day_first(expected)
-    if day_first is None and not habits.cell_by_cell:
-        day_first = _order_shown(cells, readings)
-    kept = [form for form in readings if _puts_day_first(form) in (None, day_first)]
+    if day_first is None and not parsing.cell_by_cell:
+        day_first = _order_shown(cells, by_format)
+    kept = [form for form in by_format if _puts_day_first(form) in (None, day_first)]
     seconds = np.full(len(cells.texts), np.nan)
     for form in kept:
-        seconds = np.where(np.isnan(seconds), readings[form], seconds)
+        seconds = np.where(np.isnan(seconds), by_format[form], seconds)
 
-    def standing(form: str) -> tuple[bool, int]:
+    def preference(form: str) -> tuple[bool, int]:
         # A spreadsheet leaves out the time at midnight, so a format with one wins.
-        return ":" in form, np.isfinite(readings[form]).sum()
+        return ":" in form, np.isfinite(by_format[form]).sum()
 
     unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
-    written = max(kept, key=standing, default="").replace("%z", "Z")
-    return Reading(seconds, [text for text in texts if text in unread], date_format=written)
+    written = max(kept, key=preference, default="").replace("%z", "Z")
+    return Parsed(seconds, [text for text in texts if text in unread], date_format=written)
 
 
-def _order_shown(cells: Cells, readings: Mapping[str, np.ndarray]) -> bool:
-    """Whether the day comes first: the order that reads more of the texts."""
+def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:
+    """Whether the day comes first, judged by which order parses more of the texts."""
     nothing = np.full(len(cells.texts), np.nan)
     days, months = (
-        np.fmax.reduce([nothing, *(s for f, s in readings.items() if _puts_day_first(f) is order)])
+        np.fmax.reduce([nothing, *(s for f, s in by_format.items() if _puts_day_first(f) is order)])
         for order in (True, False)
     )
     lead, differ = np.isfinite(days).sum() - np.isfinite(months).sum(), abs(days - months) > 0

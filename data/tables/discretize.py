@@ -14,18 +14,18 @@ from fedgenbench.data.tables import dates, values
 from fedgenbench.data.tables.cells import Cells
 from fedgenbench.data.tables.schema import MOST_CODES, Column
 from fedgenbench.data.tables.schema_file import DEFAULT_BINS
-from fedgenbench.data.tables.values import Habits, Reading
+from fedgenbench.data.tables.values import Parsed, ParseOptions
 
-_SPIKE_SHARE = 0.1  # A number that fills this share of a column gets a code to itself.
+_SPIKE_FRACTION = 0.1  # A number that fills this fraction of a column gets a separate code.
 _FEWEST_IDENTIFIERS = 20
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
 
 
-class Part(NamedTuple):
-    """One file's share of a column."""
+class FileColumn(NamedTuple):
+    """One column of one file, and how to parse it."""
 
     cells: Cells
-    habits: Habits
+    parsing: ParseOptions
 
 
 def spelling_key(text: str) -> str:
@@ -38,24 +38,24 @@ def is_missing(text: str) -> bool:
     return text.casefold() in values.MISSING
 
 
-def encode(column: Column, part: Part) -> np.ndarray:
+def encode(column: Column, part: FileColumn) -> np.ndarray:
     cells = part.cells
     if column.kind == "category":
         codes = _category_codes(column, cells.texts)
         cure = "List it among the column's categories, or give the column an `other`"
     else:
-        reading = _read(column, part)
-        known = np.isfinite(reading.numbers)
+        parsed = _read(column, part)
+        known = np.isfinite(parsed.numbers)
         codes = np.full(len(cells.texts), column.size - 1 if column.missing else -1)
-        codes[known] = column.number_codes(reading.numbers[known])
-        codes[np.isin(np.array(cells.texts, object), reading.strays)] = -1
+        codes[known] = column.number_codes(parsed.numbers[known])
+        codes[np.isin(np.array(cells.texts, object), parsed.unparsed)] = -1
         example = column.show([*column.values, column.minimum][0])
         cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
     if (codes < 0).any():
         text = cells.texts[np.argmax(codes < 0)]
         cure = "Give the column `missing = true`" if is_missing(text) else cure
         raise InputError(f"{cells.place(text)} holds {text!r}, which the schema rules out. {cure}.")
-    return codes.astype(np.int16)[cells.which]
+    return codes.astype(np.int16)[cells.ids]
 
 
 def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
@@ -71,56 +71,57 @@ def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
     )
 
 
-def _read(column: Column, part: Part) -> Reading:
+def _read(column: Column, part: FileColumn) -> Parsed:
     if column.kind == "number":
         return values.read_numbers(*part, column.prefix + column.suffix)
-    reading = dates.read_dates(*part, column.format)
-    if "%y" not in column.format or not (part.habits.declared and column.bins):
-        return reading
+    parsed = dates.read_dates(*part, column.format)
+    if "%y" not in column.format or not (part.parsing.declared and column.bins):
+        return parsed
     return dataclasses.replace(
-        reading, numbers=dates.within_century(reading.numbers, column.minimum, column.maximum)
+        parsed, numbers=dates.within_century(parsed.numbers, column.minimum, column.maximum)
     )
 
 
-def infer(parts: Sequence[Part], plain_bins: bool = False) -> Column:
-    """The column that these cells suggest.
+def infer(parts: Sequence[FileColumn], plain_bins: bool = False) -> Column:
+    """Infers a column's schema from its cells in every file.
 
-    Few or frequent numbers get codes to themselves, unless `plain_bins` is set.
+    Frequent numbers, and all those of a column with few distinct ones, get a code each instead of
+    sharing a bin. With `plain_bins`, only a column of one or two numbers is treated so.
     """
     name, cells = parts[0].cells.name, [part.cells for part in parts]
-    distinct = {text for own in cells for text in values.given(own)}
-    if distinct and not any(map(values.has_codes, cells)):
+    distinct = {text for file in cells for text in values.non_missing(file)}
+    if distinct and not any(map(values.looks_like_ids, cells)):
         for kind in ("date", "number"):
-            readings = [
+            parsed = [
                 dates.read_dates(*part) if kind == "date" else values.read_numbers(*part)
                 for part in parts
             ]
-            strays = [(own, t) for own, r in zip(cells, readings, strict=True) for t in r.strays]
-            if not strays:
-                return _measured(Column(name, kind), cells, readings, plain_bins)
-            unread = len({text for _, text in strays})
+            unparsed = [(c, t) for c, p in zip(cells, parsed, strict=True) for t in p.unparsed]
+            if not unparsed:
+                return _numeric_column(Column(name, kind), cells, parsed, plain_bins)
+            unread = len({text for _, text in unparsed})
             if len(distinct) >= _FEWEST_IDENTIFIERS and 3 * unread < len(distinct):
-                own, text = strays[0]
+                file, text = unparsed[0]
                 raise InputError(
-                    f"{own.place(text)} holds {text!r} among {kind}s. Mend it, empty it, or "
+                    f"{file.place(text)} holds {text!r} among {kind}s. Mend it, empty it, or "
                     "declare the column a category in a schema."
                 )
-    return _categories(name, cells)
+    return _category_column(name, cells)
 
 
-def _categories(name: str, cells: Sequence[Cells]) -> Column:
+def _category_column(name: str, cells: Sequence[Cells]) -> Column:
     """Spellings that differ in case or a full stop are one category, unless a file has both."""
     counts: collections.Counter[str] = collections.Counter()
     apart = set()
-    for own in cells:
-        counts.update(dict(zip(own.texts, np.bincount(own.which).tolist(), strict=True)))
-        keys = collections.Counter(map(spelling_key, own.texts))
+    for file in cells:
+        counts.update(dict(zip(file.texts, np.bincount(file.ids).tolist(), strict=True)))
+        keys = collections.Counter(map(spelling_key, file.texts))
         apart |= {key for key, spellings in keys.items() if spellings > 1}
     filled = [text for text, _ in counts.most_common() if not is_missing(text)]
     merged = {t if (key := spelling_key(t)) in apart else key: t for t in reversed(filled)}
     rows = sum(counts[text] for text in filled)
-    each_its_own = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows
-    if each_its_own or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):
+    all_distinct = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows
+    if all_distinct or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):
         return Column(name, "identifier")
     if len(merged) >= MOST_CODES:
         raise InputError(
@@ -132,16 +133,16 @@ def _categories(name: str, cells: Sequence[Cells]) -> Column:
     )
 
 
-def _measured(
-    column: Column, cells: Sequence[Cells], readings: Sequence[Reading], plain_bins: bool
+def _numeric_column(
+    column: Column, cells: Sequence[Cells], parsed: Sequence[Parsed], plain_bins: bool
 ) -> Column:
-    numbers = np.concatenate([r.numbers[own.which] for own, r in zip(cells, readings, strict=True)])
+    numbers = np.concatenate([p.numbers[file.ids] for file, p in zip(cells, parsed, strict=True)])
     finite = numbers[np.isfinite(numbers)]
     room = 14 - int(np.log10(max(abs(finite).max(), 1)))  # Digits that a float still holds.
     style = max(
-        readings, key=lambda r: (":" in r.date_format, bool(r.date_format or r.prefix or r.suffix))
+        parsed, key=lambda p: (":" in p.date_format, bool(p.date_format or p.prefix or p.suffix))
     )
-    decimals = max(0, min(room, max(reading.decimals for reading in readings)))
+    decimals = max(0, min(room, max(p.decimals for p in parsed)))
     distinct, counts = np.unique(finite.round(decimals), return_counts=True)
     numbered = column.kind == "number" and not decimals and counts.max() <= len(cells)
     unnamed_index = column.name == "column_1" and (np.diff(distinct) == 1).all()
@@ -159,7 +160,7 @@ def _measured(
         plain_bins or 2 * len(distinct) <= len(finite) or len(distinct) == 1
     ):
         return dataclasses.replace(column, values=distinct.tolist())
-    spikes = (counts >= max(2, _SPIKE_SHARE * len(finite))) & (not plain_bins)
+    spikes = (counts >= max(2, _SPIKE_FRACTION * len(finite))) & (not plain_bins)
     rest = distinct if spikes.all() else distinct[~spikes]
     return dataclasses.replace(
         column,

@@ -22,16 +22,20 @@ def name_key(name: str) -> str:
 
 
 def _first(cells: Cells) -> str:
-    return cells.texts[cells.which[0]]
+    return cells.texts[cells.ids[0]]
 
 
 def _has_header(columns: Sequence[Cells], repeats: np.ndarray, has_schema: bool) -> bool:
-    """Text above numbers speaks for a header. A number, or text that recurs, speaks against."""
+    """Guesses whether the first line is a header, or raises if that is unclear.
+
+    Text above a column of numbers suggests a header. A number, or text that recurs further down,
+    suggests a record.
+    """
     numbers, recurring, above_numbers = [], [], []
     for cells in columns:
         if _NUMERIC.fullmatch(_first(cells)):
             numbers.append(cells)
-        elif _first(cells) and (cells.which[~repeats] == cells.which[0]).any():
+        elif _first(cells) and (cells.ids[~repeats] == cells.ids[0]).any():
             recurring.append(cells)
         elif _first(cells) and _NUMERIC.fullmatch(cells.texts[-1]):
             above_numbers.append(cells)
@@ -50,13 +54,13 @@ def _has_header(columns: Sequence[Cells], repeats: np.ndarray, has_schema: bool)
 
 
 def _likeliest_header(columns: Sequence[Cells], wanted: set[str]) -> int:
-    """The position of the first line, unless titles with gaps stand above a line of more names."""
-    counts = [np.bincount(cells.which) for cells in columns]
+    """The row index of the header: 0, unless titles with empty cells come before a fuller line."""
+    counts = [np.bincount(cells.ids) for cells in columns]
     best, most = 0, 0
-    for position in range(min(_MOST_TITLES, len(columns[0].which))):
-        texts = [cells.texts[cells.which[position]] for cells in columns]
+    for position in range(min(_MOST_TITLES, len(columns[0].ids))):
+        texts = [cells.texts[cells.ids[position]] for cells in columns]
         # A header recurs only where files were joined, and then in all its cells alike.
-        times = [count[cells.which[position]] for cells, count in zip(columns, counts, strict=True)]
+        times = [count[cells.ids[position]] for cells, count in zip(columns, counts, strict=True)]
         rarest = min(n for n, text in zip(times, texts, strict=True) if text) if any(texts) else 0
         names = sum(
             name_key(text) in wanted if wanted else n == rarest and not _NUMERIC.fullmatch(text)
@@ -74,7 +78,7 @@ def _likeliest_header(columns: Sequence[Cells], wanted: set[str]) -> int:
 
 
 def _without_empty_edges(columns: Sequence[Cells]) -> list[Cells]:
-    filled = [at for at, cells in enumerate(columns) if any(cells.texts)]
+    filled = [index for index, cells in enumerate(columns) if any(cells.texts)]
     return list(columns[filled[0] : filled[-1] + 1])
 
 
@@ -89,7 +93,7 @@ def named_columns(sheet: Sheet, header: str, expected: Sequence[str] = ()) -> di
     wanted, typed = set(map(name_key, expected)), sheet.path.suffix.lower() in (".parquet", ".pq")
     start = 0 if header == "no" or typed else _likeliest_header(sheet.columns, wanted)
     columns = _without_empty_edges([cells.rows(slice(start, None)) for cells in sheet.columns])
-    repeats = np.all([cells.which == cells.which[0] for cells in columns], axis=0)
+    repeats = np.all([cells.ids == cells.ids[0] for cells in columns], axis=0)
     if header == "auto":
         known = typed or 2 * len(wanted & {name_key(_first(c)) for c in columns}) > len(columns)
         header = "yes" if known or _has_header(columns, repeats, bool(expected)) else "no"
@@ -114,6 +118,6 @@ def named_columns(sheet: Sheet, header: str, expected: Sequence[str] = ()) -> di
 
 
 def _refuse_a_total(first: Cells) -> None:
-    last = first.texts[first.which[-1]]
-    if _TOTAL.fullmatch(last) and np.count_nonzero(first.which == first.which[-1]) == 1:
+    last = first.texts[first.ids[-1]]
+    if _TOTAL.fullmatch(last) and np.count_nonzero(first.ids == first.ids[-1]) == 1:
         raise InputError(f"{first.place(last)} says {last!r}. Delete that line: it is no record.")

@@ -24,10 +24,10 @@ _DELIMITERS = "\t;|,"
 SAMPLE_LINES = 200
 BLOCK = 20_000
 
-RoundRecord = tuple[int, Sequence[str]]
+Line = tuple[int, Sequence[str]]
 
 
-def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[RoundRecord]]:
+def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
     """The delimiter, if the file is text, and the lines."""
     suffix = path.suffix.lower()
     if suffix == ".xls":
@@ -39,7 +39,7 @@ def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[RoundRecord]]
     return _text_lines(path)
 
 
-def _text_lines(path: Path) -> tuple[str, Iterator[RoundRecord]]:
+def _text_lines(path: Path) -> tuple[str, Iterator[Line]]:
     content = path.read_bytes()
     text = files.decoded(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
     if "\0" in text:
@@ -67,7 +67,7 @@ def _text_lines(path: Path) -> tuple[str, Iterator[RoundRecord]]:
     return delimiter, _split(path, text, delimiter)
 
 
-def _split(path: Path, text: str, delimiter: str) -> Iterator[RoundRecord]:
+def _split(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     lines = io.StringIO(text).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     start = 1
@@ -108,7 +108,7 @@ def _cell_text(cell: Any) -> str:
     return f"{symbol[0]}{_as_text(value)}" if symbol else _as_text(value)
 
 
-def _workbook_lines(path: Path, wanted: str) -> Iterator[RoundRecord]:
+def _workbook_lines(path: Path, wanted: str) -> Iterator[Line]:
     import openpyxl
 
     with path.open("rb") as file:
@@ -141,7 +141,7 @@ def _workbook_lines(path: Path, wanted: str) -> Iterator[RoundRecord]:
                     )
 
 
-def _parquet_lines(path: Path) -> Iterator[RoundRecord]:
+def _parquet_lines(path: Path) -> Iterator[Line]:
     from pyarrow import compute, parquet, types
 
     def texts(column: Any) -> Iterable[str]:

@@ -1,4 +1,4 @@
-"""Reads a user's table, from one file or from a folder with a file a site, and codes it."""
+"""Reads and encodes a user's table, from one file or from a folder with one file per site."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,12 @@ import pandas as pd
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.files import visible
 from fedgenbench.data.tables import cells, discretize, headers, schema_file, values
-from fedgenbench.data.tables.discretize import Part
+from fedgenbench.data.tables.discretize import FileColumn
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.lines import SUFFIXES
 from fedgenbench.data.tables.schema import Column, Schema
 
-_File = Mapping[str, Part]
+_File = Mapping[str, FileColumn]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,7 +35,7 @@ class TableOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Table:
-    """Coded rows.
+    """A table whose cells are encoded as codes.
 
     Attributes:
       description: Says where they came from.
@@ -62,7 +62,7 @@ def read_columns(
     sheet = cells.read_sheet(path, options.sheet)
     mark = {"point": ".", "comma": ","}.get(options.decimal, "")
     binding = mark if sheet.delimiter else ""  # Typed numbers always arrive with a point.
-    habits = values.Habits(
+    parsing = values.ParseOptions(
         decimal=binding or ("." if cell_by_cell else ""),
         likely_decimal=mark or values.decimal_mark(sheet),
         day_first={"day_first": True, "month_first": False}.get(options.dates),
@@ -71,7 +71,7 @@ def read_columns(
         cell_by_cell=cell_by_cell,
     )
     named = headers.named_columns(sheet, options.header, expected)
-    return {key: Part(own, habits) for key, own in named.items()}
+    return {key: FileColumn(column, parsing) for key, column in named.items()}
 
 
 def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
@@ -83,15 +83,19 @@ def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
 
 
 def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
-    """`for_release`, no row may change how another is read, nor which sites there are."""
+    """Reads and encodes the table at `path`.
+
+    With `for_release`, no row may affect how another is parsed or which sites exist, since that
+    would break the privacy guarantee.
+    """
     schema_path = Path(options.schema).expanduser()
     declared = schema_file.read(schema_path) if options.schema else None
     paths, description = _paths(path, schema_path)
     expected = [column.name for column in declared.columns] if declared else []
-    files = [read_columns(own, options, expected, for_release) for own in paths]
+    files = [read_columns(p, options, expected, for_release) for p in paths]
     for file in files[1:]:
         _check_columns(file, _names(files[0]), str(paths[0]))
-    counts = [len(next(iter(file.values())).cells.which) for file in files]
+    counts = [len(next(iter(file.values())).cells.ids) for file in files]
     if not 0 < sum(counts) <= cells.MOST_ROWS:
         raise InputError(f"{path} has {sum(counts)} rows, where 1 to {cells.MOST_ROWS} are needed.")
 
@@ -121,8 +125,8 @@ def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
         else:
             site_names, sites = _groups(files, client)
     elif path.is_dir():
-        stems = [own.stem for own in paths]
-        site_names = stems if len(set(stems)) == len(stems) else [own.name for own in paths]
+        stems = [p.stem for p in paths]
+        site_names = stems if len(set(stems)) == len(stems) else [p.name for p in paths]
         sites = np.repeat(np.arange(len(paths)), counts)
     persons = _groups(files, person)[1] if person else None
     rows = encode(schema, files)
@@ -166,7 +170,7 @@ def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
     lacking = [name for key, name in wanted.items() if key not in names]
     extra = [name for key, name in names.items() if key not in wanted]
     faults = [
-        f"{verb} {', '.join(own)}" for verb, own in (("lacks", lacking), ("adds", extra)) if own
+        f"{verb} {', '.join(odd)}" for verb, odd in (("lacks", lacking), ("adds", extra)) if odd
     ]
     if faults:
         raise InputError(
@@ -178,19 +182,19 @@ def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
 def _schema(
     files: Sequence[_File], declared: Schema | None, unmodelled: set[str], client: str, label: str
 ) -> Schema:
-    """The site of a row is not among its columns, since one synthetic table serves all sites."""
+    """Builds the schema, without the client column: one synthetic table serves all sites."""
     names = {key: name for key, name in _names(files[0]).items() if key != client}
-    given = {name_key(column.name): column for column in declared.columns} if declared else {}
-    given.pop(client, None)
+    listed = {name_key(column.name): column for column in declared.columns} if declared else {}
+    listed.pop(client, None)
     if declared:
-        wanted = {key: column.name for key, column in given.items()}
+        wanted = {key: column.name for key, column in listed.items()}
         wanted |= {key: names[key] for key in unmodelled - {client} if key not in wanted}
         _check_columns({key: files[0][key] for key in names}, wanted, "the schema")
         names = wanted
     columns = {
         key: Column(name, "identifier")
         if key in unmodelled
-        else given.get(key) or discretize.infer([file[key] for file in files])
+        else listed.get(key) or discretize.infer([file[key] for file in files])
         for key, name in names.items()
     }
     modelled = [key for key, column in columns.items() if column.kind != "identifier"]
@@ -210,13 +214,13 @@ def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
     Any spelling of a name counts as that name, or one person could pass for several.
     """
     parts = [file[key].cells for file in files]
-    for own in parts:
-        for text in own.texts:
+    for part in parts:
+        for text in part.texts:
             if discretize.is_missing(text):
-                raise InputError(f"{own.place(text)} is empty, and every row needs a value there.")
-    keys = [[discretize.spelling_key(text).lstrip("0") for text in own.texts] for own in parts]
+                raise InputError(f"{part.place(text)} is empty, and every row needs a value there.")
+    keys = [[discretize.spelling_key(text).lstrip("0") for text in part.texts] for part in parts]
     pairs = list(zip(parts, keys, strict=True))
-    names = {key: text for own, some in pairs for key, text in zip(some, own.texts, strict=True)}
-    rows = np.concatenate([np.array(some, object)[own.which] for own, some in pairs])
+    names = {key: text for p, folded in pairs for key, text in zip(folded, p.texts, strict=True)}
+    rows = np.concatenate([np.array(folded, object)[part.ids] for part, folded in pairs])
     positions, distinct = pd.factorize(rows, sort=True)
     return [names[key] for key in distinct], positions

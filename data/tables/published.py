@@ -20,16 +20,16 @@ _SAMPLE_SEED = 1034
 
 
 @dataclasses.dataclass(frozen=True)
-class _Published:
+class _TableSource:
     """One table.
 
     Attributes:
       description: Names it in results.
       remote: Its file. Without mirrors, the user supplies it.
       label: The column that classifiers predict.
-      names: The columns of a file without a header, parted by spaces.
+      names: The columns of a file without a header, separated by spaces.
       sizes: The public number of values of columns that are whole numbers from 0.
-      share: The share of its rows that is used.
+      fraction: How much of the table is used.
     """
 
     description: str
@@ -37,7 +37,7 @@ class _Published:
     label: str
     names: str = ""
     sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    share: float = 1.0
+    fraction: float = 1.0
 
 
 def _remote(path: str, url: str, sha256: str | None, *members: str) -> download.RemoteFile:
@@ -45,9 +45,9 @@ def _remote(path: str, url: str, sha256: str | None, *members: str) -> download.
     return download.RemoteFile(path, [url], sha256 and f"sha256:{sha256}", (), hint, members)
 
 
-def _from_sdv(name: str, share: float) -> _Published:
+def _from_sdv(name: str, fraction: float) -> _TableSource:
     remote = download.RemoteFile(f"{name}/{name}.csv", [], None)
-    return _Published(f"SDV's single-table demo {name}", remote, "label", share=share)
+    return _TableSource(f"SDV's single-table demo {name}", remote, "label", fraction=fraction)
 
 
 _HILLSHADES = ("hillshade_9am", "hillshade_noon", "hillshade_3pm")
@@ -63,7 +63,7 @@ _COVTYPE_NAMES = " ".join(
 )
 
 TABLES = {
-    "adult": _Published(
+    "adult": _TableSource(
         "Adult, in Private-PGM's coding",
         _remote(
             "adult/adult.csv",
@@ -77,7 +77,7 @@ TABLES = {
             **{"capital-loss": 100, "hours-per-week": 99, "native-country": 42, "income>50K": 2},
         },
     ),
-    "magic": _Published(
+    "magic": _TableSource(
         "MAGIC Gamma Telescope",
         _remote(
             "magic/magic04.data",
@@ -87,7 +87,7 @@ TABLES = {
         "class",
         "fLength fWidth fSize fConc fConc1 fAsym fM3Long fM3Trans fAlpha fDist class",
     ),
-    "marketing": _Published(
+    "marketing": _TableSource(
         "Bank Marketing",
         _remote(
             "marketing/bank-additional-full.csv",
@@ -99,7 +99,7 @@ TABLES = {
         "y",
         sizes={"age": 99, "campaign": 57, "previous": 8},
     ),
-    "mushroom": _Published(
+    "mushroom": _TableSource(
         "Mushroom",
         _remote(
             "mushroom/agaricus-lepiota.data",
@@ -112,7 +112,7 @@ TABLES = {
         "stalk-surface-below-ring stalk-color-above-ring stalk-color-below-ring veil-type "
         "veil-color ring-number ring-type spore-print-color population habitat",
     ),
-    "nursery": _Published(
+    "nursery": _TableSource(
         "Nursery",
         _remote(
             "nursery/nursery.data",
@@ -122,13 +122,13 @@ TABLES = {
         "class",
         "parents has_nurs form children housing finance social health class",
     ),
-    "covtype": _Published(
+    "covtype": _TableSource(
         "Covertype",
         _remote("covtype/covtype.data.gz", f"{_FILES}/covtype/covtype.data.gz", None),
         "cover_type",
         _COVTYPE_NAMES,
         dict.fromkeys(_HILLSHADES, 256),
-        share=0.2,
+        fraction=0.2,
     ),
     "credit": _from_sdv("credit", 1.0),
     "census": _from_sdv("census", 0.3),
@@ -149,24 +149,24 @@ def load(name: str, data_dir: Path) -> Table:
     if name_key(table.label) not in file:
         raise InputError(f"{path} has no column {table.label}, so it is not {table.description}.")
 
-    def column(part: discretize.Part) -> Column:
-        own = part.cells.name
-        if own in table.sizes:
-            return coded_column(own, table.sizes[own])
-        return discretize.infer([part], plain_bins=name_key(own) != name_key(table.label))
+    def column(part: discretize.FileColumn) -> Column:
+        heading = part.cells.name
+        if heading in table.sizes:
+            return coded_column(heading, table.sizes[heading])
+        return discretize.infer([part], plain_bins=name_key(heading) != name_key(table.label))
 
     columns = list(map(column, file.values()))
     label = file[name_key(table.label)].cells.name
     schema = Schema(columns, label, inferred=len(table.sizes) < len(columns))
     rows = own_tables.encode(schema, [file])
-    if table.share < 1:
+    if table.fraction < 1:
         order = np.random.RandomState(_SAMPLE_SEED).permutation(len(rows))
-        rows = rows[order[: round(table.share * len(rows))]]
+        rows = rows[order[: round(table.fraction * len(rows))]]
     return Table(f"{table.description}, {len(rows)} rows", schema, rows)
 
 
 def synthfs(clients: int, skew: float, seed: int) -> Table:
-    """Each client's columns centre on means of its own, the further apart the smaller `skew`."""
+    """Draws Gaussian columns around each client's means. A smaller `skew` spreads the means."""
     rng, means = np.random.RandomState(seed), np.arange(1, 41)
     chances = means ** -float(skew)
     centres = rng.choice(means, (clients, 1, 10), p=chances / chances.sum())

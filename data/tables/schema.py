@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 MOST_CODES = 1000
-"""Of one column."""
+"""The most codes that one column can have."""
 
 DAY = 86_400
 
@@ -23,13 +23,13 @@ class Column:
       categories: The texts of a category.
       other: The category that takes all texts not listed. Without one, they are refused.
       values: Numbers or dates that have a code to themselves. Dates are seconds since 1970.
-      minimum: The lower end of the range of all others; those beyond it are moved to it.
+      minimum: The lower end of the binned range. Values outside the range are clipped.
       maximum: Its upper end.
       bins: How many equal parts the range has; 0 if there are only `values`.
-      decimals: Of a number.
+      decimals: A number's decimal places.
       prefix: What stands before a number, such as a currency.
       suffix: What stands after it.
-      format: A date's, for `strftime`.
+      format: A date's `strftime` format.
       missing: Whether a cell can be empty.
     """
 
@@ -78,7 +78,7 @@ class Column:
         return np.where(exact >= 0, exact, codes)
 
     def texts(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Values as the table writes them. Within a bin, they are uniform."""
+        """Decodes `codes` to the table's texts. A bin gives a value drawn uniformly from it."""
         if self.kind == "category":
             return np.array([*self.categories, ""], object)[codes]
         numbers = np.array([*self.values, *[np.nan] * self.size])[codes]
@@ -87,8 +87,8 @@ class Column:
         low, high = self._edges[bins[binned]], self._edges[bins[binned] + 1]
         steps = np.floor(low + rng.random(len(low)) * (high - low))
         numbers[binned] = np.minimum(self.minimum + steps * self._step, self.maximum)
-        distinct, which = np.unique(numbers, return_inverse=True)
-        return np.array(list(map(self.show, distinct)), object)[which]
+        distinct, ids = np.unique(numbers, return_inverse=True)
+        return np.array(list(map(self.show, distinct)), object)[ids]
 
     def show(self, number: float) -> str:
         if np.isnan(number):
@@ -99,7 +99,7 @@ class Column:
         return f"{sign}{self.prefix}{abs(number):.{self.decimals}f}{self.suffix}"
 
     def code_names(self) -> list[str]:
-        """A short name for each code, for pictures."""
+        """A short name for each code, for plots."""
         starts = [f"{self.show(self.minimum + edge * self._step)}…" for edge in self._edges[:-1]]
         return [
             *self.categories,
@@ -118,7 +118,7 @@ class Schema:
       label: The name of the column that classifiers predict, if any.
       rows: The table's size, if that is public.
       inferred: Whether it was read off the data, so that no privacy guarantee covers it.
-      given: The file that it was read from, if any.
+      given: The content of the file that it was read from, if any.
     """
 
     columns: Sequence[Column]
@@ -148,14 +148,16 @@ def coded_column(name: str, size: int) -> Column:
 
 @dataclasses.dataclass(frozen=True)
 class TableSpec:
-    """What is public about a table, and all that a generator is told of it.
+    """The public description of a table, which is all that a generator is told of it.
+
+    A generator sees each cell as a code: a whole number that stands for a category or a bin.
 
     Attributes:
-      names: The modelled columns.
-      sizes: A column's codes run from 0 to its size less 1.
-      label: The position of the column that classifiers predict, or None.
+      names: The names of the modelled columns, which excludes identifiers.
+      sizes: The number of codes of each column. They run from 0 to `size - 1`.
+      label: The index of the column that classifiers predict, or None.
       rows: The number of rows if it is public, or None.
-      workload: The marginals that the synthetic table should keep, as positions of columns.
+      workload: The marginals that the synthetic table should preserve, each as column indices.
     """
 
     names: tuple[str, ...]

@@ -90,15 +90,11 @@ def _schema(fields: dict[str, Any]) -> Schema:
         newer = isinstance(version, int) and version > FORMAT_VERSION
         raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 1`.")
     _check_keys(fields, ("format_version", "inferred", "rows", "label", "column"), "The file")
-    columns = [_column(own, number) for number, own in enumerate(fields.get("column", []), 1)]
+    columns = [_column(table, number) for number, table in enumerate(fields.get("column", []), 1)]
     keys = [name_key(column.name) for column in columns]
     if len(set(keys)) < len(keys) or not 0 < len(keys) <= cells.MOST_COLUMNS:
-        raise ValueError(
-            f"It needs 1 to {cells.MOST_COLUMNS} [[column]] tables, of distinct names."
-        )
-    return Schema(
-        columns, fields.get("label", ""), fields.get("rows"), fields.get("inferred", False)
-    )
+        raise ValueError(f"It needs 1 to {cells.MOST_COLUMNS} [[column]] tables of distinct names.")
+    return Schema(columns, **{k: fields[k] for k in fields.keys() & {"label", "rows", "inferred"}})
 
 
 def _column(fields: Any, number: int) -> Column:
@@ -106,14 +102,14 @@ def _column(fields: Any, number: int) -> Column:
         raise ValueError(f"[[column]] {number} needs a `name`, and a `kind` of {', '.join(_KEYS)}.")
     where, kind = f"The column {fields['name']}", fields["kind"]
     _check_keys(fields, ("name", "kind", *_KEYS[kind]), where)
-    own: dict[str, Any] = {"format": "%Y-%m-%d", **fields} if kind == "date" else dict(fields)
+    kwargs: dict[str, Any] = {"format": "%Y-%m-%d", **fields} if kind == "date" else dict(fields)
     if kind == "category":
-        own["categories"] = [str(category).strip() for category in fields.get("categories", [])]
-        if "other" in fields and fields["other"] not in own["categories"]:
-            own["categories"].append(fields["other"])
+        kwargs["categories"] = [str(category).strip() for category in fields.get("categories", [])]
+        if "other" in fields and fields["other"] not in kwargs["categories"]:
+            kwargs["categories"].append(fields["other"])
     elif kind != "identifier":
-        own |= _range(fields, where)
-    column = Column(**own)
+        kwargs |= _range(fields, where)
+    column = Column(**kwargs)
     listed = [*column.categories, *(round(v, column.decimals) for v in column.values)]
     if len(set(listed)) < len(listed) or "" in listed:
         raise ValueError(f"{where} lists a value twice, or an empty one.")
@@ -131,15 +127,15 @@ def _range(fields: dict[str, Any], where: str) -> dict[str, Any]:
         example = "2020-01-31" if fields["kind"] == "date" else "17.5"
         raise ValueError(f"{where} has {value!r} where a {fields['kind']} like {example} belongs.")
 
-    own: dict[str, Any] = {"values": list(map(amount, fields.get("values", [])))}
+    kwargs: dict[str, Any] = {"values": list(map(amount, fields.get("values", [])))}
     if fields["kind"] == "number" and not 0 <= fields.get("decimals", -1) <= 15:
         raise ValueError(f"{where} needs `decimals`, from 0 (whole numbers) to 15.")
-    if own["values"] and not fields.keys() & {"minimum", "maximum", "bins"}:
-        return own
+    if kwargs["values"] and not fields.keys() & {"minimum", "maximum", "bins"}:
+        return kwargs
     if not fields.keys() >= {"minimum", "maximum"}:
         raise ValueError(f"{where} needs a `minimum` and a `maximum`, or else only `values`.")
-    own |= {key: amount(fields[key]) for key in ("minimum", "maximum")}
-    own["bins"] = fields.get("bins", DEFAULT_BINS)
-    if own["minimum"] > own["maximum"] or not 1 <= own["bins"] <= MOST_CODES:
+    kwargs |= {key: amount(fields[key]) for key in ("minimum", "maximum")}
+    kwargs["bins"] = fields.get("bins", DEFAULT_BINS)
+    if kwargs["minimum"] > kwargs["maximum"] or not 1 <= kwargs["bins"] <= MOST_CODES:
         raise ValueError(f"{where} needs minimum ≤ maximum, and 1 to {MOST_CODES} bins.")
-    return own
+    return kwargs

@@ -12,7 +12,7 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables.cells import Cells, Sheet
 
 MISSING = frozenset({"", "?", "n/a", "#n/a", "nan", "null"})
-"""In any column. `NA` and `None` can be categories, so they count only among numbers and dates."""
+"""Missing in any column. `NA` and `None` can be categories, so only `_NO_VALUE` has them."""
 
 _NO_VALUE = MISSING | {"na", "none", "-", "--", "–", "—", ".", "nat"}
 _AMOUNT = re.compile(
@@ -24,25 +24,32 @@ _STYLES = {
     ".": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[,'’ ]\d{2,3})*[,'’ ]\d{3})(?:\.\d+)?"),
     ",": re.compile(r"(?:\d*|[1-9]\d{0,2}(?:[.'’ ]\d{3})+)(?:,\d+)?"),
 }
-_CODE = re.compile(r"0\d+|\d{16,}")
+_Amounts = dict[str, re.Match[str]]
+_ID_DIGITS = re.compile(r"0\d+|\d{16,}")
 
 
 @dataclasses.dataclass(frozen=True)
-class Reading:
-    """A number for each of a column's texts (NaN for none), and how they were written.
+class Parsed:
+    """A column's texts parsed as numbers or dates, and the style in which they were written.
 
-    Dates are seconds since 1970.
+    Attributes:
+      numbers: One for each distinct text, or NaN. Dates are seconds since 1970.
+      unparsed: The texts that are neither missing nor valid.
+      decimals: The most decimal places of any number.
+      prefix: The usual unit before a number, such as a currency.
+      suffix: The usual unit after it.
+      date_format: The `strftime` format for writing the dates back.
     """
 
     numbers: np.ndarray
-    strays: list[str]
+    unparsed: list[str]
     decimals: int = 0
     prefix: str = ""
     suffix: str = ""
     date_format: str = ""
 
 
-def _amounts(texts: Iterable[str]) -> dict[str, re.Match[str]]:
+def _amounts(texts: Iterable[str]) -> _Amounts:
     spaced = ((text, text.replace("\u00a0", " ").replace("\u202f", " ")) for text in texts)
     return {text: match for text, plain in spaced if (match := _AMOUNT.fullmatch(plain))}
 
@@ -62,16 +69,16 @@ def decimal_mark(sheet: Sheet) -> str:
 
 
 @dataclasses.dataclass(frozen=True)
-class Habits:
-    """What settles a file's ambiguous cells.
+class ParseOptions:
+    """How to parse the cells of a file that could be read in more than one way.
 
     Attributes:
-      decimal: The decimal mark, if it is binding.
-      likely_decimal: Else the one to take where a column does not show its own, if any.
-      day_first: The order of dates like 02/01/2024, if it is binding.
-      delimiter: That of a text file.
-      declared: Whether the schema is the user's, so that its date formats bind too.
-      cell_by_cell: Whether no cell may change how another is read, as privacy demands.
+      decimal: The decimal mark that all columns must use, or "".
+      likely_decimal: The mark for a column whose numbers do not reveal theirs, or "".
+      day_first: Whether 02/01/2024 is in January; None to infer it.
+      delimiter: The delimiter of a text file, or "".
+      declared: Whether the user wrote the schema, so that its date formats apply.
+      cell_by_cell: Whether no cell may affect how another is parsed, as privacy requires.
     """
 
     decimal: str
@@ -82,49 +89,49 @@ class Habits:
     cell_by_cell: bool
 
 
-def has_codes(cells: Cells) -> bool:
+def looks_like_ids(cells: Cells) -> bool:
     """Whether some digits would not survive being read as a number, like 007."""
-    return any(map(_CODE.fullmatch, cells.texts))
+    return any(map(_ID_DIGITS.fullmatch, cells.texts))
 
 
-def given(cells: Cells) -> list[str]:
+def non_missing(cells: Cells) -> list[str]:
     return [text for text in cells.texts if text.casefold() not in _NO_VALUE]
 
 
-def read_numbers(cells: Cells, habits: Habits, unit: str | None = None) -> Reading:
-    """Numbers may have this `unit`, by default their usual one, or none."""
-    texts = given(cells)
+def read_numbers(cells: Cells, parsing: ParseOptions, unit: str | None = None) -> Parsed:
+    """Parses numbers that are bare or carry `unit`, by default the column's most common unit."""
+    texts = non_missing(cells)
     amounts = _amounts(texts)
     marks = {text: _marks(match["digits"]) for text, match in amounts.items()}
     units = collections.Counter((m["prefix"] or "", m["suffix"] or "") for m in amounts.values())
     # A unit that few cells have is more likely a slip, as in 1O.
-    usual = (own for own, count in units.most_common() if any(own) and 3 * count >= len(amounts))
+    usual = (pair for pair, count in units.most_common() if any(pair) and 3 * count >= len(amounts))
     prefix, suffix = next(usual, ("", ""))
     unit = (prefix + suffix if unit is None else unit).strip()
-    mark = habits.decimal or _column_mark(cells, habits, amounts, marks)
-    found, decimals = {}, 0
+    mark = parsing.decimal or _column_mark(cells, parsing, amounts, marks)
+    parsed, decimals = {}, 0
     for text, match in amounts.items():
-        own_unit = ((match["prefix"] or "") + (match["suffix"] or "")).strip()
-        if mark in marks[text] and own_unit in ("", unit):
+        cell_unit = ((match["prefix"] or "") + (match["suffix"] or "")).strip()
+        if mark in marks[text] and cell_unit in ("", unit):
             digits = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".")
             exact = decimal.Decimal(digits + (match["exponent"] or "")).normalize()
             negative = match["open"] or match["inner"] or match["sign"] in ("-", "−")
-            found[text] = float(-exact if negative else exact)
+            parsed[text] = float(-exact if negative else exact)
             decimals = max(decimals, -int(exact.as_tuple().exponent))
-    numbers = np.array([found.get(text, np.nan) for text in cells.texts])
-    return Reading(numbers, [text for text in texts if text not in found], decimals, prefix, suffix)
+    numbers = np.array([parsed.get(text, np.nan) for text in cells.texts])
+    return Parsed(numbers, [t for t in texts if t not in parsed], decimals, prefix, suffix)
 
 
 def _column_mark(
-    cells: Cells, habits: Habits, amounts: dict[str, re.Match[str]], marks: dict[str, set[str]]
+    cells: Cells, parsing: ParseOptions, amounts: _Amounts, marks: dict[str, set[str]]
 ) -> str:
-    votes = {mark: sum(own == {mark} for own in marks.values()) for mark in _STYLES}
+    votes = {mark: sum(possible == {mark} for possible in marks.values()) for mark in _STYLES}
     if any(votes.values()):
         return max(votes, key=votes.__getitem__)
     doubtful = [t for t, m in amounts.items() if marks[t] and {".", ","} & set(m["digits"])]
-    if habits.likely_decimal or not doubtful or 2 * len(amounts) < len(given(cells)):
-        return habits.likely_decimal or "."
-    if habits.delimiter != ";" and not any("," in amounts[text]["digits"] for text in doubtful):
+    if parsing.likely_decimal or not doubtful or 2 * len(amounts) < len(non_missing(cells)):
+        return parsing.likely_decimal or "."
+    if parsing.delimiter != ";" and not any("," in amounts[text]["digits"] for text in doubtful):
         return "."
     raise InputError(
         f"{cells.place(doubtful[0])} holds {doubtful[0]!r}, whose mark may part thousands or "

@@ -27,8 +27,8 @@ def escape_formula(value: Any) -> str:
 
 def write_csv(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
     def cells(column: Iterable[Any]) -> Iterable[str]:
-        which, distinct = pd.factorize(pd.Series(column, dtype=object))
-        return map([*map(escape_formula, distinct), ""].__getitem__, which)
+        ids, distinct = pd.factorize(pd.Series(column, dtype=object))
+        return map([*map(escape_formula, distinct), ""].__getitem__, ids)
 
     with files.atomic_write(path) as file:
         text = io.TextIOWrapper(file, "utf-8", newline="")
