@@ -11,9 +11,9 @@ layers = tf.keras.layers
 
 
 class Autoencoder(Model):
-    """Pixels → hidden → code → hidden → pixels, trained on per-pixel binary cross-entropy.
+    """Pixels → hidden → latent → hidden → pixels, trained on per-pixel binary cross-entropy.
 
-    Nothing ties its codes to a prior, so it generates only through a density fitted to them.
+    Nothing ties its latents to a prior, so it generates only through a density fitted to them.
     """
 
     def __init__(self, spec: Any, *, hidden_size: int, code_size: int) -> None:
@@ -36,6 +36,6 @@ class Autoencoder(Model):
     def encode(self, batch: Batch) -> tf.Tensor:
         return self.encoder(batch.images)
 
-    def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        # Real codes come out of a ReLU, but draws from a fitted Gaussian can be negative.
-        return tf.sigmoid(self.decoder(tf.nn.relu(codes)))
+    def decode(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        # Real latents come out of a ReLU, but draws from a fitted Gaussian can be negative.
+        return tf.sigmoid(self.decoder(tf.nn.relu(latents)))

@@ -8,13 +8,13 @@ import tensorflow as tf
 
 
 class Batch(NamedTuple):
-    """The examples of one step, and all else that the step may depend on.
+    """The input of one training step, or of one call to a model's other methods.
 
     Attributes:
       images: float32 in [0, 1], of shape (examples, height, width, channels).
       labels: int32, of shape (examples,).
       seed: A seed for `tf.random.stateless_*` and TensorFlow Probability, new at each step.
-      progress: The share of training done once this step is over; 1 outside training.
+      progress: The fraction of training done once this step is over; 1 outside training.
     """
 
     images: tf.Tensor
@@ -24,41 +24,65 @@ class Batch(NamedTuple):
 
 
 class Model(tf.Module):
-    """A generator given by a loss and a sampler. How it is federated is a setting.
+    """The base class of generators trained by gradient descent. Define `loss` and `sample`.
 
-    It is built as `Model(spec, **settings)`, many times, and keeps all that it learns in float32
-    variables (Keras layers will do). Its only randomness comes from the seeds that it is given.
+    The benchmark's settings decide how it is federated. It is built many times, as
+    `Model(spec, **settings)`, where `spec` is a `DataSpec`. It must keep all that it learns in
+    float32 variables or Keras layers. Outside its constructor, it may draw random numbers only
+    from the seeds that are passed to it.
 
-    These methods are optional; each one unlocks metrics and pictures:
-      encode(batch): One code per example, of shape (examples, code size).
-      decode(codes, labels): Images in [0, 1].
-      elbo(batch): A lower bound on each example's log-likelihood, in nats.
-      log_likelihood(batch, draws): Each example's log-likelihood, exact or estimated from
-        `draws` samples.
+    These methods are optional, and each one enables more metrics and plots:
+      encode(batch): Returns one latent vector per example, of shape (examples, latent size).
+      decode(latents, labels): Returns images in [0, 1].
+      elbo(batch): Returns a lower bound on each example's log-likelihood, in nats.
+      log_likelihood(batch, draws): Returns each example's log-likelihood in nats, exact or
+        estimated from `draws` samples.
+
+    Attributes:
+      settings: The constructor's keyword arguments, each a `Setting`. Users set them as
+        `model.<name>`.
+      defaults: Overrides the benchmark's defaults, such as `training.learning_rate`.
+      takes: The kinds of data that it accepts, such as `images` or `tasks`. If empty, they are
+        inferred from the methods that it defines.
+      group_rates: A multiplier of the learning rate for any of the `variable_groups`, by name.
     """
 
     settings: ClassVar[Mapping[str, Any]] = {}
-    """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
 
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Its own defaults for a benchmark's training settings, such as `training.learning_rate`."""
-
     takes: ClassVar[Sequence[str]] = ()
-    """Its kinds of data, of `images`, `tasks` and `tables`. By default, its methods tell."""
-
     group_rates: ClassVar[Mapping[str, float]] = {}
-    """Multiplies the learning rate of the named `variable_groups`."""
 
     def loss(self, batch: Batch) -> tf.Tensor | Mapping[str, tf.Tensor]:
-        """The scalar to minimise, or one scalar for each of the `variable_groups`."""
+        """Computes the training loss. It is traced into a graph, for batches of any size.
+
+        Args:
+          batch: The examples of one step, and its seed.
+
+        Returns:
+          The scalar to minimise, or a scalar for each of the `variable_groups`, by name.
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `loss`.")
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
-        """Draws one image in [0, 1] for each label. An unconditional model only counts them."""
+        """Draws one image for each label.
+
+        Args:
+          labels: int32, of shape (count,). An unconditional model uses only their number.
+          seed: A seed for `tf.random.stateless_*` and TensorFlow Probability.
+
+        Returns:
+          Images in [0, 1], of shape (count, height, width, channels).
+        """
         raise NotImplementedError(f"{type(self).__name__} defines no `sample`.")
 
     def variable_groups(self) -> Mapping[str, Sequence[tf.Variable]]:
-        """The variables that each named loss trains, such as a GAN's two players."""
+        """Assigns variables to losses. Override it if there are several losses, as in a GAN.
+
+        Returns:
+          For each key of the result of `loss`, the variables that this loss trains. By default,
+          one loss trains them all.
+        """
         return {"loss": self.trainable_variables}
 
 

@@ -14,15 +14,15 @@ _CROP = 32
 
 
 class CenteredVae(Vae):
-    """Spends all its capacity on outline, since position is measured instead of learnt.
+    """A VAE that models only a sprite's outline, and measures its position instead.
 
-    A code is the latent vector of the 32×32 crop around the centroid, followed by the centroid's
+    `encode` gives the latents of the 32×32 crop around the centroid, followed by the centroid's
     row and column. Likelihoods include a uniform choice of centroid, so they bound that of the
     whole image, provided that nothing lies outside the crop.
     """
 
     OBSERVED = 2
-    """How many of a code's last entries are measured."""
+    """How many of a latent vector's last entries are measured rather than learnt."""
 
     def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
         def hidden() -> list[tf.keras.layers.Layer]:
@@ -53,17 +53,17 @@ class CenteredVae(Vae):
     def encode(self, batch: Batch) -> tf.Tensor:
         return tf.concat([super().encode(self._cropped(batch)), self._centroids(batch.images)], 1)
 
-    def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        latents, centroids = tf.split(codes, [self.latent_size, self.OBSERVED], axis=1)
-        return _window(super().decode(latents, labels), _CROP // 2 - centroids, self._side)
+    def decode(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        learnt, centroids = tf.split(latents, [self.latent_size, self.OBSERVED], axis=1)
+        return _window(super().decode(learnt, labels), _CROP // 2 - centroids, self._side)
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """Draws from the prior, anywhere that the crop fits: the model knows no positions."""
         seeds, count = tf.random.experimental.stateless_split(seed), len(labels)
-        latents = self._prior().sample(count, seed=seeds[0])
+        learnt = self._prior().sample(count, seed=seeds[0])
         margin = _CROP // 2
         centroids = tf.random.stateless_uniform((count, 2), seeds[1], margin, self._side - margin)
-        return self.decode(tf.concat([latents, centroids], 1), labels)
+        return self.decode(tf.concat([learnt, centroids], 1), labels)
 
 
 def _window(images: tf.Tensor, corners: tf.Tensor, side: int) -> tf.Tensor:

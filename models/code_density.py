@@ -1,6 +1,6 @@
-"""Gaussian mixtures over an autoencoder's codes (Ghosh et al., 2020).
+"""Gaussian mixtures over an autoencoder's latents (Ghosh et al., 2020).
 
-They are fitted from sums alone, so the codes may lie with one client or with many.
+They are fitted from sums alone, so the latents may lie with one client or with many.
 """
 
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from fedgenbench.models.base import draw_seed
 
 tfd = tfp.distributions
 
-_RIDGE = 1e-5  # Relative to the mean variance. Dead code units leave the covariance singular.
+_RIDGE = 1e-5  # Relative to the mean variance. Dead latent units leave the covariance singular.
 
 
 class Mixture(NamedTuple):
@@ -44,26 +44,26 @@ def _doubles(*ranks: int) -> list[tf.TensorSpec]:
 # Compiled once for all sizes: building a distribution eagerly costs more than evaluating it.
 @tf.function(input_signature=_doubles(2, 1, 2, 3), autograph=False)
 def _responsibilities(
-    codes: tf.Tensor, weights: tf.Tensor, means: tf.Tensor, covariances: tf.Tensor
+    latents: tf.Tensor, weights: tf.Tensor, means: tf.Tensor, covariances: tf.Tensor
 ) -> tf.Tensor:
-    log_densities = _components(means, covariances).log_prob(codes[:, None])
+    log_densities = _components(means, covariances).log_prob(latents[:, None])
     return tf.nn.softmax(log_densities + tf.math.log(weights))
 
 
-def moments(codes: np.ndarray, mixture: Mixture | None) -> Moments:
-    """The E step. Without a mixture, one component takes all the codes."""
-    codes = codes.astype(np.float64)
-    shares = np.ones((len(codes), 1))
+def moments(latents: np.ndarray, mixture: Mixture | None) -> Moments:
+    """The E step. Without a mixture, one component takes all the latents."""
+    latents = latents.astype(np.float64)
+    weights = np.ones((len(latents), 1))
     if mixture is not None:
-        shares = _responsibilities(codes, *mixture).numpy()
-    upper = np.triu_indices(codes.shape[1])
-    products = [((codes.T * share) @ codes)[upper] for share in shares.T]
-    return Moments(shares.sum(axis=0), shares.T @ codes, np.stack(products))
+        weights = _responsibilities(latents, *mixture).numpy()
+    upper = np.triu_indices(latents.shape[1])
+    products = [((latents.T * weight) @ latents)[upper] for weight in weights.T]
+    return Moments(weights.sum(axis=0), weights.T @ latents, np.stack(products))
 
 
 def from_moments(total: Moments) -> Mixture:
     """The M step."""
-    counts = total.counts + 1e-9  # A component may have lost all its codes.
+    counts = total.counts + 1e-9  # A component may have lost all its latents.
     components, size = total.sums.shape
     means = total.sums / counts[:, None]
     second = np.zeros((components, size, size))
@@ -84,7 +84,7 @@ def fit(
     """Fits one Gaussian, and then, for more components, takes `steps` of EM from draws of it.
 
     Args:
-      summed_moments: Returns `moments` of all the codes under a mixture, wherever they lie.
+      summed_moments: Returns `moments` of all the latents under a mixture, wherever they lie.
       components: The size of the mixture.
       steps: The number of EM steps.
       rng: Draws the first means.

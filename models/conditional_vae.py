@@ -41,5 +41,5 @@ class ConditionalVae(Vae):
         super().__init__(tf.keras.Sequential(encoder), tf.keras.Sequential(decoder), latent_size)
         self._classes = spec.classes
 
-    def _logits(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return self.decoder(tf.concat([codes, tf.one_hot(labels, self._classes)], 1))
+    def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self.decoder(tf.concat([latents, tf.one_hot(labels, self._classes)], 1))

@@ -17,7 +17,7 @@ _NOISE_SIZE = 128
 _TEMPERATURE = 0.2
 
 
-def _first_weights(widths: Sequence[int], rng: np.random.Generator) -> list[np.ndarray]:
+def _initial_layers(widths: Sequence[int], rng: np.random.Generator) -> list[np.ndarray]:
     weights = []
     for inputs, outputs in itertools.pairwise(widths):
         weights += [rng.uniform(-1, 1, (inputs, outputs)) / np.sqrt(inputs), np.zeros(outputs)]
@@ -25,7 +25,7 @@ def _first_weights(widths: Sequence[int], rng: np.random.Generator) -> list[np.n
 
 
 def _layers(weights: Sequence[tf.Tensor], first: tf.Tensor, leak: float) -> tuple[list, list]:
-    """Each layer's inputs and sums."""
+    """Runs an MLP, and returns each layer's inputs and pre-activations."""
     inputs: list[tf.Tensor] = []
     sums: list[tf.Tensor] = []
     for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
@@ -35,7 +35,10 @@ def _layers(weights: Sequence[tf.Tensor], first: tf.Tensor, leak: float) -> tupl
 
 
 class Ctgan:
-    """A condition is the one-hot code of one column's value, in the shape of a whole row."""
+    """CTGAN's two networks, as functions of their weights.
+
+    A condition is a vector as wide as a one-hot row, with a single 1 for one column's value.
+    """
 
     def __init__(self, sizes: Sequence[int]) -> None:
         self._sizes = list(sizes)
@@ -47,11 +50,10 @@ class Ctgan:
         self.generator_gradients = tf.function(self._generator_gradients, **options)
 
     def first_weights(self, rng: np.random.Generator) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        """The generator's and the discriminator's."""
+        """The initial weights of the generator and of the discriminator."""
         generator = [_NOISE_SIZE + self._width, _WIDTH, _WIDTH, self._width]
-        return _first_weights(generator, rng), _first_weights(
-            [2 * self._width, _WIDTH, _WIDTH, 1], rng
-        )
+        discriminator = [2 * self._width, _WIDTH, _WIDTH, 1]
+        return _initial_layers(generator, rng), _initial_layers(discriminator, rng)
 
     def one_hot(self, places: np.ndarray) -> np.ndarray:
         encoded = np.zeros((len(places), self._width), np.float32)
@@ -67,7 +69,7 @@ class Ctgan:
         )
 
     def conditions(self, shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Draws as `real_inputs` would, given every column's shares end to end."""
+        """Draws conditions distributed as in `real_inputs`, from concatenated 1-way marginals."""
         return self.one_hot(rng.choice(self._width, (count, 1), p=shares / shares.sum()))
 
     def codes(self, generated: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import tensorflow as tf
 
 
 class Learnt(NamedTuple):
-    """What a client trains during a task: B, mₜ, a, and A₁ to Aₜ."""
+    """The parameters that a client trains during a task: B, mₜ, a, and A₁ to Aₜ."""
 
     base: Any
     gate: Any
@@ -45,11 +45,11 @@ def borrowed_part(attention: Any, knowledge: Any, shape: Any) -> tf.Tensor:
     return tf.reshape(tf.matmul(attention[None], knowledge), shape)
 
 
-def compose(learnt: Learnt, given: Given) -> tf.Tensor:
-    own = own_part(learnt.base, learnt.gate, learnt.adaptives[-1])
-    if not given.anchors:
-        return own
-    return own + borrowed_part(learnt.attention, given.knowledge, own.shape)
+def compose(params: Learnt, fixed: Given) -> tf.Tensor:
+    local = own_part(params.base, params.gate, params.adaptives[-1])
+    if not fixed.anchors:
+        return local
+    return local + borrowed_part(params.attention, fixed.knowledge, local.shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,16 +68,16 @@ class Penalty:
     gate_l1: float
     weight_decay: float
 
-    def __call__(self, learnt: Learnt, given: Given) -> tf.Tensor:
-        live = tf.cast(given.penalised, tf.float32)
-        total = self.l1 * sum(tf.reduce_sum(tf.abs(a) * live) for a in learnt.adaptives)
+    def __call__(self, params: Learnt, fixed: Given) -> tf.Tensor:
+        live = tf.cast(fixed.penalised, tf.float32)
+        total = self.l1 * sum(tf.reduce_sum(tf.abs(a) * live) for a in params.adaptives)
         for gate, old, anchor in zip(
-            given.old_gates, learnt.adaptives, given.anchors, strict=False
+            fixed.old_gates, params.adaptives, fixed.anchors, strict=False
         ):
-            total += self.drift * tf.nn.l2_loss((own_part(learnt.base, gate, old) - anchor) * live)
+            total += self.drift * tf.nn.l2_loss((own_part(params.base, gate, old) - anchor) * live)
         if self.gate_l1:
-            total += self.gate_l1 * tf.reduce_sum(tf.abs(learnt.gate))
+            total += self.gate_l1 * tf.reduce_sum(tf.abs(params.gate))
         if self.weight_decay:
-            decayed = [learnt.adaptives[-1], learnt.gate, *([] if given.anchors else [learnt.base])]
+            decayed = [params.adaptives[-1], params.gate, *([] if fixed.anchors else [params.base])]
             total += self.weight_decay * sum(map(tf.nn.l2_loss, decayed))
         return total

@@ -10,8 +10,8 @@ from fedgenbench.models.junction_tree import junction_forest
 from fedgenbench.models.marginals import Marginal, cell_of, cells
 
 
-class _View(NamedTuple):
-    """How some of a clique's columns lie in its table: their shape there, and the other axes."""
+class _Layout(NamedTuple):
+    """Places some columns in a clique's table: their broadcast shape, and the other axes."""
 
     shape: tuple[int, ...]
     others: tuple[int, ...]
@@ -24,27 +24,27 @@ class Structure:
         self.sizes = tuple(sizes)
         self.nodes = junction_forest(sizes, marginals)
         self._shapes = [tuple(sizes[column] for column in node.clique) for node in self.nodes]
-        self._homes = [self._view(self._smallest_around(q), q) for q in marginals]
-        self._below = [self._view(at, node.separator)[1] for at, node in enumerate(self.nodes)]
-        self._above = [self._view(node.parent or 0, node.separator)[1] for node in self.nodes]
+        self._homes = [self._layout(self._smallest_around(q), q) for q in marginals]
+        self._below = [self._layout(idx, node.separator)[1] for idx, node in enumerate(self.nodes)]
+        self._above = [self._layout(node.parent or 0, node.separator)[1] for node in self.nodes]
 
     def _smallest_around(self, marginal: Marginal) -> int:
-        around = (at for at, node in enumerate(self.nodes) if set(marginal) <= set(node.clique))
-        return min(around, key=lambda at: cells(self.sizes, self.nodes[at].clique))
+        around = (idx for idx, node in enumerate(self.nodes) if set(marginal) <= set(node.clique))
+        return min(around, key=lambda idx: cells(self.sizes, self.nodes[idx].clique))
 
-    def _view(self, at: int, columns: Marginal) -> tuple[int, _View]:
-        clique = self.nodes[at].clique
+    def _layout(self, idx: int, columns: Marginal) -> tuple[int, _Layout]:
+        clique = self.nodes[idx].clique
         shape = tuple(self.sizes[column] if column in columns else 1 for column in clique)
-        return at, _View(shape, tuple(i for i, c in enumerate(clique) if c not in columns))
+        return idx, _Layout(shape, tuple(i for i, c in enumerate(clique) if c not in columns))
 
     def collect(self, parameters: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float]:
         """The upward pass, in log space: each clique given its separator, and log Z."""
         tables = [np.zeros(shape) for shape in self._shapes]
-        for (at, view), parameter in zip(self._homes, parameters, strict=True):
-            tables[at] += parameter.reshape(view.shape)
+        for (idx, layout), parameter in zip(self._homes, parameters, strict=True):
+            tables[idx] += parameter.reshape(layout.shape)
         log_z = 0.0
-        for at in reversed(range(len(tables))):
-            table, axes, parent = tables[at], self._below[at].others, self.nodes[at].parent
+        for idx in reversed(range(len(tables))):
+            table, axes, parent = tables[idx], self._below[idx].others, self.nodes[idx].parent
             peak = np.maximum.reduce(table, axes, keepdims=True)
             table -= peak
             total = np.add.reduce(np.exp(table, out=table), axes, keepdims=True)
@@ -53,22 +53,22 @@ class Structure:
             if parent is None:
                 log_z += message.item()
             else:
-                tables[parent] += message.reshape(self._above[at].shape)
+                tables[parent] += message.reshape(self._above[idx].shape)
         return tables, log_z
 
     def distribute(self, conditionals: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The downward pass: each clique's marginal."""
         joints = list(conditionals)
-        for at, node in enumerate(self.nodes):
+        for idx, node in enumerate(self.nodes):
             if node.parent is not None:
-                shared = np.add.reduce(joints[node.parent], self._above[at].others)
-                joints[at] = joints[at] * shared.reshape(self._below[at].shape)
+                shared = np.add.reduce(joints[node.parent], self._above[idx].others)
+                joints[idx] = joints[idx] * shared.reshape(self._below[idx].shape)
         return joints
 
     def marginals(self, parameters: Sequence[np.ndarray]) -> np.ndarray:
-        """The model's shares for the structure's own marginals, end to end."""
+        """The probabilities of the marginals that the structure was built from, concatenated."""
         joints = self.distribute(self.collect(parameters)[0])
-        parts = [np.add.reduce(joints[at], view.others) for at, view in self._homes]
+        parts = [np.add.reduce(joints[idx], layout.others) for idx, layout in self._homes]
         return np.concatenate(parts, axis=None)
 
 
@@ -79,9 +79,9 @@ class _Factor(NamedTuple):
 
 def _product(first: _Factor, second: _Factor, kept: set[int]) -> _Factor:
     """Their product, summed over the columns that are not `kept`."""
-    axes = {c: at for at, c in enumerate(sorted({*first.columns, *second.columns}))}
+    axes = {c: idx for idx, c in enumerate(sorted({*first.columns, *second.columns}))}
     columns = tuple(column for column in axes if column in kept)
-    a, b, out = ([axes[c] for c in own] for own in (first.columns, second.columns, columns))
+    a, b, out = ([axes[c] for c in group] for group in (first.columns, second.columns, columns))
     return _Factor(columns, np.einsum(first.table, a, second.table, b, out))
 
 
@@ -101,33 +101,33 @@ class GraphicalModel:
         self._messages: dict[tuple[int, frozenset[int]], _Factor] = {}
         self._children: list[list[int]] = [[] for _ in self._nodes]
         self._reach = [set(node.clique) for node in self._nodes]  # The columns of each subtree.
-        for at, node in reversed(list(enumerate(self._nodes))):
+        for idx, node in reversed(list(enumerate(self._nodes))):
             if node.parent is not None:
-                self._children[node.parent].append(at)
-                self._reach[node.parent] |= self._reach[at]
+                self._children[node.parent].append(idx)
+                self._reach[node.parent] |= self._reach[idx]
 
     def marginal(self, marginal: Marginal) -> np.ndarray:
-        """The flat shares of any marginal, by variable elimination along the forest."""
+        """The flat probabilities of any marginal, by variable elimination along the forest."""
         parts = [
-            self._within_tree(at, wanted)
-            for at, node in enumerate(self._nodes)
-            if node.parent is None and (wanted := self._reach[at].intersection(marginal))
+            self._within_tree(idx, wanted)
+            for idx, node in enumerate(self._nodes)
+            if node.parent is None and (wanted := self._reach[idx].intersection(marginal))
         ]
         parts.sort(key=lambda part: part.table.size)
         return functools.reduce(lambda a, b: _product(a, b, set(marginal)), parts).table.ravel()
 
-    def _within_tree(self, at: int, wanted: set[int]) -> _Factor:
-        for child in self._children[at]:
+    def _within_tree(self, idx: int, wanted: set[int]) -> _Factor:
+        for child in self._children[idx]:
             if wanted <= self._reach[child]:
                 return self._within_tree(child, wanted)
-        return self._eliminate(at, self._joints[at], wanted, wanted)
+        return self._eliminate(idx, self._joints[idx], wanted, wanted)
 
-    def _eliminate(self, at: int, table: np.ndarray, wanted: set[int], kept: set[int]) -> _Factor:
+    def _eliminate(self, idx: int, table: np.ndarray, wanted: set[int], kept: set[int]) -> _Factor:
         """Extends a clique's table by the `wanted` columns below it, and sums out the rest."""
-        clique = self._nodes[at].clique
+        clique = self._nodes[idx].clique
         messages = [
             self._message(child, frozenset(below))
-            for child in self._children[at]
+            for child in self._children[idx]
             if (below := (wanted & self._reach[child]).difference(clique))
         ]
         factor = _Factor(clique, table)
@@ -135,13 +135,13 @@ class GraphicalModel:
             factor = _product(factor, message, kept.union(*(m.columns for m in messages[done:])))
         return factor
 
-    def _message(self, at: int, wanted: frozenset[int]) -> _Factor:
+    def _message(self, idx: int, wanted: frozenset[int]) -> _Factor:
         """The `wanted` columns of a subtree, given its separator."""
-        if (at, wanted) not in self._messages:
-            kept = {*wanted, *self._nodes[at].separator}
-            message = self._eliminate(at, self._conditionals[at], set(wanted), kept)
-            self._messages[at, wanted] = message
-        return self._messages[at, wanted]
+        if (idx, wanted) not in self._messages:
+            kept = {*wanted, *self._nodes[idx].separator}
+            message = self._eliminate(idx, self._conditionals[idx], set(wanted), kept)
+            self._messages[idx, wanted] = message
+        return self._messages[idx, wanted]
 
     def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
         terms = (theta[cell_of(rows, self.sizes, q)] for q, theta in self._parameters.items())
@@ -156,12 +156,12 @@ class GraphicalModel:
                 joint = _product(_Factor(node.clique, conditional), _ONE, {*known, column})
                 table = np.moveaxis(joint.table, joint.columns.index(column), -1)
                 groups = cell_of(rows, self.sizes, sorted(known))
-                rows[:, column] = _deal(table.reshape(-1, self.sizes[column]), groups, rng)
+                rows[:, column] = _allocate(table.reshape(-1, self.sizes[column]), groups, rng)
                 known.append(column)
         return rows
 
 
-def _deal(weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _allocate(weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A value for each row. Within a group, each value's count is within 1 of its expectation."""
     present, sizes = np.unique(groups, return_counts=True)
     ends = weights[present].cumsum(axis=1)

@@ -46,9 +46,9 @@ def junction_forest(sizes: Sequence[int], marginals: Iterable[Marginal]) -> list
     while waiting:
         joined = max(waiting, key=lambda node: len(node.separator))
         waiting.remove(joined)
-        for at, node in enumerate(waiting):
+        for index, node in enumerate(waiting):
             shared = tuple(column for column in node.clique if column in joined.clique)
             if len(shared) > len(node.separator):
-                waiting[at] = Node(node.clique, len(nodes), shared)
+                waiting[index] = Node(node.clique, len(nodes), shared)
         nodes.append(joined)
     return nodes

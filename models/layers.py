@@ -6,9 +6,9 @@ import tensorflow as tf
 
 
 class FoldedConv2D(tf.keras.layers.Conv2D):
-    """The same results, twice as fast on one channel. The kernel must be twice the stride.
+    """A `Conv2D` that is twice as fast on one channel. The kernel must be twice the stride.
 
-    Each stride × stride block of pixels becomes the channels of one, which leaves a 2×2 kernel.
+    Each stride × stride block of pixels becomes one pixel's channels, which leaves a 2×2 kernel.
     """
 
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
@@ -27,7 +27,7 @@ def _fold(images: tf.Tensor, side: int) -> tf.Tensor:
 
 
 class UnfoldedConv2DTranspose(tf.keras.layers.Conv2DTranspose):
-    """For a 4×4 kernel, stride 2, `same` padding and no activation.
+    """A faster `Conv2DTranspose`, for a 4×4 kernel, stride 2, `same` padding and no activation.
 
     The four pixels of each output block are computed as channels, by a plain 2×2 convolution.
     """

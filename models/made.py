@@ -27,7 +27,7 @@ class MaskSet(NamedTuple):
 
     @classmethod
     def of(cls, order: tf.Tensor, hidden: Sequence[tf.Tensor]) -> "MaskSet":
-        """All masks follow from one draw of degrees, so they can never be out of step."""
+        """Builds all masks from one draw of degrees, so that they are consistent."""
         masks = [a[:, None] <= b for a, b in itertools.pairwise([order, *hidden])]
         masks += [hidden[-1][:, None] < order, order[:, None] < order]
         *layers, direct = (tf.cast(mask, tf.float32) for mask in masks)
@@ -128,15 +128,13 @@ class Made(Model):
         return pairs if self.direct is None else [*pairs, (self.direct, masks.direct)]
 
     def live_entries(self) -> list[np.ndarray]:
-        """For each matrix, the entries that any mask can let through."""
+        """For each weight matrix, the entries that at least one mask leaves connected."""
         sets = [[mask for _, mask in self._matrices(masks)] for masks in self.mask_sets()]
         live = [np.any(masks, axis=0) for masks in zip(*sets, strict=True)]
         # Fresh draws reach every entry, but only the order moves the direct connections.
         layers = len(self.kernels) + len(self.mask_kernels)
-        return [
-            own | (any(self._fresh) if at < layers else self._fresh[0])
-            for at, own in enumerate(live)
-        ]
+        fresh = [any(self._fresh)] * layers + [self._fresh[0]]
+        return [mask | redrawn for mask, redrawn in zip(live, fresh, strict=False)]
 
     def _offsets(self, masks: MaskSet) -> list[tf.Tensor]:
         offsets = list(self.biases)
@@ -145,7 +143,7 @@ class Made(Model):
         return offsets
 
     def _forward(self, bits: tf.Tensor, masks: MaskSet) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
-        """Each layer's inputs, and its sums; the last sums are the logits."""
+        """Returns each layer's inputs and pre-activations. The last of those are the logits."""
         inputs: list[tf.Tensor] = []
         sums: list[tf.Tensor] = []
         for kernel, mask, offset in zip(
@@ -204,7 +202,7 @@ class Made(Model):
         return bits.reshape(-1, *self._shape)
 
     def _ancestral(self, noise: np.ndarray, order: np.ndarray, masks: MaskSet) -> np.ndarray:
-        """Draws bit after bit. Each adds one row to the first layer's sums; none are redone."""
+        """Samples bit by bit, updating the first layer's sums instead of recomputing them."""
         first, *middle, last = (
             (kernel * mask).numpy() for kernel, mask in zip(self.kernels, masks.layers, strict=True)
         )

@@ -30,18 +30,21 @@ def counts(rows: np.ndarray, sizes: Sequence[int], marginal: Marginal) -> np.nda
 def distance(
     rows: np.ndarray, sizes: Sequence[int], marginal: Marginal, shares: np.ndarray, total: float
 ) -> float:
-    """‖counts − total · shares‖₁, for shares that sum to 1. Few rows never visit all cells."""
+    """‖counts − total · shares‖₁, where `shares` sum to 1. Skips empty cells if rows are few."""
     if shares.size <= 8 * len(rows):
         return float(abs(counts(rows, sizes, marginal) - total * shares).sum())
-    occupied, found = np.unique(cell_of(rows, sizes, marginal), return_counts=True)
+    occupied, observed = np.unique(cell_of(rows, sizes, marginal), return_counts=True)
     expected = total * shares[occupied]
-    return float(total + (abs(found - expected) - expected).sum())
+    return float(total + (abs(observed - expected) - expected).sum())
 
 
 def draw_workload(
     columns: int, size: int, seed: int, holding: int | None = None, apart: Sequence[Marginal] = ()
 ) -> list[Marginal]:
-    """Triples of columns (all columns, if fewer), maybe all `holding` one, none of `apart`."""
+    """Draws up to `size` triples of columns, or takes all columns if there are fewer than three.
+
+    Each triple contains the column `holding`, if there is one, and none is listed in `apart`.
+    """
     excluded = set(apart)
     triples = [
         triple
@@ -50,11 +53,11 @@ def draw_workload(
     ]
     if len(triples) <= size:
         return triples
-    return [triples[at] for at in np.random.default_rng(seed).choice(len(triples), size, False)]
+    return [triples[i] for i in np.random.default_rng(seed).choice(len(triples), size, False)]
 
 
 def closure(workload: Iterable[Marginal]) -> list[Marginal]:
-    """Every non-empty subset of a member, the smallest first."""
+    """Every non-empty subset of the workload's marginals, the smallest first."""
     subsets = {
         subset
         for marginal in workload

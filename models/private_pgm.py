@@ -1,6 +1,6 @@
 """Private-PGM (McKenna, Sheldon and Miklau, 2019): a graphical model fitted to noisy marginals.
 
-It works in shares of the rows rather than in counts, so it needs no table size.
+It works in fractions of the rows rather than in counts, so it needs no table size.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from fedgenbench.models.graphical_model import Structure
 from fedgenbench.models.marginals import Marginal
 
 _MOST_HALVINGS = 25
-_GROWTH = 1.25  # Doubling the step would have nearly every first try refused.
+_GROWTH = 1.25  # Doubling the step would make the line search reject nearly every first try.
 
 
 class Term(NamedTuple):

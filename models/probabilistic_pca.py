@@ -17,7 +17,7 @@ class ProbabilisticPca(NamedTuple):
 
     Attributes:
       mean: An image.
-      axes: Orthonormal columns, of shape (pixels, code size).
+      axes: Orthonormal columns, of shape (pixels, latent size).
       variances: The data's variance along each axis.
       noise: Its mean variance in all other directions.
     """
@@ -38,13 +38,13 @@ class ProbabilisticPca(NamedTuple):
     def encode(self, batch: Batch) -> np.ndarray:
         return (np.asarray(batch.images) - self.mean).reshape(-1, self.mean.size) @ self.axes
 
-    def decode(self, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        images = self.mean + (np.asarray(codes) @ self.axes.T).reshape(-1, *self.mean.shape)
+    def decode(self, latents: np.ndarray, labels: np.ndarray) -> np.ndarray:
+        images = self.mean + (np.asarray(latents) @ self.axes.T).reshape(-1, *self.mean.shape)
         return images.clip(_MARGIN, 1 - _MARGIN)
 
     def sample(self, labels: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        code_seed, noise_seed = tfp.random.split_seed(seed)
+        latent_seed, noise_seed = tfp.random.split_seed(seed)
         spread = np.sqrt((self.variances - self.noise).clip(0))
-        codes = tfd.Normal(0.0, spread).sample(len(labels), seed=code_seed).numpy()
-        flat = tfd.Normal(self.mean.ravel() + codes @ self.axes.T, np.sqrt(self.noise))
+        latents = tfd.Normal(0.0, spread).sample(len(labels), seed=latent_seed).numpy()
+        flat = tfd.Normal(self.mean.ravel() + latents @ self.axes.T, np.sqrt(self.noise))
         return flat.sample(seed=noise_seed).numpy().reshape(-1, *self.mean.shape).clip(0, 1)

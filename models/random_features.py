@@ -12,12 +12,10 @@ _FEATURES = 64
 
 @functools.cache
 def _weights() -> list[np.ndarray]:
-    """From NumPy's legacy generator, whose stream is frozen, so they are the same for good."""
+    """Fixed weights, from NumPy's legacy generator, whose stream never changes."""
     rng = np.random.RandomState(0)
-    shapes: list[tuple[int, ...]] = [
-        (4, 4, _WIDTHS[at], width) for at, width in enumerate(_WIDTHS[1:])
-    ]
-    shapes += [(4 * _WIDTHS[-1], _FEATURES)]
+    kernels = [(4, 4, _WIDTHS[i], width) for i, width in enumerate(_WIDTHS[1:])]
+    shapes: list[tuple[int, ...]] = [*kernels, (4 * _WIDTHS[-1], _FEATURES)]
     return [(rng.randn(*shape) * np.sqrt(2 / np.prod(shape[:-1]))).astype("f") for shape in shapes]
 
 

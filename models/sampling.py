@@ -20,27 +20,27 @@ def sample(
     """Draws one image for each label.
 
     The rule `model` is the model's own sampler. The others decode draws from a density fitted to
-    the codes of the `examples` of each class: `class_mean` is a unit Gaussian around their mean,
+    the latents of the `examples` of each class: `class_mean` is a unit Gaussian around their mean,
     `gaussian` has their covariance too, and `mixture` has ten components.
     """
     if rule == "model":
         parts = [tf.constant(labels[chunk]) for chunk in chunks(len(labels))]
         return np.concatenate([model.sample(p, tf.constant(draw_seed(rng))) for p in parts])
-    known = apply_in_batches(model.encode, examples, rng)
-    if not np.isfinite(known).all():
+    real = apply_in_batches(model.encode, examples, rng)
+    if not np.isfinite(real).all():
         raise FloatingPointError("NaN in the codes of the training examples")
-    codes = np.zeros((len(labels), known.shape[1]), np.float32)
+    latents = np.zeros((len(labels), real.shape[1]), np.float32)
     for label in np.unique(labels):
         wanted = labels == label
-        codes[wanted] = _draw_codes(model, rule, known[examples.labels == label], wanted.sum(), rng)
-    return decode(model, codes, labels)
+        latents[wanted] = _draw(model, rule, real[examples.labels == label], wanted.sum(), rng)
+    return decode(model, latents, labels)
 
 
-def _draw_codes(
-    model: Any, rule: str, known: np.ndarray, count: int, rng: np.random.Generator
+def _draw(
+    model: Any, rule: str, real: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    # A code may end in entries that are observed rather than learnt; those are resampled.
-    learnt, observed = np.split(known, [known.shape[1] - getattr(model, "OBSERVED", 0)], axis=1)
+    # A latent vector may end in observed entries, which are resampled rather than modelled.
+    learnt, observed = np.split(real, [real.shape[1] - getattr(model, "OBSERVED", 0)], axis=1)
     density = fit_density(rule, functools.partial(code_density.moments, learnt), rng)
     if rule == "class_mean":
         density = density._replace(covariances=np.eye(learnt.shape[1])[None])
@@ -54,7 +54,7 @@ def fit_density(
     return code_density.fit(summed_moments, components, _EM_STEPS, rng)
 
 
-def decode(model: Any, codes: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    codes = codes.astype(np.float32)
-    parts = [(tf.constant(codes[c]), tf.constant(labels[c])) for c in chunks(len(codes))]
+def decode(model: Any, latents: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    latents = latents.astype(np.float32)
+    parts = [(tf.constant(latents[c]), tf.constant(labels[c])) for c in chunks(len(latents))]
     return np.concatenate([model.decode(*part) for part in parts])

@@ -15,8 +15,8 @@ class Vae(Model):
 
     Args:
       encoder: Maps images to the posterior's means and log-variances, side by side.
-      decoder: Maps codes to the logits of the pixels.
-      latent_size: The length of a code.
+      decoder: Maps latents to the logits of the pixels.
+      latent_size: The length of a latent vector.
     """
 
     def __init__(self, encoder: tf.keras.Model, decoder: tf.keras.Model, latent_size: int) -> None:
@@ -32,16 +32,16 @@ class Vae(Model):
         mean, log_variance = tf.split(self.encoder(images), 2, axis=-1)
         return tfd.Normal(mean, tf.exp(0.5 * log_variance))
 
-    def _logits(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return self.decoder(codes)
+    def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self.decoder(latents)
 
-    def _log_pixels(self, batch: Batch, codes: tf.Tensor) -> tf.Tensor:
-        """log p(image | code), summed over the pixels."""
-        pixels = tfd.Bernoulli(logits=self._logits(codes, batch.labels), dtype=tf.float32)
+    def _log_pixels(self, batch: Batch, latents: tf.Tensor) -> tf.Tensor:
+        """log p(image | latent), summed over the pixels."""
+        pixels = tfd.Bernoulli(logits=self._logits(latents, batch.labels), dtype=tf.float32)
         return tf.reduce_sum(pixels.log_prob(batch.images), axis=[1, 2, 3])
 
     def rate_and_distortion(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor]:
-        """Each example's KL from the prior, and its cross-entropy under one drawn code."""
+        """Each example's KL from the prior, and its cross-entropy under one drawn latent vector."""
         posterior = self._posterior(batch.images)
         rate = tf.reduce_sum(tfd.kl_divergence(posterior, self._prior()), axis=-1)
         return rate, -self._log_pixels(batch, posterior.sample(seed=batch.seed))
@@ -56,16 +56,16 @@ class Vae(Model):
     def log_likelihood(self, batch: Batch, draws: int) -> tf.Tensor:
         """The importance-weighted bound of Burda et al. (2016), which tightens with `draws`."""
         posterior = self._posterior(batch.images)
-        codes = posterior.sample(draws, seed=batch.seed)
-        log_ratio = tf.reduce_sum(self._prior().log_prob(codes) - posterior.log_prob(codes), -1)
-        log_pixels = tf.stack([self._log_pixels(batch, draw) for draw in codes])
+        latents = posterior.sample(draws, seed=batch.seed)
+        log_ratio = tf.reduce_sum(self._prior().log_prob(latents) - posterior.log_prob(latents), -1)
+        log_pixels = tf.stack([self._log_pixels(batch, draw) for draw in latents])
         return tf.reduce_logsumexp(log_pixels + log_ratio, axis=0) - math.log(draws)
 
     def encode(self, batch: Batch) -> tf.Tensor:
         return self._posterior(batch.images).loc
 
-    def decode(self, codes: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return tf.sigmoid(self._logits(codes, labels))
+    def decode(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return tf.sigmoid(self._logits(latents, labels))
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         return self.decode(self._prior().sample(len(labels), seed=seed), labels)
