@@ -20,9 +20,9 @@ def test_users_are_disjoint_and_clusters_have_their_mixture(shape, size, level):
     assert len(parts) == count * users
     assert len(np.unique(np.concatenate(parts))) == count * size
     for cluster, dominant in enumerate(clusters.DOMINANT_CLASSES[:count]):
-        own = parts[cluster * users :][:users]
-        assert np.ptp(list(map(len, own))) <= 1
-        classes = np.bincount(LABELS[np.concatenate(own)], minlength=10)
+        members = parts[cluster * users :][:users]
+        assert np.ptp(list(map(len, members))) <= 1
+        classes = np.bincount(LABELS[np.concatenate(members)], minlength=10)
         assert abs(classes[dominant] - level * size) <= 0.5 + 1e-9
         assert np.ptp(np.delete(classes, dominant)) <= 1
 

@@ -40,12 +40,12 @@ def read(folder, **options):
 def test_what_the_folders_mean(tmp_path, places, options, classes, clients):
     for index, place in enumerate(places):
         put(tmp_path, f"{place}{index}.PNG", BYTES[index], format="png")
-    found = read(tmp_path, **options)
-    assert (found.class_names, found.client_names) == (classes, clients)
+    loaded = read(tmp_path, **options)
+    assert (loaded.class_names, loaded.client_names) == (classes, clients)
     for index, place in enumerate(places):
-        (row,) = np.flatnonzero((found.examples.pixels == BYTES[index]).all(axis=(1, 2, 3)))
-        assert not classes or classes[found.examples.labels[row]] in place.split("/")
-        assert not clients or clients[found.owners[row]] in place.split("/")
+        (row,) = np.flatnonzero((loaded.examples.pixels == BYTES[index]).all(axis=(1, 2, 3)))
+        assert not classes or classes[loaded.examples.labels[row]] in place.split("/")
+        assert not clients or clients[loaded.owners[row]] in place.split("/")
 
 
 def test_every_kind_of_grey_file_gives_the_same_pixels(tmp_path):
@@ -56,9 +56,9 @@ def test_every_kind_of_grey_file_gives_the_same_pixels(tmp_path):
     put(tmp_path, "wide.tif", grey.astype(np.int32))
     for mode in ("P", "RGB", "RGBA", "LA"):
         put(tmp_path, f"{mode}.png", Image.fromarray(grey).convert(mode))
-    found = read(tmp_path)
-    assert found.notes == [] and found.examples.spec.shape == (5, 7, 1)
-    np.testing.assert_array_equal(found.examples.pixels[..., 0], [grey] * 8)
+    loaded = read(tmp_path)
+    assert loaded.notes == [] and loaded.examples.spec.shape == (5, 7, 1)
+    np.testing.assert_array_equal(loaded.examples.pixels[..., 0], [grey] * 8)
 
 
 def test_photos_are_turned_upright_cropped_and_scaled(tmp_path):
@@ -68,13 +68,13 @@ def test_photos_are_turned_upright_cropped_and_scaled(tmp_path):
     exif[0x0112] = 6  # The camera lay on its side.
     put(tmp_path, "a.jpg", np.rot90(upright), exif=exif)
     put(tmp_path, "b.jpeg", Image.fromarray(upright[::9, ::9]).convert("CMYK"))
-    found = read(tmp_path)
-    assert found.examples.spec.shape == (32, 32, 3)
-    for image in found.examples.pixels:
+    loaded = read(tmp_path)
+    assert loaded.examples.spec.shape == (32, 32, 3)
+    for image in loaded.examples.pixels:
         np.testing.assert_allclose(image[[2, -2], 16], [[255, 0, 0], [0, 0, 255]], atol=8)
     assert (
-        "1 images were turned upright" in found.notes[0]
-        and "2 images were cropped" in found.notes[1]
+        "1 images were turned upright" in loaded.notes[0]
+        and "2 images were cropped" in loaded.notes[1]
     )
     assert read(tmp_path, size=8, colour="grey").examples.pixels[0, 0, 0, 0] == pytest.approx(
         76, abs=2
@@ -84,12 +84,12 @@ def test_photos_are_turned_upright_cropped_and_scaled(tmp_path):
 @pytest.mark.parametrize(("background", "shown"), [("white", 255), ("black", 0)])
 def test_what_transparency_hides_stays_hidden(tmp_path, background, shown):
     put(tmp_path, "a.png", np.uint8([[[9, 99, 199, 0], [9, 99, 199, 255]]]))
-    found = read(tmp_path, background=background)
-    assert found.examples.pixels[0, 0].tolist() == [[shown] * 3, [9, 99, 199]]
-    assert found.notes == [f"1 images were laid on {background}."]
+    loaded = read(tmp_path, background=background)
+    assert loaded.examples.pixels[0, 0].tolist() == [[shown] * 3, [9, 99, 199]]
+    assert loaded.notes == [f"1 images were laid on {background}."]
 
 
-def test_strays_are_named_and_damage_stops_the_run_unless_allowed(tmp_path):
+def test_other_files_are_named_and_damage_stops_the_run_unless_allowed(tmp_path):
     for name in ("cat/a.png", "dog/b.png", "dog/cut.png"):
         put(tmp_path, name, BYTES[0])
     for name in ("notes.txt", "dog/Thumbs.db", ".DS_Store", "dog/._b.png"):
@@ -99,9 +99,9 @@ def test_strays_are_named_and_damage_stops_the_run_unless_allowed(tmp_path):
     (tmp_path / "dog/cut.png").write_bytes((tmp_path / "dog/b.png").read_bytes()[:60])
     with pytest.raises(InputError, match=r"cut\.png.*skip_damaged"):
         read(tmp_path)
-    found = read(tmp_path, skip_damaged=True)
-    assert len(found.examples) == 2 and "cut.png" in found.notes[1]
-    assert found.notes[0] == "Not read, being no images: dog/Thumbs.db, empty, notes.txt."
+    loaded = read(tmp_path, skip_damaged=True)
+    assert len(loaded.examples) == 2 and "cut.png" in loaded.notes[1]
+    assert loaded.notes[0] == "Not read, being no images: dog/Thumbs.db, empty, notes.txt."
     put(tmp_path, "overview.png", BYTES[0])
     with pytest.raises(InputError, match=r"but not overview\.png"):
         read(tmp_path, skip_damaged=True)
@@ -147,9 +147,9 @@ def test_exported_images_read_back_as_they_were(tmp_path_factory, images):
     ],
 )
 def test_every_form_of_label(tmp_path, labels):
-    found = stored(tmp_path, images=BYTES, labels=labels, clients=labels, extra=[1])
-    assert found.examples.labels.tolist() == found.owners.tolist() == [0, 1, 0, 1, 1, 0]
-    assert found.notes == ["Not read from own.npz: extra."]
+    loaded = stored(tmp_path, images=BYTES, labels=labels, clients=labels, extra=[1])
+    assert loaded.examples.labels.tolist() == loaded.owners.tolist() == [0, 1, 0, 1, 1, 0]
+    assert loaded.notes == ["Not read from own.npz: extra."]
 
 
 @pytest.mark.parametrize(
@@ -181,5 +181,5 @@ def test_shards_give_each_client_equally_much_of_few_classes(clients, each, size
 
 def test_a_range_that_is_too_small_is_named_and_each_client_has_its_own(tmp_path):
     assert "nearly black" in stored(tmp_path, images=BYTES.astype(np.uint16) * 16).notes[0]
-    found = arrays.from_clients("two", {"a": BYTES / 255, "b": BYTES})
-    np.testing.assert_array_equal(found.examples.pixels, [*BYTES, *BYTES])
+    loaded = arrays.from_clients("two", {"a": BYTES / 255, "b": BYTES})
+    np.testing.assert_array_equal(loaded.examples.pixels, [*BYTES, *BYTES])

@@ -38,6 +38,7 @@ def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypat
     assert np.array_equal(clustering.cluster(rows, 3, 7), first) and calls == [7, 7]
 
 
+@pytest.mark.slow
 def test_the_raw_uci_files_read_as_users_tables(real_data):
     adult = own_tables.load(real_data("adult_raw"), TableOptions())
     assert np.bincount(adult.sites).tolist() == [32_561, 16_281]
@@ -60,7 +61,7 @@ def test_adults_workload_is_the_published_one(real_data):
     path = real_data("adult/workload_seed123.json")
     columns = published.load("adult", path.parents[1]).schema.columns
     workload = marginals.draw_workload(14, 64, 123)
-    assert [[columns[at].name for at in q] for q in workload] == json.loads(path.read_text())
+    assert [[columns[i].name for i in q] for q in workload] == json.loads(path.read_text())
     closure, sizes = marginals.closure(workload), [column.size for column in columns]
     assert sum(marginals.cells(sizes, q) for q in closure) == 2_870_490
     assert max(marginals.weight(q, workload) for q in closure) == 51

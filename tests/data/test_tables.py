@@ -107,7 +107,7 @@ def test_a_workbook_with_two_tables_needs_one_chosen(tmp_path):
     assert len(load(tmp_path, both, "a.xlsx", sheet="old").rows) == 50
 
 
-def test_sites_may_differ_in_order_case_and_habits(tmp_path):
+def test_sites_may_differ_in_order_case_and_formats(tmp_path):
     clean, sites = load(tmp_path, saved()), tmp_path / "sites"
     sites.mkdir()
     (sites / "a.csv").write_text(saved(FRAME[:40]))
@@ -212,6 +212,23 @@ def test_codes_survive_decoding_and_schemas_survive_their_file(tmp_path_factory,
     assert schema_file.read(path) == schema
 
 
+def test_the_text_of_a_schema_is_fixed_since_stored_runs_hash_it():
+    columns = [
+        Column('é"\\', "category", ["\x1b\x7f\t", "日"], missing=False),
+        Column("n", "number", values=[-0.0, 1e16], minimum=0.0, maximum=2.5, bins=4, suffix="%"),
+        Column("d", "date", values=[0, 61], format="%S"),
+    ]
+    assert schema_file.as_text(Schema(columns, "n", 5)).split("\n\n[[column]]\n") == [
+        'format_version = 1\nrows = 5\nlabel = "n"',
+        'name = "é\\"\\\\"\nkind = "category"\ncategories = ["\\u001b\\u007f\\t", "日"]\n'
+        "missing = false",
+        'name = "n"\nkind = "number"\nvalues = [-0, 1e+16]\nminimum = 0\nmaximum = 2.5\nbins = 4\n'
+        'missing = true\ndecimals = 0\nsuffix = "%"',
+        'name = "d"\nkind = "date"\nvalues = [1970-01-01, 1970-01-01T00:01:01]\nmissing = true\n'
+        'format = "%S"\n',
+    ]
+
+
 SCHEMA = """format_version = 1
 [[column]]
 name = "Kind"
@@ -250,6 +267,8 @@ def test_a_declared_schema_decides_the_codes(tmp_path):
         ('"dog"', '"cat"', "twice"),
         ('"number"', '"float"', "a `kind` of"),
         ("bins = 5", "bins = ", "line 11"),
+        ("bins = 5", "bins = true", "column age: `bins` must be a whole number, not True"),
+        ("version = 1", "version = 1\nrows = 0", "`rows` must be 1 to"),
     ],
 )
 def test_a_wrong_schema_is_explained(tmp_path, old, new, words):
@@ -312,9 +331,17 @@ column = [
 
 
 @pytest.mark.parametrize(
-    "extra", [b"b;1,5;;1", b"b;1;01/13/50;1", b"d;1;;1", b"c;1;;\xe9", b"a;;;", b"a;1 kg;;1"]
+    ("extra", "refusal"),
+    [
+        (b"b;1,5;;1", "column x holds '1,5'"),
+        (b"b;1;01/13/50;1", "column t holds '01/13/50'"),
+        (b"d;1;;1", "column site holds 'd'"),
+        (b"a;1 kg;;1", "column x holds '1 kg'"),
+        (b"c;1;;\xe9", None),
+        (b"a;;;", None),
+    ],
 )
-def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra):
+def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra, refusal):
     (tmp_path / "schema.toml").write_text(RELEASE_SCHEMA)
     options = TableOptions(schema=str(tmp_path / "schema.toml"), client_column="site")
 
@@ -325,10 +352,11 @@ def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extr
         return table.site_names, table.sites[-2:].tolist(), table.rows[-2:].tolist()
 
     assert read() == (["a", "b", "c"], [1, 0], [[0, 5, 1], [32, 32, 0]])
-    try:
+    if refusal:
+        with pytest.raises(InputError, match=f"line 2, {refusal}"):
+            read(extra)
+    else:
         assert read(extra) == read()
-    except InputError as refusal:
-        assert "line 2" in str(refusal)
 
 
 def test_no_written_cell_can_run_as_a_formula(tmp_path):

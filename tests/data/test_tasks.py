@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from fedgenbench.data import bit_files, task_orders, task_sources, task_streams
+from fedgenbench.data import bit_files, download, files, task_orders, task_sources, task_streams
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
 
@@ -51,10 +51,11 @@ def numbered_sources():
     spec, rows = DataSpec((1, 16, 1), 1, True), np.arange(700, dtype=np.uint16).view(np.uint8)
     parts = np.split(rows.reshape(-1, 2), 10)
     return task_sources.Sources(
-        "", {str(at): Examples(spec, part, np.zeros(70, "i")) for at, part in enumerate(parts)}
+        "", {str(i): Examples(spec, part, np.zeros(70, "i")) for i, part in enumerate(parts)}
     )
 
 
+@pytest.mark.slow
 @given(st.sampled_from(task_orders.SCENARIOS), st.integers(0, 99), st.sampled_from([0.6, 1]))
 def test_no_task_ever_trains_on_a_row_that_any_task_holds_out(scenario, seed, share):
     table = task_orders.task_order("mnist", scenario, 10, 3)
@@ -65,18 +66,18 @@ def test_no_task_ever_trains_on_a_row_that_any_task_holds_out(scenario, seed, sh
         for s in (seed, seed, 100)
     )
     assert stream.fingerprint == again.fingerprint != other.fingerprint
-    tasks = [task for own in stream.tasks + other.tasks for task in own]
-    splits = [{bytes(row) for task in tasks for row in task[at].rows} for at in (1, 2, 3)]
+    tasks = [task for part in stream.tasks + other.tasks for task in part]
+    splits = [{bytes(row) for task in tasks for row in task[i].rows} for i in (1, 2, 3)]
     assert len(set.union(*splits)) == sum(map(len, splits))
-    for task, chosen in zip(tasks, (chosen for own in table for chosen in own), strict=False):
+    for task, chosen in zip(tasks, (chosen for part in table for chosen in part), strict=False):
         assert set(task.train.rows.view(np.uint16).ravel() // 70) == set(chosen)
         assert list(map(len, task[1:])) == [round(share * len(chosen) * n) for n in (50, 10, 10)]
 
 
-def test_the_published_timetables():
+def test_the_published_task_orders():
     def spelled(dataset, scenario, letters):
         table = task_orders.task_order(dataset, scenario, len(letters), len(letters))
-        return [" ".join("".join(letters[s] for s in task) for task in own) for own in table]
+        return [" ".join("".join(letters[s] for s in task) for task in part) for part in table]
 
     digits = "0123456789"
     assert spelled("mnist", "standard", digits) == ["0 3 6 9 2", "1 4 7 0 3", "2 5 8 1 4"]
@@ -90,20 +91,23 @@ def test_the_published_timetables():
 def test_a_download_of_the_tables_that_broke_off_is_completed(tmp_path, monkeypatch):
     asked = []
 
-    def serve(url, name):
-        asked.append(name)
-        if asked == ["adult.train.data", "adult.valid.data"]:
-            raise KeyboardInterrupt
-        return b"0,1\n" * 5
+    def fetch(remote, data_dir):
+        path = data_dir / remote.path
+        if not path.exists():
+            asked.append(path.name)
+            if asked == ["adult.train.data", "adult.valid.data"]:
+                raise KeyboardInterrupt
+            files.write_text(path, "0,1\n" * 5)
+        return path
 
-    monkeypatch.setattr(task_sources.download, "_read", serve)
-    monkeypatch.setattr(task_sources, "_DEBD_SHA256", {})
+    monkeypatch.setattr(download, "fetch", fetch)
     with pytest.raises(KeyboardInterrupt):
         task_sources.load("binary", tmp_path)
     assert set(map(len, task_sources.load("binary", tmp_path).by_name.values())) == {15}
     assert asked.count("adult.train.data") == 1
 
 
+@pytest.mark.slow
 def test_real_tables_and_letters_say_which_rows_they_are(real_data):
     tables = task_sources.load("binary", real_data("debd").parent)
     adult = tables.by_name["adult"].images[:, 0, :, 0]
@@ -112,7 +116,7 @@ def test_real_tables_and_letters_say_which_rows_they_are(real_data):
     assert f"rcv1 ({len(tables.by_name['rcv1'])} of 48000 rows" in tables.description
     domains = task_sources.load("non_miid", real_data("emnist").parent)
     assert all(
-        f"{name} ({len(own)} images)" in domains.description
-        for name, own in list(domains.by_name.items())[1:]
+        f"{name} ({len(part)} images)" in domains.description
+        for name, part in list(domains.by_name.items())[1:]
     )
     assert len(domains.by_name["0-9"]) == 70_000

@@ -18,13 +18,13 @@ def test_the_folded_convolution_equals_the_plain_one(stride, channels):
 def test_the_unfolded_transpose_equals_the_plain_one_and_so_do_its_gradients(channels):
     rng = np.random.default_rng(0)
     inputs = tf.constant(rng.random((3, 5, 7, 6), np.float32))
-    outer, found = tf.constant(rng.random((3, 10, 14, channels), np.float32)), []
+    outer, results = tf.constant(rng.random((3, 10, 14, channels), np.float32)), []
     for kind in UnfoldedConv2DTranspose, tf.keras.layers.Conv2DTranspose:
         first = tf.keras.initializers.RandomNormal(seed=1)
         layer = kind(channels, 4, 2, "same", kernel_initializer=first, bias_initializer="ones")
         with tf.GradientTape() as tape:
             tape.watch(inputs)
             images = layer(inputs)
-        found.append([images, *tape.gradient(images, [inputs, *layer.weights], outer)])
-    for ours, plain in zip(*found, strict=True):
+        results.append([images, *tape.gradient(images, [inputs, *layer.weights], outer)])
+    for ours, plain in zip(*results, strict=True):
         np.testing.assert_allclose(ours, plain, rtol=1e-4, atol=1e-5)

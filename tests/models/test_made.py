@@ -28,18 +28,28 @@ def random_model(seed, **mode):
     return instance
 
 
+def reached_by_a_step(model):
+    """For each weight matrix, the entries that get a gradient in the next training step."""
+    with tf.GradientTape() as tape:
+        loss = model.loss(densities.EVERYTHING)
+    matrices = [*model.kernels, *model.mask_kernels, *[model.direct] * (model.direct is not None)]
+    return [gradient.numpy() != 0 for gradient in tape.gradient(loss, matrices)]
+
+
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.integers(0, 99), MODES)
 def test_is_an_autoregressive_distribution_in_every_mask_mode(seed, mode):
     model = random_model(seed, **mode).model
     densities.assert_autoregressive(model)
-    live = model.live_entries()
-    for _ in range(3):  # The masks of training steps are sound too, and within the live entries.
-        masks = model._next_masks()
-        densities.assert_normalised(model, masks)
-        assert all(
-            a[b.numpy() > 0].all() for a, (_, b) in zip(live, model._matrices(masks), strict=True)
-        )
+    for _ in range(3):
+        for live, reached in zip(model.live_entries(), reached_by_a_step(model), strict=True):
+            assert live[reached].all()
+    probabilities = []
+    for image in densities.EVERYTHING.images:
+        model.step.assign(seed)  # Every input meets the masks of the same training step.
+        probabilities.append(np.exp(-model.loss(densities.EVERYTHING._replace(images=image[None]))))
+    assert sum(probabilities) == pytest.approx(1, abs=1e-4)
 
 
 def test_fresh_degrees_leave_half_the_direct_connections_dead():
@@ -50,7 +60,7 @@ def test_fresh_degrees_leave_half_the_direct_connections_dead():
 @pytest.mark.parametrize(("orders", "distinct"), [(1, 1), (3, 3), (FRESH, 6)])
 def test_training_takes_the_banks_orders_in_turn_or_fresh_ones(orders, distinct):
     model = random_model(0, orders=orders).model
-    assert len({model._next_masks().direct.numpy().tobytes() for _ in range(6)}) == distinct
+    assert len({reached_by_a_step(model)[-1].tobytes() for _ in range(6)}) == distinct
 
 
 @pytest.mark.parametrize(

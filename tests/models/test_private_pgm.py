@@ -14,7 +14,7 @@ from fedgenbench.models.junction_tree import model_cells
 
 SIZES = (2, 3, 1, 4, 2, 3)
 EVERYTHING = np.array(list(itertools.product(*map(range, SIZES))))
-SUBSETS = st.sets(st.integers(0, 5), min_size=1, max_size=3).map(lambda own: tuple(sorted(own)))
+SUBSETS = st.sets(st.integers(0, 5), min_size=1, max_size=3).map(lambda ids: tuple(sorted(ids)))
 CYCLE = [(0, 1), (1, 3), (3, 4), (0, 4), (5,)]
 
 

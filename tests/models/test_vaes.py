@@ -30,6 +30,7 @@ def built(kind, **options):
     return network.with_weights(network.initial_weights(np.random.default_rng(0))).model
 
 
+@pytest.mark.slow
 def test_parameter_counts_are_the_published_ones():
     vae = built(BetaVae, latent_size=10, objective="beta", **BETA)
     assert (vae.encoder.count_params(), vae.decoder.count_params()) == (252_052, 249_953)
@@ -38,6 +39,7 @@ def test_parameter_counts_are_the_published_ones():
         assert sum(np.size(variable) for variable in classifier.variables) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("objective", "progress", "penalty"),
     [
@@ -60,7 +62,7 @@ def test_likelihood_bounds_against_quadrature():
     slopes, image = np.float32([2, -1, 0.5]), np.float32([1, 0, 0])
     vae = Vae(
         lambda images: tf.tile([[0.3, 0.2]], [len(images), 1]),
-        lambda codes: tf.reshape(codes * slopes, [-1, 1, 3, 1]),
+        lambda latents: tf.reshape(latents * slopes, [-1, 1, 3, 1]),
         latent_size=1,
     )
     grid = np.linspace(-8, 8, 4001)
@@ -77,8 +79,9 @@ def test_likelihood_bounds_against_quadrature():
 
 def test_a_centred_crop_pasted_back_is_the_sprite():
     vae = built(CenteredVae, latent_size=2, width=4)
-    crops = vae._cropped(batch(SPRITES.images)).images
-    vae.decoder = lambda codes: 40 * crops - 20
+    vae.latent_size = 32 * 32  # So that the latents can be the crop's pixels.
+    vae.encoder = lambda crops: tf.tile(tf.reshape(crops, [len(crops), -1]), [1, 2])
+    vae.decoder = lambda latents: 40 * tf.reshape(latents, [-1, 32, 32, 1]) - 20
     restored = vae.decode(vae.encode(batch(SPRITES.images)), None)
     np.testing.assert_allclose(restored, SPRITES.images, atol=1e-6)
 
@@ -89,8 +92,8 @@ class Transparent:
     def encode(self, batch):
         return 5 + 0.1 * batch.images[:, 0, 0] + 10 * tf.cast(batch.labels[:, None], tf.float32)
 
-    def decode(self, codes, labels):
-        return codes
+    def decode(self, latents, labels):
+        return latents
 
 
 @pytest.mark.parametrize(
@@ -101,10 +104,10 @@ def test_sampling_rules_centre_on_each_class(rule, spread):
     images[::2, 0, 0] = 1
     examples = Examples.from_images(dsprites.SPEC, images, np.repeat([0, 2], 20))
     labels = np.tile(np.int32([2, 0]), 2000)
-    codes = sampling.sample(Transparent(), rule, examples, labels, np.random.default_rng(0))
+    latents = sampling.sample(Transparent(), rule, examples, labels, np.random.default_rng(0))
     for label, centre in ((0, 5.05), (2, 25.05)):
-        assert codes[labels == label].mean() == pytest.approx(centre, abs=spread / 10)
-        assert codes[labels == label].std() == pytest.approx(spread, rel=0.1)
+        assert latents[labels == label].mean() == pytest.approx(centre, abs=spread / 10)
+        assert latents[labels == label].std() == pytest.approx(spread, rel=0.1)
 
 
 def test_no_real_code_is_passed_on_for_a_model_that_names_its_latent_size():
@@ -114,8 +117,8 @@ def test_no_real_code_is_passed_on_for_a_model_that_names_its_latent_size():
         def encode(self, batch):
             return tf.reduce_mean(batch.images, [1, 2, 3])[:, None] * [1.0, 2.0]
 
-        def decode(self, codes, labels):
-            return codes
+        def decode(self, latents, labels):
+            return latents
 
     sprites, rng = Examples(SPRITES.spec, SPRITES.rows, np.zeros(3, "i")), np.random.default_rng(0)
     drawn = sampling.sample(TwoLevels(), "gaussian", sprites, np.zeros(50, "i"), rng)
