@@ -3,19 +3,18 @@
 import dataclasses
 import gzip
 import hashlib
-import http.client
-import io
 import os
+import shutil
+import sys
+import tempfile
 import time
-import urllib.error
-import urllib.request
 import zipfile
 import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
-import tqdm
+import platformdirs
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
@@ -48,21 +47,20 @@ class RemoteFile:
     members: Sequence[str] = ()
 
     def matches(self, file: IO[bytes]) -> bool:
+        """Whether the content of `file` has the expected checksum."""
         if self.checksum is None:
             return True
+        file.seek(0)
         algorithm, expected = self.checksum.split(":")
         content: Any = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
-        digest = hashlib.new(algorithm)
         try:
-            while block := content.read(1 << 20):
-                digest.update(block)
+            return hashlib.file_digest(content, algorithm).hexdigest() == expected
         except (gzip.BadGzipFile, EOFError, zlib.error):
             return False
-        return digest.hexdigest() == expected
 
 
 def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "fedgenbench"
+    return platformdirs.user_cache_path("fedgenbench")
 
 
 def default_data_dir() -> Path:
@@ -70,15 +68,15 @@ def default_data_dir() -> Path:
 
 
 def find(path: str, data_dir: Path) -> Path | None:
-    """A file that is on this machine already, unverified."""
+    """The path of a file in `data_dir` or the user's cache, or None. It is not verified."""
     return next((p for p in (data_dir / path, user_cache() / path) if p.is_file()), None)
 
 
 def fetch(remote: RemoteFile, data_dir: Path) -> Path:
     """The path of a verified copy. Downloads go to the user's cache if `data_dir` is read-only."""
-    own_places = [data_dir / remote.path, user_cache() / remote.path]
-    system_places = [Path(folder, own_places[0].name) for folder in remote.system_folders]
-    for place in own_places + system_places:
+    places = [data_dir / remote.path, user_cache() / remote.path]
+    system_places = [Path(folder, places[0].name) for folder in remote.system_folders]
+    for place in places + system_places:
         if place.is_file():
             with place.open("rb") as file:
                 if remote.matches(file):
@@ -87,47 +85,44 @@ def fetch(remote: RemoteFile, data_dir: Path) -> Path:
                 f"{place} is damaged or is another file: its checksum is not {remote.checksum}. "
                 "Move it away, and it will be downloaded again."
             )
-    content = _download(remote, own_places[0])
-    for place in own_places:
-        try:
-            with files.atomic_write(place) as file:
-                file.write(content)
-        except OSError as error:
-            reason = error
-        else:
-            return place
+    with tempfile.TemporaryFile() as scratch:
+        content = _download(remote, places[0], scratch)
+        for place in places:
+            try:
+                with files.atomic_write(place) as file:
+                    content.seek(0)
+                    shutil.copyfileobj(content, file)
+                return place
+            except OSError as error:
+                reason = error
     raise InputError(f"Cannot store {remote.path}: {reason}. Give a writable --data_dir.")
 
 
-def _download(remote: RemoteFile, destination: Path) -> bytes:
-    failures = {}
+def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> Any:
+    """Tries each mirror several times, and returns a verified open file, backed by `scratch`."""
+    import pooch
+
+    options = {"timeout": TIMEOUT_SECONDS, "headers": {"Accept-Encoding": "identity"}}
+    get = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, **options)
+    failures, outer_error = {}, sys.exception()
     for attempt in range(ATTEMPTS):
         time.sleep(attempt * PAUSE_SECONDS)
         for url in remote.urls:
             try:
-                content = _read(url, destination.name)
+                scratch.truncate(scratch.seek(0))
+                get(url, content := scratch, None)
                 for member in remote.members:
-                    content = zipfile.ZipFile(io.BytesIO(content)).read(member)
-            except (OSError, http.client.HTTPException, KeyError, zipfile.BadZipFile) as error:
-                failures[url] = str(error.reason if type(error) is urllib.error.URLError else error)
-                continue
-            if remote.matches(io.BytesIO(content)):
-                return content
-            failures[url] = "wrong checksum"
+                    content = zipfile.ZipFile(content).open(member)  # noqa: SIM115
+                if remote.matches(content):
+                    return content
+                failures[url] = "wrong checksum"
+            except (*files.READ_ERRORS, KeyError) as error:
+                cause: Any = error
+                while cause.__context__ not in (None, outer_error):  # The root cause is clearest.
+                    cause = cause.__context__
+                failures[url] = str(cause)
     tried = "; ".join(f"{url} ({reason})" for url, reason in failures.items())
     raise InputError(
         f"{destination} is missing, and {ATTEMPTS} attempts to download it failed: {tried}. "
         f"Fetch it on another machine and save it there. {remote.hint}".strip()
     )
-
-
-def _read(url: str, name: str) -> bytes:
-    with urllib.request.urlopen(url, timeout=TIMEOUT_SECONDS) as response:
-        size, content = response.length, bytearray()
-        with tqdm.tqdm(desc=name, total=size, unit="B", unit_scale=True, mininterval=1) as bar:
-            while block := response.read(1 << 16):
-                content += block
-                bar.update(len(block))
-    if size is not None and len(content) < size:
-        raise ConnectionError(f"cut off after {len(content)} of {size} bytes")
-    return bytes(content)

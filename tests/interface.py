@@ -9,7 +9,6 @@ import importlib
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 from fedgenbench.__main__ import COMMANDS
 from fedgenbench.federated.runtime import startup

@@ -1,7 +1,6 @@
 """The layers hold, the build files say so, and our folders' names clash with nobody's."""
 
 import ast
-from fedgenbench.__main__ import COMMANDS
 import inspect
 import os
 import re
@@ -13,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import fedgenbench
+from fedgenbench.__main__ import COMMANDS
 
 ROOT = Path(__file__).parents[1]
 DEPENDENCIES = {
@@ -107,7 +107,9 @@ def wheel(tmp_path_factory):
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__", "bazel-*")
     shutil.copytree(ROOT, folder / "clone", symlinks=True, ignore=ignored)
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
-    subprocess.run([sys.executable, "-c", build], cwd=folder / "clone", check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-c", build], cwd=folder / "clone", check=True, capture_output=True
+    )
     shutil.unpack_archive(next(folder.glob("*.whl")), folder / "site", "zip")
     return folder / "site"
 

@@ -1,5 +1,5 @@
-import math
 import ast
+import math
 from pathlib import Path
 
 import pytest
@@ -17,7 +17,13 @@ IMAGE_GENERATORS = [
         "tff_process.py:RowByRow",
     )
 ]
-FIRST_EXAMPLES = "conditional_vae.py", "gan.py", "diffusion.py", "marginal_tree.py", "tff_process.py"
+FIRST_EXAMPLES = (
+    "conditional_vae.py",
+    "gan.py",
+    "diffusion.py",
+    "marginal_tree.py",
+    "tff_process.py",
+)
 TREE = f"{EXAMPLES}/marginal_tree.py:MarginalTree"
 
 
@@ -81,7 +87,13 @@ def test_a_benchmark_from_outside_with_its_metric(tmp_path):
 
 def test_a_benchmark_subclass_from_outside_ranks_by_its_own_metrics(tmp_path):
     benchmark = f"{EXAMPLES}/denoising_benchmark.py:Denoising"
-    pca, real = fgb.run(benchmark, "federated_pca,real_data", settings={"noise": 0.3, "code_size": 16}, preset="smoke", output_dir=tmp_path)
+    pca, real = fgb.run(
+        benchmark,
+        "federated_pca,real_data",
+        settings={"noise": 0.3, "code_size": 16},
+        preset="smoke",
+        output_dir=tmp_path,
+    )
     assert pca.metrics["denoising_error"] < pca.metrics["noisy_error"] < 0.3**2
     assert "`encode`" in real.metric_notes["denoising_error"]
     assert real.metrics["ink_gap"] < 0.02 and (pca.folder / "samples.png").exists()

@@ -1,10 +1,8 @@
 """What users have stored with a release still opens, and what they have written still runs."""
 
-import re
-from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.execution import planning
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -13,8 +11,9 @@ import pandas as pd
 import pytest
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks import leaderboard, sweep
+from fedgenbench.benchmarks import leaderboard, registry, sweep
 from fedgenbench.benchmarks.core import npz
+from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.tables import schema_file
 from tests import interface
 
@@ -39,7 +38,7 @@ def test_every_name_argument_flag_and_setting_is_still_there(stored):
 
 
 def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
-    """Unless the benchmark's version has risen. The command names the settings that were changed."""
+    """Unless the benchmark's version has risen. The command names those that were changed."""
     for path in stored.glob("*/result.json"):
         result = fgb.load_result(path)
         benchmark, generator = registry.parts_of(result, None, None)
@@ -83,7 +82,7 @@ def test_results_and_histories_open_whole(stored, capsys):
         assert sum(n["bytes_up"] for n in result.history()) == fields["communication"]["bytes_up"]
     assert leaderboard.main([str(stored), "--format=json"]) == 0
     shown = json.loads(capsys.readouterr().out)
-    assert {own["benchmark"] for own in shown["boards"]} == {*IMAGES, "flaim"}
+    assert {entry["benchmark"] for entry in shown["boards"]} == {*IMAGES, "flaim"}
     assert not shown["notes"]
 
 
@@ -99,8 +98,8 @@ def test_a_checkpoint_draws_the_images_that_it_drew(stored, benchmark):
     folder = stored / benchmark
     dataset = folder / "tasks.npz" if benchmark == "confedmade" else None
     drawn = fgb.sample(folder, DRAWN, dataset=dataset)
-    with npz.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as own:
-        assert set(then) == set(own) == {*drawn, "format_version"}
+    with npz.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as synthetic:
+        assert set(then) == set(synthetic) == {*drawn, "format_version"}
         assert np.array_equal(drawn["clients"], then["clients"])
         # Another processor may round a pixel the other way.
         assert np.isclose(drawn["images"], then["images"], atol=0.005).mean() > 0.995
@@ -109,8 +108,10 @@ def test_a_checkpoint_draws_the_images_that_it_drew(stored, benchmark):
 def test_the_fedssyn_data_set_opens(stored):
     folder = stored / "fedssyn_dsprites"
     made, real = (fgb.load_fedssyn(folder, part).clients for part in ("synthetic", "real"))
-    with np.load(folder / "synthetic.npz") as own:
-        assert np.array_equal(np.concatenate([client["images"] for client in made]), own["images"])
+    with np.load(folder / "synthetic.npz") as synthetic:
+        assert np.array_equal(
+            np.concatenate([client["images"] for client in made]), synthetic["images"]
+        )
     assert np.array_equal(real[5]["images"], fgb.render_dsprites(real[5]["factors"]))
 
 

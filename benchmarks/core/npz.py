@@ -20,12 +20,12 @@ class CorruptFileError(InputError):
     """A stored file cannot be read back."""
 
 
-def check_version(found: Any, supported: int, path: Path) -> None:
-    if type(found) is not int or found < 1:
-        raise InputError(f"The format_version of {path} must be a whole number, not {found!r}.")
-    if found > supported:
+def check_version(version: Any, supported: int, path: Path) -> None:
+    if type(version) is not int or version < 1:
+        raise InputError(f"The format_version of {path} must be a whole number, not {version!r}.")
+    if version > supported:
         raise InputError(
-            f"{path} has format version {found}, and this fedgenbench reads up to version "
+            f"{path} has format version {version}, and this fedgenbench reads up to version "
             f"{supported}. Upgrade fedgenbench."
         )
 

@@ -63,9 +63,9 @@ def allowed_values(setting: Setting) -> str:
     return kinds[type(setting.default)] + (f", {limits}" if limits else "")
 
 
-def parse(name: str, setting: Setting, given: Any) -> Any:
+def parse(name: str, setting: Setting, raw: Any) -> Any:
     """Converts text, or a Python value, to the setting's type, and checks it."""
-    value = _converted(given, type(setting.default))
+    value = _converted(raw, type(setting.default))
     if (
         value is None
         or (setting.choices and value not in setting.choices)
@@ -73,19 +73,19 @@ def parse(name: str, setting: Setting, given: Any) -> Any:
         or (setting.above is not None and value <= setting.above)
         or (setting.maximum is not None and value > setting.maximum)
     ):
-        raise InputError(f"{name} cannot be {given!r}: it must be {allowed_values(setting)}.")
+        raise InputError(f"{name} cannot be {raw!r}: it must be {allowed_values(setting)}.")
     return value
 
 
-def _converted(given: Any, kind: type) -> Any:
+def _converted(raw: Any, kind: type) -> Any:
     if kind is str:
-        return given.strip() if isinstance(given, str) else None
+        return raw.strip() if isinstance(raw, str) else None
     if kind is bool:
-        return _BOOLEANS.get(str(given).strip().lower())
-    if isinstance(given, bool) or not isinstance(given, str | numbers.Real):
+        return _BOOLEANS.get(str(raw).strip().lower())
+    if isinstance(raw, bool) or not isinstance(raw, str | numbers.Real):
         return None
     try:
-        number = float(given)
+        number = float(raw)
     except (ValueError, OverflowError):
         return None
     if not math.isfinite(number) or (kind is int and (number % 1 or abs(number) >= 2**53)):
@@ -108,16 +108,16 @@ def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]
     """Expands names given by their last part alone, and refuses unknown or ambiguous ones."""
     names = sorted(set(known))
     result = {}
-    for given, value in overrides.items():
-        matches = [name for name in names if given in (name, last_part(name))]
+    for short, value in overrides.items():
+        matches = [name for name in names if short in (name, last_part(name))]
         if len(matches) > 1:
-            raise InputError(f"The setting {given} is ambiguous: say {' or '.join(matches)}.")
+            raise InputError(f"The setting {short} is ambiguous: say {' or '.join(matches)}.")
         if not matches:
-            close = difflib.get_close_matches(last_part(given), set(map(last_part, names)), 3, 0.5)
+            close = difflib.get_close_matches(last_part(short), set(map(last_part, names)), 3, 0.5)
             nearest = [name for part in close for name in names if last_part(name) == part]
             hint = f" The nearest are {', '.join(nearest)}." if nearest else ""
             raise InputError(
-                f"Neither the benchmark nor a chosen generator has the setting {given}.{hint} "
+                f"Neither the benchmark nor a chosen generator has the setting {short}.{hint} "
                 "--describe lists them all."
             )
         result[matches[0]] = value

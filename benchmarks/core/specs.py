@@ -55,7 +55,7 @@ class Metric:
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
+class MetricColumn:
     """How the closing table shows a metric."""
 
     metric: str
@@ -171,8 +171,8 @@ class BenchmarkSpec:
     sampling_rules: Sequence[str] = ("gaussian", "mixture", "model")
     weighted_mean: bool = True
     metrics: Sequence[Metric] = ()
-    columns: Sequence[Column] = ()
-    breakdowns: Sequence[Column] = ()
+    columns: Sequence[MetricColumn] = ()
+    breakdowns: Sequence[MetricColumn] = ()
     curve: str = "loss"
     origin: Plugin | None = None
     added_metrics: Sequence[Plugin] = ()

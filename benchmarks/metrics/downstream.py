@@ -41,7 +41,7 @@ def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
 
     def observe(number: int, state: Tree) -> dict[str, float]:
         published, first = method.publish(state), population.client(0, number, "accuracy")
-        (weights,) = population.map_at(lambda _: method.weights(published, first), [0])
+        (weights,) = population.map_on_hosts(lambda _: method.weights(published, first), [0])
         factory = method.trainer.factory
         return {"accuracy": features.accuracy(run.runtime.pool, factory, weights, held_out)}
 

@@ -23,13 +23,13 @@ def _cell_numbers(
     if count <= _DENSE_CELLS:
         return places, count
     occupied = np.unique(np.concatenate(places))
-    return [np.searchsorted(occupied, own) for own in places], len(occupied)
+    return [np.searchsorted(occupied, cells) for cells in places], len(occupied)
 
 
 def marginal_error(real: np.ndarray, other: np.ndarray, sizes: Sequence[int], q: Marginal) -> float:
     """The L1 distance between the two tables' shares."""
     places, count = _cell_numbers(sizes, q, real, other)
-    first, second = (np.bincount(own, minlength=count) / len(own) for own in places)
+    first, second = (np.bincount(cells, minlength=count) / len(cells) for cells in places)
     return float(abs(first - second).sum())
 
 
@@ -47,10 +47,10 @@ def heterogeneity(clients: Sequence[np.ndarray], sizes: Sequence[int]) -> np.nda
     overlap = np.zeros(len(clients))
     for index in chosen:
         (places,), count = _cell_numbers(sizes, every[index], everyone)
-        pairs, found = np.unique(owners * count + places, return_counts=True)
+        pairs, counts = np.unique(owners * count + places, return_counts=True)
         client, cell = np.divmod(pairs, count)
         overall = np.bincount(places)[cell] / len(everyone)
-        overlap += np.bincount(client, np.minimum(found / lengths[client], overall))
+        overlap += np.bincount(client, np.minimum(counts / lengths[client], overall))
     return (1 - overlap / len(chosen)).clip(0)
 
 

@@ -15,7 +15,7 @@ from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import own_tables
+from fedgenbench.data.tables import user_tables
 
 FORMAT_VERSION = 1
 SAFE_TO_SHARE = ("synthetic.csv", "schema.toml", "privacy.json")
@@ -91,7 +91,7 @@ def record(job: Job, folder: Path, unit: str, rho: float) -> list[dict[str, Any]
     ticket, path = folder / "noise" / "ticket", accounts_path()
     if not ticket.exists():
         files.write_text(ticket, uuid.uuid4().hex)
-    sources = own_tables.table_files(Path(job.dataset))
+    sources = user_tables.table_files(Path(job.dataset))
     entry = {
         "ticket": ticket.read_text(),
         "date": datetime.date.today().isoformat(),

@@ -11,9 +11,9 @@ from fedgenbench.benchmarks.core.settings import Setting, Settings
 from fedgenbench.benchmarks.core.specs import (
     KINDS,
     BenchmarkSpec,
-    Column,
     Generator,
     Metric,
+    MetricColumn,
     Plugin,
     unknown,
 )
@@ -83,7 +83,7 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
         generators=spec.generators or CustomImagesSpec.generators,
         default_generators=spec.default_generators or CustomImagesSpec.default_generators,
         model_settings=spec.model_settings or CustomImagesSpec.model_settings,
-        columns=spec.columns or [Column(m.name, m.name, ".3g") for m in spec.metrics],
+        columns=spec.columns or [MetricColumn(m.name, m.name, ".3g") for m in spec.metrics],
     )
 
 
@@ -186,5 +186,5 @@ def with_metric(benchmark: B, metric: Any, others: Sequence[BenchmarkSpec]) -> B
     _check_pairing(metric.name, _checked_kinds(metric.name, metric.takes), benchmark, others)
     return benchmark.replace(
         metrics=[*benchmark.metrics, metric],
-        columns=[*benchmark.columns, Column(metric.name, metric.name, ".3g")],
+        columns=[*benchmark.columns, MetricColumn(metric.name, metric.name, ".3g")],
     )

@@ -28,17 +28,24 @@ def _legend(canvas: Figure) -> None:
 
 def pareto(view: View) -> Figure | None:
     field = metric_field(view.board, view.board.columns()[0])
-    cells = [(at, row, field.cell(row)) for at, row in enumerate(view.board.rows)]
-    cells = [own for own in cells if own[1].status == "completed" and own[2].mean is not None]
+    cells = [(index, row, field.cell(row)) for index, row in enumerate(view.board.rows)]
+    cells = [
+        entry for entry in cells if entry[1].status == "completed" and entry[2].mean is not None
+    ]
     if not cells:
         return None
     canvas = _canvas()
     axes = canvas.subplots()
-    for at, row, cell in cells:
+    for index, row, cell in cells:
         hollow = {"markerfacecolor": "white"} if row.runs[0].reference else {}
-        axes.errorbar(row.traffic, cell.mean, cell.sd, fmt="none", color=f"C{at}")
+        axes.errorbar(row.traffic, cell.mean, cell.sd, fmt="none", color=f"C{index}")
         axes.plot(
-            row.traffic, cell.mean, _MARKERS[at // 10 % 5], color=f"C{at}", gid=row.name, **hollow
+            row.traffic,
+            cell.mean,
+            _MARKERS[index // 10 % 5],
+            color=f"C{index}",
+            gid=row.name,
+            **hollow,
         )
     if sent := [row.traffic for _, row, _ in cells if row.traffic]:
         low, high = 10 ** np.floor(np.log10(min(sent))), 10 ** np.ceil(np.log10(1.2 * max(sent)))
@@ -67,10 +74,12 @@ def _curve(row: Row) -> list[tuple[int, float]]:
 def curves(view: View) -> Figure | None:
     canvas = _canvas()
     axes = canvas.subplots()
-    for at, row in enumerate(view.board.rows):
+    for index, row in enumerate(view.board.rows):
         if points := _curve(row):
             style = "o" * (len(points) < 20) + ("--" if row.runs[0].reference else "-")
-            axes.plot(*zip(*points, strict=True), style, color=f"C{at}", lw=1.3, ms=3, gid=row.name)
+            axes.plot(
+                *zip(*points, strict=True), style, color=f"C{index}", lw=1.3, ms=3, gid=row.name
+            )
     if not axes.lines:
         return None
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -40,7 +40,11 @@ def markdown_table(view: View) -> str:
         ["#", "generator", *(escape_markdown(field.title) for field in view.fields)],
         ["--:", "---", *["--:"] * len(view.fields)],
         *(
-            [row.mark, escape_markdown(row.name), *(str(c).replace("*", "\\*") for c in view.cells(row))]
+            [
+                row.mark,
+                escape_markdown(row.name),
+                *(str(c).replace("*", "\\*") for c in view.cells(row)),
+            ]
             for row in view.rows
         ),
     ]
@@ -51,7 +55,11 @@ def markdown(views: Sequence[View], notes: Sequence[str]) -> str:
     blocks = []
     for view in views:
         data = f"Data: {view.board.first.provenance['data_source']}."
-        blocks += [f"## {escape_markdown(view.board.title)}", escape_markdown(data), markdown_table(view)]
+        blocks += [
+            f"## {escape_markdown(view.board.title)}",
+            escape_markdown(data),
+            markdown_table(view),
+        ]
         blocks += map(escape_markdown, view.notes)
     return "\n\n".join([*blocks, *map(escape_markdown, notes)]) + "\n"
 

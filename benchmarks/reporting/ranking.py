@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import last_part
-from fedgenbench.benchmarks.core.specs import Column
+from fedgenbench.benchmarks.core.specs import MetricColumn
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
 SIGNIFICANCE = 0.05
@@ -46,7 +46,7 @@ class Row:
     @property
     def traffic(self) -> float:
         spent = (run.communication for run in self.runs)
-        return statistics.fmean(own["bytes_up"] + own["bytes_down"] for own in spent)
+        return statistics.fmean(sent["bytes_up"] + sent["bytes_down"] for sent in spent)
 
 
 @dataclasses.dataclass
@@ -78,8 +78,8 @@ class Board:
     def better(self) -> Mapping[str, str | None]:
         return {name: way for run in self.runs for name, way in run.layout["better"].items()}
 
-    def columns(self, kind: str = "columns") -> list[Column]:
-        every = (Column(**fields) for run in self.runs for fields in run.layout[kind])
+    def columns(self, kind: str = "columns") -> list[MetricColumn]:
+        every = (MetricColumn(**fields) for run in self.runs for fields in run.layout[kind])
         return list({column.metric: column for column in every}.values())
 
     def scores(self, row: Row) -> list[float]:
@@ -121,9 +121,11 @@ def _guarantee(run: Result) -> Guarantee:
 
 def _differences(each: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each, its values of whatever is not the same in all."""
-    names = dict.fromkeys(name for own in each for name in own)
-    varied = [name for name in names if len({str(own.get(name)) for own in each}) > 1]
-    return [", ".join(f"{last_part(n)}={own[n]}" for n in varied if n in own) for own in each]
+    names = dict.fromkeys(name for traits in each for name in traits)
+    varied = [name for name in names if len({str(traits.get(name)) for traits in each}) > 1]
+    return [
+        ", ".join(f"{last_part(n)}={traits[n]}" for n in varied if n in traits) for traits in each
+    ]
 
 
 def boards_of(results: Sequence[Result]) -> list[Board]:
@@ -132,7 +134,9 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
         # A reference without privacy frames the private rows too, since it is never ranked.
         frames = [run for run in runs if run.reference and not _guarantee(run)]
         others = _grouped((run for run in runs if not run.reference or _guarantee(run)), _guarantee)
-        boards += [_board([*own, *frames], key) for key, own in (others or {None: []}).items()]
+        boards += [
+            _board([*ranked, *frames], key) for key, ranked in (others or {None: []}).items()
+        ]
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [_shared(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike]
         texts = _differences(traits)
@@ -147,8 +151,12 @@ def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
         return run.settings | {"code": (run.provenance["plug_in"] or "")[:6]}
 
     board = Board([], guarantee)
-    for (name, ours), own in _grouped(runs, lambda run: (run.generator, is_published(run))).items():
-        variants = list(_grouped(own, lambda run: json.dumps(traits(run), sort_keys=True)).values())
+    for (name, ours), named in _grouped(
+        runs, lambda run: (run.generator, is_published(run))
+    ).items():
+        variants = list(
+            _grouped(named, lambda run: json.dumps(traits(run), sort_keys=True)).values()
+        )
         mixed = ours and not all(map(is_published, runs))
         for seeds, text in zip(
             variants, _differences([traits(v[0]) for v in variants]), strict=True
@@ -167,7 +175,7 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
         if earlier:
             passed = ", ".join(f"{run.folder.name} ({run.status})" for run in earlier)
             notes.append(f"{label}, seed {last.seed}, was run again since {passed}.")
-    return sorted((own[-1] for own in by_seed.values()), key=lambda run: run.seed or 0)
+    return sorted((repeats[-1] for repeats in by_seed.values()), key=lambda run: run.seed or 0)
 
 
 def _rank(board: Board) -> None:
@@ -190,8 +198,8 @@ def _rank(board: Board) -> None:
         if leader and indistinct(board.scores(leader), board.scores(row)):
             row.rank, row.tied, leader.tied = leader.rank, True, True
     points = [(standing(row)[3], row.traffic) for row in ranked]
-    for row, own in zip(ranked, points, strict=True):
-        row.on_front = not any(p != own and p[0] <= own[0] and p[1] <= own[1] for p in points)
+    for row, point in zip(ranked, points, strict=True):
+        row.on_front = not any(p != point and p[0] <= point[0] and p[1] <= point[1] for p in points)
 
 
 def indistinct(one: Sequence[float], other: Sequence[float]) -> bool:

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.specs import Column, size
+from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import boards_of
 from fedgenbench.benchmarks.reporting.view import ARROWS, Link, View, metric_field, view_of
 
@@ -18,7 +18,7 @@ def summary(result: Result) -> str:
         return f"{result.generator} {result.status} in {result.error}"
     scores = [
         f"{column.metric} {column.show(value)}"
-        for column in (Column(**fields) for fields in result.layout["columns"][:3])
+        for column in (MetricColumn(**fields) for fields in result.layout["columns"][:3])
         if (value := result.metrics[column.metric]) is not None
     ]
     traffic = result.communication["bytes_up"] + result.communication["bytes_down"]
@@ -60,13 +60,13 @@ def _table(view: View, longest: int) -> str:
     return "\n".join(lines + [line for note in view.notes for line in _wrapped(note)]).rstrip()
 
 
-def _breakdown(view: View, column: Column) -> list[str]:
+def _breakdown(view: View, column: MetricColumn) -> list[str]:
     """A metric's parts, such as sites, against the generators."""
     names = dict.fromkeys(name for run in view.board.runs for name in run.metrics)
     parts = [name for name in names if name.startswith(f"{column.metric}/")]
     rows = [["", "", *(_shortened(row.name, _LONGEST_NAME) for row in view.rows)]]
     for part in parts:
-        field = metric_field(view.board, Column(part, part, column.format))
+        field = metric_field(view.board, MetricColumn(part, part, column.format))
         name = _shortened(part.partition("/")[2], _LONGEST_NAME)
         rows.append(["", name, *(field.cell(row).text for row in view.rows)])
     return [column.heading, *_aligned(rows), ""] if parts else []

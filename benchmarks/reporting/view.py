@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.specs import Column, size
+from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row
 
 ARROWS = {"higher": "↑", "lower": "↓", None: ""}
@@ -71,7 +71,7 @@ def _over_seeds(
     return cell
 
 
-def metric_field(board: Board, column: Column) -> Field:
+def metric_field(board: Board, column: MetricColumn) -> Field:
     cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show)
     return Field(
         column.metric, column.heading, board.better.get(column.metric.partition("/")[0]), cell
@@ -85,7 +85,7 @@ def _count(value: float) -> str:
 def fields_of(board: Board, link: Link) -> dict[str, Field]:
     """Every column that the board could show, by name."""
     names = dict.fromkeys(name for run in board.runs for name in run.metrics)
-    columns = [*(Column(name, name, ".4g") for name in names), *board.columns()]
+    columns = [*(MetricColumn(name, name, ".4g") for name in names), *board.columns()]
     fields = [metric_field(board, column) for column in columns]
     if "examples_seen" in names:
         seen = _over_seeds(lambda run: run.metrics.get("examples_seen"), _count)

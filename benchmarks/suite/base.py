@@ -49,6 +49,11 @@ class FederatedData:
             raise InputError("`train` and `held_out` need one `Examples` for each client.")
         if not all(isinstance(part, Examples) and part.spec == parts[0].spec for part in parts):
             raise InputError("`train` and `held_out` must hold `Examples` of one `DataSpec`.")
+        classes = parts[0].spec.classes
+        if any(((part.labels < 0) | (part.labels >= classes)).any() for part in parts):
+            raise InputError(
+                f"The spec has {classes} classes, so labels go from 0 to {classes - 1}."
+            )
 
     @property
     def spec(self) -> DataSpec:

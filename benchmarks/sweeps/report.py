@@ -14,7 +14,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.benchmarks.reporting import plots
-from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Figure, Part, Sweep
+from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, FORMAT_VERSION, Part, PlotSpec, Sweep
 
 _NAMES = ("benchmark", DATASET, "preset", "generator")
 _COSTS = ("bytes_up", "bytes_down", "total_seconds")
@@ -23,8 +23,8 @@ _COSTS = ("bytes_up", "bytes_down", "total_seconds")
 def varied_settings(sweep: Sweep, planned: Sequence[Job]) -> list[str]:
     names = []
     for part in sweep.parts:
-        own = [job for job in planned if _belongs(job, part)]
-        known = {DATASET, *(name for job in own for name in job.settings)}
+        jobs = [job for job in planned if _belongs(job, part)]
+        known = {DATASET, *(name for job in jobs for name in job.settings)}
         names += [name for point in part.points for name in settings.with_full_names(point, known)]
     return [name for name in dict.fromkeys(names) if name != DATASET]
 
@@ -33,7 +33,7 @@ def _belongs(job: Job, part: Part) -> bool:
     return bool(job.benchmark.origin) or job.benchmark.name == part.benchmark
 
 
-def checked_figure(figure: Figure, planned: Sequence[Job], varied: Sequence[str]) -> Figure:
+def checked_figure(figure: PlotSpec, planned: Sequence[Job], varied: Sequence[str]) -> PlotSpec:
     """The figure, in the names of the table's columns."""
     declared = (metric.name for job in planned for metric in job.benchmark.metrics)
     scores = [*dict.fromkeys(declared), *_COSTS]
@@ -42,14 +42,14 @@ def checked_figure(figure: Figure, planned: Sequence[Job], varied: Sequence[str]
     def column(name: str, among: Sequence[str]) -> str:
         if name.partition("/")[0] in among:
             return name
-        full = [own for own in among if own.endswith(f".{name}")]
+        full = [full_name for full_name in among if full_name.endswith(f".{name}")]
         if len(full) != 1:
             raise unknown("varied setting or metric for the figure called", name, among)
         return full[0]
 
     y = [column(name, scores) for name in figure.y]
     panels = [column(name, [*varied, *_NAMES]) for name in figure.panels]
-    return Figure(column(figure.x, columns), y, column(figure.lines, columns), panels)
+    return PlotSpec(column(figure.x, columns), y, column(figure.lines, columns), panels)
 
 
 def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame:
@@ -74,7 +74,7 @@ def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame
 
 
 def overview(
-    table: pd.DataFrame, varied: Sequence[str], planned: Sequence[Job], figure: Figure | None
+    table: pd.DataFrame, varied: Sequence[str], planned: Sequence[Job], figure: PlotSpec | None
 ) -> str:
     """What tells the runs apart, and the figure's first scores, or else those that rank."""
     apart = [name for name in _NAMES if table[name].nunique() > 1 or name == "generator"]
@@ -85,7 +85,7 @@ def overview(
     return shown.rename(columns=settings.last_part).to_string(index=False, na_rep="-")
 
 
-def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
+def draw(table: pd.DataFrame, figure: PlotSpec, title: str, path: Path) -> None:
     """Means, with a bar of one standard deviation over the runs that share a point."""
     if broken := int((table["status"] != "completed").sum()):
         title += f" ({broken} of {len(table)} runs did not complete)"
@@ -107,7 +107,7 @@ def draw(table: pd.DataFrame, figure: Figure, title: str, path: Path) -> None:
 
 
 def _draw_panel(
-    axes: Axes, table: pd.DataFrame, figure: Figure, metric: str, colours: plots.Colours
+    axes: Axes, table: pd.DataFrame, figure: PlotSpec, metric: str, colours: plots.Colours
 ) -> None:
     xs = table[figure.x].dropna()
     is_numeric = all(isinstance(x, numbers.Real) and not isinstance(x, bool) for x in xs)

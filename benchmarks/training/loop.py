@@ -128,7 +128,7 @@ class Loop:
         del saved  # Or the first state would stay in memory.
 
         def save(number: int, *, resumable: bool, snapshot: int | None = None) -> None:
-            fields = population.saved(resumable)
+            fields = population.checkpoint_state(resumable)
             fields |= {"round": number, "server": state, "seconds": seconds}
             if self._folder and group.rank == 0:
                 path = checkpoint_path(self._folder, stage, snapshot)

@@ -46,7 +46,9 @@ class TrainedGenerator:
 
     def map_users(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
         """`function(i)` for each i, in parallel, each on the machine that serves `users[i]`."""
-        return self.population.map_at(function, [user % len(self.population) for user in users])
+        return self.population.map_on_hosts(
+            function, [user % len(self.population) for user in users]
+        )
 
     def map_models(self, function: Callable[[Any, int], T], users: Sequence[int]) -> list[T]:
         """Scores the model that serves each client, in parallel.

@@ -8,7 +8,7 @@ import numpy as np
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.models import code_density
+from fedgenbench.models import latent_density
 from fedgenbench.models.base import draw_seed
 from fedgenbench.models.probabilistic_pca import ProbabilisticPca
 
@@ -23,11 +23,13 @@ class FederatedPca(Protocol):
     def round(self, state: Tree, federation: Federation) -> Tree:
         def moments(client: Client, message: None) -> Tree:
             pixels = client.examples.images.reshape(-1, math.prod(self.spec.shape))
-            return [part.astype(np.float32) for part in code_density.moments(pixels, None)]
+            return [part.astype(np.float32) for part in latent_density.moments(pixels, None)]
 
-        total = code_density.Moments(*(part.astype(np.float64) for part in federation.sum(moments)))
+        total = latent_density.Moments(
+            *(part.astype(np.float64) for part in federation.sum(moments))
+        )
         federation.log(examples=int(total.counts[0]))
-        gaussian = code_density.from_moments(total)
+        gaussian = latent_density.from_moments(total)
         mean = gaussian.means[0].reshape(self.spec.shape)
         return list(ProbabilisticPca.fit(mean, gaussian.covariances[0], self._code_size))
 

@@ -36,7 +36,7 @@ class Population:
     def __len__(self) -> int:
         return len(self.examples)
 
-    def renamed(self, name: str) -> "Population":
+    def with_stream_name(self, name: str) -> "Population":
         """The same clients and states, with other random streams, for another stage of a run."""
         other = copy.copy(self)
         other.seed = self.seed[0], name
@@ -45,14 +45,14 @@ class Population:
     def is_here(self, index: int) -> bool:
         return self.runtime.process_group.holds(index, len(self))
 
-    def saved(self, with_scratch: bool) -> dict[str, Any]:
+    def checkpoint_state(self, with_scratch: bool) -> dict[str, Any]:
         """The state to checkpoint. With several machines, only the first gets all clients'."""
         states = [
             {name: value for name, value in state.items() if with_scratch or name != SCRATCH}
             for index, state in enumerate(self.states)
             if self.is_here(index)
         ]
-        blocks = self.runtime.process_group.gather(states, at_first_only=True)
+        blocks = self.runtime.process_group.gather(states, root_only=True)
         return {
             "clients": [state for block in blocks for state in block],
             "contacted": sorted(self.contacted),
@@ -90,9 +90,11 @@ class Population:
 
     def map_clients(self, purpose: str, function: Callable[[Client], T]) -> list[T]:
         """Calls `function` on every client in parallel, for scoring. No traffic is counted."""
-        return self.map_at(lambda index: function(self.client(index, 0, purpose)), range(len(self)))
+        return self.map_on_hosts(
+            lambda index: function(self.client(index, 0, purpose)), range(len(self))
+        )
 
-    def map_at(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
+    def map_on_hosts(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
         """`function(i)` for each i, run on the machine that holds the client `hosts[i]`."""
         here = [i for i, index in enumerate(hosts) if self.is_here(index)]
         local = dict(zip(here, self.runtime.pool.map(function, here), strict=True))

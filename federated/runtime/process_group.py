@@ -19,7 +19,7 @@ class ProcessGroup:
         """Whether this machine has the client. Each has a contiguous block, and sums it alone."""
         return client * self.count // clients == self.rank
 
-    def gather(self, value: T, *, at_first_only: bool = False) -> list[T]:
+    def gather(self, value: T, *, root_only: bool = False) -> list[T]:
         """Every machine's value, in order. All machines must call this at the same point."""
         return [value]
 

@@ -46,8 +46,8 @@ def _show(rows: list[dict[str, Any]]) -> None:
     print(f"  ours  {first['seconds']:7.3f} s, {first['gigabytes']:.2f} GB, {share}", flush=True)
     for row in rows if first["peer"] != "ours" else ():
         ratios = f"{row['speedup']:.2f}× as fast, in {row['memory_ratio']:.0%} of the memory"
-        own = f"{row['peer']:6}{row['peer_seconds']:7.3f} s, {row['peer_gigabytes']:.2f} GB"
-        print(f"  {own}: ours is {ratios}", flush=True)
+        timing = f"{row['peer']:6}{row['peer_seconds']:7.3f} s, {row['peer_gigabytes']:.2f} GB"
+        print(f"  {timing}: ours is {ratios}", flush=True)
 
 
 def _arguments() -> argparse.Namespace:
@@ -81,8 +81,8 @@ def main() -> None:
         )
         for workload in chosen:
             if workload in CASES:
-                _show(found := peers.measure(workload, others, arguments.rounds, peak))
-                rows += [row for row in found if row["peer"] in _PEERS]
+                _show(measured := peers.measure(workload, others, arguments.rounds, peak))
+                rows += [row for row in measured if row["peer"] in _PEERS]
             elif workload == "runs":
                 whole_runs.main(arguments.output_dir)
             else:

@@ -80,7 +80,7 @@ def measure(workload: str, peers: Sequence[str], rounds: int, peak: float) -> li
                 seconds[name].append(float(answer(name)))
                 stock.send(child.pid, signal.SIGSTOP)  # Flower polls while it is idle.
         gigabytes = {name: memory(child.pid) for name, child in children.items()}
-    medians = {name: statistics.median(own[1:]) for name, own in seconds.items()}
+    medians = {name: statistics.median(times[1:]) for name, times in seconds.items()}
     return [
         {
             "workload": workload,

@@ -62,9 +62,9 @@ class Made(nn.Module):
         masks = order <= hidden[:, None], hidden < order[:, None], order < order[:, None]
         self.masks = [mask.float() for mask in masks]
 
-    def _masked(self, at: int, inputs: torch.Tensor) -> torch.Tensor:
-        layer = self.layers[at]
-        return functional.linear(inputs, layer.weight * self.masks[at], layer.bias)
+    def _masked(self, index: int, inputs: torch.Tensor) -> torch.Tensor:
+        layer = self.layers[index]
+        return functional.linear(inputs, layer.weight * self.masks[index], layer.bias)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         bits = images.flatten(1).round()

@@ -87,7 +87,7 @@ def test_validation_touches_neither_test_nor_training_rows(seed, count):
 
 def test_smaller_clients_lie_inside_larger_ones():
     small, large = (dsprites.divide(RENDERED, "test", size, 2)[0][7] for size in (5, 20))
-    np.testing.assert_array_equal(small.examples.rows, large.examples.rows[:5])
+    np.testing.assert_array_equal(small.examples.packed, large.examples.packed[:5])
     with pytest.raises(InputError, match=r"clients\.size=49152"):
         dsprites.divide(RENDERED, "validation", 55_296, 2)
 

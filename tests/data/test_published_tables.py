@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from fedgenbench.data import partitions
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import clustering, own_tables, published
-from fedgenbench.data.tables.own_tables import TableOptions
+from fedgenbench.data.tables import clustering, published, user_tables
+from fedgenbench.data.tables.user_tables import TableOptions
 from fedgenbench.models import marginals
 
 
@@ -38,8 +38,9 @@ def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypat
     assert np.array_equal(clustering.cluster(rows, 3, 7), first) and calls == [7, 7]
 
 
+@pytest.mark.slow
 def test_the_raw_uci_files_read_as_users_tables(real_data):
-    adult = own_tables.load(real_data("adult_raw"), TableOptions())
+    adult = user_tables.load(real_data("adult_raw"), TableOptions())
     assert np.bincount(adult.sites).tolist() == [32_561, 16_281]
     assert adult.schema.columns[14].categories == ["<=50K", ">50K"]
     assert np.bincount(adult.rows[:, 14]).tolist() == [37_155, 11_687]
@@ -50,7 +51,7 @@ def test_the_raw_uci_files_read_as_users_tables(real_data):
         "mushroom/agaricus-lepiota.data": (8124, 23),
         "nursery/nursery.data": (12_960, 9),
     }.items():
-        assert own_tables.load(real_data(path), TableOptions()).rows.shape == shape
+        assert user_tables.load(real_data(path), TableOptions()).rows.shape == shape
         table = published.load(path.partition("/")[0], real_data(path).parents[1])
         assert table.rows.shape == shape
         assert (table.rows.max(axis=0) < [column.size for column in table.schema.columns]).all()
@@ -60,7 +61,7 @@ def test_adults_workload_is_the_published_one(real_data):
     path = real_data("adult/workload_seed123.json")
     columns = published.load("adult", path.parents[1]).schema.columns
     workload = marginals.draw_workload(14, 64, 123)
-    assert [[columns[at].name for at in q] for q in workload] == json.loads(path.read_text())
+    assert [[columns[i].name for i in q] for q in workload] == json.loads(path.read_text())
     closure, sizes = marginals.closure(workload), [column.size for column in columns]
     assert sum(marginals.cells(sizes, q) for q in closure) == 2_870_490
     assert max(marginals.weight(q, workload) for q in closure) == 51

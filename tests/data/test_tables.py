@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import own_tables, schema_file, writing
-from fedgenbench.data.tables.own_tables import TableOptions
+from fedgenbench.data.tables import schema_file, user_tables, writing
 from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.user_tables import TableOptions
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -33,7 +33,7 @@ FRAME = pd.DataFrame(
 
 def load(tmp_path, content, name="table.csv", **options):
     (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-    return own_tables.load(tmp_path / name, TableOptions(**options))
+    return user_tables.load(tmp_path / name, TableOptions(**options))
 
 
 def saved(frame=FRAME, **options):
@@ -107,7 +107,7 @@ def test_a_workbook_with_two_tables_needs_one_chosen(tmp_path):
     assert len(load(tmp_path, both, "a.xlsx", sheet="old").rows) == 50
 
 
-def test_sites_may_differ_in_order_case_and_habits(tmp_path):
+def test_sites_may_differ_in_order_case_and_formats(tmp_path):
     clean, sites = load(tmp_path, saved()), tmp_path / "sites"
     sites.mkdir()
     (sites / "a.csv").write_text(saved(FRAME[:40]))
@@ -115,13 +115,13 @@ def test_sites_may_differ_in_order_case_and_habits(tmp_path):
     (sites / "b.csv").write_text(saved(shouted, sep=";", decimal=",").replace("Zürich", "ZÜRICH"))
     (sites / "c.csv").write_text(saved(FRAME[:0]))
     (sites / "notes.md").touch()
-    table = own_tables.load(sites, TableOptions())
+    table = user_tables.load(sites, TableOptions())
     assert table.schema == clean.schema and "not read: notes.md" in table.description
     np.testing.assert_array_equal(table.rows, clean.rows)
     assert (table.site_names, np.bincount(table.sites).tolist()) == (["a", "b", "c"], [40, 20])
     (sites / "c.csv").write_text(saved(FRAME.rename(columns={"zip": "code"})))
     with pytest.raises(InputError, match=r"c\.csv lacks zip and adds code"):
-        own_tables.load(sites, TableOptions())
+        user_tables.load(sites, TableOptions())
 
 
 @pytest.mark.parametrize(
@@ -212,6 +212,23 @@ def test_codes_survive_decoding_and_schemas_survive_their_file(tmp_path_factory,
     assert schema_file.read(path) == schema
 
 
+def test_the_text_of_a_schema_is_fixed_since_stored_runs_hash_it():
+    columns = [
+        Column('é"\\', "category", ["\x1b\x7f\t", "日"], missing=False),
+        Column("n", "number", values=[-0.0, 1e16], minimum=0.0, maximum=2.5, bins=4, suffix="%"),
+        Column("d", "date", values=[0, 61], format="%S"),
+    ]
+    assert schema_file.as_text(Schema(columns, "n", 5)).split("\n\n[[column]]\n") == [
+        'format_version = 1\nrows = 5\nlabel = "n"',
+        'name = "é\\"\\\\"\nkind = "category"\ncategories = ["\\u001b\\u007f\\t", "日"]\n'
+        "missing = false",
+        'name = "n"\nkind = "number"\nvalues = [-0, 1e+16]\nminimum = 0\nmaximum = 2.5\nbins = 4\n'
+        'missing = true\ndecimals = 0\nsuffix = "%"',
+        'name = "d"\nkind = "date"\nvalues = [1970-01-01, 1970-01-01T00:01:01]\nmissing = true\n'
+        'format = "%S"\n',
+    ]
+
+
 SCHEMA = """format_version = 1
 [[column]]
 name = "Kind"
@@ -250,6 +267,8 @@ def test_a_declared_schema_decides_the_codes(tmp_path):
         ('"dog"', '"cat"', "twice"),
         ('"number"', '"float"', "a `kind` of"),
         ("bins = 5", "bins = ", "line 11"),
+        ("bins = 5", "bins = true", "column age: `bins` must be a whole number, not True"),
+        ("version = 1", "version = 1\nrows = 0", "`rows` must be 1 to"),
     ],
 )
 def test_a_wrong_schema_is_explained(tmp_path, old, new, words):
@@ -278,22 +297,22 @@ def test_times_come_back_as_times_and_spreadsheets_keep_their_units(tmp_path):
     workbook.active.append(["2024-01-01T10:00:07.5+01:00", "10:05", 0.125, -5.5])
     workbook.active["C2"].number_format, workbook.active["D2"].number_format = "0.0%", '"€"0.00'
     workbook.save(tmp_path / "a.xlsx")
-    table = own_tables.load(tmp_path / "a.xlsx", TableOptions())
+    table = user_tables.load(tmp_path / "a.xlsx", TableOptions())
     back = [column[0] for column in table.schema.decode(table.rows, RNG).values()]
     assert back == ["2024-01-01T09:00:07.000000Z", "10:05", "12.5%", "-€5.5"]
     workbook.active["D2"] = "=1+1"
     workbook.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="line 2, column D holds a formula"):
-        own_tables.load(tmp_path / "a.xlsx", TableOptions())
+        user_tables.load(tmp_path / "a.xlsx", TableOptions())
 
 
 def test_sites_must_agree_on_units_and_any_spelling_is_one_person(tmp_path):
     (tmp_path / "a.csv").write_text("who,mass\nAB1,70 kg\n007,71 kg\n")
     (tmp_path / "b.csv").write_text("who,mass\nab1,\n7.0,150 lb\n")
     with pytest.raises(InputError, match=r"b\.csv, line 3, column mass holds '150 lb'"):
-        own_tables.load(tmp_path, TableOptions(identifiers="who"))
+        user_tables.load(tmp_path, TableOptions(identifiers="who"))
     (tmp_path / "b.csv").write_text("who,mass\nab1,60 kg\n7.0,61\n")
-    assert own_tables.load(tmp_path, TableOptions(person_column="who")).persons.tolist() == [
+    assert user_tables.load(tmp_path, TableOptions(person_column="who")).persons.tolist() == [
         1,
         0,
         1,
@@ -312,23 +331,32 @@ column = [
 
 
 @pytest.mark.parametrize(
-    "extra", [b"b;1,5;;1", b"b;1;01/13/50;1", b"d;1;;1", b"c;1;;\xe9", b"a;;;", b"a;1 kg;;1"]
+    ("extra", "refusal"),
+    [
+        (b"b;1,5;;1", "column x holds '1,5'"),
+        (b"b;1;01/13/50;1", "column t holds '01/13/50'"),
+        (b"d;1;;1", "column site holds 'd'"),
+        (b"a;1 kg;;1", "column x holds '1 kg'"),
+        (b"c;1;;\xe9", None),
+        (b"a;;;", None),
+    ],
 )
-def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra):
+def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra, refusal):
     (tmp_path / "schema.toml").write_text(RELEASE_SCHEMA)
     options = TableOptions(schema=str(tmp_path / "schema.toml"), client_column="site")
 
     def read(*more):
         lines = [b"site;x;t;grade", *more, "b;1.234;02/06/50;é".encode(), b"a;;;1.0"]
         (tmp_path / "t.csv").write_bytes(b"\n".join(lines))
-        table = own_tables.load(tmp_path / "t.csv", options, for_release=True)
+        table = user_tables.load(tmp_path / "t.csv", options, for_release=True)
         return table.site_names, table.sites[-2:].tolist(), table.rows[-2:].tolist()
 
     assert read() == (["a", "b", "c"], [1, 0], [[0, 5, 1], [32, 32, 0]])
-    try:
+    if refusal:
+        with pytest.raises(InputError, match=f"line 2, {refusal}"):
+            read(extra)
+    else:
         assert read(extra) == read()
-    except InputError as refusal:
-        assert "line 2" in str(refusal)
 
 
 def test_no_written_cell_can_run_as_a_formula(tmp_path):

@@ -103,7 +103,7 @@ def python_exchanges(runtime):
     federation = Federation(Population(runtime, toys.clients((2, 5, 3)), 0, "test"), 1)
     return (
         federation.sum(lambda client, scale: client.examples.images.sum(0) * scale, np.float32(2)),
-        federation.collect(lambda client, _: (client.examples.rows, len(client.examples))),
+        federation.collect(lambda client, _: (client.examples.packed, len(client.examples))),
     )
 
 

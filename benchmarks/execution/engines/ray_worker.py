@@ -49,15 +49,13 @@ class Rendezvous:
         self._barrier = asyncio.Barrier(count)
         self._values: dict[int, dict[int, Any]] = collections.defaultdict(dict)
 
-    async def all_gather(
-        self, number: int, rank: int, value: Any, at_first_only: bool
-    ) -> list[Any]:
+    async def all_gather(self, number: int, rank: int, value: Any, root_only: bool) -> list[Any]:
         values = self._values[number]
         values[rank] = value
         await self._barrier.wait()
         self._values.pop(number, None)
         every = [values[rank] for rank in sorted(values)]
-        return [v for v in every if isinstance(v, _End)] if at_first_only and rank else every
+        return [v for v in every if isinstance(v, _End)] if root_only and rank else every
 
 
 class _RayProcessGroup(ProcessGroup):
@@ -67,17 +65,17 @@ class _RayProcessGroup(ProcessGroup):
         self._calls = 0
         self._ends: list[_End] = []
 
-    def _all_gather(self, value: Any, at_first_only: bool = False) -> list[Any]:
+    def _all_gather(self, value: Any, root_only: bool = False) -> list[Any]:
         self._calls += 1
         every = ray.get(
-            self._rendezvous.all_gather.remote(self._calls, self.rank, value, at_first_only)
+            self._rendezvous.all_gather.remote(self._calls, self.rank, value, root_only)
         )
         self._ends = [end for end in every if isinstance(end, _End)]
         return every
 
-    def gather(self, value: T, *, at_first_only: bool = False) -> list[T]:
+    def gather(self, value: T, *, root_only: bool = False) -> list[T]:
         if not self._ends:
-            every = self._all_gather(value, at_first_only)
+            every = self._all_gather(value, root_only)
         if self._ends:
             raise RuntimeError("Another machine has ended the run: the machines are out of step.")
         return copy.deepcopy(every)  # Ray's arrays are read-only, and sums are made in place.

@@ -32,7 +32,7 @@ class Users(FederatedData):
         return [f"{index}_{self.images.class_names[label]}" for index, label in enumerate(dominant)]
 
     def unlabelled(self, labelled: Examples) -> Examples:
-        return Examples(self.spec, labelled.rows, np.zeros_like(labelled.labels))
+        return Examples(self.spec, labelled.packed, np.zeros_like(labelled.labels))
 
     def by_cluster(self, per_user: Sequence[Examples]) -> list[Examples]:
         members = (np.flatnonzero(self.clusters == cluster) for cluster in np.unique(self.clusters))

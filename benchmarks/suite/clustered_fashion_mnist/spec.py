@@ -4,12 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.core.specs import (
-    BenchmarkSpec,
-    Column,
-    Generator,
-    Metric,
-)
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from fedgenbench.benchmarks.training.hyperparameters import (
     SPLIT,
@@ -169,11 +164,11 @@ class ClusteredSpec(BenchmarkSpec):
         EXAMPLES_SEEN,
     )
     columns = (
-        Column("bce", "BCE", ".4f"),
-        Column("excess_bce", "excess", ".4f"),
-        Column("frechet_distance", "Fréchet", ".2f"),
-        Column("coverage", "coverage", ".2f"),
-        Column("adjusted_rand_index", "ARI", ".2f"),
+        MetricColumn("bce", "BCE", ".4f"),
+        MetricColumn("excess_bce", "excess", ".4f"),
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("coverage", "coverage", ".2f"),
+        MetricColumn("adjusted_rand_index", "ARI", ".2f"),
     )
     curve = "bce"
     model_settings = _training() | for_user_model(*_STRATEGIES) | _MODELS | _WARM_UP

@@ -64,7 +64,7 @@ def check(job: Job) -> None:
 
 def write(stream: Stream, path: Path) -> None:
     arrays = {
-        f"{split}_{client}_{position}": getattr(task, split).rows
+        f"{split}_{client}_{position}": getattr(task, split).packed
         for client, tasks in enumerate(stream.tasks)
         for position, task in enumerate(tasks)
         for split in _SPLITS

@@ -7,17 +7,12 @@ from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import (
     YES_OR_NO,
     BenchmarkSpec,
-    Column,
     Generator,
     Metric,
+    MetricColumn,
 )
 from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
-from fedgenbench.benchmarks.training.hyperparameters import (
-    SPLIT,
-    STAGES,
-    declare,
-    for_user_model,
-)
+from fedgenbench.benchmarks.training.hyperparameters import SPLIT, STAGES, declare, for_user_model
 from fedgenbench.data.task_orders import SCENARIOS
 
 _SETTINGS = {
@@ -198,10 +193,10 @@ class ConfedmadeSpec(BenchmarkSpec):
         EXAMPLES_SEEN,
     )
     columns = (
-        Column("average_nll", "NLL", ".1f"),
-        Column("forgetting", "forgetting", ".1f"),
-        Column("uses_task_index", "task index", YES_OR_NO),
-        Column("latest_average_nll", "latest NLL", ".1f"),
+        MetricColumn("average_nll", "NLL", ".1f"),
+        MetricColumn("forgetting", "forgetting", ".1f"),
+        MetricColumn("uses_task_index", "task index", YES_OR_NO),
+        MetricColumn("latest_average_nll", "latest NLL", ".1f"),
     )
     curve = "nll"
     model_settings = (

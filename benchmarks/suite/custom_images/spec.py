@@ -4,12 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.core.specs import (
-    BenchmarkSpec,
-    Column,
-    Generator,
-    Metric,
-)
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
     EXAMPLES_SEEN,
     MEMORISATION,
@@ -143,10 +138,10 @@ class CustomImagesSpec(BenchmarkSpec):
         EXAMPLES_SEEN,
     )
     columns = (
-        Column("frechet_distance", "Fréchet", ".2f"),
-        Column("precision", "precision", ".2f"),
-        Column("recall", "recall", ".2f"),
-        Column("train_on_synthetic_accuracy", "accuracy"),
-        Column("copy_rate", "copies", ".2f"),
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("precision", "precision", ".2f"),
+        MetricColumn("recall", "recall", ".2f"),
+        MetricColumn("train_on_synthetic_accuracy", "accuracy"),
+        MetricColumn("copy_rate", "copies", ".2f"),
     )
     model_settings = _TRAINING | for_user_model("fedavg", "fedprox", "local")

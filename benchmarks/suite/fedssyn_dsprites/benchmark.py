@@ -82,7 +82,7 @@ class Fedssyn(FedssynSpec, Benchmark):
             return Samples(*[trained.sample(counts, stream="more samples", form=form)] * 2)
         shared = run.settings["synthetic.count"]
         counts = [max(shared, metrics.compared_count(run))] * clients
-        population = trained.population.renamed("synthesis")
+        population = trained.population.with_stream_name("synthesis")
         with run.one_round("synthesis", population) as federation:
             # The clients sample, so they must be sent the generator. That is exchange 0.
             federation.run(lambda client, message: None, trained.protocol.publish(trained.state))
@@ -142,7 +142,7 @@ def _shuffle(run: Run, shared: list[Examples]) -> list[Examples]:
     """Sends each client an equal part of everyone's samples. A binary image takes 513 bytes."""
 
     def upload(client: Client, message: None) -> Tree:
-        return client.examples.rows, client.examples.labels.astype(np.uint8)
+        return client.examples.packed, client.examples.labels.astype(np.uint8)
 
     def receive(client: Client, part: Tree) -> None:
         client.state["dealt"] = part

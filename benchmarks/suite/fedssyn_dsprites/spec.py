@@ -3,12 +3,7 @@
 import dataclasses
 
 from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.core.specs import (
-    BenchmarkSpec,
-    Column,
-    Generator,
-    Metric,
-)
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
     EXAMPLES_SEEN,
     MEMORISATION,
@@ -238,11 +233,11 @@ class FedssynSpec(BenchmarkSpec):
         *ABOUT_GENERATOR,
     )
     columns = (
-        Column("accuracy", "accuracy"),
-        Column("rounds_to_target", "rounds", ".0f"),
-        Column("frechet_distance", "Fréchet", ".2f"),
-        Column("precision", "precision", ".2f"),
-        Column("recall", "recall", ".2f"),
+        MetricColumn("accuracy", "accuracy"),
+        MetricColumn("rounds_to_target", "rounds", ".0f"),
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("precision", "precision", ".2f"),
+        MetricColumn("recall", "recall", ".2f"),
     )
     curve = "accuracy"
     model_settings = _vae_training(20, 50, 32) | for_user_model("local", "fedavg", "fedprox")

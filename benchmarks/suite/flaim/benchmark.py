@@ -46,9 +46,9 @@ class Flaim(FlaimSpec, Benchmark):
     def train(self, run: Run) -> TrainedGenerator:
         protocol, population = self.set_up(run)
         files.write_text(run.folder / "schema.toml", schema_file.as_text(run.data.schema))
-        if run.data.schema.given:
+        if run.data.schema.source_bytes:
             with files.atomic_write(run.folder / results.input_copy("table.schema")) as file:
-                file.write(run.data.schema.given)
+                file.write(run.data.schema.source_bytes)
         population.ledger = self.open_ledger(run, len(population))
         if run.job.generator.reference and isinstance(protocol, abilities.NeedsPooledRows):
             protocol.reveal_pooled_rows(run.data.train)

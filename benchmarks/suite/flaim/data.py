@@ -13,9 +13,9 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings, scope
 from fedgenbench.data import partitions
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import clustering, own_tables, published, schema_file
-from fedgenbench.data.tables.own_tables import Table, TableOptions
+from fedgenbench.data.tables import clustering, published, schema_file, user_tables
 from fedgenbench.data.tables.schema import Schema, TableSpec
+from fedgenbench.data.tables.user_tables import Table, TableOptions
 from fedgenbench.models import marginals
 
 MOST_WORKLOAD_CELLS = 40_000_000
@@ -65,7 +65,7 @@ class TableClients:
 def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
     options = TableOptions(**scope(settings, "table"))
     if Path(dataset).is_absolute():
-        return own_tables.load(Path(dataset), options, settings["privacy.release"])
+        return user_tables.load(Path(dataset), options, settings["privacy.release"])
     if options != TableOptions() or settings["privacy.release"]:
         raise InputError(f"table.* and privacy.release are for your own --dataset, not {dataset}.")
     if dataset == "synthfs":
@@ -139,7 +139,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     schema, size = table.schema, len(train)  # A published table's size is public.
     if Path(dataset).is_absolute():
         size = len(table.rows) - capped
-    spec = _spec(schema, schema.rows if schema.given else size, settings)
+    spec = _spec(schema, schema.rows if schema.source_bytes else size, settings)
     notes = list(table.notes)
     if capped:
         most = settings["privacy.rows_per_person"]

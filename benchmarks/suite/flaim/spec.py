@@ -6,13 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
-from fedgenbench.benchmarks.core.specs import (
-    BYTES,
-    BenchmarkSpec,
-    Column,
-    Generator,
-    Metric,
-)
+from fedgenbench.benchmarks.core.specs import BYTES, BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.training.hyperparameters import SPLIT
 
 _SETTINGS = {
@@ -224,16 +218,16 @@ class FlaimSpec(BenchmarkSpec):
         Metric("bytes_down_per_client", "lower", "The same, down."),
     )
     columns = (
-        Column("workload_error", "error"),
-        Column("nll", "NLL", ".2f"),
-        Column("auc", "AUC"),
-        Column("membership_auc", "member", ".2f"),
-        Column("bytes_up_per_client", "up a client", BYTES),
+        MetricColumn("workload_error", "error"),
+        MetricColumn("nll", "NLL", ".2f"),
+        MetricColumn("auc", "AUC"),
+        MetricColumn("membership_auc", "member", ".2f"),
+        MetricColumn("bytes_up_per_client", "up a client", BYTES),
     )
     curve = "workload_error"
     breakdowns = (
-        Column("site_workload_error", "Workload error at each site"),
-        Column("site_auc", "AUC at each site"),
+        MetricColumn("site_workload_error", "Workload error at each site"),
+        MetricColumn("site_auc", "AUC at each site"),
     )
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:

@@ -11,7 +11,7 @@ from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime.handles import AtClients
-from fedgenbench.models import code_density, sampling
+from fedgenbench.models import latent_density, sampling
 from fedgenbench.models.base import apply_in_batches
 
 USER_LINK = "user_cluster"
@@ -73,8 +73,8 @@ class PerCluster(Strategy):
             model = self.trainer.factory.with_weights(self._inner.weights(received, client)).model
             client.state[SCRATCH] = apply_in_batches(model.encode, client.examples, client.rng)
 
-        def moments(client: Client, mixture: code_density.Mixture | None) -> Tree:
-            return code_density.moments(client.state[SCRATCH], mixture)
+        def moments(client: Client, mixture: latent_density.Mixture | None) -> Tree:
+            return latent_density.moments(client.state[SCRATCH], mixture)
 
         cohort.run(encode, weights)
         summed = functools.partial(cohort.sum, moments)
@@ -90,10 +90,10 @@ class PerCluster(Strategy):
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         if self.sampling_rule == "model":
             return super().sample(published, client, labels)
-        density = code_density.Mixture(
+        density = latent_density.Mixture(
             *published["densities"][int(published["assignment"][client.index])]
         )
-        codes = code_density.draw(density, len(labels), client.rng)
+        codes = latent_density.draw(density, len(labels), client.rng)
         return sampling.decode(self.model(published, client), codes, labels)
 
     def server_model(self, state: Tree) -> object:

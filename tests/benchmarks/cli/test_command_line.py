@@ -93,5 +93,3 @@ def test_the_table_goes_to_stdout_progress_to_stderr_and_noise_nowhere(python, t
     ours = ("[1/1] no_synthetic", "  no_synthetic: accuracy", "  downstream: round")
     assert all(line.startswith(ours) for line in done.stderr.splitlines()), done.stderr
     assert len(list(tmp_path.glob("runs/*/*/result.json"))) == 1
-
-

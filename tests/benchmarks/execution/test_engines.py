@@ -1,6 +1,5 @@
 """Other processes and machines give the numbers of this one, and their deaths lose nothing."""
 
-from fedgenbench.benchmarks.execution import runner
 import contextlib
 import ipaddress
 import shutil
@@ -17,7 +16,7 @@ import psutil
 import pytest
 
 from fedgenbench.benchmarks import registry, run, sweep
-from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution import planning, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_session
 
@@ -55,7 +54,7 @@ class Waits(MeanImage):
 
 
 @pytest.fixture
-def own(tmp_path):
+def plugin(tmp_path):
     (tmp_path / "own").mkdir()
     shutil.copy(PLUGINS, tmp_path / "own/own_base.py")
     (tmp_path / "own/own.py").write_text(f"FOLDER = {str(tmp_path)!r}{OWN}")
@@ -101,14 +100,14 @@ def numbers(result):
     return result.error, result.metrics, result.communication, result.privacy, result.history()
 
 
-def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, own, tmp_path):
+def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plugin, tmp_path):
     stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
     requests = [
         ("fedssyn_dsprites", ["real_data"], None, {"algorithm": "scaffold"}),
         ("clustered_fashion_mnist", ["ifca"], "digits", {}),
         ("confedmade", ["confedmade"], "digits", {}),
         ("flaim", ["augflaim_private"], "synthfs", {"local_steps": 2}),
-        ("custom_images", [f"{own}:OneClientFails", "fedavg_vae"], None, stages),
+        ("custom_images", [f"{plugin}:OneClientFails", "fedavg_vae"], None, stages),
     ]
     planned = [
         job
@@ -118,7 +117,7 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, own
         )
     ]
     here = runner.run_jobs(planned, tmp_path / "here", Resources(), side_by_side=False)
-    shutil.rmtree(own.parent)  # So the workers can only have it from the job.
+    shutil.rmtree(plugin.parent)  # So the workers can only have it from the job.
     on_ray = Resources(engine="ray", ray_address=two_nodes.address)
     there = runner.run_jobs(planned, tmp_path / "there", on_ray, side_by_side=False)
     for local, remote in zip(here, there, strict=True):
@@ -130,15 +129,15 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, own
 
 
 @pytest.mark.parametrize(("engine", "lives"), [("ray", [1, 0]), ("local", [1, 3, 0])])
-def test_a_sweep_retries_a_run_whose_worker_is_killed(request, own, tmp_path, engine, lives):
-    (own.parent / "grid.toml").write_text(
+def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path, engine, lives):
+    (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
         f'generators = ["own.py:Mortal"]\n[[grid]]\nlives = {lives}'
     )
     flags = [f"--engine={engine}", "--processes=2", f"--output_dir={tmp_path}"]
     if engine == "ray":
         flags.append(f"--ray_address={request.getfixturevalue('two_nodes').address}")
-    assert sweep.main([str(own.parent / "grid.toml"), *flags]) == (3 in lives)
+    assert sweep.main([str(plugin.parent / "grid.toml"), *flags]) == (3 in lives)
     table = pd.read_csv(tmp_path / "custom_images/grid.csv").set_index("model.lives")
     assert (tmp_path / "deaths-1").read_text() == "x"
     assert table["frechet_distance"][1] == table["frechet_distance"][0] > 0
@@ -151,13 +150,19 @@ def test_a_sweep_retries_a_run_whose_worker_is_killed(request, own, tmp_path, en
     [(["--engine=ray"], signal.SIGINT, 130), ([], signal.SIGKILL, -9)],
 )
 def test_workers_listen_only_on_loopback_and_end_with_the_command(
-    own, tmp_path, flags, ending, status
+    plugin, tmp_path, flags, ending, status
 ):
-    (own.parent / "grid.toml").write_text(
+    (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\n'
         'generators = ["own.py:Waits"]\nseeds = [0, 1]'
     )
-    command = [sys.executable, "-m", "benchmarks.sweep", own.parent / "grid.toml", "--processes=2"]
+    command = [
+        sys.executable,
+        "-m",
+        "benchmarks.sweep",
+        plugin.parent / "grid.toml",
+        "--processes=2",
+    ]
     command = ["env", "--default-signal=INT", *command]  # A background job would ignore Ctrl-C.
     with subprocess.Popen([*command, f"--output_dir={tmp_path}", *flags]) as process:
         try:
@@ -193,8 +198,8 @@ def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
     assert words in capsys.readouterr().err
 
 
-def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, own, tmp_path):
-    (own.parent / "grid.toml").write_text(
+def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_path):
+    (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
         'generators = ["own.py:Waits"]\nseeds = [0, 1, 2]'
     )
@@ -212,7 +217,7 @@ def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, own, tmp_path
     with ray_session.session(one_node.address), futures.ThreadPoolExecutor() as threads:
         removal = threads.submit(remove, one_node.add_node(**NODE))
         try:
-            assert sweep.main([str(own.parent / "grid.toml"), "--processes=2", *flags]) == 0
+            assert sweep.main([str(plugin.parent / "grid.toml"), "--processes=2", *flags]) == 0
         finally:
             ended.set()
         removal.result()

@@ -1,6 +1,5 @@
 """The runner's promises, through the public interface."""
 
-from tests.benchmarks import faults
 import json
 import os
 import subprocess
@@ -12,9 +11,8 @@ import pytest
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.reporting.text import closing_table
-from fedgenbench.benchmarks.training import loop
+from tests.benchmarks import faults
 
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 BENCHMARK = "fedssyn_dsprites"

@@ -40,8 +40,8 @@ def test_kernel_distance_against_scikit_learns_kernel(rng):
 def test_neighbourhood_scores_against_brute_force_with_ties(rng):
     real, made = rng.integers(6, size=(40, 2)), 2 + rng.integers(6, size=(30, 2))
 
-    def inside(point, centre, own):
-        return np.linalg.norm(point - centre) < sorted(np.linalg.norm(own - centre, axis=1))[5]
+    def inside(point, centre, points):
+        return np.linalg.norm(point - centre) < sorted(np.linalg.norm(points - centre, axis=1))[5]
 
     in_real = np.array([[inside(y, x, real) for y in made] for x in real])
     assert distances.neighbourhood_scores(real, made) == pytest.approx(
@@ -110,7 +110,7 @@ def test_a_shared_set_lowers_dissimilarity_by_the_square_of_the_real_share(rng):
 
     alone, mixed = (
         gradients.scores(
-            [gradients.client_gradients(gradient, own, extra, (3000, 1), rng) for own in real]
+            [gradients.client_gradients(gradient, points, extra, (3000, 1), rng) for points in real]
         )
         for extra in (shared[:0], shared)
     )

@@ -141,4 +141,4 @@ def test_all_stages_combine_on_a_built_in_row(tmp_path, benchmark, rounds):
         "client",
         4,
     )
-    assert [(own["uses"], own["sampling"]) for own in result.privacy["spent"]] == [(rounds, 0.7)]
+    assert [(step["uses"], step["sampling"]) for step in result.privacy["spent"]] == [(rounds, 0.7)]

@@ -105,14 +105,14 @@ def test_rows_tie_with_their_leader_only_where_the_seeds_cannot_tell():
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1, max_size=7))
 def test_the_pareto_front_is_what_a_sweep_by_traffic_finds(points):
-    runs = [result(f"g{at}", score, sent=sent) for at, (sent, score) in enumerate(points)]
+    runs = [result(f"g{i}", score, sent=sent) for i, (sent, score) in enumerate(points)]
     (board,) = ranking.boards_of([*runs, result("oracle", 9, sent=0, reference=True)])
     best, front = -1, set()
     for sent, alike in itertools.groupby(sorted(points), lambda point: point[0]):
         if (top := max(score for _, score in alike)) > best:
             front.add((sent, best := top))
     assert {row.name for row in board.rows if row.on_front} == {
-        f"g{at}" for at, own in enumerate(points) if own in front
+        f"g{i}" for i, point in enumerate(points) if point in front
     }
 
 
@@ -142,7 +142,7 @@ def test_runs_under_other_rules_get_a_table_of_their_own(change):
 def test_references_frame_private_rows_and_variants_are_not_averaged():
     runs = [result("a", 0.5, **private(1)), result("a", 0.9), result("real", 1, reference=True)]
     runs += [result("a", 0.8, settings={"model.beta": 2.0})]
-    runs += [result("Own", 0.1 * at, provenance={"plug_in": code}) for at, code in enumerate("xy")]
+    runs += [result("Own", 0.1 * i, provenance={"plug_in": code}) for i, code in enumerate("xy")]
     assert marks(runs) == [
         [("1", "a"), ("ref", "real")],
         [
@@ -164,8 +164,8 @@ def test_a_repeated_seed_counts_once_and_is_noted():
 def folder(tmp_path):
     runs = [*seeds("small", [0.5, 0.6], sent=1), *seeds("good", [0.9, 0.91], sent=24_000_001)]
     runs += [result(HOSTILE, 0.1), result("dead", None, status="failed", error=HOSTILE)]
-    for at, run in enumerate(runs):
-        results.write_result(run := dataclasses.replace(run, folder=tmp_path / "runs" / str(at)))
+    for i, run in enumerate(runs):
+        results.write_result(run := dataclasses.replace(run, folder=tmp_path / "runs" / str(i)))
         results.write_history(run.folder, [{"round": n, "accuracy": n / 9} for n in (1, 2)])
     return tmp_path / "runs"
 

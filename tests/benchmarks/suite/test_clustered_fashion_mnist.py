@@ -30,9 +30,9 @@ def rows(tmp_path_factory):
 
 
 def test_found_clusters_train_like_known_ones_and_beat_one_model(rows):
-    known, found = rows["clustered"].metrics, rows["auto_clustered"].metrics
-    assert found["adjusted_rand_index"] == found["cluster_accuracy"] == 1
-    assert found["bce"] == known["bce"] < rows["fedavg"].metrics["bce"]
+    known, discovered = rows["clustered"].metrics, rows["auto_clustered"].metrics
+    assert discovered["adjusted_rand_index"] == discovered["cluster_accuracy"] == 1
+    assert discovered["bce"] == known["bce"] < rows["fedavg"].metrics["bce"]
     assert known["bce"] < known["server_bce"] and known["bce"] < known["all_classes_bce"]
     assert known["bce"] == pytest.approx(known["dominant_class_bce"])  # At heterogeneity 1.
     assert known["adjusted_rand_index"] is rows["local"].metrics["server_bce"] is None
@@ -55,8 +55,8 @@ def test_every_row_generates_and_draws(rows):
         drawn = fgb.sample(result.folder, 7)
         assert drawn["images"].shape == (7, 8, 8) and drawn["images"].std() > 0.1
         assert drawn["clusters"].tolist() == [0, 0, 0, 1, 1, 2, 2]
-        own = np.load(result.folder / "synthetic.npz")["images"]
-        assert not np.array_equal(fgb.sample(result.folder, len(own))["images"], own)
+        stored = np.load(result.folder / "synthetic.npz")["images"]
+        assert not np.array_equal(fgb.sample(result.folder, len(stored))["images"], stored)
         pictures = {path.stem for path in result.folder.glob("*.png")}
         assert pictures == {"bce", "clusters", "reconstructions", "samples"}
 

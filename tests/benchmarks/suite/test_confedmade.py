@@ -1,4 +1,3 @@
-from tests.benchmarks import faults
 import math
 from pathlib import Path
 
@@ -6,9 +5,8 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.suite.confedmade import metrics
-from fedgenbench.benchmarks.training import loop
+from tests.benchmarks import faults
 
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 FAST_LEARNING = {"learning_rate": 0.01, "local_epochs": 20}

@@ -51,7 +51,7 @@ def test_unlabelled_images_and_a_copy_is_caught(tmp_path):
 
 def test_empty_clients_take_part_without_harm(tmp_path):
     settings = {"partition": "dirichlet", "concentration": 0.001, "clients.count": 200}
-    assert sum(not len(own) for own in planned(tmp_path, "digits", **settings).train) > 100
+    assert sum(not len(part) for part in planned(tmp_path, "digits", **settings).train) > 100
     settings |= {"participation": 0.005, "rounds": 5}
     (result,) = fgb.run(
         "custom_images", "fedavg_vae", preset="smoke", settings=settings, output_dir=tmp_path
@@ -62,7 +62,7 @@ def test_empty_clients_take_part_without_harm(tmp_path):
 @pytest.mark.parametrize(("partition", "most"), [("iid", 0.2), ("dirichlet", 1), ("shards", 0.6)])
 def test_splits_are_disjoint_and_partitions_as_skewed_as_asked(tmp_path, partition, most):
     def rows(parts):
-        return {row.tobytes() for part in parts for row in part.rows}
+        return {row.tobytes() for part in parts for row in part.packed}
 
     test, validation = (
         planned(tmp_path, "digits", partition=partition, split=split)
@@ -74,7 +74,7 @@ def test_splits_are_disjoint_and_partitions_as_skewed_as_asked(tmp_path, partiti
         == 1797
     )
     assert rows(validation.train + validation.held_out) == rows(test.train)
-    skew = np.mean([np.bincount(own.labels).max() / len(own) for own in test.train])
+    skew = np.mean([np.bincount(part.labels).max() / len(part) for part in test.train])
     assert skew <= most and (skew > 0.25) == (partition != "iid")
 
 
@@ -119,5 +119,7 @@ def test_the_random_features_rank_damage_by_its_amount():
         [other[DIGITS.labels[1::2] < classes] for classes in (10, 5, 2)],
     ):
         base = random_features.extract(real)
-        found = [distances.frechet_distance(base, random_features.extract(own)) for own in damaged]
-        assert found == sorted(found) and found[-1] > 3 * found[0]
+        scores = [
+            distances.frechet_distance(base, random_features.extract(part)) for part in damaged
+        ]
+        assert scores == sorted(scores) and scores[-1] > 3 * scores[0]

@@ -1,4 +1,3 @@
-from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
 import json
 
 import numpy as np
@@ -8,6 +7,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import registry, sample
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.metrics import downstream, features
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import dsprites
 from fedgenbench.data.examples import Examples
@@ -89,8 +89,7 @@ def test_counted_bytes_equal_the_formulas(line_up):
         "downstream",
     }
     assert (
-        line_up["beta_vae"].metrics["bytes_to_target"]
-        == 2 * images + keys + 24 * CLASSIFIER_BYTES
+        line_up["beta_vae"].metrics["bytes_to_target"] == 2 * images + keys + 24 * CLASSIFIER_BYTES
     )
     assert line_up["beta_vae"].metrics["examples_seen"] == 12 * 2 * 2 * 16
 
@@ -103,9 +102,7 @@ def test_the_reference_rows_frame_the_others(line_up):
         0.64, abs=0.06
     )
     judged = [
-        r.provenance["feature_network"]
-        for r in line_up.values()
-        if r.generator != "no_synthetic"
+        r.provenance["feature_network"] for r in line_up.values() if r.generator != "no_synthetic"
     ]
     assert all(network == judged[0] for network in judged)
 
@@ -119,13 +116,13 @@ def test_dealing_moves_every_image_once_and_mixes_the_classes(line_up):
     def contents(clients):
         return sorted(
             (image.tobytes(), label)
-            for own in clients
-            for image, label in zip(own["images"], own["labels"], strict=True)
+            for client in clients
+            for image, label in zip(client["images"], client["labels"], strict=True)
         )
 
     assert contents(made) == contents(dealt)
-    assert [set(own["labels"]) for own in made] == [{client // 4} for client in range(12)]
-    assert all(len(own["labels"]) == 16 and len(set(own["labels"])) > 1 for own in dealt)
+    assert [set(client["labels"]) for client in made] == [{client // 4} for client in range(12)]
+    assert all(len(client["labels"]) == 16 and len(set(client["labels"])) > 1 for client in dealt)
 
 
 def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):

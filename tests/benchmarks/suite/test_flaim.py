@@ -1,8 +1,8 @@
-import os
-from pathlib import Path
 import itertools
 import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from sklearn import metrics
 import fedgenbench as fgb
 from fedgenbench.benchmarks import rerun, sample
 from fedgenbench.benchmarks.metrics import tables
-from fedgenbench.benchmarks.privacy import release
 from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
@@ -45,12 +44,12 @@ def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
 
 def test_scores_against_pandas_and_scikit_learn():
     rng = np.random.default_rng(0)
-    clients = [rng.integers([2, 3, 2 + at], size=(count, 3)) for at, count in enumerate((5, 0, 30))]
+    clients = [rng.integers([2, 3, 2 + i], size=(count, 3)) for i, count in enumerate((5, 0, 30))]
     everyone, sizes = np.concatenate(clients), (2, 3, 2**21)
 
     def error(rows, q):
         ours, theirs = (
-            pd.DataFrame(own).value_counts(list(q), normalize=True) for own in (rows, everyone)
+            pd.DataFrame(part).value_counts(list(q), normalize=True) for part in (rows, everyone)
         )
         return ours.sub(theirs, fill_value=0).abs().sum()
 
@@ -76,7 +75,7 @@ def sites(tmp_path):
         age = rng.normal(mean, 9, count).round().astype(int)
         days = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(300, size=count), "D")
         columns = {
-            "person": [f"{name}-{at // 3}" for at in range(count)],
+            "person": [f"{name}-{i // 3}" for i in range(count)],
             "age": age,
             "ward": rng.choice(["007", "=A1", ""], count),
             "seen": days.strftime("%d.%m.%Y"),
@@ -109,14 +108,14 @@ def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
 def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
     inferred = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
     schema = tmp_path / "mine.toml"
-    schema.write_bytes(given := f"# Ours.\n{inferred.read_text()}".encode("utf-16"))
+    schema.write_bytes(content := f"# Ours.\n{inferred.read_text()}".encode("utf-16"))
     (first,) = smoke(tmp_path, "independent", sites, schema=str(schema)).values()
     schema.unlink()
     capsys.readouterr()
     assert rerun.main([str(first.folder), f"--output_dir={tmp_path}/again"]) == 0
     assert {line.split()[-1] for line in capsys.readouterr().out.splitlines()[2:]} == {"equal"}
     (kept,) = tmp_path.glob("again/flaim/*/inputs/table.schema")
-    assert kept.read_bytes() == given
+    assert kept.read_bytes() == content
 
 
 @pytest.mark.parametrize("content", ["a\nx\n", "a,b\n1,x\n2,x\n3,y\n"])
@@ -129,7 +128,7 @@ def test_tiny_tables_work(tmp_path, content):
 
 
 def test_too_many_cells_are_refused_before_any_is_allocated(tmp_path):
-    lines = [",".join([f"k{at % 400}k"] * 3) for at in range(800)]
+    lines = [",".join([f"k{i % 400}k"] * 3) for i in range(800)]
     (tmp_path / "wide.csv").write_text("\n".join(["a,b,c", *lines]))
     with pytest.raises(fgb.InputError, match=r"a \(400\) × b \(400\) × c \(400\)"):
         smoke(tmp_path, "aim", tmp_path / "wide.csv")
@@ -190,10 +189,12 @@ class NoisyColumns(fgb.Protocol):
                 np.bincount(c, minlength=n) for c, n in zip(client.examples.T, sizes, strict=True)
             ]
         )
-        return [step.add_noise(own, federation.members).clip(1e-9) for own in counts]
+        return [step.add_noise(part, federation.members).clip(1e-9) for part in counts]
 
     def sample_rows(self, state, count, rng):
-        return np.stack([rng.choice(len(own), count, p=own / own.sum()) for own in state], axis=1)
+        return np.stack(
+            [rng.choice(len(part), count, p=part / part.sum()) for part in state], axis=1
+        )
 
 
 class Noiseless(NoisyColumns):

@@ -96,9 +96,9 @@ def test_the_full_forms_name_real_data_sets_settings_and_values(name):
     for row in part.generators or benchmark.default_generators:
         declared |= registry.find_generator(benchmark, row).settings
     for point in part.points:
-        given = dict(part.fixed) | point
-        assert given.pop("dataset", benchmark.offline_dataset) in benchmark.datasets
-        for key, value in given.items():
+        values = dict(part.fixed) | point
+        assert values.pop("dataset", benchmark.offline_dataset) in benchmark.datasets
+        for key, value in values.items():
             assert settings.parse(key, declared[key], value) == value
 
 
