@@ -20,13 +20,16 @@ if TYPE_CHECKING:
     from fedgenbench.data.examples import DataSpec, Examples
     from fedgenbench.data.sprite_renderer import render_dsprites
     from fedgenbench.data.tables.schema import TableSpec
+    from fedgenbench.federated.algorithms.averaging.custom import Averaging
     from fedgenbench.federated.algorithms.tff_process import Process
     from fedgenbench.federated.api.client import Client
     from fedgenbench.federated.api.federation import Federation
     from fedgenbench.federated.api.protocol import Protocol
-    from fedgenbench.models.base import Batch, Model
+    from fedgenbench.models.base import Batch, Model, TableBatch
+    from fedgenbench.models.torch_base import TorchModel as TorchModel
 
 __all__ = [
+    "Averaging",
     "Batch",
     "Benchmark",
     "Client",
@@ -42,6 +45,7 @@ __all__ = [
     "Protocol",
     "Result",
     "Setting",
+    "TableBatch",
     "TableSpec",
     "image_benchmark",
     "load_fedssyn",
@@ -69,9 +73,11 @@ _LIGHT = {
 _NEEDING_TENSORFLOW = {
     "benchmarks.api.image_benchmark": ("image_benchmark",),
     "benchmarks.suite.base": ("Benchmark", "FederatedData"),
+    "federated.algorithms.averaging.custom": ("Averaging",),
     "federated.algorithms.tff_process": ("Process",),
     "federated.api.federation": ("Federation",),
-    "models.base": ("Batch", "Model"),
+    "models.base": ("Batch", "Model", "TableBatch"),
+    "models.torch_base": ("TorchModel",),  # Not in `__all__`, since PyTorch is optional.
 }
 _HOMES = {name: home for home, names in (_LIGHT | _NEEDING_TENSORFLOW).items() for name in names}
 
@@ -83,6 +89,8 @@ def __getattr__(name: str) -> Any:
         from fedgenbench.benchmarks.core import frameworks
 
         frameworks.require_tensorflow()
+        if name == "TorchModel":
+            frameworks.require_torch()
     return getattr(importlib.import_module(f"fedgenbench.{_HOMES[name]}"), name)
 
 

@@ -23,13 +23,32 @@ class Batch(NamedTuple):
     progress: tf.Tensor
 
 
-class Model(tf.Module):
+class TableBatch(NamedTuple):
+    """What a model of tables gets in place of a `Batch`.
+
+    Attributes:
+      rows: int32, of shape (examples, columns). Column i has codes from 0 to `spec.sizes[i] - 1`.
+      seed: As in a `Batch`.
+      progress: As in a `Batch`.
+    """
+
+    rows: tf.Tensor
+    seed: tf.Tensor
+    progress: tf.Tensor
+
+
+class GradientTrained:
+    """Marks the base classes of models: `Model` and `TorchModel`."""
+
+
+class Model(tf.Module, GradientTrained):
     """The base class of generators trained by gradient descent. Define `loss` and `sample`.
 
     The benchmark's settings decide how it is federated. It is built many times, as
-    `Model(spec, **settings)`, where `spec` is a `DataSpec`. It must keep all that it learns in
-    float32 variables or Keras layers. Outside its constructor, it may draw random numbers only
-    from the seeds that are passed to it.
+    `Model(spec, **settings)`, where `spec` is a `DataSpec` or a `TableSpec`. It must keep all that
+    it learns in variables or Keras layers. Frozen layers, constraints and regularisers act as in
+    Keras, and the run seeds dropout and noise layers. Outside its constructor, its own code may
+    draw random numbers only from the seeds that are passed to it.
 
     These methods are optional, and each one enables more metrics and plots:
       encode(batch): Returns one latent vector per example, of shape (examples, latent size).
@@ -42,25 +61,38 @@ class Model(tf.Module):
       settings: The constructor's keyword arguments, each a `Setting`. Users set them as
         `model.<name>`.
       defaults: Overrides the benchmark's defaults, such as `training.learning_rate`.
-      takes: The kinds of data that it accepts, such as `images` or `tasks`. If empty, they are
+      takes: The kinds of data that it accepts, of `images`, `tasks` and `tables`. If empty, they are
         inferred from the methods that it defines.
       group_rates: A multiplier of the learning rate for any of the `variable_groups`, by name.
+      group_every: For any of them, n: the group steps on every nth batch, after the others have
+        stepped, with a new call of `loss`. `{"generator": 5}` gives a critic five steps for one.
+      group_optimizers: For any of them, `adam`, `adamw`, `rmsprop` or `sgd`.
     """
 
     settings: ClassVar[Mapping[str, Any]] = {}
-
     defaults: ClassVar[Mapping[str, Any]] = {}
     takes: ClassVar[Sequence[str]] = ()
     group_rates: ClassVar[Mapping[str, float]] = {}
+    group_every: ClassVar[Mapping[str, int]] = {}
+    group_optimizers: ClassVar[Mapping[str, str]] = {}
 
-    def loss(self, batch: Batch) -> tf.Tensor | Mapping[str, tf.Tensor]:
+    @property
+    def trainable_variables(self) -> Sequence[tf.Variable]:
+        """Unlike `tf.Module`'s, these leave out the variables of frozen Keras layers."""
+        layers = (part for part in self.submodules if isinstance(part, tf.keras.layers.Layer))
+        held = (tf.Module.variables.fget(layer) for layer in layers if not layer.trainable)
+        frozen = {id(variable) for variables in held for variable in variables}
+        return tuple(v for v in super().trainable_variables if id(v) not in frozen)
+
+    def loss(self, batch: Any) -> tf.Tensor | Mapping[str, tf.Tensor]:
         """Computes the training loss. It is traced into a graph, for batches of any size.
 
         Args:
-          batch: The examples of one step, and its seed.
+          batch: A `Batch`, or for a table a `TableBatch`.
 
         Returns:
-          The scalar to minimise, or a scalar for each of the `variable_groups`, by name.
+          The scalar to minimise, or a scalar for each of the `variable_groups`, by name. The one
+          default group is called `loss`. Further entries train nothing, and are only logged.
         """
         raise NotImplementedError(f"{type(self).__name__} defines no `loss`.")
 
@@ -75,6 +107,26 @@ class Model(tf.Module):
           Images in [0, 1], of shape (count, height, width, channels).
         """
         raise NotImplementedError(f"{type(self).__name__} defines no `sample`.")
+
+    def sample_rows(self, count: int, seed: tf.Tensor) -> tf.Tensor:
+        """Draws rows of a table. By default it calls `sample`, with labels that are all 0.
+
+        Args:
+          count: How many.
+          seed: A seed for `tf.random.stateless_*` and TensorFlow Probability.
+
+        Returns:
+          Whole-number codes, of shape (count, columns).
+        """
+        return self.sample(tf.zeros(count, tf.int32), seed)
+
+    def local_variables(self) -> Sequence[tf.Variable]:
+        """Names the variables that each client keeps to itself, as in FedPer and FedBN.
+
+        Returns:
+          The variables that are neither sent nor averaged. By default, none.
+        """
+        return ()
 
     def variable_groups(self) -> Mapping[str, Sequence[tf.Variable]]:
         """Assigns variables to losses. Override it if there are several losses, as in a GAN.
@@ -96,12 +148,15 @@ def chunks(count: int, size: int = 250) -> list[slice]:
     return [slice(start, start + size) for start in range(0, count, size)]
 
 
-def batches(examples: Any, rng: np.random.Generator, size: int = 250) -> Iterator[Batch]:
+def batches(examples: Any, rng: np.random.Generator, size: int = 250) -> Iterator[Any]:
     """All of `examples`, in order, for use outside training."""
     for chunk in chunks(len(examples), size):
         part = examples[chunk]
-        fields = part.images, part.labels, draw_seed(rng), np.float32(1)
-        yield Batch(*map(tf.convert_to_tensor, fields))
+        rest = tf.constant(draw_seed(rng)), tf.ones(())
+        if isinstance(part, np.ndarray):
+            yield TableBatch(tf.constant(part, tf.int32), *rest)
+        else:
+            yield Batch(tf.constant(part.images), tf.constant(part.labels), *rest)
 
 
 def apply_in_batches(

@@ -67,14 +67,14 @@ def _train(name: str, images: _Labelled) -> None:
     from fedgenbench.federated.api.federation import Federation
     from fedgenbench.federated.api.population import Population
     from fedgenbench.federated.client.batching import ClientWork
+    from fedgenbench.federated.client.keras_trainer import KerasTrainer
     from fedgenbench.federated.client.optimizers import Adam
-    from fedgenbench.federated.client.trainer import Trainer
     from fedgenbench.federated.runtime.context import Runtime
 
     factory = features.classifier(images.train.spec, "dense", images.heads)
     steps = min(_STEPS_PER_ROUND, max(20, len(images.train) // 250))  # Small sets soon overfit.
     schedule = ClientWork(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
-    stages = {rate: Local(Trainer(factory, Adam(rate), schedule)) for rate in _LEARNING_RATES}
+    stages = {rate: Local(KerasTrainer(factory, Adam(rate), schedule)) for rate in _LEARNING_RATES}
     plan = [stages[rate] for rate, rounds in _LEARNING_RATES.items() for _ in range(rounds)]
 
     class FallingRate(Local):

@@ -1,5 +1,7 @@
 """Loads the heavy frameworks, once something needs them."""
 
+import importlib.util
+
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime import startup
 
@@ -9,3 +11,11 @@ def require_tensorflow() -> None:
     if not startup.tff_is_installed():
         raise InputError(f"TensorFlow Federated is not installed. Run: {startup.TFF_INSTALL_LINE}")
     startup.load_tensorflow()
+
+
+TORCH_CURE = "PyTorch is optional, and is not installed. Run: pip install torch"
+
+
+def require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise InputError(TORCH_CURE)

@@ -14,6 +14,39 @@ PRESETS = ("smoke", "quick", "paper")
 Settings = Mapping[str, Any]
 """Values by their scoped names, such as `model.beta`."""
 
+LATER_SETTINGS: Mapping[str, Any] = {
+    "training.beta2": 0.999,
+    "training.weight_decay": 0.0,
+    "training.clip_norm": 0.0,
+    "training.schedule": "linear",
+    "training.rate_warmup": 0.0,
+    "training.ema_decay": 0.0,
+    "penalty.alpha": 0.01,
+    "privacy.private": False,
+    "privacy.sampling": 0.1,
+}
+"""Names that the first release lacked, with the values that it acted by.
+
+Given by its last part alone, such a name yields to an older one, which a program may rely on.
+"""
+
+NO_STAGES: Mapping[str, Any] = {
+    "training.participation": 1.0,
+    "stages.compression": "none",
+    "stages.compression_down": "same",
+    "stages.topk_share": 0.05,
+    "stages.server_optimizer": "sgd",
+    "stages.server_rate": 0.0,
+    "stages.server_momentum": 0.9,
+    "stages.dropout": 0.0,
+    "privacy.epsilon": 0.0,
+    "privacy.delta": 1e-5,
+    "privacy.clip_norm": 0.1,
+}
+
+IMPLIED = {**NO_STAGES, **LATER_SETTINGS}
+"""What a stored run acted by, where it is older than a setting of its generator."""
+
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -110,6 +143,7 @@ def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]
     result = {}
     for short, value in overrides.items():
         matches = [name for name in names if short in (name, last_part(name))]
+        matches = [name for name in matches if name not in LATER_SETTINGS] or matches
         if len(matches) > 1:
             raise InputError(f"The setting {short} is ambiguous: say {' or '.join(matches)}.")
         if not matches:

@@ -11,6 +11,7 @@ from fedgenbench.benchmarks.metrics import distances, specs
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import files
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
 from fedgenbench.federated.runtime.pool import Pool
 from fedgenbench.models import random_features
@@ -22,7 +23,7 @@ WEIGHTS = Path(__file__).parent / "weights"
 
 def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> ModelFactory:
     make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
-    return ModelFactory(make, spec.shape)
+    return keras_factory(make, spec.shape)
 
 
 def apply(

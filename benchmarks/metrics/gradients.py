@@ -62,7 +62,8 @@ def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
     """Records the scores at one untrained classifier, which all rows with this seed share."""
     factory = features.classifier(run.data.spec, run.settings["downstream.classifier"])
     weights = factory.initial_weights(run.rng("gradients"))
-    model, variables, _ = factory.with_weights(weights)
+    instance = factory.with_weights(weights)
+    model, variables = instance.model, instance.variables
     types = tf.TensorSpec((None, *run.data.spec.shape)), tf.TensorSpec((None,), tf.int32)
 
     @tf.function(input_signature=types, autograph=False)

@@ -5,8 +5,8 @@ from fedgenbench.benchmarks.training.loop import Loop, Run
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam
-from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.runtime.meter import Meter
 
 
@@ -17,7 +17,7 @@ def score(
     factory = features.classifier(run.data.spec, architecture)
     steps = run.settings["evaluation.classifier_steps"]
     rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
-    method = Local(Trainer(factory, Adam(2e-3), ClientWork(rounds, 32, -(-steps // rounds))))
+    method = Local(KerasTrainer(factory, Adam(2e-3), ClientWork(rounds, 32, -(-steps // rounds))))
     population = run.population("fresh classifiers", [synthetic, real])
     Loop(run.runtime, recorded=False).rounds(Meter.SCORING, method, population)
     on_synthetic, on_real = (

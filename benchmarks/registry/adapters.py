@@ -21,6 +21,8 @@ from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
 
+_STRATEGY = "training.strategy", "training.models", "training.warm_up", "penalty."
+
 B = TypeVar("B", bound=BenchmarkSpec)
 
 
@@ -28,33 +30,47 @@ def generator(
     benchmark: BenchmarkSpec, plugin: Plugin, others: Sequence[BenchmarkSpec]
 ) -> Generator:
     """`others` are suggested if the generator does not suit this benchmark."""
-    from fedgenbench.models.base import Model
+    from fedgenbench.federated.algorithms.averaging.custom import Averaging
+    from fedgenbench.models.base import GradientTrained
 
     cls = plugin.value
     kinds, name = kinds_of(plugin), cls.__name__
-    is_model = issubclass(cls, Model)
     _check_pairing(name, kinds, benchmark, others)
     if any(name == built_in.name for built_in in benchmark.generators):
         raise InputError(f"{name} is the name of a built-in generator. Rename your class.")
-    declared = settings.scoped("model", **declared_settings(name, cls.settings))
+    declared, summary = _model_settings(cls), first_line(cls, "Your own generator.")
+    if not issubclass(cls, GradientTrained | Averaging):
+        return Generator(name, summary, cls, settings=declared, origin=plugin)
+
+    strategy, model = (cls, cls.trains) if issubclass(cls, Averaging) else ("", cls)
+    shared = dict(benchmark.model_settings)
+    if model and benchmark.kind != "tables":
+        rules = benchmark.sampling_rules if hyperparameters.has_latents(model) else ["model"]
+        shared |= hyperparameters.sampling_rule(*rules)
+    if strategy:  # It is its own strategy, and without a model it has only the stages.
+        kept = hyperparameters.STAGES.keys() | {"privacy.private"}
+        shared = {
+            n: s for n, s in shared.items() if n in kept or (model and not n.startswith(_STRATEGY))
+        }
+        declared = (_model_settings(model) if model else {}) | declared
+    defaults = {**getattr(model, "defaults", {}), **getattr(cls, "defaults", {})}
+    declared = _with_defaults(name, declared | shared, defaults)
+    units = "row", "client"
+    return Generator(
+        name, summary, strategy, model or "", declared, privacy_units=units, origin=plugin
+    )
+
+
+def _model_settings(cls: Any) -> dict[str, Setting]:
+    declared = settings.scoped("model", **declared_settings(cls.__name__, cls.settings))
     try:
         inspect.signature(cls.__init__).bind(None, None, **dict.fromkeys(cls.settings))
     except TypeError as error:
         wanted = ", ".join(["self", "spec", *cls.settings])
         raise InputError(
-            f"{name} needs `__init__({wanted})`, to match its settings: {error}."
+            f"{cls.__name__} needs `__init__({wanted})`, to match its settings: {error}."
         ) from None
-    summary = first_line(cls, "Your own generator.")
-    if not is_model:
-        return Generator(name, summary, cls, settings=declared, origin=plugin)
-    if not benchmark.model_settings:
-        raise InputError(
-            f"{name} is a Model. On {benchmark.name}, give a Protocol with `sample_rows`."
-        )
-    rules = benchmark.sampling_rules if hyperparameters.has_latents(cls) else ["model"]
-    declared |= {**benchmark.model_settings, **hyperparameters.sampling_rule(*rules)}
-    declared = _with_defaults(name, declared, cls.defaults)
-    return Generator(name, summary, model=cls, settings=declared, origin=plugin)
+    return declared
 
 
 def benchmark(plugin: Plugin) -> BenchmarkSpec:
@@ -93,26 +109,35 @@ def first_line(documented: Any, default: str) -> str:
 
 def kinds_of(plugin: Plugin) -> Sequence[str]:
     """The kinds of data that a generator declares, or else that its methods suit."""
+    from fedgenbench.federated.algorithms.averaging.custom import Averaging
     from fedgenbench.federated.api.protocol import Protocol
-    from fedgenbench.models.base import Model
+    from fedgenbench.models.base import GradientTrained
 
-    cls = plugin.value
-    if not (isinstance(cls, type) and issubclass(cls, Model | Protocol)):
+    cls: Any = plugin.value
+    if not (isinstance(plugin.value, type) and issubclass(cls, GradientTrained | Protocol)):
         raise InputError(
-            f"{plugin.reference or cls} must be a subclass of fedgenbench.Model, .Protocol or "
-            ".Process."
+            f"{plugin.reference or cls} must be a subclass of fedgenbench.Model, .TorchModel, "
+            ".Protocol or .Process."
         )
     if cls.takes:
         return _checked_kinds(cls.__name__, cls.takes)
-    if issubclass(cls, Model):
-        return ["images", "tasks"] if hasattr(cls, "log_likelihood") else ["images"]
+    if issubclass(cls, Averaging) and cls.trains:
+        return kinds_of(dataclasses.replace(plugin, value=cls.trains, reference=""))
     methods = {"images": "sample", "tasks": "model", "tables": "sample_rows"}
-    kinds = [k for k, name in methods.items() if getattr(cls, name) is not getattr(Protocol, name)]
+    kinds = [kind for kind, method in methods.items() if _defines(cls, method)]
+    if issubclass(cls, GradientTrained):
+        of_images = ["images", "tasks"] if hasattr(cls, "log_likelihood") else ["images"]
+        return ["tables"] if "tables" in kinds else of_images
     if not {"images", "tables"} & set(kinds):
         raise InputError(
             f"{cls.__name__} needs `sample`, for images, or `sample_rows`, for tables."
         )
     return kinds
+
+
+def _defines(cls: type, method: str) -> bool:
+    """Whether the class has a method that it does not merely inherit from us."""
+    return not getattr(cls, method, _defines).__module__.startswith("fedgenbench.")
 
 
 def _checked_kinds(name: str, takes: Sequence[str]) -> Sequence[str]:

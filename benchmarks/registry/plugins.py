@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedgenbench.benchmarks.core import error_format, provenance
+from fedgenbench.benchmarks.core import error_format, frameworks, provenance
 from fedgenbench.benchmarks.core.specs import Plugin, unknown
 from fedgenbench.data.errors import InputError
 
@@ -57,6 +57,8 @@ def load(kind: str, reference: str) -> Plugin:
     except InputError as error:
         raise InputError(f"Importing {place} failed: {error}") from None
     except error_format.PLUG_IN_ERRORS as error:
+        if isinstance(error, ModuleNotFoundError) and error.name == "torch":
+            raise InputError(f"Importing {place} failed: {frameworks.TORCH_CURE}") from None
         raise InputError(
             f"Importing {place} failed: {error_format.describe(error, code)}"
         ) from None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.settings import last_part
+from fedgenbench.benchmarks.core.settings import IMPLIED, last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
@@ -148,7 +148,7 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
 
 def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
     def traits(run: Result) -> dict[str, Any]:
-        return run.settings | {"code": (run.provenance["plug_in"] or "")[:6]}
+        return {**IMPLIED, **run.settings} | {"code": (run.provenance["plug_in"] or "")[:6]}
 
     board = Board([], guarantee)
     for (name, ours), named in _grouped(

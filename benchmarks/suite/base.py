@@ -160,7 +160,7 @@ class Benchmark(BenchmarkSpec):
 
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
-        hyperparameters.check(job.settings)
+        hyperparameters.check(job.generator, job.settings)
         generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
         if generator.most_pixels and pixels > generator.most_pixels:
             raise InputError(

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from fedgenbench.benchmarks.core.settings import Setting, Settings, scoped
+from fedgenbench.benchmarks.core.settings import NO_STAGES, Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator
 from fedgenbench.data.errors import InputError
 
@@ -17,7 +17,9 @@ _TRAINING = {
     "rate_decay": Setting(
         0.0, "The closing share of rounds over which it falls to 0.", minimum=0, maximum=1
     ),
-    "optimizer": Setting("adam", "The clients' optimiser.", choices=("adam", "sgd")),
+    "optimizer": Setting(
+        "adam", "The clients' optimiser.", choices=("adam", "sgd", "adamw", "rmsprop")
+    ),
     "beta1": Setting(0.9, "Adam's decay of its first moment.", minimum=0, maximum=0.999),
     "participation": Setting(1.0, "The share of clients drawn for a round.", above=0, maximum=1),
 }
@@ -53,7 +55,34 @@ STAGES = {
 }
 """For every row whose clients average one model's weights."""
 
-_UNSTAGED = {"local": "sends nothing", "ifca": "has messages of its own"}
+AVERAGING = "fedavg", "fedprox", "scaffold", "feddyn"
+"""The strategies that train one shared model, and suit any."""
+
+_CONTROLS = scoped(
+    "training",
+    beta1=_TRAINING["beta1"],
+    beta2=Setting(0.999, "Adam's decay of its second moment.", minimum=0, maximum=0.999999),
+    weight_decay=Setting(0.0, "Decoupled, as in AdamW; for adamw, 0 means 0.01.", minimum=0),
+    clip_norm=Setting(0.0, "The longest gradient of a group; 0 for no limit.", minimum=0),
+    schedule=Setting(
+        "linear", "linear follows rate_decay; cosine replaces it.", choices=("linear", "cosine")
+    ),
+    rate_warmup=Setting(
+        0.0, "The first share of steps, in which it rises.", minimum=0, maximum=0.9
+    ),
+    ema_decay=Setting(
+        0.0,
+        "Samples come from a moving average over rounds; 0 for none.",
+        minimum=0,
+        maximum=0.9999,
+    ),
+)
+
+_NEVER_PRIVATE = {
+    "auto_clustered": "sends mean images without noise",
+    "scaffold": "needs the exact mean of its clients' gradients, which clipping and noise destroy",
+    "fedweit": "passes each client's task weights to the others one by one, so no sum hides them",
+}
 
 
 def for_user_model(*strategies: str) -> dict[str, Setting]:
@@ -62,8 +91,8 @@ def for_user_model(*strategies: str) -> dict[str, Setting]:
     strength = Setting(0.01, "FedProx's μ.", minimum=0)
     return {
         **scoped("training", strategy=strategy),
-        **declare("training", beta1=0.9),
-        **scoped("penalty", strength=strength),
+        **_CONTROLS,
+        **scoped("penalty", strength=strength, alpha=Setting(0.01, "FedDyn's α.", above=0)),
         **STAGES,
     }
 
@@ -97,15 +126,16 @@ def check_pooled_work(generator: Generator, settings: Settings) -> None:
         )
 
 
-def check(settings: Settings) -> None:
+def stages_in_use(settings: Settings) -> list[str]:
+    return [name for name, value in NO_STAGES.items() if settings.get(name, value) != value]
+
+
+def check(generator: Generator, settings: Settings) -> None:
     """Refuses training settings that contradict each other, or that would have no effect."""
     check_local_work(settings, "training")
-    used = [n for n, stage in STAGES.items() if settings.get(n, stage.default) != stage.default]
-    strategy = settings.get("training.strategy", "")
-    if used and strategy in _UNSTAGED:
-        raise InputError(
-            f"{used[0]} needs --set training.strategy=fedavg: {strategy} {_UNSTAGED[strategy]}."
-        )
+    used, strategy = stages_in_use(settings), settings.get("training.strategy", generator.strategy)
+    if used and strategy == "local":
+        raise InputError(f"{used[0]} needs --set training.strategy=fedavg: local sends nothing.")
     if used and settings.get("training.form") == "one_batch":
         raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
     epsilon = settings.get("privacy.epsilon", 0)
@@ -113,8 +143,16 @@ def check(settings: Settings) -> None:
         raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
     if 0 < epsilon < 0.01:
         raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
-    if epsilon and strategy == "auto_clustered":
-        raise InputError("auto_clustered sends mean images without noise, so it cannot be private.")
+    if epsilon:
+        check_can_be_private(generator, strategy)
+
+
+def check_can_be_private(generator: Generator, strategy: Any) -> None:
+    if reason := _NEVER_PRIVATE.get(strategy):
+        name = strategy if generator.origin else generator.name
+        raise InputError(
+            f"{name} {reason}. So it cannot be private. Choose another generator or strategy."
+        )
 
 
 def check_local_work(settings: Settings, prefix: str) -> None:

@@ -5,9 +5,11 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from fedgenbench.benchmarks.core.settings import Settings, scope
+from fedgenbench.benchmarks.core.settings import LATER_SETTINGS, Settings, scope
+from fedgenbench.data.tables.schema import TableSpec
 from fedgenbench.federated.aggregators import codecs, server_optimizers
-from fedgenbench.federated.aggregators.averaging import Stages
+from fedgenbench.federated.aggregators.aggregator import Aggregator, Stages
+from fedgenbench.federated.algorithms.averaging.custom import Averaging
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
 from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
@@ -27,16 +29,21 @@ from fedgenbench.federated.algorithms.tabular.aim import LocalAim
 from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
 from fedgenbench.federated.algorithms.tabular.distaim import DistAim
 from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
+from fedgenbench.federated.algorithms.tabular.dp_sgd import DpSgd
 from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
 from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, Plan
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
+from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.client.batching import ClientWork
-from fedgenbench.federated.client.model_factory import ModelFactory
-from fedgenbench.federated.client.optimizers import Adam, Optimizer, Sgd
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
+from fedgenbench.federated.client.model_factory import Instance, ModelFactory, Role
+from fedgenbench.federated.client.optimizers import OPTIMIZERS
 from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.models.autoencoder import Autoencoder
+from fedgenbench.models.base import Model
 from fedgenbench.models.beta_vae import BetaVae
 from fedgenbench.models.centered_vae import CenteredVae
 from fedgenbench.models.classifiers import Classifier
@@ -77,37 +84,72 @@ class Recipe:
     def build(self, strategy: str | type) -> Protocol:
         """Takes a name in `STRATEGIES`, a `Protocol` subclass, or "" to follow the settings."""
         if isinstance(strategy, type):
-            return strategy(self.spec, **self.scope("model"))
+            protocol = strategy(self.spec, **self._arguments(strategy))
+            if isinstance(protocol, Averaging):
+                fedavg = _averaging(FedAvg, self) if self.model else None
+                template = Aggregator([], [], self.stages, self.participation, self.weighted)
+                protocol._attach(fedavg.aggregator if fedavg else template, fedavg)
+            return protocol
         return STRATEGIES[strategy or self.settings["training.strategy"]](self)
 
     def scope(self, prefix: str) -> dict[str, Any]:
         return scope(self.settings, prefix)
 
-    @functools.cached_property
-    def factory(self) -> ModelFactory:
-        kind = MODELS[self.model] if isinstance(self.model, str) else self.model
-        make_model = functools.partial(kind, self.spec, **self.scope("model"))
-        return ModelFactory(make_model, self.spec.shape)
+    def _arguments(self, kind: Any) -> dict[str, Any]:
+        """A protocol and the model that it trains each get the `model.*` that they declare."""
+        arguments = self.scope("model")
+        if kind.__module__.startswith("fedgenbench."):  # Ours are declared in the specs.
+            return arguments
+        return {name: arguments[name] for name in kind.settings}
 
     @functools.cached_property
     def trainer(self) -> Trainer:
-        training = self.scope("training")
-        rates = training["learning_rate"], training.get("rate_decay", 0)
-        optimizer: Optimizer = Sgd(*rates)
-        if training.get("optimizer") == "adam":
-            optimizer = Adam(*rates, training.get("beta1", Adam.beta1))
+        kind = MODELS[self.model] if isinstance(self.model, str) else self.model
+        make_model = functools.partial(kind, self.spec, **self._arguments(kind))
+        shape = (len(self.spec.sizes),) if isinstance(self.spec, TableSpec) else self.spec.shape
+        training = scope({**LATER_SETTINGS, **self.settings}, "training")
+        optimizer = OPTIMIZERS[training.get("optimizer", "sgd")](
+            training["learning_rate"],
+            training.get("rate_decay", 0),
+            training.get("beta1", 0.9),
+            training["beta2"],
+            training["rate_warmup"],
+            training["schedule"] == "cosine",
+            training["weight_decay"],
+            training["clip_norm"],
+        )
         local = training.get("local_steps", 0), training.get("local_epochs", 0)
         work = ClientWork(training["rounds"], training["batch_size"], *local)
-        return Trainer(self.factory, optimizer, work, jit_compile=self.model == "made")
+        if issubclass(kind, Model):
+            factory, jit_compile = keras_factory(make_model, shape), self.model == "made"
+            trainer: Trainer = KerasTrainer(factory, optimizer, work, jit_compile)
+        else:  # PyTorch is optional.
+            from fedgenbench.federated.client.torch_models import TorchInstance
+            from fedgenbench.federated.client.torch_trainer import TorchTrainer
+
+            trainer = TorchTrainer(ModelFactory(make_model, shape, TorchInstance), optimizer, work)
+        if trainer.factory.tabular:
+            _check_serves_tables(trainer.factory.prototype, self.settings["privacy.private"])
+        return trainer
+
+    @property
+    def participation(self) -> float:
+        return self.settings.get(
+            "training.participation", self.settings.get("federation.participation", 1.0)
+        )
+
+    @property
+    def ema_decay(self) -> float:
+        return self.settings.get("training.ema_decay", 0.0)
 
     @property
     def sampling_rule(self) -> str:
         return self.settings.get("sampling.rule", "model")
 
     @property
-    def stages(self) -> Stages | None:
+    def stages(self) -> Stages:
         if not (stages := self.scope("stages")):
-            return None
+            return Stages()
         up, down, privacy = stages["compression"], stages["compression_down"], self.scope("privacy")
         server = stages["server_optimizer"], stages["server_rate"], stages["server_momentum"]
         return Stages(
@@ -115,17 +157,43 @@ class Recipe:
             down=codecs.named(up if down == "same" else down, stages["topk_share"]),
             server=server_optimizers.named(*server),
             dropout=stages["dropout"],
-            clip_norm=privacy["clip_norm"] if privacy.get("epsilon") else 0.0,
+            clip_norm=privacy["clip_norm"]
+            if privacy.get("private", privacy.get("epsilon"))
+            else 0.0,
         )
+
+
+def _check_serves_tables(model: Instance, private: bool) -> None:
+    """The server draws a table, so it must have all that the model has learnt."""
+    pairs = zip(model.roles, model.initial_weights, strict=True)
+    if any(role is Role.LOCAL and array.dtype == "f" for role, array in pairs):
+        raise InterfaceError(
+            "local_variables", "cannot be used on tables, which the server samples."
+        )
+    if private and model.keeps_statistics:
+        raise InterfaceError(
+            "loss",
+            "keeps statistics of its batches, as batch normalisation does. Under privacy they never "
+            "reach the server, which samples. Use layer normalisation.",
+        )
+
+
+def _dp_sgd(recipe: Recipe) -> Protocol:
+    if any(group.every > 1 for group in recipe.trainer.groups.values()):
+        raise ValueError("DP-SGD steps all groups together. Leave `group_every` out.")
+    privacy = {name: recipe.settings[f"privacy.{name}"] for name in ("sampling", "clip_norm")}
+    options = {"participation": recipe.participation, "ema_decay": recipe.ema_decay}
+    return DpSgd(recipe.trainer, rows=recipe.spec.rows, **options, **privacy)
 
 
 def _averaging(kind: type[FedAvg], recipe: Recipe, **options: Any) -> FedAvg:
     return kind(
         recipe.trainer,
-        participation=recipe.settings.get("training.participation", 1.0),
+        participation=recipe.participation,
         weighted=recipe.weighted,
         stages=recipe.stages,
         sampling_rule=recipe.sampling_rule,
+        ema_decay=recipe.ema_decay,
         **options,
     )
 
@@ -166,12 +234,14 @@ def _fedweit(recipe: Recipe) -> Protocol:
     training = recipe.scope("training")
     options = {name: training[name] for name in ("sparsity", "by_magnitude", "on_plateau")}
     penalty, masking = Penalty(**recipe.scope("penalty")), Masking(**recipe.scope("masking"))
+    options |= {"participation": recipe.participation, "stages": recipe.stages}
     return FedWeit(recipe.trainer, penalty, masking, **options)
 
 
 def _table_options(recipe: Recipe) -> dict[str, Any]:
-    participation = recipe.settings["federation.participation"]
-    return {"participation": participation} | recipe.scope("model") | recipe.scope("training")
+    return (
+        {"participation": recipe.participation} | recipe.scope("model") | recipe.scope("training")
+    )
 
 
 def _marginal_method(kind: type[MarginalMethod], recipe: Recipe) -> Protocol:
@@ -182,7 +252,7 @@ def _marginal_method(kind: type[MarginalMethod], recipe: Recipe) -> Protocol:
 
 STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "none": lambda r: Protocol(r.spec),
-    "local": lambda r: Local(r.trainer, sampling_rule=r.sampling_rule),
+    "local": lambda r: Local(r.trainer, sampling_rule=r.sampling_rule, ema_decay=r.ema_decay),
     "fedavg": lambda r: _shared_model(FedAvg, r),
     "fedprox": lambda r: _shared_model(FedProx, r, strength=r.settings["penalty.strength"]),
     "scaffold": lambda r: _shared_model(Scaffold, r),
@@ -193,7 +263,7 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "auto_clustered": lambda r: _two_levels(AutoClustered, r, _cluster_count(r)),
     "ifca": _ifca,
     "ewc": lambda r: Ewc(r.trainer, **r.scope("penalty")),
-    "fedcurv": lambda r: FedCurv(r.trainer, **r.scope("penalty")),
+    "fedcurv": lambda r: _averaging(FedCurv, r, **r.scope("penalty")),
     "fedweit": _fedweit,
     "federated_pca": lambda r: r.build(FederatedPca),
     "real_images": lambda r: r.build(RealData),
@@ -206,5 +276,6 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "augflaim_oracle": lambda r: _marginal_method(OracleFlaim, r),
     "random_marginals": lambda r: _marginal_method(RandomMarginals, r),
     "independent": lambda r: _marginal_method(Independent, r),
+    "dp_sgd": _dp_sgd,
     "dp_ctgan": lambda r: DpCtgan(r.spec, **_table_options(r)),
 }

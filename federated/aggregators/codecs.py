@@ -17,6 +17,7 @@ class Codec:
     """Sends a vector uncompressed. A subclass that leaves entries out sets `IS_SPARSE`."""
 
     IS_SPARSE: ClassVar[bool] = False
+    ARRAYS: ClassVar[int] = 1  # In a packet.
 
     def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         return [vector]
@@ -36,6 +37,8 @@ class Quantiser(Codec):
     """Unbiased stochastic rounding to `bits` bits, scaled by each block's largest magnitude."""
 
     bits: int
+
+    ARRAYS = 2
 
     @property
     def _top(self) -> int:
@@ -68,6 +71,7 @@ class TopK(Codec):
     fraction: float
 
     IS_SPARSE = True
+    ARRAYS = 2
 
     def encode(self, vector: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         count = max(1, round(self.fraction * len(vector)))
@@ -77,6 +81,14 @@ class TopK(Codec):
     def decode(self, packet: Sequence[Any], size: int) -> tf.Tensor:
         values, indices = packet
         return tf.scatter_nd(indices[:, None], values, [size])
+
+
+EXACT = Codec()
+
+
+def dense(codec: Codec) -> Codec:
+    """For a vector of which no entry may be dropped."""
+    return EXACT if codec.IS_SPARSE else codec
 
 
 def named(name: str, topk_share: float) -> Codec:

@@ -17,23 +17,30 @@ from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.client.trainer import (
     ClientBatches,
     ClientMetrics,
-    Gradients,
-    OptimizerState,
     Trainer,
-    type_of,
 )
 from fedgenbench.federated.runtime import exchanges
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models import sampling
+from fedgenbench.models.base import chunks, draw_seed
 
 
 class Strategy(Protocol):
-    """A protocol that trains a `Model`, and samples from it by a rule of `models.sampling`."""
+    """A protocol that trains a model by gradients.
 
-    def __init__(self, trainer: Trainer, *, sampling_rule: str = "model") -> None:
+    Args:
+      trainer: The model, and the clients' local work.
+      sampling_rule: A rule of `models.sampling`.
+      ema_decay: If not 0, it serves a moving average of the weights after each round.
+    """
+
+    def __init__(
+        self, trainer: Trainer, *, sampling_rule: str = "model", ema_decay: float = 0.0
+    ) -> None:
         self.trainer = trainer
         self.rounds = trainer.work.rounds
         self.sampling_rule = sampling_rule
+        self.ema_decay = ema_decay
 
     def weights(self, published: Tree, client: Client) -> Weights:
         """The weights of the model that serves this client."""
@@ -46,6 +53,27 @@ class Strategy(Protocol):
         model = self.model(published, client)
         return sampling.sample(model, self.sampling_rule, client.examples, labels, client.rng)
 
+    def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
+        """For a strategy that publishes the weights of one model."""
+        model = self.trainer.factory.with_weights(self.publish(state)).model
+        sizes = (len(range(count)[chunk]) for chunk in chunks(count, 5000))
+        return np.concatenate([model.sample_rows(n, tf.constant(draw_seed(rng))) for n in sizes])
+
+    def log_metrics(self, federation: Federation, metrics: Sequence[AtClients]) -> None:
+        """Logs the round's mean losses and example count. This traffic is not charged."""
+        names = ["loss", *(f"loss/{term}" for term in self.trainer.terms)]
+        like: exchanges.Arrays = [np.zeros(len(names), np.float32), np.zeros((), np.int64)]
+        with federation._scoring():
+            totals = [ClientMetrics(*exchanges.total(part, like)) for part in metrics if len(part)]
+        examples = sum(int(total.examples) for total in totals)
+        summed = sum((total.summed_losses.astype(float) for total in totals), np.zeros(len(names)))
+        means = summed / max(examples, 1)
+        if not np.isfinite(means[0]):
+            raise DivergenceError(f"the training loss is {means[0]}")
+        federation.log(
+            **(dict(zip(names, means, strict=True)) if examples else {}), examples=examples
+        )
+
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         """Estimates one task's training time by timing a few steps. See `EstimatesSeconds`."""
         work = self.trainer.work
@@ -57,47 +85,20 @@ class Strategy(Protocol):
 @functools.lru_cache(1)
 def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
     weights = trainer.factory.initial_weights(np.random.default_rng(0))
-    pixels = np.zeros((steps, batch_size, *trainer.factory.image_shape), np.uint8)
-    batches = ClientBatches(pixels, np.zeros(pixels.shape[:2], np.int32), [0, 0], [0.0, 1.0], 1.0)
-    train = training_leaf(trainer)
+    inputs = np.zeros((steps, batch_size, *trainer.factory.shape), np.uint8)
+    labels, seed = np.zeros(inputs.shape[:2], np.int32), np.zeros(2, np.int32)
+    batches = ClientBatches(inputs, labels, seed, np.array([0, 1], np.float32), np.float32(1))
     for _ in range(2):  # The first call compiles.
         started = time.perf_counter()
-        train(weights, trainer.fresh_optimizer(), batches, ())
+        trainer.update(weights, trainer.fresh_optimizer(), batches)
     return (time.perf_counter() - started) / steps
 
 
-def training_leaf(trainer: Trainer, penalised: bool = False) -> tff.Computation:
-    """Local training as a TensorFlow computation, which is a leaf of a TFF computation.
-
-    Args:
-      trainer: The model and its training.
-      penalised: Whether a quadratic penalty applies. It is a pair (c, d) in the shape of the
-        weights w, and adds c·w − d to the gradient. Otherwise the penalty is `()`.
-
-    Returns:
-      A computation from (weights, optimiser, batches, penalty) to (weights, optimiser, metrics).
-    """
-    zeros = trainer.factory.zeros
-    kept_types = type_of(zeros), type_of(trainer.fresh_optimizer())
-    penalty_type = type_of((zeros, zeros) if penalised else ())
-
-    @tff.tensorflow.computation(*kept_types, trainer.batches_type, penalty_type)
-    def train(weights: Any, optimizer: OptimizerState, batches: ClientBatches, penalty: Any) -> Any:
-        def add_penalty(gradients: Gradients, current: Sequence[tf.Variable]) -> Gradients:
-            if not penalised:
-                return gradients
-            return {i: g + penalty[0][i] * current[i] - penalty[1][i] for i, g in gradients.items()}
-
-        trained, optimizer, metrics = trainer.train(weights, optimizer, batches, add_penalty)
-        return trained, optimizer, propagate_nan(metrics, trained)
-
-    return train
-
-
-def propagate_nan(metrics: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
-    """Makes the loss NaN if any weight is. ReLU can hide a NaN, and no server sees these."""
-    poison = 0 * tf.add_n([tf.reduce_sum(array) for array in weights])
-    return metrics._replace(summed_loss=metrics.summed_loss + poison)
+def train_each(federation: Federation, step: Callable[[Client], ClientMetrics]) -> AtClients:
+    """Has each member train by `step`, which sends nothing. Its metrics stay at the clients."""
+    metrics: dict[int, ClientMetrics] = {}
+    federation.run(lambda client, _: metrics.update({client.index: step(client)}))
+    return federation.clients().map(lambda client: metrics[client.index])
 
 
 def at_every_client(leaf: tff.Computation) -> tff.Computation:
@@ -119,17 +120,3 @@ def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
     Removing it frees its memory as soon as the client has computed the new value.
     """
     return clients.map(lambda client: client.state.pop(name) if name in client.state else first())
-
-
-def log_metrics(federation: Federation, metrics: Sequence[AtClients]) -> None:
-    """Logs the round's mean loss and example count. This traffic is not charged to the run."""
-    like: exchanges.Arrays = [np.zeros((), np.float32), np.zeros((), np.int64)]
-    with federation._scoring():
-        totals = [
-            ClientMetrics(*exchanges.total(handle, like)) for handle in metrics if len(handle)
-        ]
-    examples = sum(int(total.examples) for total in totals)
-    loss = sum(float(total.summed_loss) for total in totals) / max(examples, 1)
-    if not np.isfinite(loss):
-        raise DivergenceError(f"the training loss is {loss}")
-    federation.log(**({"loss": loss} if examples else {}), examples=examples)

@@ -1,20 +1,15 @@
 """Training without communication."""
 
-import functools
-
-import tensorflow_federated as tff
-
-from fedgenbench.federated.algorithms import base
+from fedgenbench.federated.aggregators.aggregator import served_weights, with_moving_average
+from fedgenbench.federated.algorithms.base import Strategy, train_each
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.federated.client.trainer import NO_PENALTY, ClientMetrics, QuadraticPenalty
 
 
-class Local(base.Strategy):
+class Local(Strategy):
     """Each client trains a model of its own. The first weights follow from the public seed."""
-
-    PENALISED = False
 
     def initial_state(self, federation: Federation) -> Tree:
         weights = self.trainer.factory.initial_weights(federation.rng)
@@ -22,29 +17,20 @@ class Local(base.Strategy):
         return {}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        base.log_metrics(federation, [self.train(federation)])
+        self.log_metrics(federation, [train_each(federation, self._train)])
         return state
 
-    def train(self, federation: Federation) -> AtClients:
-        """Has each member train the `weights` in its state, and returns their metrics."""
-        clients = federation.clients()
-        weights, optimizers, metrics = self._computation(
-            clients.map(lambda client: client.state.pop("weights")),
-            base.take(clients, SCRATCH, lambda: self.trainer.fresh_optimizer()),
-            clients.map(self.trainer.batches),
-            clients.map(self.quadratic_penalty),
-        )
-        federation.keep("weights", weights)
-        federation.keep(SCRATCH, optimizers)
-        return metrics
+    def _train(self, client: Client) -> ClientMetrics:
+        state, trainer = client.state, self.trainer
+        # Taking them out frees the old arrays as soon as there are new ones.
+        start = state.pop("weights"), state.pop(SCRATCH, None) or trainer.fresh_optimizer()
+        update = trainer.update(*start, trainer.batches(client), self.penalty(client))
+        state |= {"weights": update.weights, SCRATCH: update.optimizer}
+        state |= with_moving_average(state, self.ema_decay)
+        return update.metrics
 
-    def quadratic_penalty(self, client: Client) -> Tree:
-        """The penalty that `training_leaf` takes. Subclasses with one also set `PENALISED`."""
-        return ()
+    def penalty(self, client: Client) -> QuadraticPenalty:
+        return NO_PENALTY
 
     def weights(self, published: Tree, client: Client) -> Weights:
-        return client.state["weights"]
-
-    @functools.cached_property
-    def _computation(self) -> tff.Computation:
-        return base.at_every_client(base.training_leaf(self.trainer, self.PENALISED))
+        return served_weights(client.state)

@@ -1,117 +1,253 @@
 """Separates a model's weights, which travel as arrays, from the variables that hold them."""
 
 import contextlib
+import dataclasses
+import enum
 import functools
 import random
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from fedgenbench.federated.api.errors import InterfaceError
-from fedgenbench.models.base import Batch, Model
+from fedgenbench.federated.client.optimizers import OPTIMIZERS
+from fedgenbench.models.base import Batch, TableBatch
 
 Weights = list[np.ndarray]
 
-_BUILDING = threading.RLock()  # Keras seeds new layers from global state.
+Gradients = dict[int, Any]
+"""Gradients by the position of their variable among the weights; frozen variables have none."""
+
+GLOBAL_RANDOMNESS = threading.RLock()
+"""Keras's initialisers and all of PyTorch draw from generators that every thread shares."""
+
+_TRAINING_METHODS = "train_step", "training_step", "configure_optimizers"
+_SAY_IT_HERE = (
+    "Define only `loss`. Choose optimisers with `defaults` (such as training.optimizer), and for "
+    "each of the `variable_groups` with `group_optimizers`, `group_rates` and `group_every`."
+)
 
 
-class Instance(NamedTuple):
-    """A built model, with its variables in the order of its weights."""
+class Role(enum.Enum):
+    """What happens to one array of the weights between clients and server."""
+
+    TRAINABLE = enum.auto()  # Its change is compressed, clipped and averaged.
+    BUFFER = enum.auto()  # Such as batch-norm statistics. It is sent exactly, and averaged.
+    LOCAL = enum.auto()  # It never leaves its client.
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Weights that one loss trains.
+
+    Attributes:
+      positions: Theirs, among the weights.
+      rate: Multiplies the learning rate.
+      every: It steps on every so many batches, after the other groups; if 0, together with them.
+      optimizer: A name in `OPTIMIZERS`; if empty, the run's.
+    """
+
+    positions: Sequence[int]
+    rate: float = 1.0
+    every: int = 0
+    optimizer: str = ""
+
+
+class Instance:
+    """A built model of either framework.
+
+    Attributes:
+      model: The object whose methods scorers call.
+      initial_weights: The values that it was built with.
+      groups: What each loss trains.
+      roles: Of each array of the weights.
+      terms: The names of the loss's parts, which the history logs beside their total.
+      keeps_statistics: Whether `loss` updates any float that it does not train.
+    """
 
     model: Any
-    variables: list[tf.Variable]
-    first_values: list[tf.Tensor]
+    initial_weights: Weights
+    groups: Mapping[str, Group]
+    roles: Sequence[Role]
+    terms: Sequence[str]
+    keeps_statistics: bool
+
+    def assign(self, weights: Weights) -> None:
+        raise NotImplementedError
+
+    def read(self) -> Weights:
+        raise NotImplementedError
+
+    def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
+        """The total loss followed by its `terms`, and the gradients of all groups, or `only` some."""
+        raise NotImplementedError
+
+    def describe(self, model: Any, variables: Sequence[Any], trainable: Sequence[bool]) -> None:
+        """Reads the groups and roles that `model` declares, once its loss has been called."""
+        positions = {id(variable): position for position, variable in enumerate(variables)}
+
+        def places(method: str, listed: Any) -> list[int]:
+            if None in (located := [positions.get(id(variable)) for variable in listed]):
+                raise InterfaceError(method, "lists something that is no variable of the model.")
+            return list(dict.fromkeys(p for p in located if p is not None))
+
+        if not any(trainable):
+            raise ValueError(f"{type(model).__name__} has no trainable variable as an attribute.")
+        if any(t and w.dtype != "f" for t, w in zip(trainable, self.initial_weights, strict=True)):
+            raise InterfaceError("__init__", "must make every trainable variable float32.")
+        declared = model.variable_groups()
+        _check_group_options(model, list(declared))
+        self.groups = {
+            name: Group(
+                [p for p in places("variable_groups", listed) if trainable[p]],
+                model.group_rates.get(name, 1.0),
+                model.group_every.get(name, 0),
+                model.group_optimizers.get(name, ""),
+            )
+            for name, listed in declared.items()
+        }
+        self.roles = [Role.TRAINABLE if trains else Role.BUFFER for trains in trainable]
+        local, changed = places("local_variables", model.local_variables()), []
+        for position, (first, now) in enumerate(
+            zip(self.initial_weights, self.read(), strict=True)
+        ):
+            # The mean of several clients' counters would mean nothing.
+            if position in local or first.dtype != "f":
+                self.roles[position] = Role.LOCAL
+            if first.dtype == "f" and not trainable[position]:
+                changed.append(not np.array_equal(first, now))
+        self.keeps_statistics = any(changed)
+
+    def named_losses(self, returned: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
+        """Checks what `loss` returned: a scalar for each group, and any others to log."""
+        losses = dict(returned) if isinstance(returned, Mapping) else {"loss": returned}
+        if not self.groups.keys() <= losses.keys():
+            groups = list(self.groups)
+            raise InterfaceError("loss", f"returned {list(losses)}, but the groups are {groups}.")
+        for loss in losses.values():
+            if not is_tensor(loss):
+                raise InterfaceError("loss", f"must return a tensor, not {loss!r:.60}.")
+            if loss.ndim:
+                raise InterfaceError(
+                    "loss", f"must be a scalar, but has shape {tuple(loss.shape)}."
+                )
+        return losses
+
+
+def _check_group_options(model: Any, groups: Sequence[str]) -> None:
+    for option in "group_rates", "group_every", "group_optimizers":
+        if unknown := getattr(model, option).keys() - set(groups):
+            raise ValueError(f"`{option}` names {sorted(unknown)}, but the groups are {groups}.")
+    if not all(isinstance(every, int) and every >= 1 for every in model.group_every.values()):
+        raise ValueError(f"`group_every` takes whole numbers from 1, not {model.group_every}.")
+    if unknown := set(model.group_optimizers.values()) - OPTIMIZERS.keys():
+        raise ValueError(f"`group_optimizers` takes {', '.join(OPTIMIZERS)}, not {unknown}.")
+
+
+def attributes_holding(model: Any, kind: Any) -> list[str]:
+    """The names of the attributes that are of this type, or are collections with one in them."""
+
+    def holds(value: Any) -> bool:
+        items = value.values() if isinstance(value, dict) else value
+        return any(isinstance(item, kind) for item in items)
+
+    collections = dict, list, tuple
+    pairs = vars(model).items()
+    return [name for name, v in pairs if holds(v if isinstance(v, collections) else [v])]
+
+
+def refuse_training_code(model: Any, optimizers: Sequence[str]) -> None:
+    """We would never call a model's own training step or optimisers, so we say so."""
+    for method in _TRAINING_METHODS:
+        if hasattr(model, method):
+            raise InterfaceError(method, f"would never be called. {_SAY_IT_HERE}")
+    if optimizers:
+        named = ", ".join(f"`{name}`" for name in optimizers)
+        raise InterfaceError(
+            "__init__", f"makes optimisers that would never be used: {named}. {_SAY_IT_HERE}"
+        )
 
 
 class ModelFactory:
-    """Builds instances of one model: for initial weights, inside graphs, and for inference.
+    """Builds instances of one model: for initial weights, for training and for inference.
 
     Args:
       make_model: Returns a new model each time.
-      image_shape: The (height, width, channels) of its examples.
+      shape: That of an example: the (height, width, channels) of an image, or a row's (columns,).
+      instance_type: Builds the model in its framework, given `make_model` and a first batch.
     """
 
-    def __init__(self, make_model: Callable[[], Model], image_shape: Sequence[int]) -> None:
-        self.image_shape = tuple(image_shape)
+    def __init__(
+        self,
+        make_model: Callable[[], Any],
+        shape: Sequence[int],
+        instance_type: Callable[[Any, Any], Instance],
+    ) -> None:
+        self.shape = tuple(shape)
+        self.tabular = len(shape) == 1
         self._make_model = make_model
+        self._instance_type = instance_type
         self._thread = threading.local()
 
-    def _build(self, first_value: Callable[[tf.Tensor], tf.Tensor]) -> Instance:
-        """Builds the model, passing each variable's initial value through `first_value`."""
-        created = []
+    def batch(self, inputs: Any, labels: Any, seed: Any, progress: Any) -> Batch | TableBatch:
+        """What `loss` gets, from a table's codes or from pixels of 0 to 255."""
+        if self.tabular:
+            return TableBatch(tf.cast(inputs, tf.int32), seed, progress)
+        return Batch(tf.cast(inputs, tf.float32) / 255, labels, seed, progress)
 
-        def create(next_creator: Callable[..., tf.Variable], **arguments: Any) -> tf.Variable:
-            value = arguments["initial_value"]
-            value = tf.convert_to_tensor(value() if callable(value) else value, arguments["dtype"])
-            value = first_value(value)
-            created.append((next_creator(**arguments | {"initial_value": value}), value))
-            return created[-1][0]
-
-        with _BUILDING, tf.variable_creator_scope(create):
-            model = self._make_model()
-            # Keras layers create their variables when first called.
-            images = tf.zeros((2, *self.image_shape))
-            model.loss(Batch(images, tf.zeros(2, tf.int32), tf.zeros(2, tf.int32), tf.ones(())))
-
-        if not model.trainable_variables:
-            raise ValueError(f"{type(model).__name__} has no trainable variable as an attribute.")
-        for variable in model.variables:
-            if variable.dtype != tf.float32:
-                raise ValueError(f"The variable {variable.name} must be float32.")
-        # `model.variables` is ordered differently inside graphs; the order of creation is not.
-        tracked = {variable.ref() for variable in model.variables}
-        if any(v.trainable and v.dtype.is_floating and v.ref() not in tracked for v, _ in created):
-            raise InterfaceError(
-                "__init__",
-                "must keep every variable and layer in an attribute. Others are neither sent nor "
-                "saved.",
-            )
-        created = [pair for pair in created if pair[0].ref() in tracked]
-        if len(created) < len(tracked):
-            raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
-        return Instance(model, [pair[0] for pair in created], [pair[1] for pair in created])
+    def build(self, rng: np.random.Generator | None = None) -> Instance:
+        """A new instance. Without `rng` all are alike, in their random constants too."""
+        zeros = tf.zeros(2, tf.int32)
+        first = self.batch(tf.zeros((2, *self.shape), tf.uint8), zeros, zeros, tf.ones(()))
+        with seeded_building(rng or np.random.default_rng(0)):
+            return self._instance_type(self._make_model, first)
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        with seeded_building(rng):
-            return [np.array(value) for value in self._build(lambda value: value).first_values]
+        return self.build(rng).initial_weights
+
+    @functools.cached_property
+    def prototype(self) -> Any:
+        """An instance that tells the model's structure, and is never given weights."""
+        return self.build()
 
     @functools.cached_property
     def zeros(self) -> Weights:
         """Zeros in the shape of the weights."""
-        return [np.array(value) for value in self.build().first_values]
+        return [np.zeros(array.shape, array.dtype) for array in self.prototype.initial_weights]
 
-    def build(self) -> Instance:
-        """An instance whose variables are yet to be assigned, eager or in the current graph."""
-        # TFF initialises a leaf's variables at every call; zeros cost nothing, random draws do.
-        return self._build(lambda value: tf.zeros(value.shape, value.dtype))
-
-    def with_weights(self, weights: Weights) -> Instance:
-        """This thread's eager instance, holding `weights` until the thread's next call."""
+    def with_weights(self, weights: Weights) -> Any:
+        """This thread's instance, holding `weights` until the thread's next call."""
         if not hasattr(self._thread, "instance"):
             self._thread.instance = self.build()
-            parts = self._thread.instance.model.submodules
-            self._thread.layers = {type(p) for p in parts if isinstance(p, tf.keras.layers.Layer)}
-        # Keras rebases a layer's class whenever one is made, for graphs or else for eager use.
-        with _BUILDING:
-            for kind in self._thread.layers:
-                kind.__new__(kind)
-        for variable, value in zip(self._thread.instance.variables, weights, strict=True):
-            variable.assign(value, read_value=False)
+        self._thread.instance.assign(weights)
         return self._thread.instance
 
 
 @contextlib.contextmanager
 def seeded_building(rng: np.random.Generator) -> Iterator[None]:
-    """Seeds the global generators that initialisers use, and restores them afterwards."""
-    with _BUILDING:
+    """Seeds what initialisers draw from, and then gives the caller's random state back."""
+    seed = int(rng.integers(2**31))
+    with seeded_torch(seed):
         python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-        tf.keras.utils.set_random_seed(int(rng.integers(2**31)))
+        tf.keras.utils.set_random_seed(seed)
         try:
             yield
         finally:
             tf.random.set_seed(None)
             random.setstate(python_state)
             np.random.set_state(numpy_state)  # noqa: NPY002
+
+
+@contextlib.contextmanager
+def seeded_torch(seed: int) -> Iterator[None]:
+    """The same for PyTorch alone, if it is in use. Other threads wait at such a block."""
+    with GLOBAL_RANDOMNESS, contextlib.ExitStack() as restore:
+        if torch := sys.modules.get("torch"):
+            generator = torch.default_generator
+            restore.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(seed)
+        yield

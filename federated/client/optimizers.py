@@ -1,8 +1,9 @@
 """Client optimisers, on TensorFlow's fused in-place kernels."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
@@ -21,17 +22,41 @@ class Optimizer:
     Attributes:
       learning_rate: The initial learning rate.
       decay: The final fraction of training over which the rate falls linearly, round by round.
+      beta1: Adam's decay of its first moment.
+      beta2: That of its second.
+      warmup: The first fraction of training over which the rate rises linearly, step by step.
+      cosine: Whether the rate then falls along half a cosine, step by step, in place of `decay`.
+      weight_decay: Each step first shrinks the weights by this times the rate.
+      clip_norm: If not 0, the longest that a group's gradient may be, as one vector.
     """
 
     learning_rate: float
     decay: float = 0.0
+    beta1: float = 0.9
+    beta2: float = 0.999
+    warmup: float = 0.0
+    cosine: bool = False
+    weight_decay: float = 0.0
+    clip_norm: float = 0.0
     SLOTS: ClassVar[int] = 0
 
-    def rate(self, progress: tf.Tensor) -> tf.Tensor | float:
-        """The learning rate of a round, given the fraction of training done before it."""
-        if not self.decay:
-            return self.learning_rate
-        return self.learning_rate * tf.minimum(1.0, (1 - progress) / self.decay)
+    def rate(self, before_round: Any, before_step: Any, after_step: Any) -> Any:
+        """The learning rate of a step, given the fractions of training done at these points."""
+        rate = self.learning_rate
+        if self.cosine:
+            done = tf.maximum(0.0, (before_step - self.warmup) / (1 - self.warmup))
+            rate = rate * (1 + tf.cos(math.pi * done)) / 2
+        elif self.decay:
+            rate = rate * tf.minimum(1.0, (1 - before_round) / self.decay)
+        return rate * tf.minimum(1.0, after_step / self.warmup) if self.warmup else rate
+
+    def with_rule(self, name: str) -> "Optimizer":
+        """The same settings under the rule of this name, if one is named."""
+        return OPTIMIZERS[name](**dataclasses.asdict(self)) if name else self
+
+    @property
+    def shrinkage(self) -> float:
+        return self.weight_decay
 
     def apply(
         self,
@@ -57,11 +82,8 @@ class Sgd(Optimizer):
         )
 
 
-@dataclasses.dataclass(frozen=True)
 class Adam(Optimizer):
-    """Kingma and Ba (2015), with β₂ = 0.999 and epsilon 1e-8."""
-
-    beta1: float = 0.9
+    """Kingma and Ba (2015), with epsilon 1e-8."""
 
     SLOTS = 2
 
@@ -72,7 +94,7 @@ class Adam(Optimizer):
         gradient: tf.Tensor,
         info: StepInfo,
     ) -> None:
-        betas = self.beta1, 0.999
+        betas = self.beta1, self.beta2
         first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
             var=variable.handle,
@@ -87,3 +109,35 @@ class Adam(Optimizer):
             epsilon=1e-8 * tf.sqrt(1 - second),
             grad=gradient,
         )
+
+
+class AdamW(Adam):
+    """Loshchilov and Hutter (2019). Its weight decay is 0.01, unless another is set."""
+
+    @property
+    def shrinkage(self) -> float:
+        return self.weight_decay or 0.01
+
+
+class RmsProp(Optimizer):
+    """With Keras's constants: a decay of 0.9, and epsilon 1e-7 under the root."""
+
+    SLOTS = 1
+
+    def apply(
+        self,
+        variable: tf.Variable,
+        slots: Sequence[tf.Variable],
+        gradient: tf.Tensor,
+        info: StepInfo,
+    ) -> None:
+        square = slots[0].assign(0.9 * slots[0] + 0.1 * tf.square(gradient))
+        variable.assign_sub(info.rate * gradient * tf.math.rsqrt(square + 1e-7), read_value=False)
+
+
+OPTIMIZERS: Mapping[str, type[Optimizer]] = {
+    "adam": Adam,
+    "sgd": Sgd,
+    "adamw": AdamW,
+    "rmsprop": RmsProp,
+}

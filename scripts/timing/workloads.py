@@ -18,9 +18,9 @@ def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
     """FedAvg as the benchmarks use it, and one client's images."""
     from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
     from fedgenbench.federated.client.batching import ClientWork
-    from fedgenbench.federated.client.model_factory import ModelFactory
+    from fedgenbench.federated.client.keras_models import keras_factory
+    from fedgenbench.federated.client.keras_trainer import KerasTrainer
     from fedgenbench.federated.client.optimizers import Adam, Sgd
-    from fedgenbench.federated.client.trainer import Trainer
     from fedgenbench.models.autoencoder import Autoencoder
     from fedgenbench.models.beta_vae import BetaVae
     from fedgenbench.models.classifiers import Classifier
@@ -42,8 +42,8 @@ def build(workload: str, runtime: str = "ours") -> tuple[Any, Examples]:
         "classifier": (Classifier, {"architecture": "pooled"}),
         "made": (Made, {"hidden_size": 400, "hidden_layers": 1, "direct": True, **masks}),
     }[workload]
-    trainer = Trainer(
-        ModelFactory(functools.partial(kind, spec, **options), spec.shape),
+    trainer = KerasTrainer(
+        keras_factory(functools.partial(kind, spec, **options), spec.shape),
         (Adam if case.optimizer == "Adam" else Sgd)(1e-4),
         ClientWork(1, case.batch, local_epochs=1),
         jit_compile=workload == "made"

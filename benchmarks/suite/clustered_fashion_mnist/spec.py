@@ -7,6 +7,7 @@ from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
 from fedgenbench.benchmarks.training.hyperparameters import (
+    AVERAGING,
     SPLIT,
     STAGES,
     declare,
@@ -79,7 +80,7 @@ _MODELS = scoped(
 _WARM_UP = scoped(
     "training", warm_up=Setting(10, "Rounds in which ifca shares one model.", minimum=0, smoke=1)
 )
-_STRATEGIES = "clustered", "auto_clustered", "ifca", "fedavg", "fedprox", "local"
+_STRATEGIES = "clustered", "auto_clustered", "ifca", *AVERAGING, "local"
 
 
 def _autoencoder(
@@ -110,7 +111,7 @@ _GENERATORS = (
     _autoencoder(
         "ifca",
         "Users pick among k autoencoders by their loss.",
-        _MODELS | _WARM_UP,
+        _MODELS | _WARM_UP | STAGES,
     ),
     _autoencoder("local", "Each user trains alone.", {}, reference=True),
     _autoencoder(

@@ -12,7 +12,13 @@ from fedgenbench.benchmarks.core.specs import (
     MetricColumn,
 )
 from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
-from fedgenbench.benchmarks.training.hyperparameters import SPLIT, STAGES, declare, for_user_model
+from fedgenbench.benchmarks.training.hyperparameters import (
+    AVERAGING,
+    SPLIT,
+    STAGES,
+    declare,
+    for_user_model,
+)
 from fedgenbench.data.task_orders import SCENARIOS
 
 _SETTINGS = {
@@ -116,13 +122,13 @@ _GENERATORS = (
         "confedmade",
         "FedWeIT with shared masks, which also thin its messages.",
         "fedweit",
-        _decomposed(True),
+        _decomposed(True) | STAGES,
     ),
     _made(
         "fedweit_made",
         "A shared base, and parts of its own for each task.",
         "fedweit",
-        _decomposed(False),
+        _decomposed(False) | STAGES,
     ),
     _made(
         "fedprox",
@@ -134,7 +140,7 @@ _GENERATORS = (
         "fedcurv",
         "fedavg, pulled towards other clients' important weights.",
         "fedcurv",
-        _strength(0.3, "λ"),
+        _strength(0.3, "λ") | STAGES,
     ),
     _made(
         "ewc", "finetune, pulled towards old tasks' important weights.", "ewc", _strength(0.3, "λ")
@@ -202,7 +208,7 @@ class ConfedmadeSpec(BenchmarkSpec):
     model_settings = (
         _TRAINING
         | declare("training", learning_rate=1e-3, rate_decay=0.0)  # MADE's rate suits few others.
-        | for_user_model("fedavg", "fedprox", "local")
+        | for_user_model(*AVERAGING, "local")
     )
     sampling_rules = ("model",)
     weighted_mean = False

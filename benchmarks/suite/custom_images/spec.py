@@ -12,6 +12,7 @@ from fedgenbench.benchmarks.metrics.specs import (
     TRAINED_ON_SAMPLES,
 )
 from fedgenbench.benchmarks.training.hyperparameters import (
+    AVERAGING,
     SPLIT,
     STAGES,
     declare,
@@ -144,4 +145,4 @@ class CustomImagesSpec(BenchmarkSpec):
         MetricColumn("train_on_synthetic_accuracy", "accuracy"),
         MetricColumn("copy_rate", "copies", ".2f"),
     )
-    model_settings = _TRAINING | for_user_model("fedavg", "fedprox", "local")
+    model_settings = _TRAINING | for_user_model(*AVERAGING, "local")

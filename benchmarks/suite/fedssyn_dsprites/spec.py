@@ -12,6 +12,7 @@ from fedgenbench.benchmarks.metrics.specs import (
     TRAINED_ON_SAMPLES,
 )
 from fedgenbench.benchmarks.training.hyperparameters import (
+    AVERAGING,
     SPLIT,
     STAGES,
     declare,
@@ -240,6 +241,6 @@ class FedssynSpec(BenchmarkSpec):
         MetricColumn("recall", "recall", ".2f"),
     )
     curve = "accuracy"
-    model_settings = _vae_training(20, 50, 32) | for_user_model("local", "fedavg", "fedprox")
+    model_settings = _vae_training(20, 50, 32) | for_user_model("local", *AVERAGING)
     sampling_rules = ("mixture", "model", "class_mean", "gaussian")
     weighted_mean = False

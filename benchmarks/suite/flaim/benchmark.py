@@ -14,17 +14,20 @@ from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
 from fedgenbench.benchmarks.suite.flaim import data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
 from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
-from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training import hyperparameters, sampling
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
+from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import cells, schema_file
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.models import marginals
 
 _CURVE_ROWS = 5000
+_LOCAL_WORK = "training.local_steps", "training.local_epochs", "training.batch_size"
 
 
 class Flaim(FlaimSpec, Benchmark):
@@ -33,12 +36,17 @@ class Flaim(FlaimSpec, Benchmark):
 
     def check(self, job: Job) -> None:
         data.check(job)
+        if "privacy.private" in job.settings:
+            _check_training(job)
 
     def check_together(self, jobs: Sequence[Job]) -> None:
         release.check_request(jobs)
 
     def clients(self, run: Run) -> Sequence[np.ndarray]:
         return [run.data.train] if run.job.generator.pooled else run.data.clients
+
+    def build(self, job: Job) -> Protocol:
+        return self.recipe(job).build("dp_sgd") if _by_dp_sgd(job) else super().build(job)
 
     def open_ledger(self, run: Run, clients: int) -> Ledger:
         return guarantee.table_ledger(run, clients)
@@ -113,6 +121,38 @@ class Flaim(FlaimSpec, Benchmark):
 
     def compare(self, results: Sequence[Result], path: Path) -> None:
         plots.error_curves(path, [(result.generator, result.history()) for result in results])
+
+
+def _by_dp_sgd(job: Job) -> bool:
+    return job.settings.get("privacy.private", False) and job.settings["privacy.unit"] == "row"
+
+
+def _check_training(job: Job) -> None:
+    """For a generator that is trained by gradients, or averages weights."""
+    settings, name = job.settings, job.generator.name
+    hyperparameters.check_local_work(settings, "training")
+    strategy = settings.get("training.strategy", "its own round")
+    if _by_dp_sgd(job):
+        staged = [n for n in hyperparameters.stages_in_use(settings) if n.startswith("stages.")]
+        local_work = sorted(job.overridden.intersection(_LOCAL_WORK))
+        if idle := [*staged, *local_work, *[strategy] * (strategy != "fedavg")]:
+            raise InputError(
+                f"By row, {name} trains by DP-SGD: one step a round, on rows drawn by "
+                f"privacy.sampling. That has no place for {idle[0]}. Try --set privacy.unit=client."
+            )
+        return
+    asked = sorted(n for n in job.overridden if n.startswith("privacy."))
+    if settings["privacy.private"]:
+        hyperparameters.check_can_be_private(job.generator, strategy)
+    elif asked and "privacy.private" not in asked:
+        raise InputError(
+            f"{asked[0]} has no effect on {name}, which adds no noise by default. Add "
+            "--set privacy.private=true, or false to run it without privacy."
+        )
+    if not (job.data.spec.rows or settings["synthetic.rows"]):
+        raise InputError(
+            f"{name} cannot tell the size. Give the schema `rows`, or set synthetic.rows."
+        )
 
 
 def _table_states(trained: TrainedGenerator) -> list[Tree]:

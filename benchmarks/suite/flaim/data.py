@@ -170,7 +170,9 @@ def check(job: Job) -> None:
         raise InputError("privacy.rows_per_person needs --set table.person_column=COLUMN.")
     if settings["privacy.unit"] == "client":
         if "client" not in job.generator.privacy_units or data.by_person:
-            raise InputError("privacy.unit=client is only for dp_ctgan, without a person column.")
+            raise InputError(
+                "privacy.unit=client is only for dp_ctgan and for models, without a person column."
+            )
         if not (data.spec.rows or settings["synthetic.rows"]):
             raise InputError(
                 "With privacy.unit=client, give the schema `rows`, or set synthetic.rows."

@@ -7,7 +7,12 @@ from typing import Any, Self
 
 from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
 from fedgenbench.benchmarks.core.specs import BYTES, BenchmarkSpec, Generator, Metric, MetricColumn
-from fedgenbench.benchmarks.training.hyperparameters import SPLIT
+from fedgenbench.benchmarks.training.hyperparameters import (
+    AVERAGING,
+    SPLIT,
+    declare,
+    for_user_model,
+)
 
 _SETTINGS = {
     **scoped(
@@ -15,7 +20,7 @@ _SETTINGS = {
         epsilon=Setting(1.0, "The ε of the guarantee.", minimum=1e-3, maximum=1000),
         delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
         unit=Setting(
-            "row", "What it hides. Only dp_ctgan hides a client.", choices=("row", "client")
+            "row", "What it hides. Only gradient methods hide a client.", choices=("row", "client")
         ),
         rows_per_person=Setting(1, "With table.person_column, later rows are left out.", minimum=1),
         release=Setting(False, "Draw noise that nobody can repeat, to publish the table."),
@@ -155,6 +160,28 @@ _GENERATORS = (
     _method("real_data", "NOT PRIVATE: copies the training rows.", {}, "real_rows", **_NOT_PRIVATE),
 )
 
+# A model takes its cohorts and its budget from the benchmark's settings.
+_SHARED = "training.participation", "privacy.epsilon", "privacy.delta"
+_MODEL_SETTINGS = {
+    **declare(
+        "training",
+        rounds=(2, 150, 600),
+        local_steps=(2, 10, 10),
+        local_epochs=0,
+        batch_size=64,
+        learning_rate=3e-3,
+        rate_decay=0.3,
+        optimizer="adam",
+    ),
+    **{name: s for name, s in for_user_model(*AVERAGING).items() if name not in _SHARED},
+    **scoped(
+        "privacy",
+        private=Setting(False, "Train by DP-SGD or, with unit=client, by DP-FedAvg."),
+        sampling=Setting(0.1, "DP-SGD's chance that a row joins a batch.", above=0, maximum=1),
+        clip_norm=Setting(0.1, "The longest gradient of a row, or change of a client.", above=0),
+    ),
+}
+
 BY_ORDER = tuple(
     Metric(f"workload_error_{order}way", "lower", f"The same over marginals of {order} columns.")
     for order in (1, 2, 3)
@@ -229,6 +256,7 @@ class FlaimSpec(BenchmarkSpec):
         MetricColumn("site_workload_error", "Workload error at each site"),
         MetricColumn("site_auc", "AUC at each site"),
     )
+    model_settings = _MODEL_SETTINGS
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
         """A user's own table has other defaults."""

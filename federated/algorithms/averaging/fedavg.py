@@ -1,6 +1,7 @@
 """Federated averaging (McMahan et al., 2017), and the round that its variants share."""
 
 import functools
+import typing
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,29 +9,47 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from fedgenbench.federated.aggregators.averaging import StagedAveraging, Stages, scratch_of
-from fedgenbench.federated.algorithms.base import Strategy, log_metrics, take
+from fedgenbench.federated.aggregators.aggregator import (
+    Aggregator,
+    Stages,
+    Upload,
+    scratch_of,
+    served_weights,
+    with_moving_average,
+)
+from fedgenbench.federated.algorithms.base import Strategy, take
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
-from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.client.trainer import ClientBatches, Gradients, Trainer, type_of
+from fedgenbench.federated.client.keras_trainer import KerasTrainer, type_of
+from fedgenbench.federated.client.model_factory import Role, Weights
+from fedgenbench.federated.client.trainer import (
+    NO_PENALTY,
+    ClientBatches,
+    ClientMetrics,
+    QuadraticPenalty,
+    Trainer,
+    Update,
+)
 from fedgenbench.federated.runtime.handles import AtClients
 
 
 class FedAvg(Strategy):
     """Clients train copies of the server's weights, and the server averages the results.
 
-    A client keeps its optimiser's state between the rounds that it joins. Variants override the
-    hooks from `initial_variates` on, which are traced into the round's TFF computation. Their
-    control variates are arrays that correct the clients' drift; the server's are stored under the
-    key `memory`, as is the aggregator's state when there are stages.
+    A client keeps its optimiser's state between the rounds that it joins. A round goes through the
+    `Aggregator`. Where that has nothing to do but average, the round is `fused` into one TFF
+    computation, which is faster.
+
+    Variants override the hooks from `initial_variates` on. Those must work on arrays and on tensors
+    alike. Control variates are arrays that correct the clients' drift; the server's are stored
+    under the key `memory`.
 
     Args:
       trainer: The model and the clients' local work.
       participation: The fraction of the clients drawn for each round.
       weighted: Whether the mean is weighted by the clients' sizes, which they then send too.
-      stages: Compression, privacy and so on. Not for variants that send more than weights.
-      sampling_rule: See `Strategy`.
+      stages: Compression, privacy and so on.
+      **options: See `Strategy`.
     """
 
     shares_one_model = True
@@ -42,41 +61,37 @@ class FedAvg(Strategy):
         participation: float = 1.0,
         weighted: bool = False,
         stages: Stages | None = None,
-        sampling_rule: str = "model",
+        **options: Any,
     ) -> None:
-        super().__init__(trainer, sampling_rule=sampling_rule)
+        super().__init__(trainer, **options)
         self.participation = participation
         self.stages = stages or Stages()
         self._weighted = weighted
-        self._staged = None
-        if self.stages != Stages():
-            self._staged = StagedAveraging(self.stages, trainer.factory, participation, weighted)
+        zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
+        self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
+        self.fused = trainer.TRACEABLE and self.stages == Stages() and Role.LOCAL not in roles
 
     def initial_state(self, federation: Federation) -> Tree:
-        state = self.first_state(self.trainer.factory.initial_weights(federation.rng))
-        if self._staged:
-            state["memory"] = self._staged.initial_state(state["weights"])
-            if self.stages.private:
-                self._staged.spend_budget(federation, self.rounds * federation.tasks)
-        return state
+        weights = self.trainer.factory.initial_weights(federation.rng)
+        self.aggregator.spend_budget(federation, self.rounds * federation.tasks)
+        state = self.first_state(weights)
+        return state if self.fused else state | self.aggregator.initial_state(weights)
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         state, metrics = self.train(state, federation)
-        log_metrics(federation, [metrics])
+        self.log_metrics(federation, [metrics])
         return state
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
         """Trains a random cohort for one round. Returns the new state and the clients' metrics."""
-        if self._staged:
-            weights, aggregator, cohort = self._staged.round(
-                state["weights"], state["memory"], federation, self._train_client
-            )
-            metrics = cohort.clients().map(lambda client: scratch_of(client).pop("report"))
-            return {"weights": weights, "memory": aggregator}, metrics
+        updated, metrics = (self._fused if self.fused else self._aggregated)(state, federation)
+        return with_moving_average(state | updated, self.ema_decay), metrics
+
+    def _fused(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
         cohort = federation.random_cohort(self.participation)
         clients = cohort.clients()
         state, scratch, metrics = self.computation(
-            state,
+            {key: value for key, value in state.items() if key != "average"},
             len(cohort) / len(federation),
             take(clients, SCRATCH, lambda: self._blank_scratch),
             clients.map(self.trainer.batches),
@@ -84,18 +99,51 @@ class FedAvg(Strategy):
         cohort.keep(SCRATCH, scratch)
         return state, metrics
 
-    def _train_client(self, client: Client, weights: Weights) -> Weights:
-        scratch = scratch_of(client)
-        kept, batches = scratch.get("kept", self._blank_scratch), self.trainer.batches(client)
-        message = {"weights": weights}
-        reply, scratch["kept"], scratch["report"] = self._client_leaf(message, kept, batches)
-        return reply["weights"]
+    def _aggregated(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
+        def update(client: Client, weights: Weights, extras: Sequence[Weights]) -> Upload:
+            scratch, message = scratch_of(client), {"weights": weights, "extras": extras}
+            variates = scratch.get("variates", self._blank_scratch[1])
+            result = self.update_client(client, weights, self.penalty(message, variates))
+            reply, scratch["variates"] = self.client_output(result, message, variates)
+            return Upload(weights, reply["weights"], reply.get("extras", ()))
+
+        extras = self.broadcast(state).get("extras", ())
+        averaged, total, cohort = self.aggregator.round(state, federation, update, extras)
+        if total.weight:
+            means = [self.aggregator.shaped(extra / total.weight) for extra in total.extras]
+            mean = {"weights": averaged["weights"], "extras": means}
+            # Under privacy, how many answered is a secret too.
+            answers = total.weight if self.stages.private else len(cohort)
+            averaged = averaged | self.server_update(state, mean, float(answers / len(federation)))
+        return averaged, self.take_metrics(cohort)
+
+    def update_client(
+        self, client: Client, weights: Weights, penalty: QuadraticPenalty = NO_PENALTY
+    ) -> Update:
+        """One round of local training, outside the fused round. Runs on the client."""
+        scratch, trainer = scratch_of(client), self.trainer
+        optimizer = scratch.pop("optimizer", None) or trainer.fresh_optimizer()
+        update = trainer.update(weights, optimizer, trainer.batches(client), penalty)
+        earlier = scratch.get("metrics", (np.float32(0), 0))
+        scratch["optimizer"] = update.optimizer
+        scratch["metrics"] = ClientMetrics(*map(np.add, earlier, update.metrics))
+        return update
+
+    def train_client(
+        self, client: Client, weights: Weights, penalty: QuadraticPenalty = NO_PENALTY
+    ) -> Weights:
+        return self.update_client(client, weights, penalty).weights
+
+    def take_metrics(self, cohort: Federation) -> AtClients:
+        """Those of all local training since they were last taken."""
+        none = ClientMetrics(np.zeros(1 + len(self.trainer.terms), np.float32), np.int64(0))
+        return cohort.clients().map(lambda client: scratch_of(client).pop("metrics", none))
 
     def publish(self, state: Tree) -> Tree:
-        return state["weights"]
+        return served_weights(state)
 
     def weights(self, published: Tree, client: Client) -> Weights:
-        return self._staged.served(published, client) if self._staged else published
+        return self.aggregator.served(published, client)
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         return self.participation * super().estimate_seconds(sizes, workers, task)
@@ -110,23 +158,16 @@ class FedAvg(Strategy):
     def _blank_scratch(self) -> Tree:
         return self.first_scratch(self.trainer.factory.zeros)
 
-    def _client_types(self) -> tuple[tff.Type, ...]:
-        message = self.broadcast(self.first_state(self.trainer.factory.zeros))
-        return type_of(message), type_of(self._blank_scratch), self.trainer.batches_type
-
-    @functools.cached_property
-    def _client_leaf(self) -> tff.Computation:
-        @tff.tensorflow.computation(*self._client_types())
-        def client_update(message: Tree, scratch: Tree, batches: ClientBatches) -> Any:
-            return self.client_update(message, scratch, batches)
-
-        return client_update
+    @property
+    def _keras(self) -> KerasTrainer:
+        return typing.cast(KerasTrainer, self.trainer)
 
     @functools.cached_property
     def computation(self) -> tff.Computation:
-        """One round, from (state, fraction, scratch, batches) to (state, scratch, metrics)."""
-        state_type = type_of(self.first_state(self.trainer.factory.zeros))
-        message_type, scratch_type, batches_type = self._client_types()
+        """A fused round, from (state, fraction, scratch, batches) to (state, scratch, metrics)."""
+        like = self.first_state(self.trainer.factory.zeros)
+        state_type, message_type = type_of(like), type_of(self.broadcast(like))
+        scratch_type, batches_type = type_of(self._blank_scratch), self._keras.batches_type
         broadcast = tff.tensorflow.computation(lambda state: self.broadcast(state), state_type)
 
         @tff.tensorflow.computation(message_type, scratch_type, batches_type)
@@ -160,38 +201,31 @@ class FedAvg(Strategy):
 
         return averaging_round
 
+    def client_update(
+        self, message: Tree, scratch: Tree, batches: ClientBatches
+    ) -> tuple[Tree, Tree, Any]:
+        """Traces a client's part of a fused round: its reply, its new scratch and its metrics."""
+        optimizer, variates = scratch
+        penalty = self.penalty(message, variates)
+        update = self._keras.trace_update(message["weights"], optimizer, batches, penalty)
+        reply, variates = self.client_output(update, message, variates)
+        return reply, (update.optimizer, variates), update.metrics
+
     def initial_variates(self, weights: Weights) -> Weights:
         """The control variates of the server and of each client before the first round."""
         return []
 
     def broadcast(self, state: Tree) -> Tree:
-        """The message that the server sends to the cohort."""
+        """The server's message. It has `weights`, and may have `extras` in their shape."""
         return {"weights": state["weights"]}
 
-    def client_update(
-        self, message: Tree, scratch: Tree, batches: ClientBatches
-    ) -> tuple[Tree, Tree, Any]:
-        """Runs a client's round. Returns its reply, its new scratch state and its metrics."""
-        optimizer, variates = scratch
-        transform = functools.partial(self.transform_gradients, message=message, variates=variates)
-        start = message["weights"]
-        trained, optimizer, metrics = self.trainer.train(start, optimizer, batches, transform)
-        steps = tf.cast(tf.shape(batches.labels)[0], tf.float32)
-        lr_times_steps = steps * self.trainer.optimizer.rate(batches.progress[0])
-        reply, variates = self.client_output(trained, lr_times_steps, message, variates)
-        return reply, (optimizer, variates), metrics
+    def penalty(self, message: Tree, variates: Tree) -> QuadraticPenalty:
+        """What a client adds to its gradients."""
+        return NO_PENALTY
 
-    def transform_gradients(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
-    ) -> Gradients:
-        """Changes a client's gradients before each optimiser step."""
-        return gradients
-
-    def client_output(
-        self, trained: Tree, lr_times_steps: tf.Tensor, message: Tree, variates: Tree
-    ) -> tuple[Tree, Tree]:
-        """A client's reply and new variates, given its trained weights."""
-        return {"weights": trained}, variates
+    def client_output(self, update: Update, message: Tree, variates: Tree) -> tuple[Tree, Tree]:
+        """A client's reply and its new variates. The reply has `weights`, and may have `extras`."""
+        return {"weights": update.weights}, variates
 
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         """The server's new state, given the mean reply of this `fraction` of the clients."""

@@ -1,13 +1,12 @@
 """FedProx (Li et al., 2020)."""
 
-from collections.abc import Sequence
 from typing import Any
 
-import tensorflow as tf
+import numpy as np
 
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.api.client import Tree
-from fedgenbench.federated.client.trainer import Gradients, Trainer
+from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer
 
 
 class FedProx(FedAvg):
@@ -17,8 +16,6 @@ class FedProx(FedAvg):
         super().__init__(trainer, **options)
         self._strength = strength
 
-    def transform_gradients(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
-    ) -> Gradients:
+    def penalty(self, message: Tree, variates: Tree) -> QuadraticPenalty:
         start = message["weights"]
-        return {i: g + self._strength * (weights[i] - start[i]) for i, g in gradients.items()}
+        return QuadraticPenalty([np.float32(self._strength)] * len(start), start)

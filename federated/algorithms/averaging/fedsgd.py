@@ -25,9 +25,9 @@ class FedSgd(FedAvg):
     def client_update(
         self, message: Tree, scratch: Tree, batches: ClientBatches
     ) -> tuple[Tree, Tree, Any]:
-        gradients, metrics = self.trainer.gradients(message["weights"], batches)
+        gradients, metrics = self._keras.trace_gradients(message["weights"], batches)
         return gradients, scratch, metrics
 
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
-        weights, optimizer = self.trainer.descend(state["weights"], state["optimizer"], mean)
+        weights, optimizer = self._keras.trace_descent(state["weights"], state["optimizer"], mean)
         return {"weights": weights, "optimizer": optimizer}

@@ -1,6 +1,6 @@
 """SCAFFOLD (Karimireddy et al., 2020), and FedPVR (Li et al., 2023), which applies it in part."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
 import numpy as np
@@ -8,15 +8,16 @@ import tensorflow as tf
 
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.api.client import Tree
-from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.client.trainer import Gradients, Trainer
+from fedgenbench.federated.client.model_factory import Role, Weights
+from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer, Update
 
 
 class Scaffold(FedAvg):
-    """FedAvg with control variates, c at the server and cᵢ at client i, for plain SGD.
+    """FedAvg with control variates, c at the server and cᵢ at client i.
 
-    A step follows g − cᵢ + c. After T steps of rate η from x to y, the client adds
-    (x − y)/(Tη) − c to cᵢ, and the server adds the sum of these changes over N to c.
+    A step follows g − cᵢ + c. The client's new cᵢ is the mean of its gradients g in the round, and
+    the server adds the sum of the changes over N to c. Under plain SGD that is the paper's
+    cᵢ − c + (x − y)/(Tη); unlike that formula, it also holds for Adam.
 
     Args:
       trainer: The model and the clients' local work.
@@ -26,36 +27,28 @@ class Scaffold(FedAvg):
     """
 
     def __init__(self, trainer: Trainer, *, corrected: int | None = None, **options: Any) -> None:
-        super().__init__(trainer, **options)
-        self._corrected = corrected
+        super().__init__(dataclasses.replace(trainer, track_gradients=True), **options)
+        self.aggregator = dataclasses.replace(self.aggregator, extras=1)
+        count = len(trainer.factory.zeros)
+        self._first = 0 if corrected is None else max(0, count - corrected)
 
     def initial_variates(self, weights: Weights) -> Weights:
-        first = 0 if self._corrected is None else max(0, len(weights) - self._corrected)
-        return [np.zeros_like(array) for array in weights[first:]]
+        return [np.zeros(array.shape, np.float32) for array in weights[self._first :]]
 
     def broadcast(self, state: Tree) -> Tree:
-        return {"weights": state["weights"], "variates": state["memory"]}
+        return {"weights": state["weights"], "extras": [state["memory"]]}
 
-    def transform_gradients(
-        self, gradients: Gradients, weights: Sequence[tf.Variable], message: Tree, variates: Tree
-    ) -> Gradients:
-        first = len(weights) - len(variates)
-        drift = [c - c_i for c, c_i in zip(message["variates"], variates, strict=True)]
-        return {i: g + drift[i - first] if i >= first else g for i, g in gradients.items()}
+    def penalty(self, message: Tree, variates: Tree) -> QuadraticPenalty:
+        drift = [c - c_i for c, c_i in zip(message["extras"][0], variates, strict=True)]
+        return QuadraticPenalty(offset=[np.float32(0)] * self._first + drift)
 
-    def client_output(
-        self, trained: Tree, lr_times_steps: tf.Tensor, message: Tree, variates: Tree
-    ) -> tuple[Tree, Tree]:
-        first = len(trained) - len(variates)
-        changes = [
-            (x - y) / lr_times_steps - c
-            for x, y, c in zip(
-                message["weights"][first:], trained[first:], message["variates"], strict=True
-            )
-        ]
-        variates = [c_i + change for c_i, change in zip(variates, changes, strict=True)]
-        return {"weights": trained, "changes": changes}, variates
+    def client_output(self, update: Update, message: Tree, variates: Tree) -> tuple[Tree, Tree]:
+        # Local variables are meant to drift, so their variates stay 0.
+        parts = zip(self.aggregator.roles, update.gradients, strict=True)
+        new = [g if role is Role.TRAINABLE else 0 * g for role, g in parts][self._first :]
+        changes = [after - before for after, before in zip(new, variates, strict=True)]
+        return {"weights": update.weights, "extras": [changes]}, new
 
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
-        pairs = zip(state["memory"], mean["changes"], strict=True)
+        pairs = zip(state["memory"], mean["extras"][0], strict=True)
         return {"weights": mean["weights"], "memory": [c + fraction * delta for c, delta in pairs]}

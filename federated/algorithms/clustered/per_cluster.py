@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
-from fedgenbench.federated.algorithms.base import Strategy, log_metrics
+from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
@@ -50,11 +50,11 @@ class PerCluster(Strategy):
     def round(self, state: Tree, federation: Federation) -> Tree:
         with federation.phase(USER_LINK):
             state, metrics = self.train(state, federation)
-        log_metrics(federation, metrics)
+        self.log_metrics(federation, metrics)
         if federation.round == self.rounds and self.sampling_rule != "model":
             with federation.phase("density"):
                 densities = {
-                    cluster: self._fit_density(state["inner"][cluster]["weights"], cohort)
+                    cluster: self._fit_density(self._inner.publish(state["inner"][cluster]), cohort)
                     for cluster, cohort in cohorts(state["assignment"], federation)
                 }
             state = state | {"densities": densities}
@@ -81,7 +81,7 @@ class PerCluster(Strategy):
         return list(sampling.fit_density(self.sampling_rule, summed, cohort.rng))
 
     def publish(self, state: Tree) -> Tree:
-        return state | {"inner": [{"weights": inner["weights"]} for inner in state["inner"]]}
+        return state | {"inner": [{"weights": self._inner.publish(s)} for s in state["inner"]]}
 
     def weights(self, published: Tree, client: Client) -> Weights:
         cluster = published["assignment"][client.index]
@@ -99,7 +99,7 @@ class PerCluster(Strategy):
     def server_model(self, state: Tree) -> object:
         if len(state["inner"]) != 1:
             return None
-        return self.trainer.factory.with_weights(state["inner"][0]["weights"]).model
+        return self.trainer.factory.with_weights(self._inner.publish(state["inner"][0])).model
 
 
 def cohorts(assignment: np.ndarray, federation: Federation) -> Iterator[tuple[int, Federation]]:

@@ -6,13 +6,14 @@ from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer
 from fedgenbench.models.base import batches
 
 
-def fisher(trainer: Trainer, client: Client) -> Weights:
-    """The diagonal Fisher information at the client's weights, with 0 for frozen ones."""
-    model, variables, _ = trainer.factory.with_weights(client.state["weights"])
+def fisher(trainer: Trainer, weights: Weights, client: Client) -> Weights:
+    """The diagonal Fisher information at these weights, with 0 for frozen ones."""
+    instance = trainer.factory.with_weights(weights)
+    model, variables = instance.model, instance.variables
     parts = [model.squared_gradients(b) for b in batches(client.examples, client.rng, 1000)]
     totals = (np.sum(sums, axis=0) for sums in zip(*parts, strict=True))
     means = (total / len(client.examples) for total in totals)
@@ -25,8 +26,6 @@ class Ewc(Local):
     A client keeps only λ ΣFⱼ and λ ΣFⱼwⱼ, which give its gradient.
     """
 
-    PENALISED = True
-
     def __init__(self, trainer: Trainer, *, strength: float) -> None:
         super().__init__(trainer)
         self._strength = strength
@@ -37,12 +36,17 @@ class Ewc(Local):
             federation.run(self._consolidate)
         return state
 
-    def quadratic_penalty(self, client: Client) -> Tree:
+    def penalty(self, client: Client) -> QuadraticPenalty:
+        curvature, centres = self._sums(client)
+        return QuadraticPenalty(strength=curvature, offset=[-array for array in centres])
+
+    def _sums(self, client: Client) -> Tree:
         return client.state.get("pull") or (self.trainer.factory.zeros,) * 2
 
     def _consolidate(self, client: Client, message: None) -> None:
-        new = [self._strength * array for array in fisher(self.trainer, client)]
-        curvature, centres = self.quadratic_penalty(client)
+        diagonal = fisher(self.trainer, client.state["weights"], client)
+        new = [self._strength * array for array in diagonal]
+        curvature, centres = self._sums(client)
         client.state["pull"] = (
             [old + f for old, f in zip(curvature, new, strict=True)],
             [old + f * w for old, f, w in zip(centres, new, client.state["weights"], strict=True)],

@@ -1,64 +1,58 @@
 """FedCurv (Shoham et al., 2019)."""
 
-import functools
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-import tree
 
+from fedgenbench.federated.aggregators.aggregator import Upload, scratch_of
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.continual.ewc import fisher
-from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.client.trainer import NO_PENALTY, QuadraticPenalty, Trainer
+from fedgenbench.federated.runtime.handles import AtClients
 
 
-class FedCurv(Local):
+class FedCurv(FedAvg):
     """FedAvg under the penalty λ Σ Fₖ (w − wₖ)², over the other clients k of the last round.
 
-    Clients send their weights w and diagonal Fisher information F. The server returns the mean w,
-    ΣF and ΣFw, and each client subtracts its own terms from the two sums.
+    Clients send the change of their weights, and their diagonal Fisher information F. The server
+    returns its weights x, ΣFₖ and ΣFₖ(wₖ − x), and each client subtracts its own terms. Sums around
+    x lose far less to compression than ΣFₖwₖ would.
     """
 
-    PENALISED = True
-    shares_one_model = True
-
-    def __init__(self, trainer: Trainer, *, strength: float) -> None:
-        super().__init__(trainer)
+    def __init__(self, trainer: Trainer, *, strength: float, **options: Any) -> None:
+        super().__init__(trainer, **options)
         self._strength = strength
+        self.aggregator = dataclasses.replace(self.aggregator, extras=1, derive=lambda d, f: d * f)
+        self.fused = False
 
-    def initial_state(self, federation: Federation) -> Tree:
-        return {"weights": self.trainer.factory.initial_weights(federation.rng), "sums": []}
+    def train(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
+        aggregator, sums = self.aggregator, state.get("sums", [])
+        new, total, cohort = aggregator.round(state, federation, self._update, sums)
+        curvature = total.extras[0].clip(0)  # Noise can make it negative.
+        moved = aggregator.flat(new["weights"]) - aggregator.flat(state["weights"])
+        sums = list(map(aggregator.shaped, (curvature, total.extras[1] - curvature * moved)))
+        return new | {"sums": sums}, self.take_metrics(cohort)
 
-    def round(self, state: Tree, federation: Federation) -> Tree:
-        federation.run(self._receive, state)
-        super().round(state, federation)
-        weights, fishers = zip(*federation.collect(self._reply), strict=True)
-        products = tree.map_structure(np.multiply, weights, fishers)
-        total, *sums = (
-            [functools.reduce(np.add, arrays) for arrays in zip(*part, strict=True)]
-            for part in (weights, fishers, products)
-        )
-        return {"weights": [array / np.float32(len(federation)) for array in total], "sums": sums}
+    def _update(self, client: Client, weights: Weights, sums: Sequence[Weights]) -> Upload:
+        trained = self.train_client(client, weights, self._penalty(client, weights, sums))
+        diagonal = self.aggregator.clipped(fisher(self.trainer, trained, client))
+        scratch_of(client)["sent"] = client.round, trained, diagonal
+        return Upload(weights, trained, [diagonal])
 
-    def _receive(self, client: Client, message: Tree) -> None:
-        if message["sums"]:
-            diagonal = client.state.pop("fisher")
-            sent = [diagonal, tree.map_structure(np.multiply, client.state["weights"], diagonal)]
-            client.state["pull"] = tree.map_structure(
-                lambda total, part: 2 * self._strength * (total - part), message["sums"], sent
-            )
-        client.state["weights"] = message["weights"]
-
-    def quadratic_penalty(self, client: Client) -> Tree:
-        return client.state.pop("pull", None) or (self.trainer.factory.zeros,) * 2
-
-    def _reply(self, client: Client, message: None) -> Tree:
-        client.state["fisher"] = fisher(self.trainer, client)
-        return client.state["weights"], client.state["fisher"]
-
-    def publish(self, state: Tree) -> Tree:
-        return state["weights"]
-
-    def weights(self, published: Tree, client: Client) -> Weights:
-        return published
+    def _penalty(self, client: Client, start: Weights, sums: Sequence[Weights]) -> QuadraticPenalty:
+        if not sums:
+            return NO_PENALTY
+        curvature, pull = sums
+        round_, trained, diagonal = scratch_of(client).pop("sent", (-1, (), ()))
+        if round_ == client.round - 1:
+            curvature = [np.maximum(s - f, 0) for s, f in zip(curvature, diagonal, strict=True)]
+            pull = [
+                u - f * (w - x) for u, f, w, x in zip(pull, diagonal, trained, start, strict=True)
+            ]
+        factor = np.float32(2 * self._strength)
+        return QuadraticPenalty([factor * s for s in curvature], start, [-factor * u for u in pull])

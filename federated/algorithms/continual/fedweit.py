@@ -1,13 +1,17 @@
 """FedWeIT (Yoon et al., 2021) on a masked model, and CONFEDMADE's changes to it (Paul et al.)."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.base import Strategy, at_every_client, log_metrics
-from fedgenbench.federated.algorithms.continual import fedweit_client, plateau, sparse
+from fedgenbench.federated.aggregators import sparse
+from fedgenbench.federated.aggregators.aggregator import Stages
+from fedgenbench.federated.aggregators.server_optimizers import ServerSgd
+from fedgenbench.federated.algorithms.base import Strategy, at_every_client
+from fedgenbench.federated.algorithms.continual import fedweit_client, plateau
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
@@ -61,6 +65,9 @@ class FedWeit(Strategy):
       masking: See `Masking`.
       sparsity: The fraction of the base's columns that a client does not send.
       by_magnitude: Whether columns are ranked by |m|, which also keeps the most closed gates.
+      participation: The fraction of the clients that train in a round.
+      stages: All but privacy. Compression also holds for the knowledge base, whose entries the
+        server passes on as they arrived.
       on_plateau: Whether the learning rate falls when the loss on a held-out sixth of the
         client's examples stops improving.
     """
@@ -74,6 +81,8 @@ class FedWeit(Strategy):
         sparsity: float,
         by_magnitude: bool = False,
         on_plateau: bool = False,
+        participation: float = 1.0,
+        stages: Stages | None = None,
     ) -> None:
         super().__init__(trainer)
         self._penalty = penalty
@@ -81,6 +90,8 @@ class FedWeit(Strategy):
         self._sparsity = sparsity
         self._by_magnitude = by_magnitude
         self._on_plateau = on_plateau
+        self._participation = participation
+        self._stages = stages or Stages()
         self._layout = fedweit_client.Layout.of(trainer.factory)
         self._computations: dict[int, Any] = {}
 
@@ -101,30 +112,45 @@ class FedWeit(Strategy):
         seed = federation.rng.integers(2**63)
         with federation.phase(BASE_PHASE):
             federation.run(set_up, seed)
-        model = factory.with_weights(factory.initial_weights(np.random.default_rng(seed))).model
-        return {"live": model.live_entries(), "base": [], "entries": []}
+        first = factory.initial_weights(np.random.default_rng(seed))
+        state = {
+            "live": factory.with_weights(first).model.live_entries(),
+            "base": [],
+            "entries": [],
+        }
+        if self._stages.server == ServerSgd() and not self._stages.down.IS_SPARSE:
+            return state
+        # These stages act on the base's change, so the server must keep all of it.
+        matrices = [first[index] for index in layout.matrices]
+        return state | {"whole": [(m, self._stages.server.first_state(m.size)) for m in matrices]}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         entries, done = state["entries"], (federation.round - 1) % self.rounds
+        of_base = self._support(state["live"], self._masking.base)
+        of_adaptives = self._support(state["live"], self._masking.adaptives)
         if not done:
             with federation.phase(KNOWLEDGE_PHASE):
                 federation.run(self._begin_task, entries)
-            federation.log(knowledge_entries=sum(len(p.values) for e in entries for p in e))
+            federation.log(knowledge_entries=sum(_count(e, of_adaptives) for e in entries))
             entries = []
         with federation.phase(BASE_PHASE):
-            federation.run(self._receive_base, state["base"])
-            log_metrics(federation, [self._train(federation)])
-            uploads = federation.collect(self._upload_base)
-        base = self._average(uploads, self._support(state["live"], self._masking.base))
+            cohort = self._stages.draw(self._participation, federation)
+            cohort.run(self._receive_base, state["base"])
+            cohort = self._stages.answering(cohort)[0]
+            metrics = [self._train(cohort, len(federation))] if len(cohort) else []
+            self.log_metrics(federation, metrics)
+            uploads = cohort.collect(self._upload_base)
+        if uploads:
+            state = self._averaged(state, uploads, of_base, federation.rng)
         federation.log(
-            base_entries_up=[sum(len(packet.values) for packet in sent) for sent in uploads],
-            base_entries_at_server=sum(len(packet.values) for packet in base),
+            base_entries_up=[_count(sent, of_base) for sent in uploads],
+            base_entries_at_server=_count(state["base"], of_base),
         )
         if done + 1 == self.rounds:
             with federation.phase(KNOWLEDGE_PHASE):
                 entries = federation.collect(self._upload_adaptive)
-            federation.log(adaptive_entries_up=[sum(len(p.values) for p in e) for e in entries])
-        return state | {"base": base, "entries": entries}
+            federation.log(adaptive_entries_up=[_count(e, of_adaptives) for e in entries])
+        return state | {"entries": entries}
 
     def _support(self, live: Weights, masked: bool) -> Weights:
         """The entries that may be sent. Sender and receiver both know them in advance."""
@@ -132,7 +158,8 @@ class FedWeit(Strategy):
 
     def _begin_task(self, client: Client, message: Tree) -> None:
         support = self._support(client.state["live"], self._masking.adaptives)
-        entries = [[matrix for matrix, _ in map(sparse.decode, e, support)] for e in message]
+        decode = functools.partial(sparse.decode, codec=self._stages.up)
+        entries = [[matrix for matrix, _ in map(decode, e, support)] for e in message]
         masked = self._masking.penalties
         fedweit_client.begin_task(self.trainer, self._layout, client, entries, masked)
         client.state[SCRATCH]["plateau"] = plateau.Plateau()
@@ -140,14 +167,18 @@ class FedWeit(Strategy):
     def _receive_base(self, client: Client, message: Tree) -> None:
         support = self._support(client.state["live"], self._masking.base)
         base = client.state["base"]
-        for i, (matrix, present) in enumerate(map(sparse.decode, message, support)):
+        for i, packet in enumerate(message):
+            matrix, present = sparse.decode(packet, support[i], self._stages.down)
             base[i] = np.where(present, matrix, base[i])
+        if self._stages.up.IS_SPARSE:
+            client.state[SCRATCH]["start"] = list(base)
 
-    def _train(self, federation: Federation) -> AtClients:
+    def _train(self, federation: Federation, everyone: int) -> AtClients:
         task, clients = federation.task, federation.clients()
         if task not in self._computations:
-            sizes = task, task * len(federation)
-            leaf = fedweit_client.training_leaf(self.trainer, self._layout, self._penalty, *sizes)
+            sizes = task, task * everyone
+            trainer: Any = self.trainer
+            leaf = fedweit_client.training_leaf(trainer, self._layout, self._penalty, *sizes)
             self._computations = {task: at_every_client(leaf)}  # Frees the last task's memory.
         scratch = clients.map(lambda client: client.state[SCRATCH])
         trained, optimizers, metrics = self._computations[task](
@@ -178,31 +209,42 @@ class FedWeit(Strategy):
             rate = self.trainer.optimizer.learning_rate
             scratch["plateau"] = plateau.after(scratch["plateau"], float(loss), rate)
 
-    def _packets(self, state: Tree, matrices: Weights, wanted: Weights, masked: bool) -> Tree:
-        sent = [a & b if masked else a for a, b in zip(wanted, state["live"], strict=True)]
-        return list(map(sparse.encode, matrices, sent, self._support(state["live"], masked)))
+    def _packets(
+        self, client: Client, matrices: Weights, wanted: Weights, masked: bool, known: Any = ()
+    ) -> Tree:
+        live, codec = client.state["live"], self._stages.up
+        sent = [a & b if masked else a for a, b in zip(wanted, live, strict=True)]
+        parts = zip(
+            matrices, sent, self._support(live, masked), known or [0] * len(live), strict=True
+        )
+        return [sparse.encode(*part, codec, client.rng, before) for *part, before in parts]
 
     def _upload_base(self, client: Client, message: None) -> Tree:
         state = client.state
         scores = (abs(gate) if self._by_magnitude else gate for gate in state["tasks"][-1]["gate"])
         columns = [kept_columns(score, self._sparsity) for score in scores]
-        return self._packets(state, state["base"], columns, self._masking.base)
+        start = state[SCRATCH].pop("start", ())
+        return self._packets(client, state["base"], columns, self._masking.base, start)
 
     def _upload_adaptive(self, client: Client, message: None) -> Tree:
         adaptives = client.state["tasks"][-1]["adaptive"]
         large = [abs(matrix) > self._penalty.l1 for matrix in adaptives]
-        return self._packets(client.state, adaptives, large, self._masking.adaptives)
+        return self._packets(client, adaptives, large, self._masking.adaptives)
 
-    def _average(self, uploads: Sequence[Tree], supports: Weights) -> list[sparse.Packet]:
+    def _averaged(
+        self, state: Tree, uploads: Sequence[Tree], supports: Weights, rng: np.random.Generator
+    ) -> Tree:
         """Each entry's mean over the clients that sent it. What nobody sent stays absent."""
-        averaged = []
-        for packets, support in zip(zip(*uploads, strict=True), supports, strict=True):
-            total, senders = np.zeros((2, *support.shape), np.float32)
-            for matrix, sent in (sparse.decode(packet, support) for packet in packets):
-                total += matrix
-                senders += sent
-            averaged.append(sparse.encode(total / senders.clip(1), senders > 0, support))
-        return averaged
+        stages, base, whole = self._stages, [], []
+        for i, packets in enumerate(zip(*uploads, strict=True)):
+            matrix, sent = sparse.mean(packets, supports[i], stages.up)
+            before, optimizer = state["whole"][i] if "whole" in state else (0, None)
+            if "whole" in state:
+                optimizer, move = stages.server.step(optimizer, (sent * (matrix - before)).ravel())
+                matrix = before + sent * move.reshape(matrix.shape)
+                whole.append((matrix, optimizer))
+            base.append(sparse.encode(matrix, sent, supports[i], stages.down, rng, before))
+        return state | {"base": base} | ({"whole": whole} if whole else {})
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         return (1 + _ADAPTIVE_COST * (task + 1)) * super().estimate_seconds(sizes, workers, task)
@@ -229,3 +271,7 @@ class FedWeit(Strategy):
     def attention_weights(self, client: Client) -> list[np.ndarray]:
         """For each task, the weight of each knowledge-base entry, averaged over the matrices."""
         return [np.mean(task["attention"], axis=0) for task in client.state["tasks"]]
+
+
+def _count(packets: Sequence[sparse.Packet], supports: Weights) -> int:
+    return sum(map(np.count_nonzero, map(sparse.positions, packets, supports)))

@@ -14,18 +14,12 @@ import tensorflow as tf
 import tensorflow_federated as tff
 from scipy import special, stats
 
-from fedgenbench.federated.algorithms.base import propagate_nan
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.client.keras_models import blank_variable
+from fedgenbench.federated.client.keras_trainer import KerasTrainer, propagate_nan, type_of
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
-from fedgenbench.federated.client.trainer import (
-    ClientBatches,
-    Gradients,
-    OptimizerState,
-    Trainer,
-    blank_variable,
-    loss_and_gradients,
-    type_of,
-)
+from fedgenbench.federated.client.optimizers import StepInfo
+from fedgenbench.federated.client.trainer import ClientBatches, OptimizerState, Trainer
 from fedgenbench.models.base import Batch
 from fedgenbench.models.decomposition import Given, Penalty, TrainableParts, compose
 
@@ -42,7 +36,7 @@ class Layout:
 
     @classmethod
     def of(cls, factory: ModelFactory) -> "Layout":
-        variables = list(enumerate(factory.build().variables))
+        variables = list(enumerate(factory.prototype.variables))
         matrices = [index for index, v in variables if v.trainable and v.shape.rank == 2]
         rest = [index for index, _ in variables if index not in matrices]
         return cls(matrices, rest, [index for index, v in variables if not v.trainable])
@@ -131,7 +125,7 @@ def store_trained(state: Tree, matrices: Sequence[TrainableParts], rest: Weights
 
 
 def training_leaf(
-    trainer: Trainer, layout: Layout, penalty: Penalty, task: int, entries: int
+    trainer: KerasTrainer, layout: Layout, penalty: Penalty, task: int, entries: int
 ) -> Any:
     """Training for one task, as a TensorFlow computation.
 
@@ -153,11 +147,12 @@ def training_leaf(
     def train(
         start: Any, fixed: Any, optimizer: OptimizerState, batches: ClientBatches, lr_scale: Any
     ) -> Any:
-        model, variables, _ = trainer.factory.build()
+        model = trainer.factory.prototype.in_graph()
+        variables = model.variables
         parts = tf.nest.map_structure(blank_variable, start[0])
         flat_parts = tf.nest.flatten(parts)
 
-        def objective(batch: Batch) -> tuple[tf.Tensor, Gradients]:
+        def step(batch: Batch, slots: Any, info: StepInfo) -> tf.Tensor:
             """The model sees plain matrices, whose gradients the chain rule passes on."""
             with tf.GradientTape() as tape:
                 tape.watch(flat_parts)
@@ -165,15 +160,19 @@ def training_leaf(
                 cost = tf.add_n(list(map(penalty, parts, fixed)))
             for index, matrix in zip(layout.matrices, composed, strict=True):
                 variables[index].assign(matrix, read_value=False)
-            loss, by_index = loss_and_gradients(model, variables, batch)
+            losses, by_index = model.loss_and_gradients(batch, tuple(trainer.groups))
             outer = [*(by_index[index] for index in layout.matrices), tf.ones(())]
             gradients = tape.gradient([*composed, cost], flat_parts, outer)
             gradients += [by_index.get(index) for index in layout.rest]
-            return loss, {i: g for i, g in enumerate(gradients) if g is not None}
+            info = info._replace(rate=lr_scale * info.rate)
+            for variable, kept, gradient in zip(trainable, slots, gradients, strict=True):
+                if gradient is not None:
+                    trainer.optimizer.apply(variable, kept, gradient, info)
+            return losses
 
         trainable = [*flat_parts, *(variables[index] for index in layout.rest)]
-        inputs = tf.nest.flatten(start), optimizer, batches, [lr_scale] * len(trainable)
-        trained, optimizer, metrics = trainer.minimise(objective, trainable, *inputs)
-        return tf.nest.pack_sequence_as(start, trained), optimizer, propagate_nan(metrics, trained)
+        update = trainer.trace_steps(step, trainable, tf.nest.flatten(start), optimizer, batches)
+        metrics = propagate_nan(update.metrics, update.weights)
+        return tf.nest.pack_sequence_as(start, update.weights), update.optimizer, metrics
 
     return train

@@ -1,12 +1,12 @@
 """Federated CTGAN, whose discriminator learns from real rows by DP-SGD."""
 
-import collections
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from fedgenbench.federated.aggregators.server_optimizers import ServerAdam
+from fedgenbench.federated.algorithms.tabular.dp_sgd import spend_on_gradients
 from fedgenbench.federated.algorithms.tabular.marginal_method import COUNT_BITS
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
@@ -68,11 +68,8 @@ class DpCtgan(Protocol):
         )
         kept = [part.clip(1e-6) for part in noisy]
 
-        rounds = map(federation._in_round, range(1, self.rounds + 1))
-        later = (future.independent_cohort(self._participation).members for future in rounds)
-        uses = max(collections.Counter(member for ids in later for member in ids).values())
         sampling = 1.0 if by_client else self._sampling
-        ledger.gaussian(_STEP, ledger.least_sigma(uses, sampling), uses, sampling)
+        spend_on_gradients(federation, _STEP, self.rounds, self._participation, sampling)
         generator, critic = (
             {"weights": arrays, "moments": self._optimizer.first_state(sum(map(np.size, arrays)))}
             for arrays in self._gan.first_weights(federation.rng)

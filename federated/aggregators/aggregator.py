@@ -1,0 +1,307 @@
+"""The one aggregator: every method that averages weights sends and sums them through it.
+
+Its optional stages are compression, client drop-out, privacy and a server optimiser. They act on
+the trainable weights, joined into one vector. Buffers, such as batch-norm statistics, are sent
+exactly and plainly averaged, because rounding, noise or momentum could make a variance negative.
+Under privacy they stay on the client, as local variables always do.
+"""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from fedgenbench.federated.aggregators.codecs import Codec, dense
+from fedgenbench.federated.aggregators.server_optimizers import ServerOptimizer, ServerSgd
+from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Role, Weights
+
+_STEP = "clipped updates"
+_PRIVATE_BUFFERS = "statistics"
+_LOCAL = "local"
+_RESIDUAL = "unsent"  # Error feedback: what a sparse codec left out of the last update.
+
+
+@dataclasses.dataclass(frozen=True)
+class Stages:
+    """The optional stages of aggregation. By default, all are off.
+
+    Attributes:
+      up: Compresses a client's update.
+      down: Compresses the server's weights. A sparse codec compresses their change instead.
+      server: Applies the mean update to the server's weights.
+      dropout: The probability that a client receives the weights but never answers.
+      clip_norm: If not 0, updates are clipped to it and noised: DP-FedAvg (McMahan et al., 2018).
+    """
+
+    up: Codec = dataclasses.field(default_factory=Codec)
+    down: Codec = dataclasses.field(default_factory=Codec)
+    server: ServerOptimizer = dataclasses.field(default_factory=ServerSgd)
+    dropout: float = 0.0
+    clip_norm: float = 0.0
+
+    @property
+    def private(self) -> bool:
+        return self.clip_norm > 0
+
+    def draw(self, participation: float, federation: Federation) -> Federation:
+        """A round's cohort. Amplification by sampling needs independent draws."""
+        if self.private:
+            return _each_with(participation, federation)
+        return federation.random_cohort(participation)
+
+    def answering(self, cohort: Federation) -> tuple[Federation, Federation]:
+        """The members that answer, and those that drop out."""
+        answering = cohort if self == Stages() else _each_with(1 - self.dropout, cohort)
+        return answering, cohort.cohort(sorted(set(cohort.members) - set(answering.members)))
+
+
+class Upload(NamedTuple):
+    """A client's weights before and after training, and any `extras` in the shape of weights."""
+
+    start: Weights
+    trained: Weights
+    extras: Sequence[Weights] = ()
+
+
+class Total(NamedTuple):
+    """Weighted sums over clients, each a flat vector, and the sum of the weights."""
+
+    change: np.ndarray
+    extras: list[np.ndarray]
+    buffers: np.ndarray | None
+    weight: np.float32
+
+
+ClientUpdate = Callable[[Client, Weights, Sequence[Weights]], Upload]
+"""Trains the weights that a client has received, given the extras that came with them."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Aggregator:
+    """Sends a model's weights to clients, and averages their changes.
+
+    The model's state at the server is a dictionary, with its `weights`, the state of the
+    `aggregator`, and any moving `average`. `round` is a whole round; the other methods are its parts,
+    for a method that keeps several models.
+
+    Attributes:
+      zeros: In the shape of the weights.
+      roles: Of each array of the weights.
+      stages: See `Stages`.
+      participation: The fraction of the clients drawn for a round.
+      weighted: Whether the mean is weighted by the clients' sizes. Under privacy it never is.
+      extras: How many further vectors a client sends, such as control variates. They are summed.
+      derive: Makes one more such vector at the aggregator, from a client's change and extras.
+    """
+
+    zeros: Weights
+    roles: Sequence[Role]
+    stages: Stages = dataclasses.field(default_factory=Stages)
+    participation: float = 1.0
+    weighted: bool = False
+    extras: int = 0
+    derive: Callable[..., tf.Tensor] | None = None
+
+    def spend_budget(self, federation: Federation, rounds: int) -> None:
+        """Under privacy, spends all of it on `rounds` rounds, with the least noise it allows."""
+        if self.stages.private:
+            ledger, chance = federation.ledger, self.participation
+            ledger.gaussian(_STEP, ledger.least_sigma(rounds, chance), rounds, chance)
+
+    def initial_state(self, weights: Weights) -> Tree:
+        """`copy` is the weights as the clients in `current` hold them."""
+        vector = self.flat(weights)
+        copy = vector[: len(vector) * self.stages.down.IS_SPARSE].copy()
+        optimizer = self.stages.server.first_state(len(vector))
+        return {
+            "weights": weights,
+            "aggregator": {"optimizer": optimizer, "copy": copy, "current": []},
+        }
+
+    def round(
+        self,
+        state: Tree,
+        federation: Federation,
+        update: ClientUpdate,
+        extras: Sequence[Weights] = (),
+    ) -> tuple[Tree, Total, Federation]:
+        """Returns the new state, the sums behind it, and the cohort that answered."""
+        cohort = self.stages.draw(self.participation, federation)
+        message, state = self.send(state, cohort, extras)
+        answering, silent = self.stages.answering(cohort)
+
+        def receive(client: Client, received: Tree) -> tuple[Weights, list[Weights]]:
+            return self.receive(client, received, state["weights"])
+
+        silent.run(receive, message)
+        total = self.sum(
+            answering, lambda client, got: update(client, *receive(client, got)), message
+        )
+        (total,) = self.with_noise([total], federation)
+        return self.apply(state, total), total, answering
+
+    def send(
+        self, state: Tree, cohort: Federation, extras: Sequence[Weights] = (), model: int = 0
+    ) -> tuple[Tree, Tree]:
+        """The message for this cohort, and the new state. `model` tells several models apart."""
+        codec, kept, vector = self.stages.down, state["aggregator"], self.flat(state["weights"])
+        if codec.IS_SPARSE:  # It sends changes, so a client that missed the last needs a full copy.
+            behind = cohort.cohort(sorted(set(cohort.members) - set(kept["current"])))
+            key = f"copy {model}"
+            behind.run(lambda client, copy: scratch_of(client).update({key: copy}), kept["copy"])
+            packet = codec.encode(vector - kept["copy"], cohort.rng)
+            copy = kept["copy"] + codec.decode(packet, len(vector)).numpy()
+            state = state | {"aggregator": kept | {"copy": copy, "current": list(cohort.members)}}
+        else:
+            packet = codec.encode(vector, cohort.rng)
+        others = [dense(codec).encode(self.flat(extra), cohort.rng) for extra in extras]
+        return (packet, self.flat(state["weights"], Role.BUFFER), others), state
+
+    def receive(
+        self, client: Client, message: Tree, first: Weights, model: int = 0
+    ) -> tuple[Weights, list[Weights]]:
+        """A message's weights and extras. Local variables start as in `first`, from the seed."""
+        (packet, buffers, others), codec = message, self.stages.down
+        vector = codec.decode(packet, self._size).numpy()
+        if codec.IS_SPARSE:
+            scratch, key = scratch_of(client), f"copy {model}"
+            vector = scratch[key] = scratch[key] + vector
+        weights = self.shaped(buffers, Role.BUFFER, self.shaped(vector, like=first))
+        extras = [self.shaped(dense(codec).decode(other, self._size).numpy()) for other in others]
+        return self.served(weights, client), extras
+
+    def served(self, weights: Weights, client: Client) -> Weights:
+        """The server's weights, with all that this client keeps to itself."""
+        if _PRIVATE_BUFFERS in client.state:
+            weights = self.shaped(client.state[_PRIVATE_BUFFERS], Role.BUFFER, weights)
+        if _LOCAL not in client.state:
+            return weights
+        local, pairs = iter(client.state[_LOCAL]), zip(self.roles, weights, strict=True)
+        return [next(local) if role is Role.LOCAL else array for role, array in pairs]
+
+    def sum(
+        self, cohort: Federation, step: Callable[[Client, Tree], Upload], message: Tree = None
+    ) -> Total:
+        """Has each member run `step`, and adds up what they upload."""
+        if not len(cohort):
+            zeros = np.zeros(self._size, np.float32)
+            return Total(zeros, [zeros] * (self.extras + bool(self.derive)), None, np.float32(0))
+        change, *extras, buffers, weight = cohort.sum(
+            lambda client, received: self._encoded(client, step(client, received)),
+            message,
+            decode=self._decoded,
+        )
+        return Total(change, extras, buffers, weight)
+
+    def with_noise(self, totals: Sequence[Total], federation: Federation) -> list[Total]:
+        """Under privacy, noises sums over disjoint clients. Empty ones too, as that is private."""
+        if not self.stages.private:
+            return list(totals)
+        vectors = np.array([[total.change, *total.extras] for total in totals])
+        sensitivity = self.stages.clip_norm * math.sqrt(vectors.shape[1])
+        step = federation.ledger.find_step(_STEP)
+        noisy = (step.add_noise(vectors / sensitivity, federation.members) * sensitivity).astype(
+            "f"
+        )
+        expected = self.participation * (1 - self.stages.dropout) * len(federation) / len(totals)
+        return [Total(change, extras, None, np.float32(expected)) for change, *extras in noisy]
+
+    def apply(self, state: Tree, total: Total) -> Tree:
+        """Moves the weights along the mean change. If nobody with data answered, they stay."""
+        if not total.weight:
+            return state
+        kept, weights = state["aggregator"], state["weights"]
+        optimizer, move = self.stages.server.step(kept["optimizer"], total.change / total.weight)
+        weights = self.shaped(self.flat(weights) + move, like=weights)
+        if total.buffers is not None:
+            weights = self.shaped(total.buffers / total.weight, Role.BUFFER, weights)
+        return state | {"weights": weights, "aggregator": kept | {"optimizer": optimizer}}
+
+    def clipped(self, extra: Weights) -> Weights:
+        """An extra as it will enter the sum, for a client that must remember its own part."""
+        if not self.stages.private:
+            return extra
+        return self.shaped(tf.clip_by_norm(self.flat(extra), self.stages.clip_norm).numpy())
+
+    def _encoded(self, client: Client, upload: Upload) -> list[np.ndarray]:
+        stages, scratch = self.stages, scratch_of(client)
+        change = self.flat(upload.trained) - self.flat(upload.start) + scratch.get(_RESIDUAL, 0)
+        buffers = self.flat(upload.trained, Role.BUFFER)
+        if Role.LOCAL in self.roles:
+            client.state[_LOCAL] = self._of_role(upload.trained, Role.LOCAL)
+        if stages.private:
+            change = tf.clip_by_norm(change, stages.clip_norm).numpy()
+            client.state[_PRIVATE_BUFFERS], buffers = buffers, buffers[:0]
+        rng = client.stream("rounding", client.round)
+        packet = stages.up.encode(change, rng)
+        if stages.up.IS_SPARSE:
+            scratch[_RESIDUAL] = change - stages.up.decode(packet, self._size).numpy()
+        for extra in upload.extras:
+            packet += dense(stages.up).encode(self.flat(extra), rng)
+        size = len(client.examples)
+        weight = 1 if stages.private else size if self.weighted else size > 0
+        return [*packet, buffers, np.array(weight, np.float32)]
+
+    def _decoded(self, reply: Sequence[tf.Tensor]) -> list[tf.Tensor]:
+        *arrays, buffers, weight = reply
+        parts, vectors = iter(arrays), []
+        for codec in self.stages.up, *[dense(self.stages.up)] * self.extras:
+            vectors.append(codec.decode([next(parts) for _ in range(codec.ARRAYS)], self._size))
+        if self.derive:
+            vectors.append(self.derive(*vectors))
+        if self.stages.private:  # Again, because rounding can lengthen a vector.
+            vectors = [tf.clip_by_norm(vector, self.stages.clip_norm) for vector in vectors]
+        return [*(weight * vector for vector in vectors), weight * buffers, weight]
+
+    @property
+    def _size(self) -> int:
+        return sum(array.size for array in self._of_role(self.zeros, Role.TRAINABLE))
+
+    def _of_role(self, weights: Weights, wanted: Role) -> Weights:
+        return [array for role, array in zip(self.roles, weights, strict=True) if role is wanted]
+
+    def flat(self, weights: Weights, role: Role = Role.TRAINABLE) -> np.ndarray:
+        """The arrays of this role, as one vector."""
+        arrays = [np.zeros(0, np.float32), *self._of_role(weights, role)]
+        return np.concatenate(arrays, axis=None, dtype=np.float32)
+
+    def shaped(
+        self, vector: np.ndarray, role: Role = Role.TRAINABLE, like: Weights | None = None
+    ) -> Weights:
+        """The reverse of `flat`. Arrays of other roles are those of `like`, or else zeros."""
+        weights = list(self.zeros if like is None else like)
+        for position in (i for i, its_role in enumerate(self.roles) if its_role is role):
+            array, vector = np.split(vector, [self.zeros[position].size])
+            weights[position] = array.reshape(self.zeros[position].shape)
+        return weights
+
+
+def with_moving_average(state: Tree, decay: float) -> Tree:
+    """Updates the `average` of a state's `weights`. As in Adam, its start carries no weight."""
+    if not decay:
+        return state
+    count, average = state.get("average", (0, state["weights"]))
+    step = np.float32((1 - decay) / (1 - decay ** (count + 1)))
+    pairs = zip(average, state["weights"], strict=True)
+    moved = [old + step * (new - old) if new.dtype == "f" else new for old, new in pairs]
+    return state | {"average": (count + 1, moved)}
+
+
+def served_weights(state: Tree) -> Weights:
+    """The moving average if there is one, and else the weights."""
+    return state["average"][1] if "average" in state else state["weights"]
+
+
+def scratch_of(client: Client) -> dict[str, Tree]:
+    return client.state.setdefault(SCRATCH, {})
+
+
+def _each_with(chance: float, federation: Federation) -> Federation:
+    joins = federation.rng.random(len(federation)) < chance
+    return federation.cohort(list(itertools.compress(federation.members, joins)))

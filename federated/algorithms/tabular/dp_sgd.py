@@ -1,0 +1,108 @@
+"""DP-SGD (Abadi et al., 2016) across clients, for a model of tables. It protects each row."""
+
+import collections
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.aggregators.aggregator import served_weights, with_moving_average
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Role, Weights
+from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.privacy.budget import noise_scales
+
+_STEP = "clipped gradients"
+_SIZE_SHARE = 0.01  # Of the budget in zCDP, for the number of rows if that is not public.
+
+
+def spend_on_gradients(
+    federation: Federation, what: str, rounds: int, participation: float, sampling: float
+) -> None:
+    """Spends the rest of the budget on one noisy sum a round, over each round's cohort.
+
+    The cohorts are drawn ahead, and the noise is set for the client that joins most often. They are
+    no secret, so only the `sampling` of a client's rows earns credit.
+    """
+    later = (federation._in_round(number) for number in range(1, rounds + 1))
+    cohorts = (future.independent_cohort(participation).members for future in later)
+    uses = max(collections.Counter(member for cohort in cohorts for member in cohort).values())
+    federation.ledger.gaussian(what, federation.ledger.least_sigma(uses, sampling), uses, sampling)
+
+
+class DpSgd(Strategy):
+    """Each round is one step of the server's optimiser, on a noisy sum of single rows' gradients.
+
+    Args:
+      trainer: The model, its optimiser and the number of rounds.
+      rows: The number of rows of all clients, if it is public.
+      participation: The fraction of the clients in a cohort.
+      sampling: The chance that a row joins its client's batch.
+      clip_norm: The longest that one row's gradient may be.
+      **options: See `Strategy`.
+    """
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        *,
+        rows: int | None,
+        participation: float,
+        sampling: float,
+        clip_norm: float,
+        **options: Any,
+    ) -> None:
+        super().__init__(trainer, **options)
+        self._rows = rows
+        self._participation = participation
+        self._sampling = sampling
+        self._clip_norm = clip_norm
+
+    def initial_state(self, federation: Federation) -> Tree:
+        ledger, rows = federation.ledger, self._rows or 0.0
+        if not rows:
+            sigma = noise_scales(_SIZE_SHARE * ledger.budget.rho, 1, 0, 1.0)[0]
+            with federation.phase("start_up"):
+                exact = federation.sum(lambda client, _: np.int32(len(client.examples)))
+            noisy = ledger.gaussian("the number of rows", sigma).add_noise(
+                exact, federation.members
+            )
+            rows = max(1.0, float(noisy))
+        spend_on_gradients(federation, _STEP, self.rounds, self._participation, self._sampling)
+        weights = self.trainer.factory.initial_weights(federation.rng)
+        return {"weights": weights, "optimizer": self.trainer.fresh_optimizer(), "rows": rows}
+
+    def round(self, state: Tree, federation: Federation) -> Tree:
+        trainer, cohort = self.trainer, federation.independent_cohort(self._participation)
+        roles = trainer.factory.prototype.roles
+        trained = [position for position, role in enumerate(roles) if role is Role.TRAINABLE]
+
+        def gradients(client: Client, weights: Weights) -> np.ndarray:
+            joins = client.rng.random(len(client.examples)) < self._sampling
+            one_each = trainer.batches_at(client, np.flatnonzero(joins)[:, None])
+            total, client.state["metrics"] = trainer.clipped_gradients(
+                weights, one_each, self._clip_norm
+            )
+            return np.concatenate([total[position] for position in trained], axis=None)
+
+        summed = cohort.sum(gradients, state["weights"]) / self._clip_norm
+        self.log_metrics(federation, [cohort.clients().map(lambda c: c.state.pop("metrics"))])
+        noisy = federation.ledger.find_step(_STEP).add_noise(summed, cohort.members)
+        expected = self._sampling * state["rows"] * len(cohort) / len(federation)
+        flat, mean = (noisy * self._clip_norm / expected).astype("f"), list(trainer.factory.zeros)
+        for position in trained:
+            part, flat = np.split(flat, [mean[position].size])
+            mean[position] = part.reshape(mean[position].shape)
+        weights, optimizer = trainer.descend(state["weights"], state["optimizer"], mean)
+        state = state | {"weights": weights, "optimizer": optimizer}
+        return with_moving_average(state, self.ema_decay)
+
+    def publish(self, state: Tree) -> Tree:
+        return served_weights(state)
+
+    def weights(self, published: Tree, client: Client) -> Weights:
+        return published
+
+    def estimated_rows(self, state: Tree) -> float:
+        return state["rows"]
