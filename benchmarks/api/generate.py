@@ -58,7 +58,16 @@ def sample(
 
     # A stream of its own, or the default seed would repeat the run's own samples.
     fresh = int(seeds.generator(result.seed or 0, "more samples", seed).integers(2**63))
-    job = Job(benchmark, used, result.preset, fresh, settings, located, data)
+    job = Job(
+        benchmark,
+        used,
+        result.preset,
+        fresh,
+        settings,
+        located,
+        data,
+        training_seed=result.seed or 0,
+    )
     with Runtime() as runtime:
         again = Run(job, result.folder, runtime)
         samples = benchmark.generate(again, benchmark.restore(again, checkpoint), count)

@@ -117,7 +117,19 @@ class Checks:
 
     def _repeatable(self) -> None:
         cure, second = _USE_THE_SEED[self._is_model], self._dry_run()
-        if not _same(self._first.numbers, second.numbers):
+        pool = second.run.runtime.pool
+        # Clients that get in each other's way may do so alike twice, but not if they take turns.
+        with pool.taking_turns(lambda: not self._is_model):
+            repeats = _same(self._first.numbers, second.numbers)
+            ran_at_once = not (self._is_model or self._first.trained.population.needs_turns())
+            if not repeats and ran_at_once and _same(second.numbers, self._dry_run().numbers):
+                raise InterfaceError(
+                    "round",
+                    "repeats its numbers only if clients run one at a time: their steps share "
+                    "something that they change, such as a model at module level. Set "
+                    "`parallel = False` on your class.",
+                )
+        if not repeats:
             method = "loss" if self._is_model else "round"
             raise InterfaceError(
                 method, f"gave other numbers in a second run with the same seed. {cure}"

@@ -14,7 +14,11 @@ from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Everything that decides one run's numbers. `overridden` names the settings the user gave."""
+    """Everything that decides one run's numbers.
+
+    `overridden` names the settings that the user gave. `training_seed` is the seed of the stored
+    run, where `seed` is another, for drawing more from it.
+    """
 
     benchmark: BenchmarkSpec
     generator: Generator
@@ -25,6 +29,7 @@ class Job:
     data: Any
     overridden: frozenset[str] = frozenset()
     command: str = ""
+    training_seed: int | None = None
 
     @property
     def plugins(self) -> list[Plugin]:

@@ -21,10 +21,13 @@ from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data import examples
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.abilities import EstimatesSeconds
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.model_factory import seeded_building
 from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.runtime import seeds
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -175,14 +178,25 @@ class Benchmark(BenchmarkSpec):
         return Recipe(job.data.spec, job.settings, job.generator.model, self.weighted_mean)
 
     def build(self, job: Job) -> Protocol:
-        return self.recipe(job).build(job.generator.strategy)
+        recipe, strategy = self.recipe(job), job.generator.strategy
+        if not isinstance(strategy, type):
+            return recipe.build(strategy)
+        # A user's constructor may make layers, which draw from the global generators.
+        seed = job.seed if job.training_seed is None else job.training_seed
+        with seeded_building(seeds.generator(seed, "constructor")):
+            return recipe.build(strategy)
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:
         """The untrained generator, and its clients."""
         protocol, clients = self.build(run.job), self.clients(run)
-        if self.kind != "tasks":
-            return protocol, run.population(STAGE, clients)
-        return protocol, TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+        population = (
+            TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+            if self.kind == "tasks"
+            else run.population(STAGE, clients)
+        )
+        if isinstance(run.job.generator.strategy, type):
+            population.needs_turns = functools.partial(shared_models.needs_turns, protocol)
+        return protocol, population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
         return guarantee.client_ledger(run, clients)

@@ -15,6 +15,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
 from fedgenbench.federated.api.federation import Federation, check_numbers
@@ -78,7 +79,7 @@ class Loop:
         """Yields the federation of a round, and adds the round's traffic to the history."""
         self.activity = f"{stage}, round {number}"
         federation = Federation(population, number)
-        with self.runtime.meter.phase(stage):
+        with self.runtime.meter.phase(stage), population.taking_turns():
             yield federation
         if not self._recorded:
             return
@@ -123,7 +124,8 @@ class Loop:
         saved = self._resume(stage, population)
         if saved is None:
             with self.one_round(stage, population, 0) as federation:
-                saved = {"round": 0, "server": protocol.initial_state(federation), "seconds": 0.0}
+                state = self._detached(protocol.initial_state(federation))
+            saved = {"round": 0, "server": state, "seconds": 0.0}
         state, seconds, done = saved["server"], saved["seconds"], saved["round"]
         del saved  # Or the first state would stay in memory.
 
@@ -141,7 +143,7 @@ class Loop:
                     break
                 started = time.monotonic()
                 with self.one_round(stage, population, number) as federation:
-                    state = protocol.round(state, federation)
+                    state = self._detached(protocol.round(state, federation))
                     check_numbers(state, "the server's state")
                     elapsed = time.monotonic() - started
                     federation.log(**(observe(number, state) if observe else {}))
@@ -159,6 +161,10 @@ class Loop:
                 report(number)
         population.drop_scratch()
         return state
+
+    def _detached(self, state: Tree) -> Tree:
+        """The server's state, in memory that no client's use of a shared model can change."""
+        return shared_models.copied(state) if self.runtime.pool.takes_turns else state
 
     def _resume(self, stage: str, population: Population) -> dict[str, Any] | None:
         if not self._folder or not (path := checkpoint_path(self._folder, stage)).exists():

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import tree
 
+from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.errors import DivergenceError
 from fedgenbench.federated.api.population import Population
@@ -259,8 +260,13 @@ class Federation:
         return Federation(self._population, number)
 
     def _steps(self, step: ClientStep, message: Tree, messages: Sequence[Tree]) -> AtClients:
+        if shares_model := self._population.runtime.pool.takes_turns:
+            message, messages = map(shared_models.copied_message, (message, list(messages)))
+
         def run_step(client: Client, received: Tree) -> Tree:
             reply = step(client, received)
+            if shares_model:
+                client.state.update(shared_models.copied(client.state))
             lasting = [tree for name, tree in client.state.items() if name != SCRATCH]
             check_numbers(lasting, f"the state of client {client.index}")
             return reply
@@ -290,6 +296,8 @@ class Federation:
         if not self.members:
             raise ValueError("A sum needs at least one client.")
         runtime = self._population.runtime
+        if runtime.pool.takes_turns:
+            results = results.map(shared_models.copied_message)
         head = handles.positions_here(results)[: runtime.pool.workers]
         early = dict(zip(head, runtime.pool.map(lambda i: open_at(results, i), head), strict=True))
         (first,) = (part[0] for part in runtime.process_group.gather(_only(early, 0)) if part)

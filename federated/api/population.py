@@ -1,5 +1,6 @@
 """The clients of a run."""
 
+import contextlib
 import copy
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -32,6 +33,7 @@ class Population:
         self.seed = seed, name
         self.ledger: Ledger | None = None
         self.contacted: set[int] = set()
+        self.needs_turns: Callable[[], bool] = lambda: False
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -41,6 +43,10 @@ class Population:
         other = copy.copy(self)
         other.seed = self.seed[0], name
         return other
+
+    def taking_turns(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds all calls of the generator's code, whose clients may share one model."""
+        return self.runtime.pool.taking_turns(self.needs_turns)
 
     def is_here(self, index: int) -> bool:
         return self.runtime.process_group.holds(index, len(self))
@@ -97,7 +103,8 @@ class Population:
     def map_on_hosts(self, function: Callable[[int], T], hosts: Sequence[int]) -> list[T]:
         """`function(i)` for each i, run on the machine that holds the client `hosts[i]`."""
         here = [i for i, index in enumerate(hosts) if self.is_here(index)]
-        local = dict(zip(here, self.runtime.pool.map(function, here), strict=True))
+        with self.taking_turns():
+            local = dict(zip(here, self.runtime.pool.map(function, here), strict=True))
         done = {i: v for part in self.runtime.process_group.gather(local) for i, v in part.items()}
         return [done[i] for i in range(len(hosts))]
 

@@ -14,9 +14,10 @@ if TYPE_CHECKING:  # Defining a protocol needs no TensorFlow.
 class Protocol:
     """A generator, written as the exchanges between a server and its clients.
 
-    It is built as `Protocol(spec, **settings)`. Whatever changes during a run belongs in the
-    server's state or a client's, which are checkpointed, and never in `self`. Further optional
-    methods are listed in `fedgenbench.federated.api.abilities`.
+    It is built as `Protocol(spec, **settings)`, with the global random generators seeded by the
+    run. Whatever changes during a run belongs in the server's state or a client's, which are
+    checkpointed, and never in `self`. Further optional methods are listed in
+    `fedgenbench.federated.api.abilities`.
 
     Args:
       spec: Describes the data: a `DataSpec` for images, or a `TableSpec` for tables.
@@ -30,6 +31,10 @@ class Protocol:
 
     rounds: int = 1
     """How many times `round` is called; in a stream of tasks, for each task."""
+
+    parallel: bool | None = None
+    """Whether several clients may run its steps, `sample` and `model` at once. By default they do,
+    unless its attributes hold a TensorFlow or PyTorch model, which they would share."""
 
     def __init__(self, spec: Any) -> None:
         self.spec = spec

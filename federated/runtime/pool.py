@@ -1,9 +1,10 @@
 """The threads that run the clients, and the fixed tree along which their values are merged."""
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent import futures
 from typing import Any, Generic, TypeVar
 
@@ -40,6 +41,20 @@ class Pool:
         """The device of the calling thread."""
         return getattr(self._thread, "device", self._devices[0])
 
+    @contextlib.contextmanager
+    def taking_turns(self, needed: Callable[[], bool]) -> Iterator[None]:
+        """Work that this thread starts in the block runs one item at a time, whenever `needed`."""
+        outer = getattr(self._thread, "conditions", ())
+        self._thread.conditions = (*outer, needed)
+        try:
+            yield
+        finally:
+            self._thread.conditions = outer
+
+    @property
+    def takes_turns(self) -> bool:
+        return any(needed() for needed in getattr(self._thread, "conditions", ()))
+
     def for_each(self, count: int, work: Callable[[int], None]) -> None:
         """Calls `work(0)` to `work(count - 1)`, started in order. An error stops the rest."""
         positions = iter(range(count))
@@ -58,7 +73,9 @@ class Pool:
         if hasattr(self._thread, "device"):  # A worker that waited for workers could deadlock.
             drain()
             return
-        tasks = [self._executor.submit(drain) for _ in range(min(self.workers, count))]
+        # Unlike a lock, a single worker also keeps the items in order.
+        workers = 1 if self.takes_turns else self.workers
+        tasks = [self._executor.submit(drain) for _ in range(min(workers, count))]
         try:
             futures.wait(tasks)
         finally:

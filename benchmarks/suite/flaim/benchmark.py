@@ -102,7 +102,8 @@ class Flaim(FlaimSpec, Benchmark):
         return run.data.schema.decode(run.data.held_out, run.rng("real"))
 
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
-        metrics.score(run, samples)
+        with trained.population.taking_turns():  # Several scores call the table's model.
+            metrics.score(run, samples)
         metrics.score_choices(run, trained)
         metrics.score_traffic(run, len(trained.population.contacted))
 
