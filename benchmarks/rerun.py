@@ -61,15 +61,17 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
             f"version {benchmark.version}. Install the fedgenbench that its result.json names."
         )
 
+    names = [generator.name] if generator.renamed_from else []
+
     def planned(settings: dict[str, object]) -> Job:
         request = (
-            [options.generator or generator.name],
+            [options.generator or generator.usual_name],
             stored.preset,
             [stored.seed or 0],
             [settings],
         )
         dataset, data_dir = options.dataset or stored.dataset, options.data_dir
-        return planning.plan(benchmark, *request, dataset, data_dir)[0]
+        return planning.plan(benchmark, *request, dataset, data_dir, names)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
     usual = planning.defaults(benchmark, generator, stored.preset, stored.dataset)

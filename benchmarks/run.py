@@ -27,6 +27,7 @@ def define_flags() -> flags.FlagValues:
     flags.DEFINE_list(
         "generator", None, "Names, file.py:Name or module:Name. Default: the line-up.", options
     )
+    flags.DEFINE_list("name", None, "What to call each generator's row, if not its own.", options)
     flags.DEFINE_string("preset", "quick", "smoke (seconds), quick (minutes) or paper.", options)
     flags.DEFINE_list("seed", "0", "One run is made for each.", options)
     flags.DEFINE_string("dataset", None, "A data set's name, or the path of your own.", options)
@@ -53,6 +54,7 @@ def _run(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     results = runner.run(
         options.benchmark,
         options.generator,
+        name=options.name,
         preset=options.preset,
         seed=cli.whole_numbers("seed", options.seed),
         settings=settings.split_assignments(options.set),

@@ -54,7 +54,7 @@ def _stands(job: Job) -> bool:
         and stored.benchmark_version == job.benchmark.version
         and stored.settings == job.settings
         and stored.provenance["data_hash"] == job.data.fingerprint
-        and stored.provenance["plug_in"] == job.generator.digest
+        and job.generator.has_code_of(stored.provenance)
     )
 
 

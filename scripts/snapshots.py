@@ -114,8 +114,8 @@ def _snapshot(result: fgb.Result, generator: str) -> dict[str, Any]:
     """All that a run stores, less its times and the hashes of its code."""
     snapshot = json.loads((result.folder / "result.json").read_text())
     del snapshot["timing"]
-    for key in "commit", "code_hash", "plug_in", "command":
-        del snapshot["provenance"][key]
+    for key in "commit", "code_hash", "plug_in", "plug_in_fingerprint", "sources", "command":
+        snapshot["provenance"].pop(key, None)
     snapshot["history"] = dict(enumerate(result.history()))
     for path in sorted(result.folder.rglob("*.*")):
         name = str(path.relative_to(result.folder))

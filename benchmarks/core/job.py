@@ -52,6 +52,8 @@ class Job:
         """The run's folder, whose name changes with its settings, data and code."""
         identity = [self.benchmark.version, self.settings, self.data.fingerprint, self.code_hash]
         identity += [metric.name for metric in self.benchmark.metrics if metric.score]
+        if self.generator.renamed_from:  # One label may be given to several classes of a file.
+            identity.append(self.generator.renamed_from)
         key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{key}"
         return output_dir / self.benchmark.name / name

@@ -39,7 +39,7 @@ def _package_hash() -> bytes:
 
 def code_hash(plugins: Iterable[Plugin]) -> str:
     """A hash of this package's code, and of the plug-ins'."""
-    digests = _package_hash(), *(plugin.digest for plugin in plugins)
+    digests = _package_hash(), *(plugin.key for plugin in plugins)
     return hashlib.sha256(b"".join(digests)).hexdigest()
 
 

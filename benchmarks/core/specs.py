@@ -77,7 +77,9 @@ class Plugin:
       reference: Its `file.py:Name` or `module:Name`; empty if it has none, as in a notebook.
       root: The folder from which its imports start.
       sources: Its source files as they were when it was loaded, by their paths below `root`.
-      digest: Changes with its code, which makes a new run.
+      digest: Changes with every byte of its sources. Random, if no file shows all of it.
+      fingerprint: Changes only with what its code does. Empty if that cannot be told.
+      file: Which of the `sources` defines it.
     """
 
     value: Any
@@ -85,6 +87,13 @@ class Plugin:
     root: Path | None
     sources: Mapping[Path, bytes]
     digest: bytes
+    fingerprint: bytes = b""
+    file: Path | None = None
+
+    @property
+    def key(self) -> bytes:
+        """A new key makes a new run. Only a plug-in that a file shows whole is ever reused."""
+        return self.fingerprint if self.reference else self.digest
 
     @property
     def code(self) -> list[Path]:
@@ -110,6 +119,7 @@ class Generator:
       can_release: Whether it can publish a table with noise that nobody can repeat.
       most_pixels: The largest image that it takes, if there is a limit.
       origin: The plug-in, if it is one.
+      renamed_from: Its usual name, if `name` is one that the user chose for the row.
     """
 
     name: str
@@ -123,11 +133,35 @@ class Generator:
     can_release: bool = False
     most_pixels: int | None = None
     origin: Plugin | None = None
+    renamed_from: str = ""
+
+    @property
+    def usual_name(self) -> str:
+        """That of its class, or the one under which it is built in."""
+        return self.renamed_from or self.name
+
+    def renamed(self, name: str) -> "Generator":
+        usual = self.usual_name
+        return dataclasses.replace(self, name=name, renamed_from="" if name == usual else usual)
 
     @property
     def digest(self) -> str | None:
-        """Identifies a plug-in's code in results."""
+        """Identifies a plug-in's files in results, byte for byte."""
         return self.origin.digest.hex() if self.origin else None
+
+    @property
+    def identity(self) -> dict[str, str | None]:
+        """The entries of a result's `provenance` that say which code it is."""
+        optional = {
+            "plug_in_fingerprint": self.origin.fingerprint.hex() if self.origin else "",
+            "renamed_from": self.renamed_from,
+        }
+        return {"plug_in": self.digest, **{key: text for key, text in optional.items() if text}}
+
+    def has_code_of(self, provenance: Mapping[str, Any]) -> bool:
+        """Whether it is what made a result, comments aside where the result can tell."""
+        key = "plug_in_fingerprint" if "plug_in_fingerprint" in provenance else "plug_in"
+        return provenance[key] == self.identity.get(key)
 
 
 class BenchmarkSpec:

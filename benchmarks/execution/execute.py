@@ -166,7 +166,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         provenance={
             **provenance.environment(),
             "code_hash": job.code_hash,
-            "plug_in": job.generator.digest,
+            **job.generator.identity,
             "command": job.command,
             "data_source": job.data.source,
             "data_hash": job.data.fingerprint,

@@ -27,6 +27,7 @@ def plan(
     layers: Sequence[Settings],
     dataset: str | None,
     data_dir: AnyPath | None,
+    names: Sequence[str] = (),
 ) -> list[Job]:
     """One job for each seed and generator, or an `InputError`. Later `layers` of settings win."""
     if preset not in PRESETS:
@@ -36,12 +37,7 @@ def plan(
     dataset = locate_dataset(benchmark, dataset)
     merged = {name: value for layer in layers for name, value in layer.items()}
     benchmark = benchmark.with_dataset_defaults(dataset, merged)
-    chosen = [
-        registry.find_generator(benchmark, g)
-        for g in dict.fromkeys(generators or benchmark.default_generators)
-    ]
-    if len({generator.name for generator in chosen}) < len(chosen):
-        raise InputError("Two of the generators have the same name. Rename one of the classes.")
+    chosen = _generators(benchmark, generators, names)
 
     known = [*benchmark.settings, *(name for generator in chosen for name in generator.settings)]
     overrides: dict[str, Any] = {}
@@ -66,6 +62,27 @@ def plan(
         benchmark.check(job)
     benchmark.check_together(planned)
     return [dataclasses.replace(job, command=_command(job)) for job in planned]
+
+
+def _generators(
+    benchmark: BenchmarkSpec, generators: Sequence[str | type], names: Sequence[str]
+) -> list[Generator]:
+    if names and len(names) != len(generators):
+        raise InputError(
+            f"--name takes one name for each generator in --generator; got {len(names)} for "
+            f"{len(generators)}."
+        )
+    if names:
+        chosen = [
+            registry.renamed(benchmark, registry.find_generator(benchmark, which), name)
+            for which, name in zip(generators, names, strict=True)
+        ]
+    else:
+        distinct = dict.fromkeys(generators or benchmark.default_generators)
+        chosen = [registry.find_generator(benchmark, which) for which in distinct]
+    if len({generator.name for generator in chosen}) < len(chosen):
+        raise InputError("Two of the generators have the same name. Tell them apart with --name.")
+    return chosen
 
 
 def data_folder(data_dir: AnyPath | None) -> Path:
@@ -102,7 +119,8 @@ def _command(job: Job) -> str:
     benchmark, generator = job.benchmark, job.generator
     flags = {
         "benchmark": named(benchmark.origin, benchmark.name),
-        "generator": named(generator.origin, generator.name),
+        "generator": named(generator.origin, generator.usual_name),
+        "name": generator.name if generator.renamed_from else "",
         "metric": ",".join(named(m, m.value.name) for m in benchmark.added_metrics),
         "dataset": job.dataset,
         "preset": job.preset,

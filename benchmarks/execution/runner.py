@@ -30,6 +30,7 @@ def run(
     benchmark: str | type | BenchmarkSpec,
     generator: str | type | Sequence[str | type] | None = None,
     *,
+    name: str | Sequence[str] | None = None,
     preset: str = "quick",
     seed: int | Sequence[int] = 0,
     settings: Mapping[str, Any] | None = None,
@@ -51,6 +52,7 @@ def run(
         `image_benchmark`.
       generator: One or several of: a built-in name, `file.py:Name`, `module:Name`, or a `Model`
         or `Protocol` subclass. By default, the benchmark's line-up.
+      name: What to call each generator's row and folders, in place of its usual name.
       preset: `smoke`, `quick` or `paper`.
       seed: One or several.
       settings: Values by name, as `--set` gives them.
@@ -75,7 +77,7 @@ def run(
     added = [metrics] if isinstance(metrics, str | Metric) else metrics
     spec = registry.find_benchmark(benchmark, added)
     if isinstance(generator, str):
-        generator = [name.strip() for name in generator.split(",")]
+        generator = _split(generator)
     planned = planning.plan(
         spec,
         [generator] if isinstance(generator, type) else generator or (),
@@ -84,6 +86,7 @@ def run(
         [settings or {}],
         None if dataset is None else os.fspath(dataset),
         data_dir,
+        _split(name) if isinstance(name, str) else name or (),
     )
     output = Path(output_dir).expanduser()
     fresh = unfinished(planned, output)
@@ -96,6 +99,10 @@ def run(
         except (OSError, InputError) as error:
             progress.say(f"The picture that compares the runs could not be made: {error}")
     return results
+
+
+def _split(names: str) -> list[str]:
+    return [name.strip() for name in names.split(",")]
 
 
 def unfinished(planned: Sequence[Job], output: Path) -> list[Job]:

@@ -1,5 +1,6 @@
 """Finds benchmarks, generators and metrics by name."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -75,7 +76,7 @@ def _benchmark_plugin(which: str | type | BenchmarkSpec) -> Plugin:
     if isinstance(which, type) or not cls.__module__.startswith("fedgenbench."):
         return plugins.from_object(which, cls)
     # An `image_benchmark`. Its data has a hash, so only the metrics' code can change unseen.
-    digests = (plugins.from_object(m, m.score).digest for m in which.metrics if m.score)
+    digests = (plugins.from_object(m, m.score).key for m in which.metrics if m.score)
     return Plugin(which, "", None, {}, b"".join(digests))
 
 
@@ -113,6 +114,17 @@ def find_generator(benchmark: BenchmarkSpec, which: str | type) -> Generator:
     return adapters.generator(benchmark, load_generator(which, benchmark), BUILT_IN)
 
 
+def renamed(benchmark: BenchmarkSpec, generator: Generator, name: str) -> Generator:
+    """The generator under the name that the user gives its row, which also names its folders."""
+    if not (isinstance(name, str) and re.fullmatch(r"\w[\w.+-]{0,49}", name)):
+        raise InputError(
+            f"{name!r} cannot name a row. Use up to 50 letters, digits and _ . + -, as in vae-wide."
+        )
+    if name != generator.usual_name and name in _generator_names(benchmark):
+        raise InputError(f"{name} is the name of a built-in generator. Choose another --name.")
+    return generator.renamed(name)
+
+
 def parts_of(
     result: Result,
     benchmark: str | type | BenchmarkSpec | None,
@@ -127,9 +139,10 @@ def parts_of(
     spec = find_benchmark(benchmark or result.benchmark, metrics)
     if spec.name != result.benchmark:
         raise InputError(f"This run is of {result.benchmark}, not {spec.name}.")
-    if generator is None and result.generator not in _generator_names(spec):
-        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{result.generator}.")
-    used = find_generator(spec, generator or result.generator)
-    if used.name != result.generator:
-        raise InputError(f"This run used {result.generator}, not {used.name}.")
-    return spec, used
+    name = result.provenance.get("renamed_from", result.generator)
+    if generator is None and name not in _generator_names(spec):
+        raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{name}.")
+    used = find_generator(spec, generator or name)
+    if used.name != name:
+        raise InputError(f"This run used {name}, not {used.name}.")
+    return spec, used.renamed(result.generator)

@@ -15,9 +15,10 @@ from typing import Any
 
 from fedgenbench.benchmarks.core import error_format, provenance
 from fedgenbench.benchmarks.core.specs import Plugin, unknown
+from fedgenbench.benchmarks.registry import fingerprints
 from fedgenbench.data.errors import InputError
 
-_LOADED: dict[int, tuple[Any, bytes]] = {}  # Each imported plug-in, with its first digest.
+_LOADED: dict[int, tuple[Any, bytes]] = {}  # Each imported plug-in, as it first was.
 
 
 def is_reference(name: str) -> bool:
@@ -74,8 +75,11 @@ def from_object(value: Any, definition: Any) -> Plugin:
         for name in (name for name, member in vars(module).items() if member is value):
             if (plugin := _plugin(value, module, f"{module.__name__}:{name}")).sources:
                 return plugin
-    # No file shows all that a notebook's class or a closure depends on, so it is never the same.
-    return dataclasses.replace(_plugin(value, module, ""), digest=os.urandom(32))
+    # No file shows all that a notebook's class or a closure depends on, so it is never reused.
+    # Its fingerprint still lets the runs of an unchanged class share a row.
+    fingerprint = fingerprints.of_class(value) if isinstance(value, type) else b""
+    plugin = _plugin(value, module, "")
+    return dataclasses.replace(plugin, digest=os.urandom(32), fingerprint=fingerprint)
 
 
 def _plugin(value: Any, module: types.ModuleType | None, reference: str) -> Plugin:
@@ -86,16 +90,17 @@ def _plugin(value: Any, module: types.ModuleType | None, reference: str) -> Plug
     root = source.parents[module.__name__.count(".") + (source.name == "__init__.py")]
     sources = {path.relative_to(root): path.read_bytes() for path in _source_files(source, root)}
     digest = hashlib.sha256(b"".join(sources.values())).digest()
+    fingerprint = fingerprints.of_sources(sources.values())
     if (
         reference
         and ".py:" not in reference
-        and _LOADED.setdefault(id(value), (value, digest))[1] != digest
+        and _LOADED.setdefault(id(value), (value, fingerprint))[1] != fingerprint
     ):
         raise InputError(
             f"{reference} was edited after Python imported it. Restart Python, or give it as "
             "file.py:Name, which is read afresh each time."
         )
-    return Plugin(value, reference, root, sources, digest)
+    return Plugin(value, reference, root, sources, digest, fingerprint, source.relative_to(root))
 
 
 def _import_file(path: Path, code: Sequence[Path]) -> types.ModuleType:

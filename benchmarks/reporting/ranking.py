@@ -147,8 +147,18 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
 
 
 def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
+    # Older results have no fingerprint, but share that of any result with the same files.
+    fingerprints = {
+        run.provenance["plug_in"]: run.provenance["plug_in_fingerprint"]
+        for run in runs
+        if "plug_in_fingerprint" in run.provenance
+    }
+
     def traits(run: Result) -> dict[str, Any]:
-        return run.settings | {"code": (run.provenance["plug_in"] or "")[:6]}
+        digest = run.provenance["plug_in"] or ""
+        code = run.provenance.get("plug_in_fingerprint") or fingerprints.get(digest, digest)
+        usual_name = run.provenance.get("renamed_from", run.generator)
+        return run.settings | {"generator": usual_name, "code": code[:6]}
 
     board = Board([], guarantee)
     for (name, ours), named in _grouped(

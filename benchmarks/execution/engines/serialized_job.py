@@ -76,6 +76,7 @@ def check_portable(job: Job) -> None:
 class SerializedJob:
     benchmark: str | _Source
     generator: str | _Source
+    name: str
     metrics: Sequence[_Source]
     fields: Mapping[str, Any]
     code_hash: str
@@ -86,7 +87,8 @@ class SerializedJob:
         names = "preset", "seed", "settings", "dataset", "data", "command"
         return cls(
             _Source.of(benchmark.origin) if benchmark.origin else benchmark.name,
-            _Source.of(generator.origin) if generator.origin else generator.name,
+            _Source.of(generator.origin) if generator.origin else generator.usual_name,
+            generator.name,
             list(map(_Source.of, benchmark.added_metrics)),
             {name: getattr(job, name) for name in names},
             job.code_hash,
@@ -98,9 +100,8 @@ class SerializedJob:
 
         frameworks.require_tensorflow()
         benchmark = registry.find_benchmark(named(self.benchmark), list(map(named, self.metrics)))
-        job = Job(
-            benchmark, registry.find_generator(benchmark, named(self.generator)), **self.fields
-        )
+        generator = registry.find_generator(benchmark, named(self.generator)).renamed(self.name)
+        job = Job(benchmark, generator, **self.fields)
         if job.code_hash != self.code_hash:
             raise InputError(
                 "A worker has another version of fedgenbench, or of a plug-in's package, than this "

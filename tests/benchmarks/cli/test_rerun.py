@@ -32,7 +32,7 @@ def test_every_row_is_published_as_it_is_today():
             run = published.pop((benchmark.name, row.name, part.preset, seed))
             assert run.status != "failed" and run.benchmark_version == benchmark.version
             assert run.settings == planning.defaults(benchmark, row, part.preset, run.dataset)
-            assert run.provenance["plug_in"] == row.digest
+            assert row.has_code_of(run.provenance)
     assert not published
 
 
