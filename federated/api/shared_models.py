@@ -10,7 +10,8 @@ import tensorflow as tf
 import tree
 
 from fedgenbench.federated.api.client import Tree
-from fedgenbench.federated.api.protocol import Protocol
+
+_NEVER_SEARCHED = "fedgenbench", "logging", "tensorflow", "tensorflow_federated"
 
 
 def is_model(value: Any) -> bool:
@@ -21,7 +22,7 @@ def is_model(value: Any) -> bool:
     return isinstance(value, kinds)
 
 
-def needs_turns(protocol: Protocol) -> bool:
+def needs_turns(protocol: Any) -> bool:
     """Whether its clients must run one at a time. A model may be made at any time, so ask often."""
     if protocol.parallel is not None:
         return not protocol.parallel
@@ -45,8 +46,8 @@ def _parts(value: Any) -> Iterable[Any]:
     if isinstance(value, list | tuple | set):
         return value
     # Our own objects keep a model for each thread, and code leads to all that is imported.
-    is_ours = type(value).__module__.startswith(("fedgenbench.", "tensorflow", "logging"))
-    if is_ours or isinstance(value, type | types.ModuleType | types.FunctionType):
+    is_code = isinstance(value, type | types.ModuleType | types.FunctionType)
+    if is_code or type(value).__module__.partition(".")[0] in _NEVER_SEARCHED:
         return ()
     return getattr(value, "__dict__", {}).values()
 

@@ -78,6 +78,7 @@ def test_nothing_that_is_sent_or_kept_shares_the_models_memory(runtime):
     assert [state["kept"].item() for state in population.states] == [1, 2, 3, 4]
 
 
+@pytest.mark.slow
 def test_a_shared_layer_is_seeded_and_trains_as_separate_ones_would(runtime, tmp_path):
     made = [set_up(runtime, tmp_path, model_holders.SharedLayer, seed) for seed in (0, 0, 1)]
     first, again, other = (protocol.parts["layers"][0].kernel.numpy() for protocol, _ in made)
