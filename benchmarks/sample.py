@@ -22,14 +22,15 @@ def define_flags() -> flags.FlagValues:
     flags.DEFINE_string(
         "output", None, "The new file. Default: samples.npz, or samples.csv.", options
     )
+    flags.DEFINE_list("labels", None, "Classes to draw in turn, as indices or names.", options)
+    flags.DEFINE_integer(
+        "client", None, "The one client that draws them. Default: all.", flag_values=options
+    )
     flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=options)
     flags.DEFINE_float(
         "checkpoint", None, "A kept share of training. Default: the last.", flag_values=options
     )
-    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", options)
-    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", options)
-    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", options)
-    cli.define_data_dir(options)
+    cli.define_stored_run_flags(options)
     return options
 
 
@@ -46,6 +47,8 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     arrays = generate.sample(
         arguments[0],
         options.count,
+        labels=options.labels,
+        client=options.client,
         seed=options.seed,
         checkpoint=options.checkpoint,
         generator=options.generator,

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fedgenbench.benchmarks.api.fedssyn_data import FedssynData, load_fedssyn
     from fedgenbench.benchmarks.api.generate import sample
     from fedgenbench.benchmarks.api.image_benchmark import image_benchmark
+    from fedgenbench.benchmarks.api.trained_model import load_model
     from fedgenbench.benchmarks.core.results import Result, load_result
     from fedgenbench.benchmarks.core.settings import Setting
     from fedgenbench.benchmarks.core.specs import Metric
@@ -45,6 +46,7 @@ __all__ = [
     "TableSpec",
     "image_benchmark",
     "load_fedssyn",
+    "load_model",
     "load_result",
     "render_dsprites",
     "run",
@@ -55,6 +57,7 @@ __version__ = "0.1.0"
 _LIGHT = {
     "benchmarks.api.fedssyn_data": ("FedssynData", "load_fedssyn"),
     "benchmarks.api.generate": ("sample",),
+    "benchmarks.api.trained_model": ("load_model",),
     "benchmarks.core.results": ("Result", "load_result"),
     "benchmarks.core.settings": ("Setting",),
     "benchmarks.core.specs": ("Metric",),

@@ -9,6 +9,7 @@ import fedgenbench
 COMMANDS = {
     "run": "Run a benchmark and print its table.",
     "sample": "Draw more synthetic data from a finished run.",
+    "export": "Write a finished run's trained weights to a file.",
     "sweep": "Run a grid of settings from a file, and draw its figure.",
     "check": "Tell in seconds what is wrong with your generator.",
     "leaderboard": "Rank the runs in any folders, as a table or a report.",

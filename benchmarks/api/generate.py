@@ -1,22 +1,27 @@
 """Draws more synthetic data from a finished run."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.results import load_result, settings_of
-from fedgenbench.benchmarks.core.settings import resolve
-from fedgenbench.benchmarks.core.specs import BenchmarkSpec
-from fedgenbench.benchmarks.execution import planning
+import numpy as np
+
+from fedgenbench.benchmarks.api import stored_run
+from fedgenbench.benchmarks.api.stored_run import Restored
+from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, unknown
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime import seeds
+
+Label = int | str
 
 
 def sample(
     run: AnyPath,
     count: int,
     *,
+    labels: Label | Iterable[Label] | None = None,
+    client: int | None = None,
     seed: int = 0,
     checkpoint: float | None = None,
     generator: str | type | None = None,
@@ -24,11 +29,15 @@ def sample(
     dataset: AnyPath | None = None,
     data_dir: AnyPath | None = None,
 ) -> dict[str, Any]:
-    """Draws `count` new examples from a finished run, spread evenly over its clients.
+    """Draws `count` new examples from a finished run, by default spread over its clients.
 
     Args:
       run: The run's folder.
       count: How many to draw.
+      labels: The images' classes, as indices or names, repeated in turn to fill `count`. By
+        default, they follow each client's own.
+      client: The index of the one client that draws the images. Without it, each label is drawn by
+        the clients that hold it.
       seed: Another seed gives other examples.
       checkpoint: A share of training at which the run kept its generator; by default, the last.
       generator: The plug-in that the run used, if any. A run's folder never makes code load.
@@ -42,33 +51,87 @@ def sample(
     if count < 1 or seed < 0:
         raise InputError(f"The count must be at least 1 and the seed at least 0: {count}, {seed}.")
     result = load_result(run)
-    if result.status != "completed":
-        raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
-    spec, used = registry.parts_of(result, benchmark, generator)
-    benchmark = registry.implementation(spec)
-    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
-    declared = {**benchmark.settings, **used.settings}
-    settings = resolve(declared, result.preset, located, settings_of(result))
-    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
-    if data.fingerprint != result.provenance["data_hash"]:
-        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
-
-    from fedgenbench.benchmarks.training.loop import Run
-    from fedgenbench.federated.runtime.context import Runtime
-
     # A stream of its own, or the default seed would repeat the run's own samples.
     fresh = int(seeds.generator(result.seed or 0, "more samples", seed).integers(2**63))
-    job = Job(
-        benchmark,
-        used,
-        result.preset,
-        fresh,
-        settings,
-        located,
-        data,
-        training_seed=result.seed or 0,
-    )
-    with Runtime() as runtime:
-        again = Run(job, result.folder, runtime)
-        samples = benchmark.generate(again, benchmark.restore(again, checkpoint), count)
-        return dict(benchmark.export(again, samples))
+    with stored_run.restored(
+        result, generator, benchmark, dataset, data_dir, seed=fresh, checkpoint=checkpoint
+    ) as stored:
+        if labels is None and client is None:
+            samples = stored.benchmark.generate(stored.run, stored.trained, count)
+            return dict(stored.benchmark.export(stored.run, samples))
+        return _sample_chosen(stored, count, labels, client)
+
+
+def _sample_chosen(
+    stored: Restored, count: int, labels: Label | Iterable[Label] | None, client: int | None
+) -> dict[str, Any]:
+    benchmark, run, trained = stored
+    if benchmark.kind == "tables":
+        raise InputError("A table's rows are drawn whole. Leave --labels and --client out.")
+    holdings = benchmark.holdings(run)
+    if client is not None:
+        client = stored_run.checked_index("client", client, len(holdings))
+        if not len(holdings[client]):
+            raise InputError(f"Client {client} has no training images. Choose another --client.")
+    if labels is None:
+        counts = [count * (user == client) for user in range(len(holdings))]
+        return dict(benchmark.export(run, benchmark.generate_by_user(run, trained, counts)))
+
+    wanted = np.resize(_class_indices(stored, labels), count)
+    users = _users_drawing(stored, holdings, wanted, client)
+    by_user = [wanted[users == user] for user in range(len(holdings))]
+    samples = benchmark.generate_by_user(run, trained, list(map(len, by_user)), by_user)
+    arrays = dict(benchmark.export(run, samples))
+    # They come client by client, and go back into the order in which they were asked for.
+    order = np.argsort(np.argsort(users, kind="stable"))
+    return arrays | {name: arrays[name][order] for name in ("images", "labels", "clients")}
+
+
+def _class_indices(stored: Restored, labels: Label | Iterable[Label]) -> np.ndarray:
+    data = stored.run.data
+    names, classes = list(getattr(data, "class_names", ())), data.spec.classes
+    if stored.benchmark.kind != "images" or (classes < 2 and not names):
+        raise InputError("This run's generator saw no labels. Leave --labels out.")
+
+    def index(label: Any) -> int:
+        if not isinstance(label, str):
+            return stored_run.checked_index("class", label, classes)
+        if label in names:  # Before indices, since folders are often named by numbers.
+            return names.index(label)
+        if label.isascii() and label.isdigit() and int(label) < classes:
+            return int(label)
+        if names:
+            raise unknown("class", label, names, f", or an index from 0 to {classes - 1}")
+        return stored_run.checked_index("class", label, classes)
+
+    if isinstance(labels, str) or not isinstance(labels, Iterable):
+        labels = [labels]
+    if not (indices := list(map(index, labels))):
+        raise InputError("Give at least one label, or leave --labels out.")
+    return np.array(indices, np.int32)
+
+
+def _users_drawing(
+    stored: Restored, holdings: Sequence[Any], labels: np.ndarray, client: int | None
+) -> np.ndarray:
+    """Who draws each label: `client`, or else its holders, in proportion to how many they hold."""
+    from fedgenbench.benchmarks.training import sampling
+
+    rule = getattr(stored.trained.protocol, "sampling_rule", "model")
+    needs_examples = rule != "model" or stored.run.job.generator.strategy == "real_images"
+    users = np.full(len(labels), client or 0)
+    for label in np.unique(labels):
+        sizes = [np.count_nonzero(examples.labels == label) for examples in holdings]
+        if not any(sizes) and (client is None or needs_examples):
+            cure = "Choose other --labels" if needs_examples else "Say which draws it with --client"
+            raise InputError(f"No client holds the class {label}. {cure}.")
+        if client is None:
+            counts = sampling.counts_by_size(np.count_nonzero(labels == label), sizes)
+            users[labels == label] = np.repeat(np.arange(len(holdings)), counts)
+        elif needs_examples and not sizes[client]:
+            how = "this row" if rule == "model" else f"sampling.rule={rule}"
+            raise InputError(
+                f"Client {client} holds no image of the class {label}, and {how} draws from a "
+                f"client's own. Leave --client out, or choose a holder, such as {np.argmax(sizes)}."
+            )
+    return users

@@ -49,6 +49,14 @@ def define_data_dir(options: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, text, options)
 
 
+def define_stored_run_flags(options: flags.FlagValues) -> None:
+    """The flags of every command that restores a finished run's generator."""
+    flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", options)
+    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", options)
+    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", options)
+    define_data_dir(options)
+
+
 def define_run_flags(options: flags.FlagValues, processes: str) -> None:
     """The flags of every command that makes runs."""
     define_data_dir(options)

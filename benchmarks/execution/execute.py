@@ -15,6 +15,7 @@ from fedgenbench.benchmarks.core import error_format, progress, provenance, resu
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution.engine import Engine, Resources
+from fedgenbench.benchmarks.registry import source_copies
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import files
@@ -104,6 +105,7 @@ def unattempted(job: Job, folder: Path, error: str) -> Result:
 
 
 def _steps(benchmark: Benchmark, run: Run) -> None:
+    run.provenance |= source_copies.write(run.job, run.folder)
     trained = benchmark.train(run)
     run.activity = "sampling"
     samples = benchmark.generate(run, trained)

@@ -120,9 +120,7 @@ class _Hasher:
 
 
 def _members(owner: Any) -> list[tuple[str, Any]]:
-    return [
-        (name, vars(owner)[name]) for name in sorted(vars(owner)) if name not in _NOT_BEHAVIOUR
-    ]
+    return [(name, vars(owner)[name]) for name in sorted(vars(owner)) if name not in _NOT_BEHAVIOUR]
 
 
 def _object_parts(value: Any) -> list[Any]:

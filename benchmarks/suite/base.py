@@ -178,6 +178,14 @@ class Benchmark(BenchmarkSpec):
         return Recipe(job.data.spec, job.settings, job.generator.model, self.weighted_mean)
 
     def build(self, job: Job) -> Protocol:
+        """Makes the untrained generator.
+
+        Args:
+          job: Names the generator, its settings and the seed.
+
+        Returns:
+          A new protocol, the same whenever the run starts, resumes or is restored.
+        """
         recipe, strategy = self.recipe(job), job.generator.strategy
         if not isinstance(strategy, type):
             return recipe.build(strategy)
@@ -208,6 +216,20 @@ class Benchmark(BenchmarkSpec):
                 "This benchmark keeps only the last checkpoint. Leave --checkpoint out."
             )
         return run.restore(*self.set_up(run))
+
+    def holdings(self, run: Run) -> Sequence[Any]:
+        """Each user's training data, also where one client holds that of all."""
+        return run.data.train
+
+    def generate_by_user(
+        self,
+        run: Run,
+        trained: TrainedGenerator,
+        counts: Sequence[int],
+        labels: Sequence[np.ndarray] = (),
+    ) -> Any:
+        """Like `generate`, with so many images from each user, of these labels if any are given."""
+        return trained.sample(counts, examples=self.holdings(run), labels=labels)
 
     def export(self, run: Run, samples: Any) -> Arrays:
         """The contents of `synthetic.npz`, or the columns of `synthetic.csv`."""

@@ -75,6 +75,7 @@ class TrainedGenerator:
         tasks: int = 1,
         examples: Sequence[Examples] = (),
         form: str = "",
+        labels: Sequence[np.ndarray] = (),
     ) -> list[Examples]:
         """Has each client draw images, labelled like its own, and checks them.
 
@@ -84,6 +85,7 @@ class TrainedGenerator:
           tasks: How many tasks each client serves.
           examples: Each user's, where one client holds those of all.
           form: `binary` (thresholded), `bernoulli` (drawn) or `grey`; by default, like the data.
+          labels: The classes to draw for each of `counts`, in place of the client's own.
 
         Returns:
           The images for each of `counts`.
@@ -96,18 +98,22 @@ class TrainedGenerator:
             client.examples = examples[user] if examples else client.examples
             if not counts[position]:
                 return client.examples[:0]
-            images, labels = self.draw_images(client, counts[position])
+            wanted = labels[position] if labels else None
+            images, classes = self.draw_images(client, counts[position], wanted)
             if form == "bernoulli":
                 images = client.rng.random(images.shape, np.float32) < images
             spec = client.examples.spec
             spec = dataclasses.replace(spec, binary=form != "grey") if form else spec
-            return Examples.from_images(spec, images, labels)
+            return Examples.from_images(spec, images, classes)
 
         return self.map_users(draw, [position // tasks for position in range(len(counts))])
 
-    def draw_images(self, client: Client, count: int) -> tuple[np.ndarray, np.ndarray]:
+    def draw_images(
+        self, client: Client, count: int, labels: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """One client's images, as the generator returned them, and their labels."""
-        labels = client.rng.choice(client.examples.labels, count)
+        if labels is None:
+            labels = client.rng.choice(client.examples.labels, count)
         images = self.protocol.sample(self.protocol.publish(self.state), client, labels)
         rule = getattr(self.protocol, "sampling_rule", "model")
         method = "sample" if rule == "model" else "decode"

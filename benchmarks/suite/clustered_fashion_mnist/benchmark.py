@@ -76,6 +76,9 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
         ends = np.cumsum(sampling.even_counts(count, users))
         return [pooled[part] for part in np.split(np.arange(count), ends[:-1])]
 
+    def holdings(self, run: Run) -> Sequence[Examples]:
+        return list(map(run.data.unlabelled, run.data.train))
+
     def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
         arrays = sampling.as_arrays(samples)
         del arrays["labels"]  # These generators know of none.

@@ -64,6 +64,20 @@ class Confedmade(ConfedmadeSpec, Benchmark):
         counts = sampling.even_counts(count or run.settings["evaluation.samples"] * parts, parts)
         return trained.sample(counts, tasks=tasks)
 
+    def holdings(self, run: Run) -> list[list[Examples]]:
+        return [[task.train for task in tasks] for tasks in run.data.tasks]
+
+    def generate_by_user(
+        self,
+        run: Run,
+        trained: TrainedGenerator,
+        counts: Sequence[int],
+        labels: Sequence[np.ndarray] = (),
+    ) -> list[Examples]:
+        tasks = len(run.data.tasks[0])
+        by_task = [part for count in counts for part in sampling.even_counts(count, tasks)]
+        return trained.sample(by_task, tasks=tasks)
+
     def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
         arrays = sampling.as_arrays(samples)
         clients, tasks = np.divmod(arrays["clients"], len(run.data.tasks[0]))

@@ -90,6 +90,19 @@ class Fedssyn(FedssynSpec, Benchmark):
             drawn = on_clients.sample(counts, stream=0, form=form)
         return Samples(drawn, [images[:shared] for images in drawn])
 
+    def holdings(self, run: Run) -> Sequence[Examples]:
+        return self.clients(run)
+
+    def generate_by_user(
+        self,
+        run: Run,
+        trained: TrainedGenerator,
+        counts: Sequence[int],
+        labels: Sequence[np.ndarray] = (),
+    ) -> Samples:
+        drawn = trained.sample(counts, form=run.settings["synthetic.form"], labels=labels)
+        return Samples(drawn, drawn)
+
     def export(self, run: Run, samples: Samples) -> Arrays:
         return sampling.as_arrays(samples.shared)
 

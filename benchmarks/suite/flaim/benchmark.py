@@ -40,6 +40,9 @@ class Flaim(FlaimSpec, Benchmark):
     def clients(self, run: Run) -> Sequence[np.ndarray]:
         return [run.data.train] if run.job.generator.pooled else run.data.clients
 
+    def holdings(self, run: Run) -> Sequence[np.ndarray]:
+        return run.data.clients
+
     def open_ledger(self, run: Run, clients: int) -> Ledger:
         return guarantee.table_ledger(run, clients)
 

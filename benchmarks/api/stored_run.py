@@ -1,0 +1,78 @@
+"""Brings a finished run's generator back from its folder."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import error_format, progress
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.results import Result, settings_of
+from fedgenbench.benchmarks.core.settings import resolve
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution.planning import AnyPath
+from fedgenbench.benchmarks.registry import source_copies
+from fedgenbench.data.errors import InputError
+
+if TYPE_CHECKING:
+    from fedgenbench.benchmarks.suite.base import Benchmark
+    from fedgenbench.benchmarks.training.loop import Run
+    from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+
+
+class Restored(NamedTuple):
+    benchmark: "Benchmark"
+    run: "Run"
+    trained: "TrainedGenerator"
+
+
+@contextlib.contextmanager
+def restored(
+    result: Result,
+    generator: str | type | None,
+    benchmark: str | type | BenchmarkSpec | None,
+    dataset: AnyPath | None,
+    data_dir: AnyPath | None,
+    *,
+    seed: int | None = None,
+    checkpoint: float | None = None,
+) -> Iterator[Restored]:
+    """Builds the generator anew. What it draws follows from `seed`, by default the run's."""
+    if result.status != "completed":
+        raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
+    spec, used = registry.parts_of(result, benchmark, generator)
+    for warning in (edits := source_copies.edits(result, spec, used)):
+        progress.say(f"warning: {warning}")
+    benchmark = registry.implementation(spec)
+    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
+    declared = {**benchmark.settings, **used.settings}
+    settings = resolve(declared, result.preset, located, settings_of(result))
+    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
+    if data.fingerprint != result.provenance["data_hash"]:
+        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
+
+    from fedgenbench.benchmarks.training.loop import Run
+    from fedgenbench.federated.runtime.context import Runtime
+
+    training_seed = result.seed or 0
+    seed = training_seed if seed is None else seed
+    job = Job(
+        benchmark, used, result.preset, seed, settings, located, data, training_seed=training_seed
+    )
+    with Runtime() as runtime:
+        run = Run(job, result.folder, runtime)
+        try:
+            yield Restored(benchmark, run, benchmark.restore(run, checkpoint))
+        except Exception as error:
+            if isinstance(error, InputError) or not edits:
+                raise
+            cause = error_format.describe(error, job.plugin_files)
+            raise InputError(f"The code does not fit the run: {cause}. {edits[-1]}") from None
+
+
+def checked_index(kind: str, index: Any, count: int) -> int:
+    if not (isinstance(index, numbers.Integral) and 0 <= int(index) < count):
+        raise InputError(f"This run has no {kind} {index!r}. Choose from 0 to {count - 1}.")
+    return int(index)
