@@ -50,7 +50,10 @@ def _job(options: flags.FlagValues, reference: str) -> Job:
     benchmark = registry.find_benchmark(options.benchmark or fitting)
     generator = registry.find_generator(benchmark, reference)
     short = {name: value for name, value in _SHORT_TRAINING.items() if name in generator.settings}
-    layers = [short, settings.split_assignments(options.set)]
+    asked = settings.split_assignments(options.set)
+    if any(settings.last_part(name) == "private" for name in asked):  # A round may be one step.
+        short = {"training.rounds": 40}
+    layers = [short, asked]
     dataset = options.dataset or benchmark.offline_dataset
     return planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, options.data_dir)[0]
 

@@ -61,8 +61,8 @@ class Model(tf.Module, GradientTrained):
       settings: The constructor's keyword arguments, each a `Setting`. Users set them as
         `model.<name>`.
       defaults: Overrides the benchmark's defaults, such as `training.learning_rate`.
-      takes: The kinds of data that it accepts, of `images`, `tasks` and `tables`. If empty, they are
-        inferred from the methods that it defines.
+      takes: The kinds of data that it accepts, of `images`, `tasks` and `tables`. If empty, they
+        are inferred from the methods that it defines.
       group_rates: A multiplier of the learning rate for any of the `variable_groups`, by name.
       group_every: For any of them, n: the group steps on every nth batch, after the others have
         stepped, with a new call of `loss`. `{"generator": 5}` gives a critic five steps for one.

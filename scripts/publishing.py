@@ -15,6 +15,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, leaderboard
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.core.settings import IMPLIED
 from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.reporting import markup
 from fedgenbench.benchmarks.sweeps import planning, sweep_file
@@ -52,9 +53,9 @@ def _stands(job: Job) -> bool:
     return (
         stored.status != "failed"
         and stored.benchmark_version == job.benchmark.version
-        and stored.settings == job.settings
+        and IMPLIED | stored.settings == IMPLIED | dict(job.settings)
         and stored.provenance["data_hash"] == job.data.fingerprint
-        and stored.provenance["plug_in"] == job.generator.digest
+        and job.generator.has_code_of(stored.provenance)
     )
 
 

@@ -43,6 +43,7 @@ def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
         result = fgb.load_result(path)
         benchmark, generator = registry.parts_of(result, None, None)
         if benchmark.version == result.benchmark_version:
+            benchmark = benchmark.with_dataset_defaults(result.dataset, {})
             defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
             moved = {name for name, value in result.settings.items() if defaults[name] != value}
             assert moved == set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))

@@ -15,13 +15,13 @@ from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import STAGE
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.client import Client
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.federation import Federation
-from fedgenbench.federated.client.model_factory import ModelFactory, Weights
-from fedgenbench.federated.client.trainer import loss_and_gradients
+from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime.context import Runtime
 from fedgenbench.models import sampling as rules
-from fedgenbench.models.base import Batch, Model, batches, draw_seed
+from fedgenbench.models.base import Batch, GradientTrained, Model, batches, draw_seed
 
 Check = Callable[[], str | None]
 
@@ -30,6 +30,10 @@ _OTHER_SHAPES = {
     (64, 64, 1): "fedssyn_dsprites",
     (32, 32, 3): "colour images",
 }
+_TRACED = (
+    "Its Python runs only once there. Keep counters in a tf.Variable, and draw with "
+    "tf.random.stateless_*."
+)
 _USE_THE_SEED = {
     True: "Draw only with tf.random.stateless_*, from the seed that you are given.",
     False: "Draw only from `client.rng`, `federation.rng` or the `rng` that you are given.",
@@ -40,11 +44,12 @@ class Checks:
     def __init__(self, job: Job, runtime: Runtime, folder: Path) -> None:
         self._job = job
         self._kind: Any = job.generator.origin and job.generator.origin.value
-        self._is_model = issubclass(self._kind, Model)
+        self._is_model = issubclass(self._kind, GradientTrained)
+        self._tabular = job.benchmark.kind == "tables"
         self._folder = folder
         self._dry_run = functools.partial(DryRun, job, runtime)
         self._first = self._dry_run()
-        self._sampler = "sample_rows" if job.benchmark.kind == "tables" else "sample"
+        self._sampler = "sample_rows" if self._tabular else "sample"
 
     def __iter__(self) -> Iterator[tuple[str, Check, bool]]:
         """What each shows, and whether the later ones need it to pass."""
@@ -54,49 +59,82 @@ class Checks:
         yield "it trains", lambda: f"to round {self._first.trained.round}", True
         yield "its samples have the right shape and range", self._samples, True
         yield "it depends on nothing but the seed", self._repeatable, True
+        if issubclass(self._kind, Model):
+            yield "its traced loss and gradients equal the eager ones", self._traces_truly, False
         yield "it survives a checkpoint", self._resumable, False
         yield "it learns", self._model_learns if self._is_model else self._protocol_learns, False
-        if self._is_model:
+        if self._is_model and not self._tabular:
             yield "other sizes of image", self._other_shapes, False
 
     @functools.cached_property
-    def _factory(self) -> ModelFactory:
-        return self._first.benchmark.recipe(self._job).factory
+    def _trainer(self) -> Any:
+        return self._first.benchmark.recipe(self._job).trainer
 
     @functools.cached_property
-    def _examples(self) -> Examples:
+    def _client(self) -> Client:
+        """The first that has enough examples for a batch."""
         _, population = self._first.benchmark.set_up(self._first.run)
-        return population.client(0, 1, "check").examples
+        clients = [population.client(index, 1, "check") for index in range(len(population))]
+        return max(clients, key=lambda client: len(client.examples) > 7)
+
+    @property
+    def _examples(self) -> Any:
+        return self._client.examples
 
     @functools.cached_property
     def _first_weights(self) -> Weights:
         """Those of the dry run's training."""
         population = self._first.run.population(STAGE, [None])
-        return self._factory.initial_weights(Federation(population, 0).rng)
+        return self._trainer.factory.initial_weights(Federation(population, 0).rng)
 
     def _untrained(self) -> Any:
-        return self._factory.with_weights(self._first_weights)
+        return self._trainer.factory.with_weights(self._first_weights)
 
-    def _batch(self, size: int) -> Batch:
+    def _batch(self, size: int) -> Any:
         return next(batches(self._examples, np.random.default_rng(0), size))
 
     def _loss(self) -> str | None:
-        model, variables, _ = self._untrained()
+        instance = self._untrained()
         for size in (1, 7):
-            loss, gradients = loss_and_gradients(model, variables, self._batch(size))
+            (loss, *_), gradients = instance.loss_and_gradients(self._batch(size))
             if not np.isfinite(loss):
                 raise InterfaceError("loss", f"is {float(loss)} on the first batch.")
-            if not all(np.isfinite(gradient).all() for gradient in gradients.values()):
+            if not all(np.isfinite(np.asarray(gradient)).all() for gradient in gradients.values()):
                 raise InterfaceError(
                     "loss", "has a NaN or infinity in its gradient on the first batch."
                 )
-        idle = [v.name for i, v in enumerate(variables) if v.trainable and i not in gradients]
+        pairs = zip(instance.trainable, instance.names, strict=True)
+        idle = [name for i, (trains, name) in enumerate(pairs) if trains and i not in gradients]
         return f"but it never trains {', '.join(idle)}" if idle else None
 
     def _methods(self) -> str | None:
-        return ", ".join(
-            _call_methods(self._untrained().model, self._batch(7), self._job.data.spec)
-        )
+        model, spec = self._untrained().model, self._job.data.spec
+        if self._tabular:
+            return _call_scores(model, self._batch(7))
+        return ", ".join(_call_methods(model, self._batch(7), spec))
+
+    def _traces_truly(self) -> None:
+        """On two batches, since whatever Python itself keeps or draws is frozen by tracing."""
+        factory, eager = self._trainer.factory, self._trainer.factory.build()
+        for start in 0, 3:
+            indices = np.arange(start, start + 5)[None] % len(self._examples)
+            one = self._trainer.batches_at(self._client, indices)
+            traced, metrics = self._trainer.first_gradients(self._first_weights, one)
+            seed = tf.random.experimental.stateless_fold_in(one.seed, 0)
+            inputs = map(tf.constant, (one.inputs[0], one.labels[0], seed, one.progress[1]))
+            eager.assign(self._first_weights, constrain=False)
+            losses, gradients = eager.loss_and_gradients(factory.batch(*inputs))
+            pairs = {"its value": (metrics.summed_losses[0] / 5, losses[0])}
+            pairs |= {
+                f"the gradient of {eager.names[i]}": (traced[i], g) for i, g in gradients.items()
+            }
+            largest = max(np.linalg.norm(gradient) for gradient in gradients.values())
+            for what, (in_graph, eagerly) in pairs.items():
+                scale = np.linalg.norm(eagerly) + (0 if what == "its value" else 0.01 * largest)
+                if not np.linalg.norm(in_graph - eagerly) <= 1e-3 * scale + 1e-6:
+                    raise InterfaceError(
+                        "loss", f"is not the same in a graph: {what} differs. {_TRACED}"
+                    )
 
     def _samples(self) -> None:
         if (
@@ -107,7 +145,7 @@ class Checks:
 
     def _ignores_seed(self) -> bool:
         """With the labels held fixed, since other labels alone would give other images."""
-        if self._job.benchmark.kind == "tables":
+        if self._tabular:
             return False
         trained, labels = self._first.trained, self._batch(7).labels.numpy()
         clients = (trained.client(0, purpose) for purpose in ("one", "another"))
@@ -117,7 +155,19 @@ class Checks:
 
     def _repeatable(self) -> None:
         cure, second = _USE_THE_SEED[self._is_model], self._dry_run()
-        if not _same(self._first.numbers, second.numbers):
+        pool = second.run.runtime.pool
+        # Clients that get in each other's way may do so alike twice, but not if they take turns.
+        with pool.taking_turns(lambda: not self._is_model):
+            repeats = _same(self._first.numbers, second.numbers)
+            ran_at_once = not (self._is_model or self._first.trained.population.needs_turns())
+            if not repeats and ran_at_once and _same(second.numbers, self._dry_run().numbers):
+                raise InterfaceError(
+                    "round",
+                    "repeats its numbers only if clients run one at a time: their steps share "
+                    "something that they change, such as a model at module level. Set "
+                    "`parallel = False` on your class.",
+                )
+        if not repeats:
             method = "loss" if self._is_model else "round"
             raise InterfaceError(
                 method, f"gave other numbers in a second run with the same seed. {cure}"
@@ -128,7 +178,7 @@ class Checks:
 
     def _model_sampler_repeats(self) -> bool:
         model, batch = self._untrained().model, self._batch(7)
-        if type(model).sample is Model.sample:
+        if self._tabular or not _has_sampler(model):
             return True
         return np.array_equal(*(model.sample(batch.labels, batch.seed) for _ in range(2)))
 
@@ -148,29 +198,39 @@ class Checks:
             raise InterfaceError("round", f"gave other numbers after a checkpoint. {cure}")
 
     def _model_learns(self) -> str:
-        rule, rng = self._job.settings["sampling.rule"], np.random.default_rng(0)
-        labels = rng.choice(self._examples.labels, 200)
-        untrained = rules.sample(self._untrained().model, rule, self._examples, labels, rng)
+        model, rng = self._untrained().model, np.random.default_rng(0)
+        if self._tabular:
+            untrained = np.asarray(model.sample_rows(2000, tf.constant(draw_seed(rng))))
+        else:
+            rule, labels = (
+                self._job.settings["sampling.rule"],
+                rng.choice(self._examples.labels, 200),
+            )
+            untrained = rules.sample(model, rule, self._examples, labels, rng)
         before, after = map(self._distance, (untrained, self._first.draw("one")))
         remark = f"its samples' distance from the data went from {before:.3g} to {after:.3g}"
-        if len(self._untrained().model.variable_groups()) > 1:  # Rivals' losses need not fall.
+        if len(self._trainer.groups) > 1:  # Rivals' losses need not fall.
             if after >= before:
                 raise InterfaceError("loss", f"teaches it nothing: {remark}.")
             return remark
-        first, last = map(self._loss_of, (self._untrained().model, self._first.trained.model(0)))
+        trained = self._first.trained
+        strategy: Any = trained.protocol
+        served = strategy.weights(strategy.publish(trained.state), trained.client(0, "check"))
+        first, last = map(self._loss_of, (self._first_weights, served))
         if not last < first:
             raise InterfaceError("loss", f"did not fall: it went from {first:.4g} to {last:.4g}.")
         if after > 2 * before:
             raise InterfaceError("loss", f"fell, but {remark}. Is its sign right?")
         return f"the loss fell from {first:.4g} to {last:.4g}; {remark}"
 
-    def _loss_of(self, model: Model) -> float:
-        return float(tf.add_n(tf.nest.flatten(model.loss(self._batch(250)))))
+    def _loss_of(self, weights: Weights) -> float:
+        instance = self._trainer.factory.with_weights(weights)
+        return float(instance.loss_and_gradients(self._batch(250))[0][0])
 
     def _protocol_learns(self) -> str:
         drawn, rng = self._first.draw("one"), np.random.default_rng(0)
         noise: np.ndarray = rng.random(drawn.shape)
-        if self._job.benchmark.kind == "tables":
+        if self._tabular:
             noise = rng.integers(self._job.data.spec.sizes, size=drawn.shape)
         gap, chance = self._distance(drawn), self._distance(noise)
         remark = f"its samples lie {gap:.3g} from the data, and noise lies {chance:.3g}"
@@ -188,7 +248,7 @@ class Checks:
         """The mean gap between the pixels' means, or between the shares in each column."""
         trained = self._first.trained
         real = trained.client(0, "check").examples
-        if self._job.benchmark.kind != "tables":
+        if not self._tabular:
             return float(abs(drawn.mean(axis=0).ravel() - real.images.mean(axis=0).ravel()).mean())
         columns = zip(drawn.T, self._job.data.train.T, self._job.data.spec.sizes, strict=True)
         shares = ([np.bincount(c, minlength=size) / len(c) for c in two] for *two, size in columns)
@@ -200,7 +260,7 @@ class Checks:
             spec, rng = DataSpec(shape, 3, binary=False), np.random.default_rng(0)
             examples = Examples.from_images(spec, rng.random((3, *shape)), np.arange(3))
             try:
-                factory = Recipe(spec, self._job.settings, self._kind).factory
+                factory = Recipe(spec, self._job.settings, self._kind).trainer.factory
                 _call_methods(factory.build().model, next(batches(examples, rng)), spec)
             except error_format.PLUG_IN_ERRORS:
                 unfit.append(f"{'×'.join(map(str, shape))} ({name})")
@@ -234,12 +294,26 @@ def _call_methods(model: Any, batch: Batch, spec: DataSpec) -> list[str]:
         latents = call("encode", 2, batch)
         if hasattr(model, "decode"):
             images("decode", latents, batch.labels)
-    if type(model).sample is not Model.sample or "decode" not in called:
+    if _has_sampler(model) or "decode" not in called:
         images("sample", batch.labels, tf.constant(draw_seed(np.random.default_rng(1))))
     for name, arguments in ("elbo", ()), ("log_likelihood", (2,)):
         if hasattr(model, name):
             call(name, 1, batch, *arguments)
     return called
+
+
+def _call_scores(model: Any, batch: Any) -> str:
+    """The same for a model of tables, whose samples a later check looks at."""
+    if not hasattr(model, "log_likelihood"):
+        return ""
+    if (shape := np.shape(model.log_likelihood(batch, 2))) != (len(batch.rows),):
+        raise InterfaceError("log_likelihood", f"returned shape {shape}, not a number a row.")
+    return "log_likelihood"
+
+
+def _has_sampler(model: Any) -> bool:
+    sample = type(getattr(model, "__wrapped__", model)).sample
+    return not sample.__module__.startswith("fedgenbench.")
 
 
 def _same(one: list[Any], other: list[Any]) -> bool:

@@ -14,7 +14,11 @@ from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """Everything that decides one run's numbers. `overridden` names the settings the user gave."""
+    """Everything that decides one run's numbers.
+
+    `overridden` names the settings that the user gave. `training_seed` is the seed of the stored
+    run, where `seed` is another, for drawing more from it.
+    """
 
     benchmark: BenchmarkSpec
     generator: Generator
@@ -25,6 +29,7 @@ class Job:
     data: Any
     overridden: frozenset[str] = frozenset()
     command: str = ""
+    training_seed: int | None = None
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -47,6 +52,8 @@ class Job:
         """The run's folder, whose name changes with its settings, data and code."""
         identity = [self.benchmark.version, self.settings, self.data.fingerprint, self.code_hash]
         identity += [metric.name for metric in self.benchmark.metrics if metric.score]
+        if self.generator.renamed_from:  # One label may be given to several classes of a file.
+            identity.append(self.generator.renamed_from)
         key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
         name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{key}"
         return output_dir / self.benchmark.name / name

@@ -21,10 +21,13 @@ from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data import examples
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.abilities import EstimatesSeconds
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client.model_factory import seeded_building
 from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.runtime import seeds
 
 Arrays = Mapping[str, np.ndarray]
 
@@ -175,14 +178,33 @@ class Benchmark(BenchmarkSpec):
         return Recipe(job.data.spec, job.settings, job.generator.model, self.weighted_mean)
 
     def build(self, job: Job) -> Protocol:
-        return self.recipe(job).build(job.generator.strategy)
+        """Makes the untrained generator.
+
+        Args:
+          job: Names the generator, its settings and the seed.
+
+        Returns:
+          A new protocol, the same whenever the run starts, resumes or is restored.
+        """
+        recipe, strategy = self.recipe(job), job.generator.strategy
+        if not isinstance(strategy, type):
+            return recipe.build(strategy)
+        # A user's constructor may make layers, which draw from the global generators.
+        seed = job.seed if job.training_seed is None else job.training_seed
+        with seeded_building(seeds.generator(seed, "constructor")):
+            return recipe.build(strategy)
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:
         """The untrained generator, and its clients."""
         protocol, clients = self.build(run.job), self.clients(run)
-        if self.kind != "tasks":
-            return protocol, run.population(STAGE, clients)
-        return protocol, TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+        population = (
+            TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+            if self.kind == "tasks"
+            else run.population(STAGE, clients)
+        )
+        if isinstance(run.job.generator.strategy, type):
+            population.needs_turns = functools.partial(shared_models.needs_turns, protocol)
+        return protocol, population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
         return guarantee.client_ledger(run, clients)
@@ -194,6 +216,20 @@ class Benchmark(BenchmarkSpec):
                 "This benchmark keeps only the last checkpoint. Leave --checkpoint out."
             )
         return run.restore(*self.set_up(run))
+
+    def holdings(self, run: Run) -> Sequence[Any]:
+        """Each user's training data, also where one client holds that of all."""
+        return run.data.train
+
+    def generate_by_user(
+        self,
+        run: Run,
+        trained: TrainedGenerator,
+        counts: Sequence[int],
+        labels: Sequence[np.ndarray] = (),
+    ) -> Any:
+        """Like `generate`, with so many images from each user, of these labels if any are given."""
+        return trained.sample(counts, examples=self.holdings(run), labels=labels)
 
     def export(self, run: Run, samples: Any) -> Arrays:
         """The contents of `synthetic.npz`, or the columns of `synthetic.csv`."""

@@ -147,8 +147,8 @@ def check(generator: Generator, settings: Settings) -> None:
         check_can_be_private(generator, strategy)
 
 
-def check_can_be_private(generator: Generator, strategy: Any) -> None:
-    if reason := _NEVER_PRIVATE.get(strategy):
+def check_can_be_private(generator: Generator, strategy: str | type) -> None:
+    if reason := _NEVER_PRIVATE.get(str(strategy)):
         name = strategy if generator.origin else generator.name
         raise InputError(
             f"{name} {reason}. So it cannot be private. Choose another generator or strategy."

@@ -173,8 +173,8 @@ def _check_serves_tables(model: Instance, private: bool) -> None:
     if private and model.keeps_statistics:
         raise InterfaceError(
             "loss",
-            "keeps statistics of its batches, as batch normalisation does. Under privacy they never "
-            "reach the server, which samples. Use layer normalisation.",
+            "keeps statistics of its batches, as batch normalisation does. Under privacy they "
+            "never reach the server, which samples. Use layer normalisation.",
         )
 
 

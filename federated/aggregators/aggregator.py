@@ -87,8 +87,8 @@ class Aggregator:
     """Sends a model's weights to clients, and averages their changes.
 
     The model's state at the server is a dictionary, with its `weights`, the state of the
-    `aggregator`, and any moving `average`. `round` is a whole round; the other methods are its parts,
-    for a method that keeps several models.
+    `aggregator`, and any moving `average`. `round` is a whole round. The other methods are its
+    parts, for a method that keeps several models.
 
     Attributes:
       zeros: In the shape of the weights.

@@ -1,8 +1,8 @@
 """Builds a `Model` so that it means what it means in Keras, and puts its loss into TFF's graphs.
 
-TFF traces in TensorFlow 1's mode, in which `==` compares identities and Keras swaps in older layers.
-So no model is ever built or called there. It is traced as in any eager program, and a TFF graph
-then calls that trace on variables of its own.
+TFF traces in TensorFlow 1's mode, in which `==` compares identities and Keras swaps in older
+layers. So no model is ever built or called there. It is traced as in any eager program, and a TFF
+graph then calls that trace on variables of its own.
 """
 
 import functools
@@ -60,6 +60,7 @@ class KerasInstance(Instance):
         if len(self.variables) < len(held):
             raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
         self.initial_weights = [values[id(variable)] for variable in self.variables]
+        self.names = [variable.name for variable in self.variables]
         trained = {id(v) for v in model.trainable_variables if v.dtype.is_floating}
         self.describe(model, self.variables, [id(v) in trained for v in self.variables])
 
@@ -82,7 +83,7 @@ class KerasInstance(Instance):
                 self._seeded = True
 
     def _seed_methods(self) -> None:
-        """A call from outside sets that generator from its seed. Calls within it go on from there."""
+        """A call from outside sets that generator from its seed. Calls within it continue."""
         depth = 0
 
         def seeded(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -107,11 +108,11 @@ class KerasInstance(Instance):
         high, low = tf.unstack(tf.cast(seed, tf.int64), 2)
         self._random.state.assign(tf.stack([0, high, low]))  # Philox's counter, and its key.
 
-    def assign(self, weights: Weights) -> None:
+    def assign(self, weights: Weights, constrain: bool = True) -> None:
         """Constraints apply again, since a server's optimiser or noise can break them."""
         for variable, value in zip(self.variables, weights, strict=True):
             variable.assign(value, read_value=False)
-        for position in self.constrained:
+        for position in self.constrained if constrain else ():
             self.variables[position].assign(self.variables[position].constraint(weights[position]))
         if self._seeded:
             self._reseed([0, 0])

@@ -63,6 +63,8 @@ class Instance:
     Attributes:
       model: The object whose methods scorers call.
       initial_weights: The values that it was built with.
+      names: Of each array of the weights, for messages.
+      trainable: Whether each is.
       groups: What each loss trains.
       roles: Of each array of the weights.
       terms: The names of the loss's parts, which the history logs beside their total.
@@ -71,6 +73,8 @@ class Instance:
 
     model: Any
     initial_weights: Weights
+    names: Sequence[str]
+    trainable: Sequence[bool]
     groups: Mapping[str, Group]
     roles: Sequence[Role]
     terms: Sequence[str]
@@ -83,7 +87,7 @@ class Instance:
         raise NotImplementedError
 
     def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
-        """The total loss followed by its `terms`, and the gradients of all groups, or `only` some."""
+        """The total loss and then its `terms`; and the gradients of all groups, or `only` some."""
         raise NotImplementedError
 
     def describe(self, model: Any, variables: Sequence[Any], trainable: Sequence[bool]) -> None:
@@ -110,6 +114,7 @@ class Instance:
             )
             for name, listed in declared.items()
         }
+        self.trainable = trainable
         self.roles = [Role.TRAINABLE if trains else Role.BUFFER for trains in trainable]
         local, changed = places("local_variables", model.local_variables()), []
         for position, (first, now) in enumerate(

@@ -50,6 +50,7 @@ class TorchInstance(Instance):
         before = {name: _array(t) for name, t in self._named().items() if not lazy(t)}
         returned = module.train().loss(as_batch(first_batch))  # Lazy modules take their shape.
         self.initial_weights = [before.get(name, _array(t)) for name, t in self._named().items()]
+        self.names = list(self._named())
         trainable = [isinstance(t, torch.nn.Parameter) and t.requires_grad for t in self.variables]
         self.describe(module, self.variables, trainable)
         self.terms = [n for n in self.named_losses(returned, torch.is_tensor) if n != "loss"]

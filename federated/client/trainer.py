@@ -36,7 +36,7 @@ class ClientMetrics(NamedTuple):
 
 
 class Update(NamedTuple):
-    """The outcome of a client's round. `gradients` are means over its steps, if they are tracked."""
+    """The outcome of a client's round. `gradients` are means over its steps, if tracked."""
 
     weights: Any
     optimizer: OptimizerState

@@ -28,9 +28,9 @@ from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.client.batching import ClientWork
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam
-from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.runtime.context import Runtime
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 from fedgenbench.models.centered_vae import CenteredVae
@@ -160,8 +160,8 @@ def rounds_of(make):
 
 def vae_round(runtime):
     spec = DataSpec((64, 64, 1), classes=2, binary=True)
-    factory = ModelFactory(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
-    method = FedAvg(Trainer(factory, Adam(1e-3), ClientWork(2, 2, local_steps=2)))
+    factory = keras_factory(lambda: CenteredVae(spec, latent_size=2, width=4), spec.shape)
+    method = FedAvg(KerasTrainer(factory, Adam(1e-3), ClientWork(2, 2, local_steps=2)))
     return toys.play(runtime, method, toys.clients((4, 4), spec), rounds=2)[0][-1]
 
 

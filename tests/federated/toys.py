@@ -7,9 +7,9 @@ from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.client.batching import ClientWork
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Sgd
-from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.models.base import Model
 
 SPEC = DataSpec((1, 3, 1), classes=2, binary=False)
@@ -44,7 +44,7 @@ def clients(sizes=(4, 4, 4, 4), spec=SPEC):
 def trainer(optimizer=None, steps=3, batch_size=100):
     """Its batches are a client's whole data, unless `batch_size` is small."""
     work = ClientWork(rounds=3, batch_size=batch_size, local_steps=steps)
-    return Trainer(ModelFactory(Regression, SPEC.shape), optimizer or Sgd(0.1), work)
+    return KerasTrainer(keras_factory(Regression, SPEC.shape), optimizer or Sgd(0.1), work)
 
 
 def flat(weights):

@@ -8,7 +8,7 @@ import tensorflow as tf
 from scipy import special
 
 from fedgenbench.data.examples import DataSpec
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.models.base import Batch
 from fedgenbench.models.made import Made
 
@@ -28,7 +28,7 @@ PLAIN = {
 
 
 def network(**mode):
-    return ModelFactory(lambda: Made(SPEC, **PLAIN | mode), SPEC.shape)
+    return keras_factory(lambda: Made(SPEC, **PLAIN | mode), SPEC.shape)
 
 
 def assert_normalised(model, masks):

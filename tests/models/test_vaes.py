@@ -8,7 +8,7 @@ from scipy import integrate, special, stats
 from fedgenbench.data import dsprites
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.sprite_renderer import render_dsprites
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.models import sampling
 from fedgenbench.models.base import Batch
 from fedgenbench.models.beta_vae import BetaVae
@@ -26,7 +26,7 @@ def batch(images, progress=1.0):
 
 
 def built(kind, **options):
-    network = ModelFactory(functools.partial(kind, dsprites.SPEC, **options), dsprites.SPEC.shape)
+    network = keras_factory(functools.partial(kind, dsprites.SPEC, **options), dsprites.SPEC.shape)
     return network.with_weights(network.initial_weights(np.random.default_rng(0))).model
 
 

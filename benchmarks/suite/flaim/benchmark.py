@@ -1,5 +1,6 @@
 """How `flaim` runs."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -25,8 +26,10 @@ from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.models import marginals
+from fedgenbench.models.base import apply_in_batches
 
 _CURVE_ROWS = 5000
+_DRAWS = 20  # For a model whose likelihood is an estimate.
 _LOCAL_WORK = "training.local_steps", "training.local_epochs", "training.batch_size"
 
 
@@ -47,6 +50,9 @@ class Flaim(FlaimSpec, Benchmark):
 
     def build(self, job: Job) -> Protocol:
         return self.recipe(job).build("dp_sgd") if _by_dp_sgd(job) else super().build(job)
+
+    def holdings(self, run: Run) -> Sequence[np.ndarray]:
+        return run.data.clients
 
     def open_ledger(self, run: Run, clients: int) -> Ledger:
         return guarantee.table_ledger(run, clients)
@@ -101,6 +107,8 @@ class Flaim(FlaimSpec, Benchmark):
         ]
         if isinstance(protocol, abilities.HasTableModel):
             return Synthetic(parts, list(map(protocol.table_model, states)), spec)
+        if hasattr(run.job.generator.model, "log_likelihood"):
+            return Synthetic(parts, [_RowLikelihood(trained)], spec)
         return Synthetic(parts, [None] * len(parts), spec)
 
     def export(self, run: Run, samples: Synthetic) -> Arrays:
@@ -110,7 +118,8 @@ class Flaim(FlaimSpec, Benchmark):
         return run.data.schema.decode(run.data.held_out, run.rng("real"))
 
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
-        metrics.score(run, samples)
+        with trained.population.taking_turns():  # Several scores call the table's model.
+            metrics.score(run, samples)
         metrics.score_choices(run, trained)
         metrics.score_traffic(run, len(trained.population.contacted))
 
@@ -121,6 +130,17 @@ class Flaim(FlaimSpec, Benchmark):
 
     def compare(self, results: Sequence[Result], path: Path) -> None:
         plots.error_curves(path, [(result.generator, result.history()) for result in results])
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowLikelihood:
+    """That of a `Model`, in the form of a `table_model`."""
+
+    trained: TrainedGenerator
+
+    def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
+        model, rng = self.trained.model(0), np.random.default_rng(0)
+        return apply_in_batches(lambda batch: model.log_likelihood(batch, _DRAWS), rows, rng, 1000)
 
 
 def _by_dp_sgd(job: Job) -> bool:

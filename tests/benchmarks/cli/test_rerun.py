@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from fedgenbench.benchmarks import leaderboard, registry, rerun
+from fedgenbench.benchmarks.core.settings import IMPLIED
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
@@ -31,8 +32,9 @@ def test_every_row_is_published_as_it_is_today():
         for row, seed in itertools.product(rows, part.seeds):
             run = published.pop((benchmark.name, row.name, part.preset, seed))
             assert run.status != "failed" and run.benchmark_version == benchmark.version
-            assert run.settings == planning.defaults(benchmark, row, part.preset, run.dataset)
-            assert run.provenance["plug_in"] == row.digest
+            defaults = planning.defaults(benchmark, row, part.preset, run.dataset)
+            assert IMPLIED | run.settings == IMPLIED | defaults
+            assert row.has_code_of(run.provenance)
     assert not published
 
 

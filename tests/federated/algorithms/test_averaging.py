@@ -17,9 +17,9 @@ from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.api.errors import DivergenceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.batching import ClientWork
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam, Sgd
-from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.runtime.meter import Traffic
 from fedgenbench.models.base import Model
 from tests.federated import toys
@@ -87,8 +87,8 @@ def test_feddyn_clips_the_whole_gradient(runtime):
 
 def test_1000_weights_3_clients_and_2_rounds_are_24000_bytes_each_way(runtime):
     spec = DataSpec((1, 1000, 1), 2, binary=False)
-    factory = ModelFactory(lambda: toys.Regression(1000, bias=False), spec.shape)
-    method = FedAvg(Trainer(factory, Sgd(1e-4), ClientWork(2, 2, local_epochs=1)))
+    factory = keras_factory(lambda: toys.Regression(1000, bias=False), spec.shape)
+    method = FedAvg(KerasTrainer(factory, Sgd(1e-4), ClientWork(2, 2, local_epochs=1)))
     toys.play(runtime, method, toys.clients((4, 4, 4), spec), rounds=2)
     losses_and_counts = Traffic(up=3 * 2 * (4 + 8))
     assert runtime.meter.take() == {
@@ -137,8 +137,8 @@ class TwoPlayers(Model):
 
 
 def test_each_group_follows_its_own_loss_and_frozen_variables_travel_too(runtime):
-    trainer = Trainer(
-        ModelFactory(TwoPlayers, toys.SPEC.shape), Sgd(0.1), ClientWork(2, 4, local_steps=2)
+    trainer = KerasTrainer(
+        keras_factory(TwoPlayers, toys.SPEC.shape), Sgd(0.1), ClientWork(2, 4, local_steps=2)
     )
     states, _ = toys.play(runtime, FedAvg(trainer), toys.clients(), rounds=1)
     assert states[0]["weights"] == [1, 2, 0]

@@ -14,9 +14,9 @@ from fedgenbench.federated.algorithms.clustered.two_level import Clustered
 from fedgenbench.federated.algorithms.federated_pca import FederatedPca
 from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.client.batching import ClientWork
-from fedgenbench.federated.client.model_factory import ModelFactory
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam, Sgd
-from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.runtime.meter import Traffic
 from fedgenbench.models.autoencoder import Autoencoder
 from fedgenbench.models.base import Batch
@@ -95,7 +95,7 @@ def test_mean_images_reveal_the_clusters_for_a_byte_a_pixel(runtime):
 @pytest.mark.parametrize("warm_up", [0, 2])
 def test_ifca_separates_users_instead_of_collapsing(runtime, warm_up):
     users, truth = three_kinds()
-    trainer = Trainer(toys.trainer().factory, Sgd(0.5), ClientWork(5, 40, local_steps=20))
+    trainer = KerasTrainer(toys.trainer().factory, Sgd(0.5), ClientWork(5, 40, local_steps=20))
     method = Ifca(FedAvg(trainer), 3, warm_up=warm_up, sampling_rule="model")
     states, _ = toys.play(runtime, method, users, rounds=5)
     assert metrics.adjusted_rand_score(truth, method.found_clusters(states[-1])) == 1
@@ -118,10 +118,10 @@ def test_federated_pca_equals_pooled_pca(runtime):
 @pytest.mark.slow
 def test_a_clusters_density_is_that_of_its_pooled_codes(runtime):
     data = toys.clients((30, 20, 25))
-    factory = ModelFactory(
+    factory = keras_factory(
         lambda: Autoencoder(toys.SPEC, hidden_size=8, code_size=4), toys.SPEC.shape
     )
-    inner = FedAvg(Trainer(factory, Sgd(0.1), ClientWork(1, 10, local_epochs=1)))
+    inner = FedAvg(KerasTrainer(factory, Sgd(0.1), ClientWork(1, 10, local_epochs=1)))
     method = PerCluster(inner, [0, 1, 0], sampling_rule="gaussian")
     states, population = toys.play(runtime, method, data, rounds=1)
     model = method.model(states[-1], population.client(2, 0, "test"))

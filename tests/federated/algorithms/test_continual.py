@@ -9,9 +9,9 @@ import tensorflow as tf
 from scipy import special
 
 from fedgenbench.data.examples import Examples
+from fedgenbench.federated.aggregators import sparse
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
-from fedgenbench.federated.algorithms.continual import sparse
 from fedgenbench.federated.algorithms.continual.ewc import Ewc, fisher
 from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
 from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking, kept_columns
@@ -19,8 +19,8 @@ from fedgenbench.federated.api.client import Client
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import TaskPopulation
 from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam, Sgd
-from fedgenbench.federated.client.trainer import Trainer, loss_and_gradients
 from fedgenbench.models.base import Batch
 from fedgenbench.models.decomposition import Penalty
 from tests.models import densities
@@ -32,7 +32,7 @@ ALL, NONE = Masking(True, True, True, True), Masking(False, False, False, False)
 
 def trainer(optimizer=None, jit_compile=False, **mode):
     work = ClientWork(ROUNDS, batch_size=12, local_steps=1)
-    return Trainer(densities.network(**mode), optimizer or Sgd(RATE), work, jit_compile)
+    return KerasTrainer(densities.network(**mode), optimizer or Sgd(RATE), work, jit_compile)
 
 
 def play(runtime, method, tasks=2):
@@ -60,9 +60,8 @@ def models(method, trace, population):
 
 
 def gradient(method, weights, examples):
-    model, variables, _ = method.trainer.factory.with_weights(weights)
     batch = Batch(tf.constant(examples.images), None, None, None)
-    by_index = loss_and_gradients(model, variables, batch)[1]
+    by_index = method.trainer.factory.with_weights(weights).loss_and_gradients(batch)[1]
     return [by_index[index].numpy() for index in sorted(by_index)]
 
 
