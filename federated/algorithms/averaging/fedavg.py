@@ -114,7 +114,8 @@ class FedAvg(Strategy):
             mean = {"weights": averaged["weights"], "extras": means}
             # Under privacy, how many answered is a secret too.
             answers = total.weight if self.stages.private else len(cohort)
-            averaged = averaged | self.server_update(state, mean, float(answers / len(federation)))
+            moved = self.server_update(state, mean, float(answers / len(federation)))
+            averaged = averaged | _as_float32(moved)
         return averaged, self.take_metrics(cohort)
 
     def update_client(
@@ -123,7 +124,7 @@ class FedAvg(Strategy):
         """One round of local training, outside the fused round. Runs on the client."""
         scratch, trainer = scratch_of(client), self.trainer
         optimizer = scratch.pop("optimizer", None) or trainer.fresh_optimizer()
-        update = trainer.update(weights, optimizer, trainer.batches(client), penalty)
+        update = trainer.update(weights, optimizer, trainer.batches(client), _as_float32(penalty))
         earlier = scratch.get("metrics", (np.float32(0), 0))
         scratch["optimizer"] = update.optimizer
         scratch["metrics"] = ClientMetrics(*map(np.add, earlier, update.metrics))
@@ -230,3 +231,9 @@ class FedAvg(Strategy):
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         """The server's new state, given the mean reply of this `fraction` of the clients."""
         return {"weights": mean["weights"], "memory": state["memory"]}
+
+
+def _as_float32(values: Tree) -> Tree:
+    """NumPy widens arithmetic on a scalar weight, where TensorFlow would not."""
+    arrays = tf.nest.map_structure(np.asarray, values)
+    return tf.nest.map_structure(lambda a: a.astype("f") if a.dtype == float else a, arrays)

@@ -166,7 +166,9 @@ def test_columns_above_the_quantile_are_kept():
 
 
 def fisher_of(method, state, examples):
-    return fisher(method.trainer, Client(0, examples, state, 0, 0, (0, "test"), 0))
+    return fisher(
+        method.trainer, state["weights"], Client(0, examples, state, 0, 0, (0, "test"), 0)
+    )
 
 
 def assert_pulled(method, start, end, examples, penalties):
@@ -191,10 +193,19 @@ def test_ewc_pulls_towards_every_finished_task(runtime):
 def test_fedcurv_pulls_towards_the_other_clients_only(runtime):
     method = FedCurv(trainer(), strength=2.0)
     trace, population = play(runtime, method, tasks=1)
-    (server, (mine, other)), (own_task, other_task) = trace[1], (t[0] for t in population.examples)
-    mean = (mine["weights"][0] + other["weights"][0]) / 2
-    np.testing.assert_allclose(server["weights"][0], mean)
-    penalties = [([4 * f for f in fisher_of(method, other, other_task)], other["weights"])]
-    assert_pulled(method, server["weights"], trace[2][1][0]["weights"], own_task, penalties)
+    (server, (_, other)), (my_task, other_task) = trace[1], (t[0] for t in population.examples)
+
+    def trained(number, client):
+        return trace[number][1][client]["scratch"]["sent"][1]
+
+    mean = (trained(1, 0)[0] + trained(1, 1)[0]) / 2
+    np.testing.assert_allclose(server["weights"][0], mean, atol=1e-6)
+    diagonal = fisher_of(method, other | {"weights": trained(1, 1)}, other_task)
+    penalties = [([4 * f for f in diagonal], trained(1, 1))]
+    assert_pulled(method, server["weights"], trained(2, 0), my_task, penalties)
+    trainable = method.aggregator.flat(server["weights"]).nbytes
     size, traffic = sum(a.nbytes for a in server["weights"]), runtime.meter.take()["training"]
-    assert (traffic.up, traffic.down) == (2 * 2 * 2 * size, 2 * (1 + 3) * size)
+    assert (traffic.up, traffic.down) == (
+        2 * 2 * (size + trainable + 4),
+        2 * 2 * (size + trainable),
+    )

@@ -55,6 +55,7 @@ def plain(kind, weights):
     with tf.variable_creator_scope(note):
         model = kind()
         model.loss(Batch(tf.ones((2, *toys.SPEC.shape)), tf.zeros(2, tf.int32), None, None))
+    created = [v for v in created if any(v is held for held in model.variables)]
     for variable, value in zip(created, weights, strict=True):
         variable.assign(value)
     return model, created
