@@ -2,10 +2,13 @@ import ast
 import math
 from pathlib import Path
 
+import numpy as np
 import pytest
+import safetensors.numpy
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks import check
+from fedgenbench.benchmarks import check, export
+from tests.optional import import_torch
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 IMAGE_GENERATORS = [
@@ -47,6 +50,63 @@ def test_an_example_is_short_and_uses_only_the_public_interface(path):
 def test_an_example_passes_every_trial(reference, capsys):
     assert check.main([reference]) == 0
     assert " but " not in capsys.readouterr().out.replace("nothing but", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        "conv_gan.py:ConvGan",
+        "unet_diffusion.py:UnetDiffusion",
+        "personalised_vae.py:PersonalisedVae",
+        "tvae.py:Tvae",
+        "torch_vae.py:TorchVae",
+    ],
+)
+def test_a_longer_example_passes_every_check(name, capsys):
+    if "torch" in name:
+        import_torch()
+    assert check.main([f"{EXAMPLES}/{name}", "--set=local_steps=15"]) == 0
+    assert " but " not in capsys.readouterr().out.replace("nothing but", "")
+
+
+@pytest.mark.slow
+def test_a_pytorch_model_runs_with_stages_and_comes_out_again(tmp_path):
+    torch, generator = import_torch(), f"{EXAMPLES}/torch_vae.py:TorchVae"
+    options = {"preset": "smoke", "settings": {"compression": "float16"}, "output_dir": tmp_path}
+    (result,) = fgb.run("custom_images", generator, **options)
+    model = fgb.load_model(result.folder, generator=generator)
+    size = sum(parameter.numel() for parameter in model.parameters())
+    assert result.communication["bytes_up"] == 2 * 3 * (2 * size + 4)
+    assert 0 < result.history()[-1]["loss/kl"] < result.history()[-1]["loss"]
+    assert not model.training and model.sample(torch.tensor([3])).shape == (1, 1, 8, 8)
+    path = tmp_path / "weights.safetensors"
+    assert export.main([str(result.folder), f"--generator={generator}", f"--output={path}"]) == 0
+    stored = safetensors.numpy.load_file(path)
+    assert (
+        all(np.array_equal(stored.pop(k), v) for k, v in model.state_dict().items()) and not stored
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "unit", "step"),
+    [
+        ({}, None, None),
+        ({"private": True}, "row", "clipped gradients"),
+        ({"private": True, "unit": "client"}, "client", "clipped updates"),
+    ],
+)
+def test_a_model_of_tables_says_whether_it_is_private(tmp_path, settings, unit, step):
+    options = {"dataset": "synthfs", "preset": "smoke", "output_dir": tmp_path}
+    (result,) = fgb.run(
+        "flaim", f"{EXAMPLES}/tvae.py:Tvae", settings=settings | {"auc": False}, **options
+    )
+    assert result.error is None and result.metrics["nll"] > 0
+    if unit:
+        assert (result.privacy["unit"], result.privacy["spent"][0]["what"]) == (unit, step)
+    else:
+        assert result.privacy is None and "NOT PRIVATE" in result.provenance["notes"][-1]
 
 
 def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path, real_data):

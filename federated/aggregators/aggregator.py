@@ -206,9 +206,8 @@ class Aggregator:
         vectors = np.array([[total.change, *total.extras] for total in totals])
         sensitivity = self.stages.clip_norm * math.sqrt(vectors.shape[1])
         step = federation.ledger.find_step(_STEP)
-        noisy = (step.add_noise(vectors / sensitivity, federation.members) * sensitivity).astype(
-            "f"
-        )
+        noisy = step.add_noise(vectors.ravel() / sensitivity, federation.members) * sensitivity
+        noisy = noisy.astype(np.float32).reshape(vectors.shape)
         expected = self.participation * (1 - self.stages.dropout) * len(federation) / len(totals)
         return [Total(change, extras, None, np.float32(expected)) for change, *extras in noisy]
 

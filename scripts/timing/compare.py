@@ -12,10 +12,15 @@ import numpy as np
 import threadpoolctl
 
 from fedgenbench.federated.runtime.pool import available_cores
-from scripts.timing import continual, peers, scale, stock, tables, whole_runs
+from scripts.timing import continual, peers, pytorch, scale, stock, tables, whole_runs
 from scripts.timing.cases import CASES
 
-_OURS_ALONE = {"confedmade": continual.main, "flaim": tables.main, "scale": scale.main}
+_OURS_ALONE = {
+    "confedmade": continual.main,
+    "flaim": tables.main,
+    "scale": scale.main,
+    "pytorch": pytorch.main,
+}
 _PEERS = ("tff", "flower")
 
 

@@ -67,6 +67,14 @@ class UnseededLoss(PixelCoins):
         return super().loss(batch._replace(images=batch.images * noise))
 
 
+class CountsInPython(PixelCoins):
+    steps = 0
+
+    def loss(self, batch):
+        self.steps += 1
+        return super().loss(batch) * (1 + self.steps / 10)
+
+
 class UnseededSampler(MeanImage):
     def sample(self, published, client, labels):
         return np.random.default_rng().random((len(labels), *published.shape)) < published

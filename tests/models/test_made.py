@@ -78,7 +78,8 @@ def test_sample_frequencies_match_the_probabilities(mode):
 
 @pytest.mark.parametrize("mode", [{}, {"hidden_layers": 2, "connectivity_weights": True}])
 def test_squared_gradients_equal_those_of_single_examples(mode):
-    model, variables, _ = random_model(2, **mode)
+    instance = random_model(2, **mode)
+    model, variables = instance.model, instance.variables
     trainable = [variable for variable in variables if variable.trainable]
     batch, squares = densities.EVERYTHING._replace(images=densities.EVERYTHING.images[::7]), []
     for image in batch.images:

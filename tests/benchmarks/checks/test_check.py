@@ -27,6 +27,7 @@ BROKEN = Path(__file__).parents[1] / "broken_generators.py"
             "other samples for the same seed",
             "def sample",
         ),
+        ("CountsInPython", "traced loss", "Its Python runs only once", "def loss"),
         ("Flat", "it learns", "`loss` did not fall", "def loss"),
         ("WrongSign", "it learns", "Is its sign right?", "def loss"),
         ("KeepsInSelf", "a checkpoint", "none in `self`", "def round"),

@@ -122,12 +122,12 @@ def test_under_top_k_every_member_holds_the_servers_copy_and_latecomers_pay(runt
     population = Population(runtime, toys.clients((4,) * 6), 0, "test")
     state = method.initial_state(Federation(population, 0))
     for number in range(1, 7):
-        before = set(state["memory"]["current"])
+        before = set(state["aggregator"]["current"])
         state = method.round(state, Federation(population, number))
-        members = state["memory"]["current"]
+        members = state["aggregator"]["current"]
         for member in members:
-            copy = population.states[member]["scratch"]["copy"]
-            np.testing.assert_array_equal(copy, state["memory"]["copy"])
+            copy = population.states[member]["scratch"]["copy 0"]
+            np.testing.assert_array_equal(copy, state["aggregator"]["copy"])
         assert runtime.meter.take()["training"].down == 3 * 8 + 16 * len(set(members) - before)
 
 
