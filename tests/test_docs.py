@@ -9,6 +9,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import sweep
 from fedgenbench.data.tables import schema_file
 from scripts import publishing
+from tests.optional import import_torch
 
 ROOT = Path(__file__).parents[1]
 
@@ -21,11 +22,16 @@ def blocks(page, language):
     ("name", "benchmark", "dataset", "bytes_up"),
     [
         ("PixelCoins", "confedmade", "digits", 2 * 2 * 3 * 64 * 4),  # Tasks, rounds, clients.
+        ("TorchCoins", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
+        ("HalfSteps", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
         ("MeanImage", "clustered_fashion_mnist", "digits", 6 * (64 + 1) * 4),
         ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 32 * 8),  # Clients, columns, codes.
     ],
 )
 def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):
+    if "Torch" in name:
+        import_torch()
+    (tmp_path / "coins.py").write_text(blocks("generators.md", "python")[0])
     (source,) = (code for code in blocks("generators.md", "python") if f"class {name}(" in code)
     (tmp_path / "example.py").write_text(source)
     options = {"dataset": dataset, "preset": "smoke", "output_dir": tmp_path}

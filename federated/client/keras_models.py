@@ -90,8 +90,8 @@ class KerasInstance(Instance):
             @functools.wraps(method)
             def call(*arguments: Any, **keywords: Any) -> Any:
                 nonlocal depth
-                if not depth and arguments:
-                    self._reseed(getattr(arguments[0], "seed", arguments[-1]))
+                if not depth and (seed := _seed_among(arguments, keywords)) is not None:
+                    self._reseed(seed)
                 depth += 1
                 try:
                     return method(*arguments, **keywords)
@@ -241,6 +241,12 @@ class GraphModel:
 def blank_variable(like: Any) -> tf.Variable:
     """TFF initialises a graph's variables at every call. Zeros cost nothing; random draws do."""
     return tf.Variable(tf.zeros(like.shape, like.dtype), trainable=False)
+
+
+def _seed_among(arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+    """A batch holds its seed, and a sampler's is its second argument."""
+    first, second, *_ = *arguments, None, None
+    return getattr(keywords.get("batch", first), "seed", keywords.get("seed", second))
 
 
 def _optimizers_of(model: Model) -> list[str]:

@@ -68,6 +68,7 @@ class KerasTrainer(Trainer):
         key = trace.__name__, *map(np.shape, arrays)
         with _TRACING:
             if key not in self._computations:
+                self.factory.prototype  # noqa: B018  (It must be built outside the graph.)
                 types = [
                     self.batches_type if isinstance(a, ClientBatches) else type_of(a)
                     for a in arguments

@@ -183,7 +183,8 @@ class Noisy(Model):
 
     def loss(self, batch):
         masks = [self.dropout(tf.ones(400), training=True) for _ in range(2)]
-        return -0.75 * tf.reduce_sum(self.kept * tf.stack(masks))
+        scale = -0.75 if batch.progress >= 0 else 0.0  # So that AutoGraph rewrites this, too.
+        return scale * tf.reduce_sum(self.kept * tf.stack(masks))
 
     def sample(self, labels, seed):
         return self.noise(tf.zeros(2000), training=True)
