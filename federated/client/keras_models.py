@@ -5,13 +5,15 @@ layers. So no model is ever built or called there. It is traced as in any eager 
 graph then calls that trace on variables of its own.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent import futures
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras.src import backend as keras_backend
 
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client import model_factory
@@ -46,7 +48,7 @@ class KerasInstance(Instance):
         self._first_batch = first_batch
         self._random = tf.random.Generator.from_seed(0, "philox")
         self._seeded = self._reads_losses = False
-        with tf.variable_creator_scope(create):
+        with _names_from_zero(), tf.variable_creator_scope(create):
             self.model = model = make_model()
             model_factory.refuse_training_code(model, _optimizers_of(model))
             values |= {id(v): np.array(v) for v in created}  # It may have loaded weights.
@@ -186,6 +188,18 @@ class KerasInstance(Instance):
         return GraphModel(
             self, [*self.variables, self._random.state][: None if self._seeded else -1]
         )
+
+
+@contextlib.contextmanager
+def _names_from_zero() -> Iterator[None]:
+    """TensorFlow orders the terms of a sum by their layers' names, which must therefore repeat."""
+    counts = keras_backend.get_default_graph_uid_map()
+    before = dict(counts)
+    counts.clear()
+    try:
+        yield
+    finally:
+        counts.update({name: max(count, counts[name]) for name, count in before.items()})
 
 
 class _Trace:
