@@ -128,7 +128,7 @@ class Checks:
             pairs |= {
                 f"the gradient of {eager.names[i]}": (traced[i], g) for i, g in gradients.items()
             }
-            largest = max(np.linalg.norm(gradient) for gradient in gradients.values())
+            largest = max(float(np.linalg.norm(gradient)) for gradient in gradients.values())
             for what, (in_graph, eagerly) in pairs.items():
                 scale = np.linalg.norm(eagerly) + (0 if what == "its value" else 0.01 * largest)
                 if not np.linalg.norm(in_graph - eagerly) <= 1e-3 * scale + 1e-6:

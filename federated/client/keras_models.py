@@ -140,7 +140,7 @@ class KerasInstance(Instance):
                 losses["regularisation"] = tf.add_n([tf.reduce_sum(p) for p in penalties])
             extra = [losses["regularisation"]] if penalties else []
             objectives = {name: sum(extra, losses[name]) for name in only or self.groups}
-        gradients = {}
+        gradients: Gradients = {}
         for name, objective in objectives.items():
             positions = self.groups[name].positions
             slopes = tape.gradient(objective, [self.variables[p] for p in positions])

@@ -78,7 +78,8 @@ class TorchInstance(Instance):
             self.module.train()
         with seeded_torch(batch.seed):  # The backward pass draws nothing, so clients overlap there.
             losses = self.named_losses(self.module.loss(batch), torch.is_tensor)
-        names, gradients = [n for n in only or self.groups if losses[n].requires_grad], {}
+        names = [name for name in only or self.groups if losses[name].requires_grad]
+        gradients: Gradients = {}
         for name in (name for name in names if self.groups[name].positions):
             positions = self.groups[name].positions
             inputs, more = [self._parameters[p] for p in positions], name != names[-1]

@@ -54,8 +54,8 @@ class TorchTrainer(Trainer):
 
     def _each(self, batches: ClientBatches) -> Iterator[tuple[Any, float]]:
         """Each batch, and the learning rate of its step."""
-        count = len(batches.labels)
-        done = np.linspace(*batches.progress, count + 1, dtype=np.float32)
+        count, (start, end) = len(batches.labels), batches.progress
+        done = np.linspace(start, end, count + 1, dtype=np.float32)
         rates = np.broadcast_to(self.optimizer.rate(done[0], done[:-1], done[1:]), count)
         seeds = np.random.default_rng(batches.seed).integers(2**32, size=count).tolist()
         for index, inputs in enumerate(batches.inputs):

@@ -113,8 +113,8 @@ class FedAvg(Strategy):
             means = [self.aggregator.shaped(extra / total.weight) for extra in total.extras]
             mean = {"weights": averaged["weights"], "extras": means}
             # Under privacy, how many answered is a secret too.
-            answers = total.weight if self.stages.private else len(cohort)
-            moved = self.server_update(state, mean, float(answers / len(federation)))
+            answers = float(total.weight) if self.stages.private else len(cohort)
+            moved = self.server_update(state, mean, answers / len(federation))
             averaged = averaged | _as_float32(moved)
         return averaged, self.take_metrics(cohort)
 

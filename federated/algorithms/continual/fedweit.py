@@ -217,7 +217,10 @@ class FedWeit(Strategy):
         parts = zip(
             matrices, sent, self._support(live, masked), known or [0] * len(live), strict=True
         )
-        return [sparse.encode(*part, codec, client.rng, before) for *part, before in parts]
+        return [
+            sparse.encode(matrix, entries, support, codec, client.rng, before)
+            for matrix, entries, support, before in parts
+        ]
 
     def _upload_base(self, client: Client, message: None) -> Tree:
         state = client.state
