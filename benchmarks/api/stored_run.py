@@ -1,6 +1,7 @@
 """Brings a finished run's generator back from its folder."""
 
 import contextlib
+import dataclasses
 import numbers
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -9,7 +10,7 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, settings_of
-from fedgenbench.benchmarks.core.settings import IMPLIED, resolve
+from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_SETTINGS, resolve
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.planning import AnyPath
@@ -58,9 +59,9 @@ def restored(
 
     training_seed = result.seed or 0
     seed = training_seed if seed is None else seed
-    job = Job(
-        benchmark, used, result.preset, seed, settings, located, data, training_seed=training_seed
-    )
+    job = Job(benchmark, used, result.preset, seed, settings, located, data)
+    first_release = not LATER_SETTINGS.keys() & result.settings.keys()
+    job = dataclasses.replace(job, training_seed=training_seed, first_release=first_release)
     with Runtime() as runtime:
         run = Run(job, result.folder, runtime)
         try:

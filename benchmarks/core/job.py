@@ -17,7 +17,8 @@ class Job:
     """Everything that decides one run's numbers.
 
     `overridden` names the settings that the user gave. `training_seed` is the seed of the stored
-    run, where `seed` is another, for drawing more from it.
+    run, where `seed` is another, for drawing more from it. `first_release` says whether that
+    release made it.
     """
 
     benchmark: BenchmarkSpec
@@ -30,6 +31,7 @@ class Job:
     overridden: frozenset[str] = frozenset()
     command: str = ""
     training_seed: int | None = None
+    first_release: bool = False
 
     @property
     def plugins(self) -> list[Plugin]:

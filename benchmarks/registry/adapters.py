@@ -54,6 +54,8 @@ def generator(
         }
         declared = (_model_settings(model) if model else {}) | declared
     defaults = {**getattr(model, "defaults", {}), **getattr(cls, "defaults", {})}
+    if benchmark.kind == "tables" and "clip_norm" in defaults and "model.clip_norm" not in declared:
+        raise InputError(f"In {name}.defaults, say training.clip_norm or privacy.clip_norm.")
     declared = _with_defaults(name, declared | shared, defaults)
     units = "row", "client"
     return Generator(

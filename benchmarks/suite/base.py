@@ -175,7 +175,8 @@ class Benchmark(BenchmarkSpec):
         """Raises `InputError` if the jobs of one request cannot all be run."""
 
     def recipe(self, job: Job) -> Recipe:
-        return Recipe(job.data.spec, job.settings, job.generator.model, self.weighted_mean)
+        parts = job.data.spec, job.settings, job.generator.model, self.weighted_mean
+        return Recipe(*parts, first_release=job.first_release)
 
     def build(self, job: Job) -> Protocol:
         """Makes the untrained generator.

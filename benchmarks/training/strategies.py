@@ -39,7 +39,7 @@ from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
-from fedgenbench.federated.client.model_factory import Instance, ModelFactory, Role
+from fedgenbench.federated.client.model_factory import Instance, ModelFactory
 from fedgenbench.federated.client.optimizers import OPTIMIZERS
 from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.models.autoencoder import Autoencoder
@@ -72,6 +72,7 @@ class Recipe:
       weighted: Whether means are weighted by the clients' sizes.
       clusters: Each client's true cluster, where there are any.
       client_size: The examples of a client, where all have equally many.
+      first_release: Whether it rebuilds a run of the first release.
     """
 
     spec: Any
@@ -80,6 +81,7 @@ class Recipe:
     weighted: bool = False
     clusters: Sequence[int] = ()
     client_size: int = 0
+    first_release: bool = False
 
     def build(self, strategy: str | type) -> Protocol:
         """Takes a name in `STRATEGIES`, a `Protocol` subclass, or "" to follow the settings."""
@@ -121,8 +123,8 @@ class Recipe:
         local = training.get("local_steps", 0), training.get("local_epochs", 0)
         work = ClientWork(training["rounds"], training["batch_size"], *local)
         if issubclass(kind, Model):
-            factory, jit_compile = keras_factory(make_model, shape), self.model == "made"
-            trainer: Trainer = KerasTrainer(factory, optimizer, work, jit_compile)
+            factory = keras_factory(make_model, shape, self.first_release)
+            trainer: Trainer = KerasTrainer(factory, optimizer, work, self.model == "made")
         else:  # PyTorch is optional.
             from fedgenbench.federated.client.torch_models import TorchInstance
             from fedgenbench.federated.client.torch_trainer import TorchTrainer
@@ -165,12 +167,11 @@ class Recipe:
 
 def _check_serves_tables(model: Instance, private: bool) -> None:
     """The server draws a table, so it must have all that the model has learnt."""
-    pairs = zip(model.roles, model.initial_weights, strict=True)
-    if any(role is Role.LOCAL and array.dtype == "f" for role, array in pairs):
+    if model.learns_locally:
         raise InterfaceError(
             "local_variables", "cannot be used on tables, which the server samples."
         )
-    if private and model.keeps_statistics:
+    if private and any(model.initial_weights[p].dtype == "f" for p in model.updated):
         raise InterfaceError(
             "loss",
             "keeps statistics of its batches, as batch normalisation does. Under privacy they "
@@ -181,6 +182,10 @@ def _check_serves_tables(model: Instance, private: bool) -> None:
 def _dp_sgd(recipe: Recipe) -> Protocol:
     if any(group.every > 1 for group in recipe.trainer.groups.values()):
         raise ValueError("DP-SGD steps all groups together. Leave `group_every` out.")
+    if recipe.trainer.factory.prototype.updated:
+        raise InterfaceError(
+            "loss", "counts in a variable, which DP-SGD resets for each row. Use `batch.progress`."
+        )
     privacy = {name: recipe.settings[f"privacy.{name}"] for name in ("sampling", "clip_norm")}
     options = {"participation": recipe.participation, "ema_decay": recipe.ema_decay}
     return DpSgd(recipe.trainer, rows=recipe.spec.rows, **options, **privacy)

@@ -185,6 +185,16 @@ class Aggregator:
         local, pairs = iter(client.state[_LOCAL]), zip(self.roles, weights, strict=True)
         return [next(local) if role is Role.LOCAL else array for role, array in pairs]
 
+    def shared(self, weights: Weights) -> Weights:
+        """The arrays that may travel, for a method that sends a model outside of a `round`."""
+        pairs = zip(self.roles, weights, strict=True)
+        return [array for role, array in pairs if role is not Role.LOCAL]
+
+    def with_shared(self, shared: Sequence[np.ndarray], first: Weights) -> Weights:
+        """The reverse of `shared`. The local arrays are those of `first`."""
+        arrays, pairs = iter(shared), zip(self.roles, first, strict=True)
+        return [array if role is Role.LOCAL else next(arrays) for role, array in pairs]
+
     def sum(
         self, cohort: Federation, step: Callable[[Client, Tree], Upload], message: Tree = None
     ) -> Total:
@@ -230,7 +240,8 @@ class Aggregator:
 
     def _encoded(self, client: Client, upload: Upload) -> list[np.ndarray]:
         stages, scratch = self.stages, scratch_of(client)
-        change = self.flat(upload.trained) - self.flat(upload.start) + scratch.get(_RESIDUAL, 0)
+        residual = scratch.get(_RESIDUAL, 0) if stages.up.IS_SPARSE else 0
+        change = self.flat(upload.trained) - self.flat(upload.start) + residual
         buffers = self.flat(upload.trained, Role.BUFFER)
         if Role.LOCAL in self.roles:
             client.state[_LOCAL] = self._of_role(upload.trained, Role.LOCAL)
@@ -281,20 +292,20 @@ class Aggregator:
         return weights
 
 
-def with_moving_average(state: Tree, decay: float) -> Tree:
-    """Updates the `average` of a state's `weights`. As in Adam, its start carries no weight."""
+def with_moving_average(state: Tree, decay: float, of: str = "weights") -> Tree:
+    """Updates the `average` of a state's weights. As in Adam, its start carries no weight."""
     if not decay:
         return state
-    count, average = state.get("average", (0, state["weights"]))
+    count, average = state.get("average", (0, state[of]))
     step = np.float32((1 - decay) / (1 - decay ** (count + 1)))
-    pairs = zip(average, state["weights"], strict=True)
+    pairs = zip(average, state[of], strict=True)
     moved = [old + step * (new - old) if new.dtype == "f" else new for old, new in pairs]
     return state | {"average": (count + 1, moved)}
 
 
-def served_weights(state: Tree) -> Weights:
+def served_weights(state: Tree, of: str = "weights") -> Weights:
     """The moving average if there is one, and else the weights."""
-    return state["average"][1] if "average" in state else state["weights"]
+    return state["average"][1] if "average" in state else state[of]
 
 
 def scratch_of(client: Client) -> dict[str, Tree]:

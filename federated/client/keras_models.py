@@ -28,14 +28,23 @@ _HIDDEN = (
 )
 
 
-def keras_factory(make_model: Callable[[], Model], shape: Sequence[int]) -> ModelFactory:
-    return ModelFactory(make_model, shape, KerasInstance)
+def keras_factory(
+    make_model: Callable[[], Model], shape: Sequence[int], first_release: bool = False
+) -> ModelFactory:
+    instance_type = functools.partial(KerasInstance, first_release=first_release)
+    return ModelFactory(make_model, shape, instance_type)
 
 
 class KerasInstance(Instance):
-    """Its `variables` are in the order of their creation, which is that of the weights."""
+    """Its `variables` are in the order of their creation, which is that of the weights.
 
-    def __init__(self, make_model: Callable[[], Model], first_batch: Any) -> None:
+    The `first_release` ignored constraints, frozen layers and a model's own training code. Its
+    runs are restored as they were trained.
+    """
+
+    def __init__(
+        self, make_model: Callable[[], Model], first_batch: Any, first_release: bool = False
+    ) -> None:
         created: list[tf.Variable] = []
         values = {}
 
@@ -50,7 +59,8 @@ class KerasInstance(Instance):
         self._seeded = self._reads_losses = False
         with _names_from_zero(), tf.variable_creator_scope(create):
             self.model = model = make_model()
-            model_factory.refuse_training_code(model, _optimizers_of(model))
+            if not first_release:
+                model_factory.refuse_training_code(model, _optimizers_of(model))
             values |= {id(v): np.array(v) for v in created}  # It may have loaded weights.
             self._seed_random_layers()
             model.loss(first_batch)  # Keras layers create their variables when first called.
@@ -63,8 +73,13 @@ class KerasInstance(Instance):
             raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
         self.initial_weights = [values[id(variable)] for variable in self.variables]
         self.names = [variable.name for variable in self.variables]
-        trained = {id(v) for v in model.trainable_variables if v.dtype.is_floating}
+        unfrozen = self.variables if first_release else model.trainable_variables
+        trained = {id(v) for v in unfrozen if v.trainable and v.dtype.is_floating}
         self.describe(model, self.variables, [id(v) in trained for v in self.variables])
+        grouped = sorted({p for group in self.groups.values() for p in group.positions})
+        self.constrained = [
+            p for p in grouped if self.variables[p].constraint and not first_release
+        ]
 
         self._seed_random_layers()  # Those that a layer made as it was built.
         self._seed_methods()
@@ -119,11 +134,6 @@ class KerasInstance(Instance):
         if self._seeded:
             self._reseed([0, 0])
 
-    @functools.cached_property
-    def constrained(self) -> list[int]:
-        trained = {position for group in self.groups.values() for position in group.positions}
-        return [position for position in sorted(trained) if self.variables[position].constraint]
-
     def read(self) -> Weights:
         return [np.array(variable) for variable in self.variables]
 
@@ -144,8 +154,8 @@ class KerasInstance(Instance):
         for name, objective in objectives.items():
             positions = self.groups[name].positions
             slopes = tape.gradient(objective, [self.variables[p] for p in positions])
-            pairs = zip(positions, slopes, strict=True)
-            gradients |= {p: tf.convert_to_tensor(g) for p, g in pairs if g is not None}
+            dense = [slope if slope is None else tf.convert_to_tensor(slope) for slope in slopes]
+            model_factory.accumulate(gradients, positions, dense)
         if not gradients:
             raise InterfaceError("loss", "has no gradient with respect to any variable.")
         self.terms = [name for name in losses if name != "loss"]

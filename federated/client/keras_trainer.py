@@ -127,9 +127,7 @@ class KerasTrainer(Trainer):
             return losses
 
         def step(batch: Any, slots: Any, info: StepInfo) -> tf.Tensor:
-            (every, names), *later = self.turns
-            if every > 1:
-                raise ValueError("`group_every` must leave a group that steps on every batch.")
+            (_, names), *later = self.turns
             losses = take_turn(batch, slots, info, names)
             for number, (every, names) in enumerate(later, 1):
                 seed = tf.random.experimental.stateless_fold_in(batch.seed, number)
@@ -148,8 +146,8 @@ class KerasTrainer(Trainer):
         rule = self.optimizer.with_rule(group.optimizer)
         info = info._replace(rate=group.rate * info.rate)
         positions = [position for position in group.positions if position in gradients]
-        slopes = [gradients[position] for position in positions]
-        if rule.clip_norm:
+        slopes = list(map(gradients.pop, positions))  # So a weight of two groups steps once.
+        if rule.clip_norm and slopes:
             slopes = tf.clip_by_global_norm(slopes, rule.clip_norm)[0]
         for position, slope in zip(positions, slopes, strict=True):
             variable = model.variables[position]
@@ -260,8 +258,9 @@ class KerasTrainer(Trainer):
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], OptimizerState]:
             tf.nest.map_structure(_assign, held, (list(weights), state.slots))
+            slopes = dict(enumerate(gradients))
             for group in self.groups.values():
-                self._step_group(model, held[1], dict(enumerate(gradients)), group, info)
+                self._step_group(model, held[1], slopes, group, info)
             moved, kept = tf.nest.map_structure(tf.convert_to_tensor, held)
             return moved, OptimizerState(state.steps + 1, kept)
 

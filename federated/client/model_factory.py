@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import itertools
 import random
 import sys
 import threading
@@ -68,7 +69,7 @@ class Instance:
       groups: What each loss trains.
       roles: Of each array of the weights.
       terms: The names of the loss's parts, which the history logs beside their total.
-      keeps_statistics: Whether `loss` updates any float that it does not train.
+      updated: The positions of the weights that `loss` itself changes, such as counters.
     """
 
     model: Any
@@ -78,7 +79,7 @@ class Instance:
     groups: Mapping[str, Group]
     roles: Sequence[Role]
     terms: Sequence[str]
-    keeps_statistics: bool
+    updated: Sequence[int]
 
     def assign(self, weights: Weights) -> None:
         raise NotImplementedError
@@ -114,18 +115,25 @@ class Instance:
             )
             for name, listed in declared.items()
         }
+        _check_shared_weights(self.groups)
         self.trainable = trainable
         self.roles = [Role.TRAINABLE if trains else Role.BUFFER for trains in trainable]
-        local, changed = places("local_variables", model.local_variables()), []
-        for position, (first, now) in enumerate(
-            zip(self.initial_weights, self.read(), strict=True)
-        ):
+        local, now = places("local_variables", model.local_variables()), self.read()
+        self.updated = []
+        for position, first in enumerate(self.initial_weights):
             # The mean of several clients' counters would mean nothing.
             if position in local or first.dtype != "f":
                 self.roles[position] = Role.LOCAL
-            if first.dtype == "f" and not trainable[position]:
-                changed.append(not np.array_equal(first, now))
-        self.keeps_statistics = any(changed)
+            if not (trainable[position] or np.array_equal(first, now[position])):
+                self.updated.append(position)
+
+    @property
+    def learns_locally(self) -> bool:
+        """Whether a server lacks part of what the model learns."""
+        return any(
+            role is Role.LOCAL and array.dtype == "f" and (self.trainable[p] or p in self.updated)
+            for p, (role, array) in enumerate(zip(self.roles, self.initial_weights, strict=True))
+        )
 
     def named_losses(self, returned: Any, is_tensor: Callable[[Any], bool]) -> dict[str, Any]:
         """Checks what `loss` returned: a scalar for each group, and any others to log."""
@@ -149,8 +157,29 @@ def _check_group_options(model: Any, groups: Sequence[str]) -> None:
             raise ValueError(f"`{option}` names {sorted(unknown)}, but the groups are {groups}.")
     if not all(isinstance(every, int) and every >= 1 for every in model.group_every.values()):
         raise ValueError(f"`group_every` takes whole numbers from 1, not {model.group_every}.")
+    if all(model.group_every.get(name, 1) > 1 for name in groups):
+        raise ValueError("`group_every` must leave a group that steps on every batch.")
     if unknown := set(model.group_optimizers.values()) - OPTIMIZERS.keys():
         raise ValueError(f"`group_optimizers` takes {', '.join(OPTIMIZERS)}, not {unknown}.")
+
+
+def _check_shared_weights(groups: Mapping[str, Group]) -> None:
+    """A weight has one optimiser's state, so all its groups must step as one."""
+    for (name, one), (other_name, other) in itertools.combinations(groups.items(), 2):
+        apart = one.every or other.every or one.optimizer != other.optimizer
+        if apart and set(one.positions) & set(other.positions):
+            raise InterfaceError(
+                "variable_groups",
+                f"lists a variable in both {name} and {other_name}, which step apart. Put it in "
+                "one group, whose loss has all its terms.",
+            )
+
+
+def accumulate(gradients: Gradients, positions: Sequence[int], slopes: Sequence[Any]) -> None:
+    """Adds one group's `slopes`, of which some may be None, to those of the earlier groups."""
+    for position, slope in zip(positions, slopes, strict=True):
+        if slope is not None:
+            gradients[position] = gradients[position] + slope if position in gradients else slope
 
 
 def attributes_holding(model: Any, kind: Any) -> list[str]:

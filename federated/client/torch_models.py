@@ -48,7 +48,8 @@ class TorchInstance(Instance):
         model_factory.refuse_training_code(module, optimizers)
         lazy = torch.nn.parameter.is_lazy
         before = {name: _array(t) for name, t in self._named().items() if not lazy(t)}
-        returned = module.train().loss(as_batch(first_batch))  # Lazy modules take their shape.
+        self._frozen = [part for part in module.modules() if _is_frozen(part)]
+        returned = self._training().loss(as_batch(first_batch))  # Lazy modules take their shape.
         self.initial_weights = [before.get(name, _array(t)) for name, t in self._named().items()]
         self.names = list(self._named())
         trainable = [isinstance(t, torch.nn.Parameter) and t.requires_grad for t in self.variables]
@@ -56,6 +57,12 @@ class TorchInstance(Instance):
         self.terms = [n for n in self.named_losses(returned, torch.is_tensor) if n != "loss"]
         self.model = _AsModel(module)
         self._parameters = list(module.parameters())
+
+    def _training(self) -> TorchModel:
+        self.module.train()
+        for part in self._frozen:
+            part.eval()
+        return self.module
 
     def _named(self) -> dict[str, torch.Tensor]:
         return dict(self.module.named_parameters()) | dict(self.module.named_buffers())
@@ -74,21 +81,26 @@ class TorchInstance(Instance):
 
     def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
         batch = batch if isinstance(batch.seed, int) else as_batch(batch)
-        if not self.module.training:
-            self.module.train()
+        module = self.module if self.module.training else self._training()
         with seeded_torch(batch.seed):  # The backward pass draws nothing, so clients overlap there.
-            losses = self.named_losses(self.module.loss(batch), torch.is_tensor)
+            losses = self.named_losses(module.loss(batch), torch.is_tensor)
         names = [name for name in only or self.groups if losses[name].requires_grad]
         gradients: Gradients = {}
         for name in (name for name in names if self.groups[name].positions):
             positions = self.groups[name].positions
             inputs, more = [self._parameters[p] for p in positions], name != names[-1]
             slopes = torch.autograd.grad(losses[name], inputs, retain_graph=more, allow_unused=True)
-            gradients |= {p: g for p, g in zip(positions, slopes, strict=True) if g is not None}
+            model_factory.accumulate(gradients, positions, slopes)
         if not gradients:
             raise InterfaceError("loss", "has no gradient with respect to any variable.")
         total = sum(losses[name].item() for name in self.groups)
         return np.array([total, *(losses[name].item() for name in self.terms)], "f"), gradients
+
+
+def _is_frozen(part: torch.nn.Module) -> bool:
+    """Whether its author has switched off both its gradients and its training mode."""
+    learns = {parameter.requires_grad for parameter in part.parameters()}
+    return not part.training and learns == {False}
 
 
 def _array(tensor: torch.Tensor) -> np.ndarray:

@@ -31,7 +31,7 @@ class TorchTrainer(Trainer):
         penalty: QuadraticPenalty = NO_PENALTY,
     ) -> Update:
         instance = self.factory.with_weights(weights)
-        variables = [variable.detach() for variable in instance.variables]
+        variables = instance.variables
         slots = [list(map(as_tensor, arrays)) for arrays in optimizer.slots]
         penalty = QuadraticPenalty(*(list(map(as_tensor, part)) for part in penalty))
         totals = [torch.zeros(v.shape) for v in variables] if self.track_gradients else []
@@ -46,9 +46,10 @@ class TorchTrainer(Trainer):
                 summed += 0 if number else losses
                 for position in gradients if totals else ():
                     totals[position] += every * gradients[position]
-                gradients = penalty.added_to(gradients, variables)
-                for name in names:
-                    self._step(variables, slots, gradients, self.groups[name], steps // every, rate)
+                with torch.no_grad():
+                    gradients = penalty.added_to(gradients, variables)
+                    for group in (self.groups[name] for name in names):
+                        self._step(variables, slots, gradients, group, steps // every, rate)
         means = [total.numpy() / np.float32(max(1, len(batches.labels))) for total in totals]
         return Update(instance.read(), _state(steps, slots), _metrics(summed, batches), means)
 
@@ -78,7 +79,10 @@ class TorchTrainer(Trainer):
         """As `torch.optim`'s classes step. Those are slow to load, and we keep their state."""
         rule, rate = self.optimizer.with_rule(group.optimizer), group.rate * rate
         positions = [position for position in group.positions if position in gradients]
-        weights, slopes = [variables[p] for p in positions], [gradients[p] for p in positions]
+        weights = [variables[position] for position in positions]
+        slopes = list(map(gradients.pop, positions))  # So a weight of two groups steps once.
+        if not positions:
+            return
         if rule.clip_norm:
             slopes = _clipped(slopes, rule.clip_norm)
         for weight in weights if rule.shrinkage else ():

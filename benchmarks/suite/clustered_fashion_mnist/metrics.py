@@ -105,7 +105,7 @@ def score_reconstructions(run: Run, trained: TrainedGenerator) -> None:
         by_cluster = bce(run, trained, data.held_out, lambda _: protocol.server_model(state))
         run.record(server_bce=by_cluster.mean())
     else:
-        run.omit(["server_bce"], "this method keeps no single model at a server")
+        run.omit(["server_bce"], "this method keeps no single, whole model at a server")
 
 
 def found_clusters(trained: TrainedGenerator) -> np.ndarray | None:

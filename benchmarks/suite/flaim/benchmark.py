@@ -164,6 +164,8 @@ def _check_training(job: Job) -> None:
     asked = sorted(n for n in job.overridden if n.startswith("privacy."))
     if settings["privacy.private"]:
         hyperparameters.check_can_be_private(job.generator, strategy)
+        if "privacy.sampling" in asked:
+            raise InputError("privacy.sampling draws rows for DP-SGD, so it needs unit=row.")
     elif asked and "privacy.private" not in asked:
         raise InputError(
             f"{asked[0]} has no effect on {name}, which adds no noise by default. Add "

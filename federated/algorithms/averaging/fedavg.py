@@ -53,6 +53,7 @@ class FedAvg(Strategy):
     """
 
     shares_one_model = True
+    has_variates = False
 
     def __init__(
         self,
@@ -69,12 +70,22 @@ class FedAvg(Strategy):
         self._weighted = weighted
         zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
         self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
-        self.fused = trainer.TRACEABLE and self.stages == Stages() and Role.LOCAL not in roles
+        plain = self.stages == Stages() and Role.LOCAL not in roles
+        self.fused = trainer.TRACEABLE and plain and not self._needs_all_sizes
+
+    @property
+    def _needs_all_sizes(self) -> bool:
+        """The server's variate is a mean over all clients, of which a round sees only a share."""
+        partial = self.participation < 1 or self.stages.dropout > 0
+        return self.has_variates and self._weighted and partial and not self.stages.private
 
     def initial_state(self, federation: Federation) -> Tree:
         weights = self.trainer.factory.initial_weights(federation.rng)
         self.aggregator.spend_budget(federation, self.rounds * federation.tasks)
         state = self.first_state(weights)
+        if self._needs_all_sizes:
+            with federation.phase("start_up"):
+                state["examples"] = federation.sum(lambda c, _: np.float32(len(c.examples)))
         return state if self.fused else state | self.aggregator.initial_state(weights)
 
     def round(self, state: Tree, federation: Federation) -> Tree:
@@ -113,8 +124,9 @@ class FedAvg(Strategy):
             means = [self.aggregator.shaped(extra / total.weight) for extra in total.extras]
             mean = {"weights": averaged["weights"], "extras": means}
             # Under privacy, how many answered is a secret too.
-            answers = float(total.weight) if self.stages.private else len(cohort)
-            moved = self.server_update(state, mean, answers / len(federation))
+            answers = total.weight if self.stages.private or "examples" in state else len(cohort)
+            fraction = float(answers) / float(state.get("examples", len(federation)))
+            moved = self.server_update(state, mean, fraction)
             averaged = averaged | _as_float32(moved)
         return averaged, self.take_metrics(cohort)
 

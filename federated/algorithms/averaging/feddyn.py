@@ -22,6 +22,8 @@ class FedDyn(FedAvg):
     minus h/α.
     """
 
+    has_variates = True
+
     def __init__(self, trainer: Trainer, *, alpha: float, **options: Any) -> None:
         clip_norm = trainer.optimizer.clip_norm or _CLIP_NORM
         optimizer = dataclasses.replace(trainer.optimizer, clip_norm=clip_norm)

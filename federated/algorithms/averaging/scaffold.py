@@ -26,6 +26,8 @@ class Scaffold(FedAvg):
       **options: See `FedAvg`.
     """
 
+    has_variates = True
+
     def __init__(self, trainer: Trainer, *, corrected: int | None = None, **options: Any) -> None:
         super().__init__(dataclasses.replace(trainer, track_gradients=True), **options)
         self.aggregator = dataclasses.replace(self.aggregator, extras=1)

@@ -69,14 +69,17 @@ class PerCluster(Strategy):
         return state | {"inner": inner}, metrics
 
     def _fit_density(self, weights: Weights, cohort: Federation) -> Tree:
+        aggregator = self._inner.aggregator
+
         def encode(client: Client, received: Weights) -> None:
-            model = self.trainer.factory.with_weights(self._inner.weights(received, client)).model
+            served = aggregator.served(aggregator.with_shared(received, weights), client)
+            model = self.trainer.factory.with_weights(served).model
             client.state[SCRATCH] = apply_in_batches(model.encode, client.examples, client.rng)
 
         def moments(client: Client, mixture: latent_density.Mixture | None) -> Tree:
             return latent_density.moments(client.state[SCRATCH], mixture)
 
-        cohort.run(encode, weights)
+        cohort.run(encode, aggregator.shared(weights))
         summed = functools.partial(cohort.sum, moments)
         return list(sampling.fit_density(self.sampling_rule, summed, cohort.rng))
 
@@ -97,9 +100,13 @@ class PerCluster(Strategy):
         return sampling.decode(self.model(published, client), codes, labels)
 
     def server_model(self, state: Tree) -> object:
-        if len(state["inner"]) != 1:
+        weights, factory = self.server_weights(state), self.trainer.factory
+        if weights is None or factory.prototype.learns_locally:
             return None
-        return self.trainer.factory.with_weights(self._inner.publish(state["inner"][0])).model
+        return factory.with_weights(weights).model
+
+    def server_weights(self, state: Tree) -> Weights | None:
+        return self._inner.publish(state["inner"][0]) if len(state["inner"]) == 1 else None
 
 
 def cohorts(assignment: np.ndarray, federation: Federation) -> Iterator[tuple[int, Federation]]:

@@ -1,14 +1,15 @@
 """Two-level averaging: users to their cluster, and clusters to the server."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
+from fedgenbench.federated.aggregators.aggregator import served_weights, with_moving_average
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster, cohorts
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime import exchanges
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 
@@ -49,18 +50,22 @@ class Clustered(PerCluster):
 
     def train(self, state: Tree, federation: Federation) -> tuple[Tree, list[AtClients]]:
         # TFF has no placement for clusters, so they act as the clients of further computations.
-        done = federation.round - 1
+        done, aggregator = federation.round - 1, self._inner.aggregator
+        server, restored = aggregator.shared(state["server"]), aggregator.with_shared
         if self._sync_every and done and done % self._sync_every == 0:
             with federation.phase(CLUSTER_LINK):
-                sent = exchanges.broadcast(state["server"], AtClients.of(state["inner"]))
-            clusters = enumerate(state["inner"])
-            synced = [inner | {"weights": list(open_at(sent, i))} for i, inner in clusters]
+                sent = exchanges.broadcast(server, AtClients.of(state["inner"]))
+            synced = [
+                inner | {"weights": restored(open_at(sent, index), state["server"])}
+                for index, inner in enumerate(state["inner"])
+            ]
             state = state | {"inner": synced}
         state, metrics = super().train(state, federation)
         with federation.phase(CLUSTER_LINK):
-            models = AtClients.of([inner["weights"] for inner in state["inner"]])
-            server = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), state["server"])
-        return state | {"server": list(server)}, metrics
+            models = AtClients.of([aggregator.shared(inner["weights"]) for inner in state["inner"]])
+            mean = exchanges.weighted_mean(models, AtClients.of(state["sizes"]), server)
+        state = state | {"server": restored(mean, state["server"])}
+        return with_moving_average(state, self._inner.ema_decay, "server"), metrics
 
-    def server_model(self, state: Tree) -> Any:
-        return self.trainer.factory.with_weights(state["server"]).model
+    def server_weights(self, state: Tree) -> Weights | None:
+        return served_weights(state, "server")

@@ -81,6 +81,8 @@ class DpSgd(Strategy):
         def gradients(client: Client, weights: Weights) -> np.ndarray:
             joins = client.rng.random(len(client.examples)) < self._sampling
             one_each = trainer.batches_at(client, np.flatnonzero(joins)[:, None])
+            # Otherwise a row's `progress`, and so its gradient, would depend on the other rows.
+            one_each = one_each._replace(progress=one_each.progress[[1, 1]])
             total, client.state["metrics"] = trainer.clipped_gradients(
                 weights, one_each, self._clip_norm
             )

@@ -15,6 +15,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import export, registry, rerun, run, sample
 from fedgenbench.benchmarks.api import weights
 from fedgenbench.benchmarks.core import npz
+from fedgenbench.benchmarks.core.settings import LATER_SETTINGS
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.engines.serialized_job import SerializedJob
 from fedgenbench.benchmarks.reporting import ranking
@@ -211,6 +212,21 @@ def test_an_older_run_shares_its_row_and_notices_an_edit(local, tmp_path, capsys
     for generator, warns in (plug_in, False), (write_plug_in(tmp_path, SOURCE + "X = 1"), True):
         fgb.load_model(older, generator=generator)
         assert ("has no copy" in capsys.readouterr().err) == warns
+
+
+def test_a_run_of_the_first_release_comes_back_as_it_was_trained(local, tmp_path):
+    result, plug_in = local
+    older = Path(shutil.copytree(result.folder, tmp_path / "older"))
+    fields = json.loads((older / "result.json").read_text())
+    fields["settings"] = {n: v for n, v in result.settings.items() if n not in LATER_SETTINGS}
+    (older / "result.json").write_text(json.dumps(fields))
+    source = SOURCE.replace('"sigmoid")', '"sigmoid", kernel_constraint="non_neg")')
+    ignored_then = write_plug_in(tmp_path, source + "    def train_step(self): pass")
+    kernel = fgb.load_model(older, generator=ignored_then).net.weights[0].numpy()
+    stored = fgb.load_model(result.folder, generator=plug_in).net.weights[0]
+    assert np.array_equal(kernel, stored) and kernel.min() < 0
+    with pytest.raises(fgb.InputError, match="train_step"):
+        fgb.load_model(result.folder, generator=ignored_then)
 
 
 def test_a_named_run_is_repeated_rerun_and_sent_under_its_name(local, capsys):

@@ -116,7 +116,7 @@ def test_an_edit_to_a_plug_in_or_to_what_it_imports_is_a_new_run(tmp_path):
     assert folder() == first
     (tmp_path / "own_sizes.py").write_text("WIDTH = 2")
     second = folder()
-    (tmp_path / "own.py").write_text(source + "# edited")
+    (tmp_path / "own.py").write_text(source + "EDITED = True")
     assert len({first, second, folder()}) == 3
 
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import registry
@@ -12,9 +13,11 @@ from fedgenbench.benchmarks.core import frameworks
 from fedgenbench.benchmarks.core.settings import IMPLIED
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.federated.api.errors import InterfaceError
 from tests.benchmarks.plugin_generators import PixelCoins
 
 EXAMPLES = Path(__file__).parents[3] / "examples"
+TVAE = f"{EXAMPLES}/tvae.py:Tvae"
 
 
 def planned(tmp_path, benchmark, generator, **settings):
@@ -75,13 +78,35 @@ def test_all_stages_combine(train, benchmark, generator, settings):
         assert (entry["used"] == entry["uses"]).all() and entry["sampling"] == 0.7
 
 
+class Counting(fgb.Model):
+    takes = "tables"
+
+    def __init__(self, spec):
+        super().__init__()
+        self.weight, self.calls = tf.Variable(1.0), tf.Variable(0, trainable=False)
+
+    def loss(self, batch):
+        return self.weight * tf.cast(self.calls.assign_add(1), tf.float32)
+
+
+class Clipped(Counting):
+    defaults = {"clip_norm": 1.0}
+
+
+def test_dp_sgd_refuses_a_counter_that_it_would_reset(train):
+    with pytest.raises(InterfaceError, match=r"Use `batch\.progress`"):
+        train("flaim", Counting, private=True)
+
+
 @pytest.mark.parametrize(
     ("benchmark", "generator", "settings", "words"),
     [
         ("confedmade", "confedmade", {"epsilon": 1}, "no sum hides them"),
         ("custom_images", PixelCoins, {"epsilon": 1, "strategy": "scaffold"}, "exact mean"),
-        ("flaim", f"{EXAMPLES}/tvae.py:Tvae", {"epsilon": 2}, "privacy.private=true"),
-        ("flaim", f"{EXAMPLES}/tvae.py:Tvae", {"private": True, "dropout": 0.5}, "no place for"),
+        ("flaim", TVAE, {"epsilon": 2}, "privacy.private=true"),
+        ("flaim", TVAE, {"private": True, "dropout": 0.5}, "no place for"),
+        ("flaim", TVAE, {"private": True, "unit": "client", "privacy.sampling": 0.5}, "unit=row"),
+        ("flaim", Clipped, {}, "say training.clip_norm or privacy.clip_norm"),
     ],
 )
 def test_what_makes_no_sense_is_refused_with_the_reason(

@@ -14,7 +14,7 @@ from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
 from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
 from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
 from fedgenbench.federated.algorithms.local import Local
-from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
@@ -143,6 +143,41 @@ def test_each_group_follows_its_own_loss_and_frozen_variables_travel_too(runtime
     states, _ = toys.play(runtime, FedAvg(trainer), toys.clients(), rounds=1)
     assert states[0]["weights"] == [1, 2, 0]
     np.testing.assert_allclose(states[1]["weights"], [0.59, 2.18, 0.25 + 0.5], rtol=1e-6)
+
+
+class SharedPlayer(TwoPlayers):
+    def variable_groups(self):
+        return {"down": [self.first, self.second], "up": [self.second]}
+
+
+def test_a_variable_of_two_groups_steps_once_along_both_gradients(runtime):
+    trainer = KerasTrainer(
+        keras_factory(SharedPlayer, toys.SPEC.shape), Sgd(0.1), ClientWork(1, 4, local_steps=1)
+    )
+    states, _ = toys.play(runtime, FedAvg(trainer), toys.clients(), rounds=1)
+    np.testing.assert_allclose(states[1]["weights"][:2], [1 - 0.1 * 2, 2 - 0.1 * (1 - 1)])
+
+
+@pytest.mark.parametrize(
+    ("every", "words"),
+    [({"up": 2}, "in both down and up"), ({"up": 2, "down": 3}, "must leave a group")],
+)
+def test_groups_that_cannot_step_are_refused(every, words):
+    kind = type("Apart", (SharedPlayer,), {"group_every": every})
+    with pytest.raises((InterfaceError, ValueError), match=words):
+        keras_factory(kind, toys.SPEC.shape).build()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("kind", "options"), [(Scaffold, {}), (FedDyn, {"alpha": 0.3})])
+def test_the_servers_variate_stays_the_weighted_mean_of_all_clients(runtime, kind, options):
+    method = kind(toys.trainer(), participation=0.5, weighted=True, **options)
+    states, population = toys.play(runtime, method, toys.clients(sizes := (2, 9, 4, 5)))
+    blank = method.initial_variates(states[0]["weights"])
+    held = [toys.flat(s.get("scratch", {}).get("variates", blank)) for s in population.states]
+    expected = np.average(held, 0, sizes)
+    assert expected.any()
+    np.testing.assert_allclose(toys.flat(states[-1]["memory"]), expected, atol=1e-6)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 from sklearn import decomposition, metrics
 
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
@@ -55,6 +56,33 @@ def test_two_levels_by_hand_and_their_links_are_counted_apart(runtime):
     traffic = runtime.meter.take()
     assert traffic["user_cluster"] == Traffic(up=3 * 5 * 20, down=3 * 5 * 16)
     assert traffic["cluster_server"] == Traffic(up=3 * 2 * 20, down=2 * 16)
+
+
+class Personal(toys.Regression):
+    def __init__(self):
+        super().__init__()
+        self.calls = tf.Variable(0, trainable=False)
+
+    def local_variables(self):
+        return [self.bias]
+
+
+@pytest.mark.slow
+def test_local_variables_cross_no_link_and_leave_no_model_at_the_server(runtime):
+    trainer = KerasTrainer(keras_factory(Personal, toys.SPEC.shape), Sgd(0.1), ClientWork(3, 9, 1))
+    method = Clustered(FedAvg(trainer), ASSIGNMENT, sync_every=2, sampling_rule="model")
+    states, _ = toys.play(runtime, method, toys.clients(SIZES))
+    assert runtime.meter.take()["cluster_server"] == Traffic(up=3 * 2 * 16, down=2 * 12)
+    assert method.server_model(states[-1]) is None
+
+
+@pytest.mark.slow
+def test_the_servers_model_is_a_moving_average_too(runtime):
+    inner = FedAvg(toys.trainer(), ema_decay=0.5)
+    method = Clustered(inner, ASSIGNMENT, sync_every=0, sampling_rule="model")
+    states, _ = toys.play(runtime, method, toys.clients(SIZES))
+    expected = np.average([state["server"][0] for state in states[1:]], 0, [1, 2, 4])
+    np.testing.assert_allclose(method.server_model(states[-1]).slope, expected, rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -78,6 +78,19 @@ def test_a_step_follows_the_rows_clipped_gradients_and_the_noise(runtime, make):
     np.testing.assert_allclose(state["weights"][0], (clipped - noise) / 5, rtol=1e-5)
 
 
+class Annealed(Mean):
+    def loss(self, batch):
+        return batch.progress * tf.reduce_sum(self.centre)
+
+
+def test_a_rows_gradient_does_not_depend_on_the_rows_beside_it(runtime):
+    trainer = KerasTrainer(keras_factory(Annealed, (2,)), Sgd(1.0), ClientWork(1, 1, 1))
+    method = DpSgd(trainer, rows=5, participation=1, sampling=1, clip_norm=2.0)
+    population, state = start(runtime, method, KnownNoise())
+    state = method.round(state, Federation(population, 1))
+    assert state["weights"][0].mean() == pytest.approx(-1, abs=1e-5)  # The noise cancels.
+
+
 @pytest.mark.slow
 def test_the_whole_run_meets_its_epsilon_by_another_accountant(runtime):
     trainer, data = keras_trainer(ClientWork(30, 1, 1)), [np.ones((200, 2), int)] * 6

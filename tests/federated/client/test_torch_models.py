@@ -152,3 +152,26 @@ def test_its_own_optimiser_is_refused():
 
     with pytest.raises(InterfaceError, match="`configure_optimizers` would never be called"):
         trainer_of(Lightning, Sgd(1.0), toys.SPEC).factory.build()
+
+
+class Idioms(TorchModel):
+    """It clips a weight that two groups share, and has a frozen part."""
+
+    def __init__(self):
+        super().__init__()
+        self.shared = nn.Parameter(torch.tensor(1.0))
+        self.backbone = nn.Sequential(nn.BatchNorm2d(3), nn.Dropout()).requires_grad_(False).eval()
+
+    def variable_groups(self):
+        return {"one": [self.shared], "ten": [self.shared]}
+
+    def loss(self, batch):
+        assert self.training and torch.allclose(self.backbone(batch.images), batch.images, 1e-4)
+        self.shared.data = self.shared.data.clamp(-5, 5)
+        return {"one": self.shared, "ten": 10 * self.shared}
+
+
+def test_rebound_shared_and_frozen_parts_train_as_their_author_means(runtime):
+    method = FedAvg(trainer_of(Idioms, Sgd(1.0)))
+    states, _ = toys.play(runtime, method, toys.clients([12], COLOUR), rounds=1)
+    assert states[-1]["weights"][0] == -5 - 11
