@@ -25,7 +25,7 @@ def blocks(page, language):
         ("TorchCoins", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
         ("HalfSteps", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
         ("MeanImage", "clustered_fashion_mnist", "digits", 6 * (64 + 1) * 4),
-        ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 32 * 8),  # Clients, columns, codes.
+        ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 41 * 8),  # Clients, columns, codes.
     ],
 )
 def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):

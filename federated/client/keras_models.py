@@ -107,7 +107,8 @@ class KerasInstance(Instance):
             @functools.wraps(method)
             def call(*arguments: Any, **keywords: Any) -> Any:
                 nonlocal depth
-                if not depth and (seed := _seed_among(arguments, keywords)) is not None:
+                seed = _seed_among(arguments, keywords)  # AutoGraph may read this, and has no :=.
+                if not depth and seed is not None:
                     self._reseed(seed)
                 depth += 1
                 try:

@@ -119,7 +119,7 @@ class OnlyLikelihoods(MeanImage):
 
 
 class EveryTableMethod(fgb.Protocol):
-    """A fair coin, for a table of one column with two codes."""
+    """A fair coin, for a table of one column with two codes, and a third for missing values."""
 
     def round(self, state, federation):
         return state
@@ -137,4 +137,4 @@ class EveryTableMethod(fgb.Protocol):
         return np.full(len(rows), np.log(0.5))
 
     def marginal(self, columns):
-        return np.array([0.5, 0.5])
+        return np.array([0.5, 0.5, 0])

@@ -53,6 +53,12 @@ class Waits(MeanImage):
 """
 
 
+@pytest.fixture(autouse=True)
+def fair_share(monkeypatch):
+    """Ray's workers usually yield to everything else, such as the tests that run beside these."""
+    monkeypatch.setenv("RAY_worker_niceness", "0")
+
+
 @pytest.fixture
 def plugin(tmp_path):
     (tmp_path / "own").mkdir()
