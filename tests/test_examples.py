@@ -44,6 +44,7 @@ def test_an_example_is_short_and_uses_only_the_public_interface(path):
     assert {name for name in imported if name.startswith("fedgenbench")} == {"fedgenbench"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "reference", [*IMAGE_GENERATORS, TREE], ids=lambda name: name.split(":")[1]
 )
@@ -109,6 +110,7 @@ def test_a_model_of_tables_says_whether_it_is_private(tmp_path, settings, unit, 
         assert result.privacy is None and "NOT PRIVATE" in result.provenance["notes"][-1]
 
 
+@pytest.mark.slow
 def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path, real_data):
     real_data("adult")
     settings = {"auc": False}
@@ -117,6 +119,7 @@ def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path
     assert sum(step["rho"] for step in tree.privacy["spent"]) == pytest.approx(tree.privacy["rho"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("benchmark", "dataset", "strategy", "phase", "metric", "least", "most"),
     [
@@ -134,6 +137,7 @@ def test_one_file_runs_on_the_other_benchmarks(
     assert next(iter(result.communication["by_phase"]), None) == phase
 
 
+@pytest.mark.slow
 def test_a_benchmark_from_outside_with_its_metric(tmp_path):
     benchmark = f"{EXAMPLES}/own_benchmark.py:TURNED_DIGITS"
     options = {"preset": "smoke", "settings": {"turns": 2}, "output_dir": tmp_path}

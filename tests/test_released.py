@@ -49,6 +49,7 @@ def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
             assert moved == set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
 
 
+@pytest.mark.slow
 def test_optional_methods_are_called_as_the_release_called_them(tmp_path):
     generators = Path(__file__).parent / "benchmarks/plugin_generators.py"
 

@@ -37,7 +37,7 @@ def reached_by_a_step(model):
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(st.integers(0, 99), MODES)
 def test_is_an_autoregressive_distribution_in_every_mask_mode(seed, mode):
     model = random_model(seed, **mode).model

@@ -40,6 +40,7 @@ def test_every_marginal_and_likelihood_equals_brute_force(measured, spread):
         )
 
 
+@pytest.mark.slow
 def test_samples_have_the_models_counts_almost_exactly_and_without_bias():
     model, log_joint = random_model(CYCLE, 1)
     rng, expected = np.random.default_rng(0), np.exp(log_joint)

@@ -7,6 +7,7 @@ from fedgenbench.benchmarks import check
 BROKEN = Path(__file__).parents[1] / "broken_generators.py"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "trial", "words", "line"),
     [
@@ -62,6 +63,7 @@ def test_what_cannot_be_loaded_is_bad_input(capsys, flags, words):
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_sound_model_passes_under_other_strategies_too():
     sound = f"{BROKEN.with_name('plugin_generators.py')}:PixelCoins"
     assert check.main([sound, "--set=strategy=local"]) == 0

@@ -47,6 +47,7 @@ def test_bad_input_gets_one_message_and_status_2(arguments, words, capsys, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_diverged_run_gives_status_1(capsys, tmp_path):
     flags = ["--generator=no_synthetic", "--set=learning_rate=1e30", f"--output_dir={tmp_path}"]
     assert run.main([*MAIN, *flags]) == 1
@@ -86,6 +87,7 @@ def test_questions_are_answered_without_tensorflow(python, flags, words):
     assert "tensorflow" not in done.stderr and "sklearn" not in done.stderr
 
 
+@pytest.mark.slow
 def test_the_table_goes_to_stdout_progress_to_stderr_and_noise_nowhere(python, tmp_path):
     done = python("-m", "benchmarks.run", *MAIN, "--generator=no_synthetic")
     assert done.returncode == 0

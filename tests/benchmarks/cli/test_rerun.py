@@ -38,6 +38,7 @@ def test_every_row_is_published_as_it_is_today():
     assert not published
 
 
+@pytest.mark.slow
 def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
     rerun.main([NAME, f"--output_dir={tmp_path}"])
     verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
@@ -48,6 +49,7 @@ def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, caps
     assert {"federated_pca", "federated_pca (published)", "fedavg_vae (published)"} <= names
 
 
+@pytest.mark.slow
 def test_a_stored_score_that_does_not_repeat_is_caught(tmp_path, capsys):
     shutil.copytree(ranking.PUBLISHED / NAME, tmp_path / "run")
     stored = json.loads((tmp_path / "run/result.json").read_text())

@@ -106,6 +106,7 @@ def numbers(result):
     return result.error, result.metrics, result.communication, result.privacy, result.history()
 
 
+@pytest.mark.slow
 def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plugin, tmp_path):
     stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
     requests = [
@@ -134,6 +135,7 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plu
     assert "ZeroDivisionError" in there[4].error and "own.py, line 7" in there[4].error
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("engine", "lives"), [("ray", [1, 0]), ("local", [1, 3, 0])])
 def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path, engine, lives):
     (plugin.parent / "grid.toml").write_text(
@@ -151,6 +153,7 @@ def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path,
         assert table["status"][3] == "failed" and "each of 3 tries" in table["error"][3]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "ending", "status"),
     [(["--engine=ray"], signal.SIGINT, 130), ([], signal.SIGKILL, -9)],
@@ -204,6 +207,7 @@ def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
     assert words in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'

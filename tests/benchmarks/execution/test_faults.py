@@ -25,6 +25,7 @@ def unbroken(request, tmp_path_factory):
     return request.param, output, len(moments)
 
 
+@pytest.mark.slow
 def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
     benchmark, expected, moments = unbroken
     flags = faults.arguments(benchmark, tmp_path)
@@ -42,6 +43,7 @@ def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
     assert "Traceback" not in told and not list(tmp_path.rglob("*.partial"))
 
 
+@pytest.mark.slow
 def test_truncated_files_and_then_a_full_disk(unbroken, tmp_path, monkeypatch, capsys):
     benchmark, expected, _ = unbroken
     shutil.copytree(expected, tmp_path, dirs_exist_ok=True)

@@ -34,6 +34,7 @@ def unbroken(tmp_path_factory):
     return options, smoke(tmp_path_factory.mktemp("unbroken"), **options, workers=3)[0]
 
 
+@pytest.mark.slow
 def test_a_plug_in_model_is_scored_on_what_it_can_do(unbroken):
     _, result = unbroken
     assert (result.status, result.generator, result.settings["model.start"]) == (
@@ -49,6 +50,7 @@ def test_a_plug_in_model_is_scored_on_what_it_can_do(unbroken):
     assert result.communication["by_phase"]["synthesis"]["bytes_down"] == model_bytes
 
 
+@pytest.mark.slow
 def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(
     unbroken, tmp_path, monkeypatch
 ):
@@ -61,6 +63,7 @@ def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(
     assert numbers(smoke(tmp_path, **options, workers=1)[0]) == numbers(expected)
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_and_a_damaged_checkpoint_is_redone(tmp_path, capsys, pytestconfig):
     (tmp_path / "switch").touch()
     program = (
@@ -91,6 +94,7 @@ def test_a_killed_run_resumes_and_a_damaged_checkpoint_is_redone(tmp_path, capsy
     assert numbers(from_scratch) == after_kill
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_reused_untouched(unbroken, capsys):
     options, first = unbroken
     stamp = (first.folder / "result.json").stat().st_mtime_ns
@@ -120,6 +124,7 @@ def test_an_edit_to_a_plug_in_or_to_what_it_imports_is_a_new_run(tmp_path):
     assert len({first, second, folder()}) == 3
 
 
+@pytest.mark.slow
 def test_broken_generators_leave_rows_that_say_why_and_the_others_finish(tmp_path):
     broken = [f"{PLUGINS}:{name}" for name in ("TurnsNan", "Raises", "TooFew", "TooBright")]
     nan, raises, few, bright, fine = outcome = smoke(tmp_path, [*broken, "no_synthetic"])
@@ -139,6 +144,7 @@ def test_broken_generators_leave_rows_that_say_why_and_the_others_finish(tmp_pat
     assert max(map(len, lines[:-1])) <= 100
 
 
+@pytest.mark.slow
 def test_sampling_from_a_plug_ins_run_needs_the_plug_in_named(unbroken):
     options, result = unbroken
     with pytest.raises(fgb.InputError, match=r"--generator=FILE\.py:PixelCoins"):

@@ -14,6 +14,7 @@ BROKEN = PLUGINS.with_name("broken_generators.py")
 COINS = f"--generator={PLUGINS}:PixelCoins"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("benchmark", "flags", "words"),
     [
@@ -129,6 +130,7 @@ def test_a_module_that_was_edited_after_its_import_is_refused(tmp_path, monkeypa
         plugins.load("generator", "own_edited:Own")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("benchmark", "rounds"), [("clustered_fashion_mnist", 3), ("confedmade", 4)]
 )

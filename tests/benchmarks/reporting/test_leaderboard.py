@@ -255,6 +255,7 @@ def test_any_name_survives_markdown(name):
     assert html.unescape(re.findall(r"<td>([^<]*)</td>", rendered)[0]) == printable(f"x{name}y")
 
 
+@pytest.mark.slow
 def test_no_format_imports_tensorflow(folder, tmp_path):
     program = (
         "import sys; from fedgenbench.benchmarks import leaderboard as board\n"

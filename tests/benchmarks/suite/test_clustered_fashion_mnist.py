@@ -29,6 +29,7 @@ def rows(tmp_path_factory):
     return smoke(tmp_path_factory.mktemp("rows"), names, learning_rate=0.02)
 
 
+@pytest.mark.slow
 def test_found_clusters_train_like_known_ones_and_beat_one_model(rows):
     known, discovered = rows["clustered"].metrics, rows["auto_clustered"].metrics
     assert discovered["adjusted_rand_index"] == discovered["cluster_accuracy"] == 1
@@ -39,6 +40,7 @@ def test_found_clusters_train_like_known_ones_and_beat_one_model(rows):
     assert all(0 < row.metrics["excess_bce"] < row.metrics["bce"] for row in rows.values())
 
 
+@pytest.mark.slow
 def test_counted_bytes_equal_the_formulas(rows):
     result = rows["clustered"]
     assert result.communication["by_phase"]["user_cluster"] == {
@@ -50,6 +52,7 @@ def test_counted_bytes_equal_the_formulas(rows):
     assert rows["local"].metrics["bytes_user_cluster"] == 0
 
 
+@pytest.mark.slow
 def test_every_row_generates_and_draws(rows):
     for result in rows.values():
         drawn = fgb.sample(result.folder, 7)
@@ -61,12 +64,14 @@ def test_every_row_generates_and_draws(rows):
         assert pictures == {"bce", "clusters", "reconstructions", "samples"}
 
 
+@pytest.mark.slow
 def test_the_one_batch_form_sees_as_many_examples_in_more_rounds(rows, tmp_path):
     result = smoke(tmp_path, "clustered", form="one_batch", rule="mixture")["clustered"]
     assert result.metrics["examples_seen"] == rows["clustered"].metrics["examples_seen"] == 900
     assert result.communication["by_phase"]["user_cluster"]["rounds"] == 6
 
 
+@pytest.mark.slow
 def test_plug_ins_of_both_doors_run_here_too(tmp_path):
     for result in smoke(tmp_path, f"{PLUGINS}:PixelCoins,{PLUGINS}:MeanImage").values():
         assert "`encode`" in result.metric_notes["bce"] and result.metrics["frechet_distance"] > 0
@@ -81,6 +86,7 @@ def test_scores_against_scikit_learn_and_by_hand():
     assert scores["cluster_accuracy"] == 3 / 5
 
 
+@pytest.mark.slow
 @needs_fashion
 def test_real_fashion_mnist_has_the_known_entropy_floors(tmp_path):
     test = labelled_images.load("fashion_mnist", tmp_path).test
@@ -93,6 +99,7 @@ def test_real_fashion_mnist_has_the_known_entropy_floors(tmp_path):
         smoke(tmp_path, "clustered", "fashion_mnist", cluster_size=6001)
 
 
+@pytest.mark.slow
 def test_real_mnist(real_data, tmp_path):
     real_data("mnist")
     assert smoke(tmp_path, "federated_pca", "mnist")["federated_pca"].metrics["excess_bce"] < 0.1

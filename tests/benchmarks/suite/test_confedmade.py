@@ -31,6 +31,7 @@ def test_the_scores_of_a_matrix_by_hand():
     assert metrics.continual_scores(matrix) == expected
 
 
+@pytest.mark.slow
 def test_decomposition_forgets_less_and_masking_sends_less(rows):
     ours, plain, alone = (rows[n].metrics for n in ("confedmade", "fedweit_made", "finetune"))
     assert (
@@ -45,12 +46,14 @@ def test_decomposition_forgets_less_and_masking_sends_less(rows):
     assert ours["average_nll"] < 64 * math.log(2)
 
 
+@pytest.mark.slow
 def test_offline_rows_see_the_same_examples_and_have_no_forgetting(rows):
     for name in ("offline", "federated_offline"):
         assert rows[name].metrics["examples_seen"] == rows["finetune"].metrics["examples_seen"]
         assert "no sequence" in rows[name].metric_notes["forgetting"]
 
 
+@pytest.mark.slow
 def test_every_round_logs_every_client_and_the_run_draws_its_pictures(rows):
     result = rows["confedmade"]
     lines = [line for line in result.history() if line["round"]]
@@ -65,6 +68,7 @@ def test_every_round_logs_every_client_and_the_run_draws_its_pictures(rows):
     assert (drawn["clients"].tolist(), drawn["tasks"].tolist()) == ([0, 0, 1, 1, 2, 2], [0, 1] * 3)
 
 
+@pytest.mark.slow
 def test_a_written_stream_and_interruptions_give_the_same_numbers(rows, tmp_path, monkeypatch):
     first = rows["confedmade"]
     faults.interrupt_after(monkeypatch, ("generator", 2), ("generator", 3))
@@ -80,6 +84,7 @@ def test_a_written_stream_and_interruptions_give_the_same_numbers(rows, tmp_path
     assert (resumed.metrics, resumed.history()) == (first.metrics, first.history())
 
 
+@pytest.mark.slow
 def test_a_folder_of_own_tasks_with_plug_ins(tmp_path):
     rng = np.random.default_rng(0)
     for name, width in (("north", 9), ("$south^", 12)):

@@ -20,6 +20,7 @@ def planned(tmp_path, dataset, **settings):
     ].data
 
 
+@pytest.mark.slow
 def test_a_folder_of_colour_photos_gives_a_table_pictures_and_images(tmp_path, capsys):
     for index, (image, label) in enumerate(zip(DIGITS.pixels[:90], DIGITS.labels, strict=False)):
         path = tmp_path / "photos" / ("Oslo", "東京")[index % 2] / ("even", "odd")[label % 2]
@@ -49,6 +50,7 @@ def test_unlabelled_images_and_a_copy_is_caught(tmp_path):
     assert "labels" not in np.load(result.folder / "synthetic.npz")
 
 
+@pytest.mark.slow
 def test_empty_clients_take_part_without_harm(tmp_path):
     settings = {"partition": "dirichlet", "concentration": 0.001, "clients.count": 200}
     assert sum(not len(part) for part in planned(tmp_path, "digits", **settings).train) > 100

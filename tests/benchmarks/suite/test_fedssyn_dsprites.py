@@ -35,6 +35,7 @@ def idle_run(runtime, tmp_path, generator="real_data", preset="smoke", **setting
     return Run(job, tmp_path, runtime)
 
 
+@pytest.mark.slow
 def test_each_folder_holds_what_the_format_promises(line_up):
     assert list(line_up) == [
         "no_synthetic",
@@ -75,6 +76,7 @@ def test_the_pooled_classifier_takes_all_clients_steps(runtime, tmp_path, steps,
     assert (trainer.work.local_steps, trainer.optimizer.learning_rate) == (12 * steps, rate)
 
 
+@pytest.mark.slow
 def test_counted_bytes_equal_the_formulas(line_up):
     def both_ways(name, phase):
         counted = line_up[name].communication["by_phase"][phase]
@@ -94,6 +96,7 @@ def test_counted_bytes_equal_the_formulas(line_up):
     assert line_up["beta_vae"].metrics["examples_seen"] == 12 * 2 * 2 * 16
 
 
+@pytest.mark.slow
 def test_the_reference_rows_frame_the_others(line_up):
     real, none = line_up["real_data"].metrics, line_up["no_synthetic"].metrics
     assert real["copy_rate"] == 1 and real["label_agreement"] > 0.97
@@ -107,6 +110,7 @@ def test_the_reference_rows_frame_the_others(line_up):
     assert all(network == judged[0] for network in judged)
 
 
+@pytest.mark.slow
 def test_dealing_moves_every_image_once_and_mixes_the_classes(line_up):
     made, dealt = (
         fgb.load_fedssyn(line_up["real_data"].folder, part).clients
@@ -125,6 +129,7 @@ def test_dealing_moves_every_image_once_and_mixes_the_classes(line_up):
     assert all(len(client["labels"]) == 16 and len(set(client["labels"])) > 1 for client in dealt)
 
 
+@pytest.mark.slow
 def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):
     real = fgb.load_fedssyn(line_up["beta_vae"].folder, "real")
     np.testing.assert_array_equal(
@@ -136,6 +141,7 @@ def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):
     np.testing.assert_array_equal(batch["images"], real.clients[7]["images"])
 
 
+@pytest.mark.slow
 def test_more_samples_follow_the_seed_and_the_checkpoint(line_up, tmp_path):
     folder = line_up["centered_vae"].folder
     assert sample.main([str(folder), "--count=30", f"--output={tmp_path}/more.npz"]) == 0
@@ -152,6 +158,7 @@ def test_more_samples_follow_the_seed_and_the_checkpoint(line_up, tmp_path):
         fgb.sample(line_up["no_synthetic"].folder, 1)
 
 
+@pytest.mark.slow
 def test_no_shuffle_grey_images_an_early_checkpoint_and_fedpvr(line_up, tmp_path):
     settings = {"shuffle": False, "form": "grey", "checkpoint": 0.5, "algorithm": "fedpvr"}
     result = smoke(tmp_path, "centered_vae", **settings)["centered_vae"]
@@ -168,6 +175,7 @@ def test_no_shuffle_grey_images_an_early_checkpoint_and_fedpvr(line_up, tmp_path
     )
 
 
+@pytest.mark.slow
 def test_real_dsprites_from_a_file_and_the_centralised_row(real_data, tmp_path):
     path = real_data("dsprites/dsprites_real_10k.npz")
     (result,) = fgb.run(
@@ -196,6 +204,7 @@ def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path)
     assert epochs == [10, 8]
 
 
+@pytest.mark.slow
 def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(
     tmp_path, capsys, monkeypatch
 ):

@@ -22,6 +22,7 @@ def smoke(output_dir, generator, dataset="synthfs", **settings):
     return {result.generator: result for result in done}
 
 
+@pytest.mark.slow
 def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
     names = (
         "aim,distaim,naive_flaim,augflaim_private,pooled_aim,random_marginals,independent,local_aim"
@@ -85,6 +86,7 @@ def sites(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
     settings = {"label": "ILL", "epsilon": 30, "person_column": "person", "rows_per_person": 2}
     rows = smoke(tmp_path, None, sites, **settings)
@@ -105,6 +107,7 @@ def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
         assert 40 < made["age"].astype(int).mean() < 60
 
 
+@pytest.mark.slow
 def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
     inferred = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
     schema = tmp_path / "mine.toml"
@@ -118,6 +121,7 @@ def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
     assert kept.read_bytes() == content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("content", ["a\nx\n", "a,b\n1,x\n2,x\n3,y\n"])
 def test_tiny_tables_work(tmp_path, content):
     (tmp_path / "tiny.csv").write_text(content)
@@ -134,6 +138,7 @@ def test_too_many_cells_are_refused_before_any_is_allocated(tmp_path):
         smoke(tmp_path, "aim", tmp_path / "wide.csv")
 
 
+@pytest.mark.slow
 def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_path, monkeypatch):
     schema = tmp_path / "schema.toml"
     shutil.copy(smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml", schema)
@@ -202,6 +207,7 @@ class Noiseless(NoisyColumns):
         return [np.ones(size) for size in self.spec.sizes]
 
 
+@pytest.mark.slow
 def test_a_plug_in_is_private_only_if_it_draws_from_the_ledger(tmp_path):
     noisy, plain = smoke(tmp_path, [NoisyColumns, Noiseless]).values()
     assert noisy.privacy["spent"][0]["uses"] == 10 and plain.privacy is None

@@ -27,6 +27,7 @@ def run(tmp_path, text, *flags):
     )
 
 
+@pytest.mark.slow
 def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
     text = (
         HEAD + '[[grid]]\ncode_size = [2, 8]\n[figure]\nx = "code_size"\ny = ["bce", "bce/1_five"]'
@@ -78,6 +79,7 @@ def test_a_grid_is_the_product_of_its_lists(tmp_path_factory, grid):
     assert all(point[name] in values for point in points for name, values in grid.items())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sweep_file.SHIPPED)
 def test_every_shipped_sweep_passes_its_checks(name, tmp_path, real_data):
     real_data("mnist")
