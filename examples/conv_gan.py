@@ -15,9 +15,9 @@ layers = tf.keras.layers
 class ConvGan(fgb.Model):
     """A conditional convolutional GAN."""
 
-    settings = {"width": fgb.Setting(32, "Channels of the outermost layers.", minimum=1)}
+    settings = {"width": fgb.Setting(16, "Channels of the outermost layers.", minimum=1)}
     defaults = {
-        "training.learning_rate": 1e-3,
+        "training.learning_rate": 2e-3,
         "training.beta1": 0.5,
         "training.ema_decay": 0.7,
     }
@@ -65,9 +65,15 @@ class ConvGan(fgb.Model):
         return tf.gather(self.critic(images, training=True), labels, batch_dims=1)
 
     def loss(self, batch: fgb.Batch) -> dict[str, tf.Tensor]:
-        real = self.judge(batch.images, batch.labels)
-        fake = self.judge(self.sample(batch.labels, batch.seed, training=True), batch.labels)
+        one, other = (
+            self.sample(batch.labels, seed, True)
+            for seed in tf.unstack(tf.random.split(batch.seed))
+        )
+        real, fake = self.judge(batch.images, batch.labels), self.judge(one, batch.labels)
+        # Without a reward for variety, the generator draws one image for each label.
+        variety = tf.reduce_mean(tf.minimum(tf.reduce_mean(tf.abs(one - other), [1, 2, 3]), 0.12))
         return {
             "critic": tf.reduce_mean(tf.nn.softplus(fake) + tf.nn.softplus(-real)),
-            "generator": tf.reduce_mean(tf.nn.softplus(-fake)),
+            "generator": tf.reduce_mean(tf.nn.softplus(-fake)) - 5 * variety,
+            "variety": variety,
         }
