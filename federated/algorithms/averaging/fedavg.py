@@ -124,8 +124,9 @@ class FedAvg(Strategy):
             means = [self.aggregator.shaped(extra / total.weight) for extra in total.extras]
             mean = {"weights": averaged["weights"], "extras": means}
             # Under privacy, how many answered is a secret too.
-            answers = total.weight if self.stages.private or "examples" in state else len(cohort)
-            fraction = float(answers) / float(state.get("examples", len(federation)))
+            by_weight = self.stages.private or "examples" in state
+            answers = float(total.weight) if by_weight else len(cohort)
+            fraction = answers / float(state.get("examples", len(federation)))
             moved = self.server_update(state, mean, fraction)
             averaged = averaged | _as_float32(moved)
         return averaged, self.take_metrics(cohort)
