@@ -57,7 +57,6 @@ def test_an_example_passes_every_trial(reference, capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        "conv_gan.py:ConvGan",
         "unet_diffusion.py:UnetDiffusion",
         "personalised_vae.py:PersonalisedVae",
         "tvae.py:Tvae",
@@ -69,6 +68,15 @@ def test_a_longer_example_passes_every_check(name, capsys):
         import_torch()
     assert check.main([f"{EXAMPLES}/{name}", "--set=local_steps=15"]) == 0
     assert " but " not in capsys.readouterr().out.replace("nothing but", "")
+
+
+@pytest.mark.slow
+def test_the_convolutional_gan_logs_its_terms_and_gains_variety(tmp_path):
+    options = {"preset": "smoke", "settings": {"local_steps": 15}, "output_dir": tmp_path}
+    (result,) = fgb.run("custom_images", f"{EXAMPLES}/conv_gan.py:ConvGan", **options)
+    first, *_, last = (record for record in result.history() if "loss" in record)
+    assert last["loss"] == pytest.approx(last["loss/critic"] + last["loss/generator"], rel=1e-4)
+    assert result.error is None and first["loss/variety"] < last["loss/variety"] <= 0.1201
 
 
 @pytest.mark.slow
