@@ -1,9 +1,11 @@
 """Tells in seconds what is wrong with your generator.
 
   python -m benchmarks.check --generator=my_vae.py:MyVae
+  python -m benchmarks.check --generator=pooled_aim
 
-It trains briefly on small data that needs no download. The exit status is 0 if every check passes;
-1 if one fails; 2 if the generator cannot be loaded.
+It trains briefly on small data that needs no download. A private generator, built-in or yours, is
+also audited. The exit status is 0 if every check passes; 1 if one fails; 2 if the generator cannot
+be loaded.
 """
 
 import sys
@@ -45,17 +47,27 @@ def define_flags() -> flags.FlagValues:
 
 
 def _job(options: flags.FlagValues, reference: str) -> Job:
-    kinds = adapters.kinds_of(registry.load_generator(reference))
-    fitting = next(name for kind, name in _BY_KIND.items() if kind in kinds)
+    homes = [b.name for b in registry.BUILT_IN if any(g.name == reference for g in b.generators)]
+    kinds = [] if homes else adapters.kinds_of(registry.load_generator(reference))
+    fitting = homes[0] if homes else next(name for kind, name in _BY_KIND.items() if kind in kinds)
     benchmark = registry.find_benchmark(options.benchmark or fitting)
     generator = registry.find_generator(benchmark, reference)
     short = {name: value for name, value in _SHORT_TRAINING.items() if name in generator.settings}
     asked = settings.split_assignments(options.set)
     if any(settings.last_part(name) == "private" for name in asked):  # A round may be one step.
         short = {"training.rounds": 40}
-    layers = [short, asked]
+    layers = [short if generator.origin else {}, asked]
     dataset = options.dataset or benchmark.offline_dataset
-    return planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, options.data_dir)[0]
+    (job,) = planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, options.data_dir)
+
+    from fedgenbench.benchmarks.checks.checks import is_private
+
+    if not (generator.origin or is_private(job)):
+        raise InputError(
+            f"{reference} is a built-in row, and only the private ones are checked. Give a "
+            "class of your own as file.py:Name, or add --set epsilon=1."
+        )
+    return job
 
 
 def _show(verdict: str, text: str) -> None:
@@ -70,7 +82,7 @@ def _passes(job: Job) -> bool:
     from fedgenbench.federated.runtime.context import Runtime
 
     print(f"{job.generator.name}, on {job.benchmark.name} with {job.dataset}:", flush=True)
-    passed = able = True
+    passed, able, culprit = True, True, job.generator.origin and job.generator.origin.value
     with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
         for title, check, is_needed in Checks(job, runtime, Path(folder)):
             if not able:
@@ -80,7 +92,7 @@ def _passes(job: Job) -> bool:
                 remark = check()
             except error_format.PLUG_IN_ERRORS as error:
                 _show("FAILED", title)
-                _show("", error_format.describe(error, job.plugin_files, job.plugins[-1].value))
+                _show("", error_format.describe(error, job.plugin_files, culprit))
                 if isinstance(error, tf.errors.InvalidArgumentError):
                     _show("", "If it needs another size of image, choose --benchmark or --dataset.")
                 passed, able = False, not is_needed

@@ -1,58 +1,77 @@
-"""Writes the trained weights of a finished run to a file.
+"""Writes a benchmark's clients as plain files, or the trained weights of a finished run.
 
+python -m benchmarks.export --benchmark=custom_images --output=clients
 python -m benchmarks.export RUN_FOLDER --output=model.safetensors
 """
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
-from fedgenbench.benchmarks import cli
+from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.api import external
 from fedgenbench.benchmarks.api.trained_model import load_model
-from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.errors import InputError
 
 
 def define_flags() -> flags.FlagValues:
     options = flags.FlagValues()
-    flags.DEFINE_string("output", "model.safetensors", "The new file.", options)
+    flags.DEFINE_string(
+        "output", None, "Default: model.safetensors, or the folder `clients`.", options
+    )
     flags.DEFINE_integer("client", 0, "The client whose model it is.", flag_values=options)
     flags.DEFINE_integer(
         "task", None, "In a stream, the task it serves. Default: the last.", flag_values=options
     )
-    cli.define_stored_run_flags(options)
+    flags.DEFINE_string("preset", "quick", "Without a run: whose clients to write.", options)
+    flags.DEFINE_multi_string("set", [], "Without a run: name=value, as in a run.", options)
+    cli.define_stored_run_flags(options, "Without a run")
     return options
 
 
 def _export(options: flags.FlagValues, arguments: Sequence[str]) -> int:
-    if len(arguments) != 1:
-        raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
-    result, output = load_result(arguments[0]), Path(options.output).expanduser()
+    of_clients = not arguments and options.benchmark
+    for name in ("client", "task", "generator") if of_clients else ("preset", "set"):
+        if options[name].present:
+            what = "a benchmark's clients" if of_clients else "a run's weights"
+            raise InputError(f"--{name} has no effect on {what}. Leave it out.")
+    if not (arguments or of_clients):
+        raise InputError("Give --benchmark for its clients, or the folder of one finished run.")
+    print(_clients(options) if of_clients else _weights(options, cli.one_run(arguments)))
+    return 0
+
+
+def _clients(options: flags.FlagValues) -> str:
+    output, asked = (
+        cli.new_output(options.output or "clients"),
+        settings.split_assignments(options.set),
+    )
+    request = "external", options.preset, 0, asked, options.dataset, options.data_dir
+    job = planning.without_generator(registry.find_benchmark(options.benchmark), *request)
+    with cli.writing(output):
+        count = external.write_clients(job, output)
+    scoring = external.command(job, f"FILE{job.benchmark.sample_suffix}")
+    return f"Wrote {count} clients to {output}. To score samples made from them:\n  {scoring}"
+
+
+def _weights(options: flags.FlagValues, result: Result) -> str:
+    output = cli.new_output(options.output or "model.safetensors")
     if output.suffix.lower() != ".safetensors":
         raise InputError(
             f"Cannot export to {output}. Choose an --output that ends in .safetensors."
         )
-    if output.exists():
-        raise InputError(f"{output} exists already. Choose another --output.")
-    model = load_model(
-        result.folder,
-        client=options.client,
-        task=options.task,
-        generator=options.generator,
-        benchmark=options.benchmark,
-        dataset=options.dataset,
-        data_dir=options.data_dir,
-    )
+    place = {"client": options.client, "task": options.task}
+    model = load_model(result.folder, **place, **cli.stored_run_options(options))
+
     from fedgenbench.benchmarks.api import weights
 
-    try:
-        count = weights.write(output, model, result, options.client, options.task)
-    except OSError as error:
-        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
-    print(f"Wrote {count} arrays of weights to {output}")
-    return 0
+    with cli.writing(output):
+        count = weights.write(output, model, result, **place)
+    return f"Wrote {count} arrays of weights to {output}"
 
 
 def main(argv: Sequence[str]) -> int:

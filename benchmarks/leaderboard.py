@@ -40,7 +40,6 @@ FORMATS = {
     "html": (".html", _html),
 }
 _FILTERS = "benchmark", "generator", "preset", "dataset"
-_USUAL_COLUMNS = view.SEEDS, "examples_seen", "bytes_up", "bytes_down", view.TRANSFER, view.FRONT
 
 
 def define_flags() -> flags.FlagValues:
@@ -56,7 +55,7 @@ def define_flags() -> flags.FlagValues:
         flags.DEFINE_list(name, None, "Show only these.", options)
     flags.DEFINE_multi_string("where", [], "name=value: only runs with that setting.", options)
     flags.DEFINE_list(
-        "columns", None, f"Metrics, or {', '.join(_USUAL_COLUMNS)}, and more.", options
+        "columns", None, "Metrics, or seeds, bytes_up, core_seconds, pareto and more.", options
     )
     flags.DEFINE_string("sort", "", "A column; with a leading -, the other way round.", options)
     flags.DEFINE_float(
@@ -76,19 +75,40 @@ def _gathered(options: flags.FlagValues, folders: Sequence[str]) -> tuple[list[R
             " ".join([f"No result can be read below {', '.join(map(str, paths))}.", *notes])
         )
     if options.published:
-        ours, rules = finding.read([ranking.PUBLISHED])[0], set(map(ranking.rules, results))
-        if paths:
-            ours = [run for run in ours if ranking.rules(run) in rules]
-            alone = rules - set(map(ranking.rules, ours))
-            for name in sorted({run.benchmark for run in results if ranking.rules(run) in alone}):
-                notes.append(
-                    f"Some runs of {name} have no published rows beside them: those need the same "
-                    "version, preset, data and benchmark settings."
-                )
+        ours = finding.read([ranking.PUBLISHED])[0]
+        ours = _beside(results, ours, notes) if paths else ours
         results += [run for run in ours if not any(map(ranking.is_published, results))]
     return sorted(
         results, key=lambda run: (run.benchmark, run.preset != "quick", run.generator)
     ), notes
+
+
+def _beside(
+    results: Sequence[Result], published: Sequence[Result], notes: list[str]
+) -> list[Result]:
+    """The published runs under the same rules, or failing that under an older version of them."""
+    wanted = set()
+    tables = list({ranking.rules(run): run for run in published}.values())
+    for run in {ranking.rules(run): run for run in results}.values():
+        alike = [other for other in tables if other.benchmark == run.benchmark]
+        if not alike:
+            notes.append(f"The runs of {run.benchmark} have no published rows beside them.")
+            continue
+        nearest = min(
+            alike,
+            key=lambda other: (other.preset != run.preset, len(ranking.kept_apart(run, other))),
+        )
+        same_data = (run.preset, run.dataset) == (nearest.preset, nearest.dataset)
+        if not (differences := ranking.kept_apart(run, nearest)) or (
+            same_data and nearest.benchmark_version < run.benchmark_version
+        ):
+            wanted.add(ranking.rules(nearest))
+        if differences:
+            notes.append(
+                f"Some runs of {run.benchmark} have no published rows beside them, since they have "
+                f"{'; '.join(differences)}."
+            )
+    return [run for run in published if ranking.rules(run) in wanted]
 
 
 def _filtered(options: flags.FlagValues, results: list[Result]) -> list[Result]:
@@ -123,7 +143,8 @@ def _views(options: flags.FlagValues, boards: Sequence[Board]) -> list[View]:
             raise unknown("column", name, known)
 
     def columns(board: Board) -> list[str]:
-        usual = [*(column.metric for column in board.columns()), *_USUAL_COLUMNS]
+        usual = [*(column.metric for column in board.columns()), view.SEEDS, "examples_seen"]
+        usual += [*view.costs_of(board), view.TRANSFER, view.FRONT]
         return options.columns or list(dict.fromkeys([*usual, options.sort.removeprefix("-")]))
 
     return [view.view_of(board, columns(board), link, options.sort) for board in boards]

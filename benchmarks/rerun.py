@@ -18,10 +18,11 @@ from pathlib import Path
 from absl import flags
 
 from fedgenbench.benchmarks import cli, registry
+from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
 from fedgenbench.benchmarks.core.specs import unknown
-from fedgenbench.benchmarks.execution import planning, runner
+from fedgenbench.benchmarks.execution import planning, reuse, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.reporting import finding, ranking, view
 from fedgenbench.benchmarks.reporting.ranking import Row
@@ -52,15 +53,22 @@ def _stored(name: str) -> Result:
 def _job(options: flags.FlagValues, stored: Result) -> Job:
     if stored.seed is None:
         raise InputError("A release has no seed, and making it again would spend more privacy.")
+    if stored.external:
+        raise InputError("Its samples were made elsewhere. To score them again, use `evaluate`.")
     benchmark, generator = registry.parts_of(
         stored, options.benchmark, options.generator, options.metric
     )
-    if benchmark.version != stored.benchmark_version:
+    if benchmark.version < stored.benchmark_version:
         raise InputError(
             f"The run is of version {stored.benchmark_version} of {benchmark.name}, and this is "
             f"version {benchmark.version}. Install the fedgenbench that its result.json names."
         )
 
+    if benchmark.version > stored.benchmark_version:
+        progress.say(
+            f"The run is of version {stored.benchmark_version} of {benchmark.name}. It is made "
+            f"again by version {benchmark.version}, in which scores may have moved."
+        )
     names = [generator.name] if generator.renamed_from else []
 
     def planned(settings: dict[str, object]) -> Job:
@@ -119,7 +127,7 @@ def _rerun(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     job = _job(options, stored := _stored(arguments[0]))
     with tempfile.TemporaryDirectory() as temporary:
         output = Path(options.output_dir or temporary).expanduser()
-        if not runner.unfinished([job], output):
+        if not reuse.trains(job, job.folder(output)) or not runner.unfinished([job], output):
             raise InputError(f"{output} holds this run already. Choose another --output_dir.")
         (new,) = runner.run_jobs([job], output, Resources(), side_by_side=False)
     return int(not _agrees(stored, new))

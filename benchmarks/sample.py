@@ -5,14 +5,12 @@ python -m benchmarks.sample RUN_FOLDER --count=1000 --output=more.npz
 
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from absl import flags
 
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import generate
 from fedgenbench.benchmarks.core import results
-from fedgenbench.benchmarks.core.results import load_result
 from fedgenbench.data.errors import InputError
 
 
@@ -35,13 +33,9 @@ def define_flags() -> flags.FlagValues:
 
 
 def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
-    if len(arguments) != 1:
-        raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
-    built_in = registry.BENCHMARKS.get(load_result(arguments[0]).benchmark)
+    built_in = registry.BENCHMARKS.get(cli.one_run(arguments).benchmark)
     suffix = built_in.sample_suffix if built_in else ".npz"
-    output = Path(options.output or f"samples{suffix}").expanduser()
-    if output.exists():
-        raise InputError(f"{output} exists already. Choose another --output.")
+    output = cli.new_output(options.output or f"samples{suffix}")
     if output.suffix.lower() in {".npz", ".csv"} - {suffix}:
         raise InputError(f"This run's samples make a {suffix} file. Choose another --output.")
     arrays = generate.sample(
@@ -51,15 +45,10 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         client=options.client,
         seed=options.seed,
         checkpoint=options.checkpoint,
-        generator=options.generator,
-        benchmark=options.benchmark,
-        dataset=options.dataset,
-        data_dir=options.data_dir,
+        **cli.stored_run_options(options),
     )
-    try:
+    with cli.writing(output):
         results.write_synthetic(output, arrays, suffix)
-    except OSError as error:
-        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
     print(f"Wrote {options.count} examples to {output}")
     return 0
 

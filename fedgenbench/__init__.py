@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from fedgenbench.benchmarks.api.evaluation import evaluate
     from fedgenbench.benchmarks.api.fedssyn_data import FedssynData, load_fedssyn
     from fedgenbench.benchmarks.api.generate import sample
     from fedgenbench.benchmarks.api.image_benchmark import image_benchmark
@@ -48,6 +49,7 @@ __all__ = [
     "Setting",
     "TableBatch",
     "TableSpec",
+    "evaluate",
     "image_benchmark",
     "load_fedssyn",
     "load_model",
@@ -59,6 +61,7 @@ __all__ = [
 __version__ = "0.1.0"
 
 _LIGHT = {
+    "benchmarks.api.evaluation": ("evaluate",),
     "benchmarks.api.fedssyn_data": ("FedssynData", "load_fedssyn"),
     "benchmarks.api.generate": ("sample",),
     "benchmarks.api.trained_model": ("load_model",),

@@ -9,7 +9,8 @@ import fedgenbench
 COMMANDS = {
     "run": "Run a benchmark and print its table.",
     "sample": "Draw more synthetic data from a finished run.",
-    "export": "Write a finished run's trained weights to a file.",
+    "evaluate": "Score a stored run again, or samples made anywhere else.",
+    "export": "Write a benchmark's clients, or a finished run's weights, as files.",
     "sweep": "Run a grid of settings from a file, and draw its figure.",
     "check": "Tell in seconds what is wrong with your generator.",
     "leaderboard": "Rank the runs in any folders, as a table or a report.",

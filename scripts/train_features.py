@@ -8,7 +8,6 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from absl import flags
@@ -20,7 +19,6 @@ from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data import dsprites, dsprites_sources, labelled_images
 from fedgenbench.data.examples import Examples, concatenate
 
-_BATCH_SIZE = 64
 _STEPS_PER_ROUND = 500
 _LEARNING_RATES = {1e-3: 30, 1e-4: 6}  # Rounds at each.
 
@@ -61,35 +59,16 @@ _DATASETS: dict[str, Callable[[Path], _Labelled]] = {
 
 def _train(name: str, images: _Labelled) -> None:
     frameworks.require_tensorflow()
-    from fedgenbench.benchmarks.metrics import features
-    from fedgenbench.benchmarks.training.loop import Loop
-    from fedgenbench.federated.algorithms.local import Local
-    from fedgenbench.federated.api.federation import Federation
-    from fedgenbench.federated.api.population import Population
-    from fedgenbench.federated.client.batching import ClientWork
-    from fedgenbench.federated.client.keras_trainer import KerasTrainer
-    from fedgenbench.federated.client.optimizers import Adam
+    from fedgenbench.benchmarks.metrics import classifiers, features
     from fedgenbench.federated.runtime.context import Runtime
 
-    factory = features.classifier(images.train.spec, "dense", images.heads)
+    factory = classifiers.factory_of(images.train.spec, "dense", images.heads)
     steps = min(_STEPS_PER_ROUND, max(20, len(images.train) // 250))  # Small sets soon overfit.
-    schedule = ClientWork(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
-    stages = {rate: Local(KerasTrainer(factory, Adam(rate), schedule)) for rate in _LEARNING_RATES}
-    plan = [stages[rate] for rate, rounds in _LEARNING_RATES.items() for _ in range(rounds)]
-
-    class FallingRate(Local):
-        def round(self, state: Any, federation: Federation) -> Any:
-            return plan[federation.round - 1].round(state, federation)
-
     with Runtime() as runtime:
-        population = Population(runtime, [images.train], 0, "features")
-        Loop(runtime).rounds(name, FallingRate(plan[0].trainer), population)
-        weights = population.states[0]["weights"]
-        predicted = features.apply(runtime.pool, factory, weights, "predict", images.validation)
-        values = features.apply(runtime.pool, factory, weights, "features", images.validation)
-    # Distances are easier to read at unit scale. The last layer undoes it, so predictions stay.
-    scale = np.sqrt(np.square(values).mean())
-    weights[-4:-1] = weights[-4] / scale, weights[-3] / scale, weights[-2] * scale
+        weights = classifiers.train_features(runtime, factory, images.train, _LEARNING_RATES, steps)
+        predicted = classifiers.apply(runtime.pool, factory, weights, "predict", images.validation)
+        weights = classifiers.at_unit_scale(runtime.pool, factory, weights, images.validation)
+
     truth = np.stack(np.unravel_index(images.validation.labels, images.heads), axis=1)
     accuracy = (predicted == truth).mean(axis=0).round(4).tolist()
     stored = {"weights": weights, "heads": images.heads, "accuracy": accuracy}

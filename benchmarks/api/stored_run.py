@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fedgenbench.benchmarks import registry
@@ -11,7 +11,7 @@ from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, settings_of
 from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_SETTINGS, resolve
-from fedgenbench.benchmarks.core.specs import BenchmarkSpec
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.benchmarks.registry import source_copies
@@ -29,6 +29,39 @@ class Restored(NamedTuple):
     trained: "TrainedGenerator"
 
 
+def job_of(
+    result: Result,
+    generator: str | type | None,
+    benchmark: str | type | BenchmarkSpec | None,
+    dataset: AnyPath | None,
+    data_dir: AnyPath | None,
+    metrics: Sequence[str | Metric] = (),
+) -> tuple[Job, list[str]]:
+    """The job that a completed run stands for today, and a warning for each edited plug-in."""
+    if result.status != "completed":
+        raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
+    if result.external:
+        raise InputError(
+            f"The samples of {result.generator} were made elsewhere, so it has no generator. To "
+            f"score them again, give evaluate --samples={result.folder}/synthetic.*."
+        )
+    spec, used = registry.parts_of(result, benchmark, generator, metrics)
+    for warning in (edits := source_copies.edits(result, spec, used)):
+        progress.say(f"warning: {warning}")
+    benchmark = registry.implementation(spec)
+    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
+    declared = {**benchmark.settings, **used.settings}
+    settings = resolve(declared, result.preset, located, IMPLIED | settings_of(result))
+    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
+    if data.fingerprint != result.provenance["data_hash"]:
+        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
+    first_release = result.provenance.get("first_release") or (
+        "keys" not in result.provenance and not LATER_SETTINGS.keys() & result.settings.keys()
+    )
+    job = Job(benchmark, used, result.preset, result.seed or 0, settings, located, data)
+    return dataclasses.replace(job, first_release=first_release), edits
+
+
 @contextlib.contextmanager
 def restored(
     result: Result,
@@ -41,27 +74,13 @@ def restored(
     checkpoint: float | None = None,
 ) -> Iterator[Restored]:
     """Builds the generator anew. What it draws follows from `seed`, by default the run's."""
-    if result.status != "completed":
-        raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
-    spec, used = registry.parts_of(result, benchmark, generator)
-    for warning in (edits := source_copies.edits(result, spec, used)):
-        progress.say(f"warning: {warning}")
-    benchmark = registry.implementation(spec)
-    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
-    declared = {**benchmark.settings, **used.settings}
-    settings = resolve(declared, result.preset, located, IMPLIED | settings_of(result))
-    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
-    if data.fingerprint != result.provenance["data_hash"]:
-        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
+    job, edits = job_of(result, generator, benchmark, dataset, data_dir)
+    job = dataclasses.replace(job, training_seed=job.seed, seed=job.seed if seed is None else seed)
+    benchmark = registry.implementation(job.benchmark)
 
     from fedgenbench.benchmarks.training.loop import Run
     from fedgenbench.federated.runtime.context import Runtime
 
-    training_seed = result.seed or 0
-    seed = training_seed if seed is None else seed
-    job = Job(benchmark, used, result.preset, seed, settings, located, data)
-    first_release = not LATER_SETTINGS.keys() & result.settings.keys()
-    job = dataclasses.replace(job, training_seed=training_seed, first_release=first_release)
     with Runtime() as runtime:
         run = Run(job, result.folder, runtime)
         try:

@@ -7,7 +7,6 @@ from fedgenbench.benchmarks.core.results import load_result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.data.errors import InputError
-from fedgenbench.federated.api import abilities
 
 
 def load_model(
@@ -44,12 +43,7 @@ def load_model(
         client = stored_run.checked_index("client", client, len(holdings))
         tasks = len(holdings[client]) if stored.benchmark.kind == "tasks" else 1
         task = stored_run.checked_index("task", tasks - 1 if task is None else task, tasks)
-        protocol, model = trained.protocol, trained.model(client, task)
-        if model is None and isinstance(protocol, abilities.HasTableModel):
-            state = trained.state
-            if isinstance(trained.protocol, abilities.KeepsTablesOnClients):
-                state = trained.protocol.table_state(trained.client(client, "model"))
-            model = protocol.table_model(state)
+        model = trained.any_model(client, task)
     if model is None:
         cure = "Draw from it with `sample`."
         if stored.run.job.generator.origin:

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedgenbench.benchmarks.checks import audit, uncounted
 from fedgenbench.benchmarks.checks.dry_run import DryRun
+from fedgenbench.benchmarks.checks.eligibility import Eligibility
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.training import sampling
@@ -40,11 +42,18 @@ _USE_THE_SEED = {
 }
 
 
+def is_private(job: Job) -> bool:
+    """Whether the run has a budget, and its generator is meant to use it."""
+    wanted = job.settings.get("privacy.private", True) and job.generator.privacy_units
+    return bool(wanted and job.settings.get("privacy.epsilon"))
+
+
 class Checks:
     def __init__(self, job: Job, runtime: Runtime, folder: Path) -> None:
         self._job = job
         self._kind: Any = job.generator.origin and job.generator.origin.value
-        self._is_model = issubclass(self._kind, GradientTrained)
+        self._is_model = bool(self._kind) and issubclass(self._kind, GradientTrained)
+        self._runtime = runtime
         self._tabular = job.benchmark.kind == "tables"
         self._folder = folder
         self._dry_run = functools.partial(DryRun, job, runtime)
@@ -53,6 +62,21 @@ class Checks:
 
     def __iter__(self) -> Iterator[tuple[str, Check, bool]]:
         """What each shows, and whether the later ones need it to pass."""
+        eligibility = Eligibility(self._first)
+        if self._kind:
+            yield from self._of_plug_in()
+            yield "it does not copy", eligibility.does_not_copy, False
+            yield "its likelihood is one", eligibility.has_a_likelihood, False
+        if is_private(self._job):
+            yield "its ε covers its samples", eligibility.covered_by_epsilon, True
+            yield "it passes a canary audit", self._audit, False
+
+    def _audit(self) -> str:
+        if not self._first.run.privacy():
+            return "there is nothing to audit"
+        return audit.check(self._job, self._runtime)
+
+    def _of_plug_in(self) -> Iterator[tuple[str, Check, bool]]:
         if self._is_model:
             yield "the loss is a finite scalar", self._loss, True
             yield "its methods return the right shapes and ranges", self._methods, True
@@ -61,6 +85,8 @@ class Checks:
         yield "it depends on nothing but the seed", self._repeatable, True
         if issubclass(self._kind, Model):
             yield "its traced loss and gradients equal the eager ones", self._traces_truly, False
+        if not self._is_model:
+            yield "all that the server learns is counted", lambda: uncounted.check(self._job), True
         yield "it survives a checkpoint", self._resumable, False
         yield "it learns", self._model_learns if self._is_model else self._protocol_learns, False
         if self._is_model and not self._tabular:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,17 +19,36 @@ from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.runtime.context import Runtime
 
-_DRAWN = 200
+DRAWN = 200
 
 
 class _Interrupted(Exception):
     pass
 
 
-class DryRun:
-    """One short run. Given a `folder`, it resumes from checkpoints halfway and at the end."""
+def each_part(function: Callable[[Any], Any], clients: Sequence[Any]) -> list[Any]:
+    """Applies a function to each client's examples, or in a stream to each of its tasks."""
+    return [list(map(function, c)) if isinstance(c, list) else function(c) for c in clients]
 
-    def __init__(self, job: Job, runtime: Runtime, folder: Path | None = None) -> None:
+
+class DryRun:
+    """One short run.
+
+    Args:
+      job: What to run.
+      runtime: Runs it.
+      folder: If given, it resumes from checkpoints there, halfway and at the end.
+      altered: If given, each client trains on this function of its examples.
+    """
+
+    def __init__(
+        self,
+        job: Job,
+        runtime: Runtime,
+        folder: Path | None = None,
+        altered: Callable[[Any], Any] | None = None,
+    ) -> None:
+        self._altered = altered
         self.benchmark = registry.implementation(job.benchmark)
         self.run = Run(job, folder or Path(), runtime)
         self._folder = folder
@@ -36,6 +56,8 @@ class DryRun:
 
     def _train(self, interrupt: bool = False) -> TrainedGenerator:
         protocol, population = self.benchmark.set_up(self.run)
+        if self._altered:
+            population.examples = each_part(self._altered, population.examples)
         population.ledger = self.benchmark.open_ledger(self.run, len(population))
         loop = Loop(self.run.runtime, self._folder)
         loop.policy, self.history = EVERY_ROUND, loop.history
@@ -64,11 +86,11 @@ class DryRun:
         states: Tree = self.trained.state, self.trained.population.states
         return tree.flatten(states)
 
-    def draw(self, purpose: str) -> np.ndarray:
+    def draw(self, purpose: str, labels: np.ndarray | None = None) -> np.ndarray:
         """The first client's images, or the server's rows. `purpose` picks the randomness."""
         trained = self.trained
         if self.benchmark.kind == "tables":
             rng, spec = self.run.rng(purpose), self.run.data.spec
-            return sampling.draw_rows(trained.protocol, trained.state, spec, 10 * _DRAWN, rng)
+            return sampling.draw_rows(trained.protocol, trained.state, spec, 10 * DRAWN, rng)
         client = trained.client(0, purpose, trained.population.tasks - 1)
-        return trained.draw_images(client, _DRAWN)[0]
+        return trained.draw_images(client, DRAWN, labels)[0]

@@ -1,13 +1,16 @@
 """What all commands share: flag parsing, and exit statuses."""
 
+import contextlib
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 from absl import flags
 
-from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.results import Result, load_result
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.data.errors import InputError
 
@@ -49,12 +52,42 @@ def define_data_dir(options: flags.FlagValues) -> None:
     flags.DEFINE_string("data_dir", None, text, options)
 
 
-def define_stored_run_flags(options: flags.FlagValues) -> None:
+def define_stored_run_flags(options: flags.FlagValues, without_run: str = "") -> None:
     """The flags of every command that restores a finished run's generator."""
+    benchmark, dataset = "The same for a benchmark of your own.", "Where the run's own data is now."
+    if without_run:
+        benchmark += f" {without_run}, any benchmark."
+        dataset += f" {without_run}, any data set."
     flags.DEFINE_string("generator", None, "The plug-in that the run used, if any.", options)
-    flags.DEFINE_string("benchmark", None, "The same for a benchmark of your own.", options)
-    flags.DEFINE_string("dataset", None, "Where the run's own data file is, if it moved.", options)
+    flags.DEFINE_string("benchmark", None, benchmark, options)
+    flags.DEFINE_string("dataset", None, dataset, options)
     define_data_dir(options)
+
+
+def stored_run_options(options: flags.FlagValues) -> dict[str, Any]:
+    return {name: options[name].value for name in ("generator", "benchmark", "dataset", "data_dir")}
+
+
+def one_run(arguments: Sequence[str]) -> Result:
+    if len(arguments) != 1:
+        raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
+    return load_result(arguments[0])
+
+
+def new_output(name: str) -> Path:
+    if (output := Path(name).expanduser()).exists() and not (
+        output.is_dir() and not any(output.iterdir())
+    ):
+        raise InputError(f"{output} exists already. Choose another --output.")
+    return output
+
+
+@contextlib.contextmanager
+def writing(output: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
 
 
 def define_run_flags(options: flags.FlagValues, processes: str) -> None:

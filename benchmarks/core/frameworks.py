@@ -19,3 +19,8 @@ TORCH_CURE = "PyTorch is optional, and is not installed. Run: pip install torch"
 def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise InputError(TORCH_CURE)
+
+
+def require_transformers(user: str) -> None:
+    if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
+        raise InputError(f"{user} needs the PyTorch extra. Run: pip install torch transformers")

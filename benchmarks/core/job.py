@@ -2,14 +2,29 @@
 
 import dataclasses
 import functools
-import hashlib
-import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from fedgenbench.benchmarks.core import provenance
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin
+
+
+class Keys(NamedTuple):
+    """Hashes of what decides a run's generator, its built-in scores, and its added metrics."""
+
+    training: str = ""
+    scoring: str = ""
+    metrics: str = ""
+
+
+class External(NamedTuple):
+    """Samples that were made elsewhere, in the form that the benchmark's `generate` returns."""
+
+    samples: Any
+    digest: str
+    notes: Sequence[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +33,8 @@ class Job:
 
     `overridden` names the settings that the user gave. `training_seed` is the seed of the stored
     run, where `seed` is another, for drawing more from it. `first_release` says whether that
-    release made it.
+    release made it. A job that only scores has the run that its generator is `stored_in`, or
+    `external` samples.
     """
 
     benchmark: BenchmarkSpec
@@ -32,6 +48,9 @@ class Job:
     command: str = ""
     training_seed: int | None = None
     first_release: bool = False
+    keys: Keys = dataclasses.field(default_factory=Keys)
+    stored_in: Path | None = None
+    external: External | None = None
 
     @property
     def plugins(self) -> list[Plugin]:
@@ -51,11 +70,6 @@ class Job:
         return f"{self.generator.name}, seed {self.seed}"
 
     def folder(self, output_dir: Path) -> Path:
-        """The run's folder, whose name changes with its settings, data and code."""
-        identity = [self.benchmark.version, self.settings, self.data.fingerprint, self.code_hash]
-        identity += [metric.name for metric in self.benchmark.metrics if metric.score]
-        if self.generator.renamed_from:  # One label may be given to several classes of a file.
-            identity.append(self.generator.renamed_from)
-        key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-        name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{key}"
+        """The run's folder. Those of one trained generator have keys that start alike."""
+        name = f"{self.generator.name}-{self.preset}-seed{self.seed}-{''.join(self.keys)}"
         return output_dir / self.benchmark.name / name

@@ -15,6 +15,12 @@ from fedgenbench.federated.runtime.meter import Meter
 
 FORMAT_VERSION = 1
 
+GENERATOR_STAGES = "generator", "synthesis"
+"""The stages whose traffic is the generator's own: its training, and its way to the clients."""
+
+UNKNOWN_TRAFFIC = {"bytes_up": None, "bytes_down": None, "rounds": None}
+_LATER_FIELDS = "flags", "flag_notes", "sampled_by", "parameters", "external"
+
 RoundRecord = dict[str, Any]
 """One round of the history."""
 
@@ -37,11 +43,18 @@ class Result:
       settings: Every value used, by scoped name.
       metrics: Each metric's value, or None.
       metric_notes: For each metric without a value, the reason.
-      communication: `bytes_up`, `bytes_down` and `rounds`, in all and `by_phase`.
+      communication: `bytes_up`, `bytes_down` and `rounds`: in all, `by_phase`, and the
+        `generator`'s own. They are None for external samples.
       privacy: None, or `epsilon`, `delta`, `unit` and what the budget was `spent` on.
-      timing: `total_seconds` and `train_seconds`.
+      timing: `total_seconds`, `train_seconds`, and the generator's `core_seconds` in training.
       provenance: The code, libraries, data and device behind the run.
       layout: How a leaderboard shows the run.
+      flags: The checks that it failed. A flagged run has no rank.
+      flag_notes: For each of them, the reason.
+      sampled_by: `clients` if sampling read a client's data or state, and otherwise `server`.
+        None if that is unknown.
+      parameters: How many numbers one client needs in order to sample, if that is known.
+      external: Whether its samples were made elsewhere, and only scored here.
     """
 
     folder: Path
@@ -62,6 +75,11 @@ class Result:
     timing: dict[str, float]
     provenance: dict[str, Any]
     layout: dict[str, Any]
+    flags: list[str] = dataclasses.field(default_factory=list)
+    flag_notes: dict[str, str] = dataclasses.field(default_factory=dict)
+    sampled_by: str | None = None
+    parameters: int | None = None
+    external: bool = False
 
     def history(self) -> list[RoundRecord]:
         """Reads `history.jsonl`.
@@ -115,7 +133,8 @@ def load_result(folder: str | os.PathLike[str]) -> Result:
         fields = json.loads(path.read_bytes(), parse_constant=_refuse_constant)
         npz.check_version(fields["format_version"], FORMAT_VERSION, path)
         names = [field.name for field in dataclasses.fields(Result)[1:]]
-        return Result(path.parent, *(fields[name] for name in names))
+        present = (name for name in names if name in fields or name not in _LATER_FIELDS)
+        return Result(path.parent, **{name: fields[name] for name in present})
 
 
 @contextlib.contextmanager
@@ -164,10 +183,13 @@ def communication(history: Sequence[RoundRecord]) -> dict[str, Any]:
             total["bytes_down"] += traffic["bytes_down"]
             total["rounds"] += 1
     scoring = phases.pop(Meter.SCORING, {"bytes_up": 0, "bytes_down": 0, "rounds": 0})
+    own = [line for line in history if line["stage"] in GENERATOR_STAGES]
+    return _totals(history) | {"generator": _totals(own), "by_phase": phases, "scoring": scoring}
+
+
+def _totals(history: Sequence[RoundRecord]) -> dict[str, Any]:
     return {
         "bytes_up": sum(line["bytes_up"] for line in history),
         "bytes_down": sum(line["bytes_down"] for line in history),
         "rounds": sum(1 for line in history if line["bytes_up"] or line["bytes_down"]),
-        "by_phase": phases,
-        "scoring": scoring,
     }

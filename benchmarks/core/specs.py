@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import difflib
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,6 +13,10 @@ from fedgenbench.data.errors import InputError
 
 KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
 """The kinds of data, by the names under which plug-ins declare them."""
+
+METRIC_INPUTS = "train", "model", "features", "rng", "parts", "run", "trained", "samples"
+"""What a metric's function can ask for by name."""
+_LEADING_INPUTS = "synthetic", "real"
 
 # Formats of a column, besides Python's.
 YES_OR_NO = "yes or no"
@@ -43,15 +48,31 @@ class Metric:
       better: Its direction; None for a figure that describes a run without ranking it.
       help: One line for `--describe`.
       score: Computes it from the synthetic data and the held-out real data. Both are dictionaries
-        like a run's `synthetic.npz`, or of the columns of its `synthetic.csv`.
+        like a run's `synthetic.npz`, or of the columns of its `synthetic.csv`. Further arguments
+        without a default ask for more by their names: `train`, `model`, `features`, `rng`,
+        `parts`, `run`, `trained` or `samples`. It returns a number, a text that says why there is
+        none, or a dictionary of those.
       takes: The kinds of data that `score` suits.
     """
 
     name: str
     better: Literal["higher", "lower"] | None
     help: str
-    score: Callable[[Mapping[str, Any], Mapping[str, Any]], float] | None = None
+    score: Callable[..., Any] | None = None
     takes: Sequence[str] = ("images", "tasks")
+
+
+def inputs_of(score: Callable[..., Any]) -> tuple[Sequence[str], Sequence[str]]:
+    """What a metric's function takes by position, and what it asks for by name."""
+    try:
+        parameters = list(inspect.signature(score).parameters.values())
+    except ValueError:  # Some compiled functions have no signature.
+        return _LEADING_INPUTS, ()
+    leading = [p for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD][:2]
+    takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    asked = [p.name for p in named if p not in leading and p.default is p.empty]
+    return _LEADING_INPUTS[: 2 if takes_any else len(leading)], asked
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,6 +191,7 @@ class BenchmarkSpec:
     Attributes:
       name: What `--benchmark` calls it.
       version: Rises with every change that moves scores.
+      training_version: The last version that changed training; 0 if each may have.
       summary: One line for `--list`.
       kind: Of its data; one of `KINDS`.
       datasets: Describes each name that `--dataset` takes. The first is the default.
@@ -177,6 +199,8 @@ class BenchmarkSpec:
       user_data: Describes the files that `--dataset` takes, if it takes any.
       refused_datasets: Names that users may expect to work, each with the reason why it does not.
       settings: Those that hold for all generators alike.
+      scoring_settings: The starts of the names of those that training does not depend on.
+      side_settings: Those that cannot move the ranked metric, and so part no tables.
       generators: The built-in ones.
       default_generators: The line-up, which runs when no generator is named.
       model_settings: The training settings that a user's `Model` gets.
@@ -192,6 +216,7 @@ class BenchmarkSpec:
 
     name: str = ""
     version: int = 1
+    training_version: int = 0
     summary: str = ""
     kind: str = "images"
     datasets: Mapping[str, str] = {}
@@ -199,6 +224,8 @@ class BenchmarkSpec:
     user_data: str = ""
     refused_datasets: Mapping[str, str] = {}
     settings: Mapping[str, Setting] = {}
+    scoring_settings: Sequence[str] = ("evaluation.",)
+    side_settings: Sequence[str] = ()
     generators: Sequence[Generator] = ()
     default_generators: Sequence[str] = ()
     model_settings: Mapping[str, Setting] = {}
@@ -215,6 +242,10 @@ class BenchmarkSpec:
     def sample_suffix(self) -> str:
         """That of a file of its synthetic data."""
         return ".csv" if self.kind == "tables" else ".npz"
+
+    def only_scores(self, setting: str) -> bool:
+        """Whether a trained generator serves all values of this setting."""
+        return setting.startswith(tuple(self.scoring_settings)) and setting != "evaluation.split"
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
         """The benchmark with the defaults that suit `dataset`, given the user's `overrides`."""

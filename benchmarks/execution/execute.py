@@ -15,9 +15,12 @@ from fedgenbench.benchmarks.core import error_format, progress, provenance, resu
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution.engine import Engine, Resources
-from fedgenbench.benchmarks.registry import source_copies
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
-from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.registry import own_code, source_copies
+from fedgenbench.benchmarks.suite import scoring
+from fedgenbench.benchmarks.suite.base import Benchmark
+from fedgenbench.benchmarks.training.loop import STAGE, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.api.errors import DivergenceError
@@ -105,31 +108,22 @@ def unattempted(job: Job, folder: Path, error: str) -> Result:
 
 
 def _steps(benchmark: Benchmark, run: Run) -> None:
-    run.provenance |= source_copies.write(run.job, run.folder)
-    trained = benchmark.train(run)
+    job = run.job
+    run.provenance |= source_copies.write(job, run.folder)
+    for note in job.external.notes if job.external else ():
+        run.note(note)
+    trained = (
+        TrainedGenerator(*benchmark.set_up(run), None) if job.external else benchmark.train(run)
+    )
+    guarantee.settle(run, trained)
+
     run.activity = "sampling"
-    samples = benchmark.generate(run, trained)
+    samples = job.external.samples if job.external else benchmark.generate(run, trained)
     synthetic, suffix = benchmark.export(run, samples), benchmark.sample_suffix
     results.write_synthetic(run.folder / f"synthetic{suffix}", synthetic, suffix)
-    _score_user_metrics(benchmark, run, synthetic)
-    run.activity = "scoring"
-    benchmark.evaluate(run, trained, samples)
-    run.activity = "pictures"
-    benchmark.plot(run, trained, samples)
+    scoring.score(scoring.Inputs(benchmark, run, trained, samples, synthetic))
+    guarantee.announce(run)
     _check_complete(run)
-
-
-def _score_user_metrics(benchmark: Benchmark, run: Run, synthetic: Arrays) -> None:
-    for metric in benchmark.metrics:
-        if metric.score and not len(next(iter(synthetic.values()))):
-            run.omit([metric.name], "this row has no synthetic data")
-        elif metric.score:
-            run.activity = f"the metric {metric.name}"
-            copies = {name: array.copy() for name, array in synthetic.items()}
-            value = float(metric.score(copies, benchmark.export_held_out(run)))
-            if not math.isfinite(value):  # That is no divergence of the generator.
-                raise ValueError(f"Its `score` returned {value}.")
-            run.record(**{metric.name: value})
 
 
 def _check_complete(run: Run) -> None:
@@ -146,6 +140,13 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         {*run.metrics, *run.metric_notes}.difference(names)
     )  # Parts, like `bce/4_dress`.
     unfinished = f"the run {status} before this was measured"
+    spent = results.communication(run.history)
+    if job.external:
+        spent["generator"] = dict(results.UNKNOWN_TRAFFIC)
+    timing = {"total_seconds": seconds, "train_seconds": run.train_seconds}
+    timing["core_seconds"] = run.core_seconds.get(STAGE, math.nan)
+    parted = {name.partition("/")[0] for name in run.metrics if "/" in name} - run.metrics.keys()
+    columns = [c for c in job.benchmark.columns[1:] if c.metric not in parted]
     return Result(
         folder=run.folder,
         benchmark=job.benchmark.name,
@@ -162,12 +163,16 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         metric_notes={
             n: run.metric_notes.get(n, unfinished) for n in names if n not in run.metrics
         },
-        communication=results.communication(run.history),
+        communication=spent | (results.UNKNOWN_TRAFFIC if job.external else {}),
         privacy=run.privacy(),
-        timing={"total_seconds": round(seconds, 2), "train_seconds": round(run.train_seconds, 2)},
+        timing={name: round(value, 2) for name, value in timing.items() if math.isfinite(value)},
         provenance={
             **provenance.environment(),
             "code_hash": job.code_hash,
+            "keys": job.keys._asdict(),
+            "scoring_code": own_code.of_scoring(job),
+            **({"first_release": True} if job.first_release else {}),
+            **({"samples_hash": job.external.digest} if job.external else {}),
             **job.generator.identity,
             "command": job.command,
             "data_source": job.data.source,
@@ -178,10 +183,18 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             **run.provenance,
         },
         layout={
-            "columns": list(map(dataclasses.asdict, job.benchmark.columns)),
+            "columns": list(map(dataclasses.asdict, [job.benchmark.columns[0], *columns])),
             "breakdowns": list(map(dataclasses.asdict, job.benchmark.breakdowns)),
             "curve": job.benchmark.curve,
             "better": {metric.name: metric.better for metric in job.benchmark.metrics},
-            "benchmark_settings": sorted(job.benchmark.settings),
+            "benchmark_settings": sorted(
+                {*job.benchmark.settings} - {*job.benchmark.side_settings}
+            ),
+            "side_settings": sorted({*job.benchmark.settings} & {*job.benchmark.side_settings}),
         },
+        flags=sorted(run.flags),
+        flag_notes=dict(run.flags),
+        sampled_by=run.sampled_by,
+        parameters=run.parameters,
+        external=bool(job.external),
     )

@@ -13,6 +13,7 @@ from fedgenbench.benchmarks.core import error_format, settings
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import PRESETS, Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin, unknown
+from fedgenbench.benchmarks.execution import reuse
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
 
@@ -61,7 +62,7 @@ def plan(
     for job in planned[: len(chosen)]:  # A generator's other seeds have the same settings and data.
         benchmark.check(job)
     benchmark.check_together(planned)
-    return [dataclasses.replace(job, command=_command(job)) for job in planned]
+    return [dataclasses.replace(j, command=command(j), keys=reuse.keys_of(j)) for j in planned]
 
 
 def _generators(
@@ -83,6 +84,23 @@ def _generators(
     if len({generator.name for generator in chosen}) < len(chosen):
         raise InputError("Two of the generators have the same name. Tell them apart with --name.")
     return chosen
+
+
+def without_generator(
+    benchmark: BenchmarkSpec,
+    name: str,
+    preset: str,
+    seed: int,
+    overrides: Settings,
+    dataset: str | None,
+    data_dir: AnyPath | None,
+) -> Job:
+    """A job with the benchmark's data, for a generator that is trained elsewhere."""
+    elsewhere = Generator("external", "Trained elsewhere.", "external", privacy_units=())
+    named = registry.renamed(benchmark, elsewhere, name)
+    hosting = benchmark.replace(generators=[*benchmark.generators, named])
+    (job,) = plan(hosting, [name], preset, [seed], [overrides], dataset, data_dir)
+    return job
 
 
 def data_folder(data_dir: AnyPath | None) -> Path:
@@ -110,7 +128,7 @@ def defaults(benchmark: BenchmarkSpec, generator: Generator, preset: str, datase
     return settings.resolve({**benchmark.settings, **generator.settings}, preset, dataset, {})
 
 
-def _command(job: Job) -> str:
+def command(job: Job) -> str:
     """Repeats the run. A plug-in that has no file stands as FILE.py:Name."""
 
     def named(origin: Plugin | None, name: str) -> str:

@@ -16,7 +16,7 @@ from fedgenbench.benchmarks.core import npz, progress, results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
-from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution import planning, reuse
 from fedgenbench.benchmarks.execution.engine import Engine, Resources, WorkerLostError
 from fedgenbench.benchmarks.execution.engines import processes, ray_session, serialized_job
 from fedgenbench.benchmarks.execution.planning import AnyPath
@@ -157,8 +157,15 @@ def _open_engine(
         from fedgenbench.benchmarks.execution.engines.ray_cluster import RayCluster
 
         return RayCluster(resources, len(pending), divide=not side_by_side)
-    if pending[0].preset == "paper" and pending[0].benchmark.kind != "tables" and not side_by_side:
-        execute.announce_durations(pending, output, resources)
+    untrained = [job for job in pending if reuse.trains(job, job.folder(output))]
+    first = pending[0]
+    if (
+        untrained
+        and first.preset == "paper"
+        and first.benchmark.kind != "tables"
+        and not side_by_side
+    ):
+        execute.announce_durations(untrained, output, resources)
     return processes.Processes(resources, count) if count > 1 else execute.InProcess(resources)
 
 
@@ -184,8 +191,13 @@ def _finished(folder: Path) -> Result | None:
 def _run_job(job: Job, folder: Path, engine: Engine, ending: threading.Event) -> Result:
     try:
         if (result := _finished(folder)) is None:
-            with _locked(folder, ending):
+            folder.mkdir(parents=True, exist_ok=True)
+            others = reuse.relatives(job, folder)
+            with contextlib.ExitStack() as locks:  # One generator is never trained twice at once.
+                for path in sorted([folder, *others]):
+                    locks.enter_context(_locked(path, ending))
                 if (result := _finished(folder)) is None:
+                    reuse.take_over(job, folder, others)
                     return _with_retries(job, folder, engine, ending)
     except OSError as error:
         return _unattempted(job, folder, f"saving: {error}")
@@ -217,7 +229,6 @@ def _unattempted(job: Job, folder: Path, error: str) -> Result:
 
 @contextlib.contextmanager
 def _locked(folder: Path, ending: threading.Event) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
     lock, told = filelock.FileLock(folder / ".lock"), False
     while not lock.is_locked:
         try:

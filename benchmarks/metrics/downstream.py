@@ -5,7 +5,7 @@ from typing import Any
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.settings import scope, scoped
-from fedgenbench.benchmarks.metrics import features, specs
+from fedgenbench.benchmarks.metrics import classifiers, specs
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import Examples
@@ -43,7 +43,7 @@ def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
         published, first = method.publish(state), population.client(0, number, "accuracy")
         (weights,) = population.map_on_hosts(lambda _: method.weights(published, first), [0])
         factory = method.trainer.factory
-        return {"accuracy": features.accuracy(run.runtime.pool, factory, weights, held_out)}
+        return {"accuracy": classifiers.accuracy(run.runtime.pool, factory, weights, held_out)}
 
     run.rounds(STAGE, method, population, observe)
 

@@ -1,121 +1,167 @@
-"""The frozen networks in whose features samples are compared, and the scores built on them."""
+"""The feature spaces in which samples are compared with real images."""
 
-import functools
-from collections.abc import Sequence
+import dataclasses
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from fedgenbench.benchmarks.core import npz
-from fedgenbench.benchmarks.metrics import distances, specs
+from fedgenbench.benchmarks.core import frameworks, npz, progress
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.metrics import classifiers
+from fedgenbench.benchmarks.metrics.parts import joined, some
 from fedgenbench.benchmarks.training.loop import Run
-from fedgenbench.data import files
-from fedgenbench.data.examples import DataSpec, Examples, concatenate
-from fedgenbench.federated.client.keras_models import keras_factory
-from fedgenbench.federated.client.model_factory import ModelFactory, Weights
-from fedgenbench.federated.runtime.pool import Pool
+from fedgenbench.data import download, examples, files
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.models import random_features
-from fedgenbench.models.base import apply_in_batches, chunks
-from fedgenbench.models.classifiers import Classifier
+from fedgenbench.models.base import chunks
 
 WEIGHTS = Path(__file__).parent / "weights"
 
+Extractor = Callable[[Examples], np.ndarray]
 
-def classifier(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> ModelFactory:
-    make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
-    return keras_factory(make, spec.shape)
-
-
-def apply(
-    pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples
-) -> np.ndarray:
-    """A classifier's `features` or `predict`, over all workers."""
-
-    def on_part(part: slice) -> np.ndarray:
-        function = getattr(factory.with_weights(weights).model, method)
-        return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
-
-    return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
-
-
-def accuracy(pool: Pool, factory: ModelFactory, weights: Weights, examples: Examples) -> float:
-    predicted = apply(pool, factory, weights, "predict", examples)
-    return float(np.mean(predicted[:, 0] == examples.labels))
+_LONGEST_SIDE = 64
+_RATES = {1e-3: 5, 1e-4: 1}  # Rounds at each.
+_EPOCHS = 30
+_STEPS_A_ROUND = {"smoke": (5, 5), "quick": (50, 400), "paper": (50, 2000)}  # Least and most.
 
 
 class Features:
-    """Scores samples in some fixed features of their images."""
+    """Gives an array with a row for each image. It remembers the images that it has seen."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, spec: DataSpec, extract: Extractor) -> None:
+        self._spec = dataclasses.replace(spec, binary=False)
+        self._extract = extract
+        self._known: dict[str, np.ndarray] = {}
 
-    def of(self, examples: Examples) -> np.ndarray:
-        raise NotImplementedError
-
-    def score_parts(self, *sides: Sequence[Examples]) -> None:
-        """`score`, for sets that come in matching parts. Each part counts equally on all sides."""
-        counts = [min(map(len, parts)) for parts in zip(*sides, strict=True)]
-        if sum(counts) <= distances.NEIGHBOURS:
-            self._run.omit(specs.names(specs.SAMPLE_QUALITY), "there are too few images")
-            return
-        cut = ([part[:count] for part, count in zip(side, counts, strict=True)] for side in sides)
-        self.score(*map(concatenate, cut))
-
-    def score(self, held_out: Examples, synthetic: Examples, training: Examples) -> None:
-        """Records how far the samples are from held-out images, and how far real images are."""
-        real = self.of(held_out)
-
-        def compare(side: tuple[str, np.ndarray]) -> dict[str, float]:
-            prefix, other = side
-            mean, spread = distances.kernel_distance(real, other, self._run.rng("kernel", prefix))
-            scores = {
-                "frechet_distance": distances.frechet_distance(real, other),
-                "kernel_distance": mean,
-                "kernel_distance_sd": spread,
-                **distances.neighbourhood_scores(real, other),
-            }
-            return {prefix + name: value for name, value in scores.items()}
-
-        sides = [("", self.of(synthetic)), ("real_", self.of(training))]
-        for scores in self._run.runtime.pool.map(compare, sides):
-            self._run.record(**scores)
+    def __call__(self, images: Any) -> np.ndarray:
+        """Takes `Examples`, an array of images in [0, 1], or a dictionary that has `images`."""
+        if not isinstance(images, Examples):
+            pixels = np.asarray(images["images"] if isinstance(images, Mapping) else images)
+            images = Examples.from_images(self._spec, pixels, np.zeros(len(pixels)))
+        key = examples.fingerprint([images])
+        if key not in self._known:
+            self._known[key] = self._extract(images)
+        return self._known[key].copy()
 
 
-class FeatureNetwork(Features):
+def check(settings: Settings) -> None:
+    """Fetches a pretrained network before any time is spent on training."""
+    if settings.get("evaluation.features") == "dinov2":
+        frameworks.require_transformers("evaluation.features=dinov2")
+        from fedgenbench.models import dinov2
+
+        try:
+            dinov2.network()
+        except OSError as error:
+            raise InputError(
+                f"Cannot load {dinov2.NAME} ({' '.join(str(error).split())[:200]}). Download it on "
+                "a machine that reaches Hugging Face, and set HF_HOME to a copy of that cache."
+            ) from None
+
+
+def of_run(run: Run, shipped: str, train: Sequence[Examples]) -> Features:
+    """What `evaluation.features` chooses. `shipped` names the data's classifier, if any."""
+    choice, spec = run.settings.get("evaluation.features", "auto"), run.data.spec
+    if choice == "dinov2":
+        return Features(spec, _dinov2(run))
+    if choice == "auto" and shipped:
+        return Features(spec, ShippedClassifier(run, shipped).features)
+    if choice == "auto" and spec.classes > 1:
+        return Features(spec, _own_classifier(run, joined(train)))
+    run.note(
+        "Samples are compared in random features, which know nothing of meaning and can misrank "
+        "generators. Labels, or --set evaluation.features=dinov2, give better ones."
+    )
+    return Features(spec, _random(run, some(joined(train), 2000, np.random.default_rng(0))))
+
+
+class ShippedClassifier:
     """A classifier trained once by `scripts/train_features.py`, the same for every run."""
 
     def __init__(self, run: Run, name: str) -> None:
-        super().__init__(run)
         path = WEIGHTS / f"{name}.npz"
-        stored = npz.load(path)
-        self._weights = stored["weights"]
-        self._factory = classifier(run.data.spec, "dense", stored["heads"])
-        run.provenance["feature_network"] = {
+        self._stored = npz.load(path)
+        self._factory = classifiers.factory_of(run.data.spec, "dense", self._stored["heads"])
+        self._run = run
+        self._about = {
             "name": name,
             "sha256": files.digest(path),
-            "accuracy": stored["accuracy"],
+            "accuracy": self._stored["accuracy"],
         }
 
-    def apply(self, method: str, examples: Examples) -> np.ndarray:
-        return apply(self._run.runtime.pool, self._factory, self._weights, method, examples)
+    def apply(self, method: str, images: Examples) -> np.ndarray:
+        weights, pool = self._stored["weights"], self._run.runtime.pool
+        return classifiers.apply(pool, self._factory, weights, method, images)
 
-    def of(self, examples: Examples) -> np.ndarray:
-        return self.apply("features", examples)
+    def features(self, images: Examples) -> np.ndarray:
+        self._run.provenance["feature_network"] = self._about
+        return self.apply("features", images)
 
 
-class RandomFeatures(Features):
-    """For images that no classifier of ours knows. Each feature has deviation 1 on `real` ones."""
+def _own_classifier(run: Run, train: Examples) -> Extractor:
+    """Is trained on the training split, once for all rows and seeds."""
+    least, most = _STEPS_A_ROUND[run.job.preset]
+    steps = _EPOCHS * len(train) // (classifiers.BATCH_SIZE * sum(_RATES.values()))
+    steps = min(max(steps, least), most)
+    identity = f"{examples.fingerprint([train])} {train.spec} {steps} {_RATES}"
+    key = hashlib.sha256(identity.encode()).hexdigest()[:20]
+    path, pool = download.user_cache() / "features" / f"{key}.npz", run.runtime.pool
+    factory = classifiers.factory_of(_shrunk(train[:1]).spec, "dense")
+    try:
+        weights: Weights = npz.load(path)
+    except npz.CorruptFileError:
+        progress.say(
+            "  training a classifier of these images, in whose features samples are compared"
+        )
+        small = some(_shrunk(train), len(train), np.random.default_rng(0))
+        weights = classifiers.train_features(run.runtime, factory, small, _RATES, steps)
+        weights = classifiers.at_unit_scale(pool, factory, weights, small[:2000])
+        try:
+            npz.save(path, weights)
+        except OSError as error:
+            progress.say(f"  It cannot be cached ({error}), so the next run trains it again.")
+    run.provenance["feature_network"] = {"name": "trained on this data", "key": key}
+    return lambda images: classifiers.apply(pool, factory, weights, "features", _shrunk(images))
 
-    def __init__(self, run: Run, real: Examples) -> None:
-        super().__init__(run)
-        self._scale = np.float32(1)
-        spread = self.of(real).std(axis=0)
-        self._scale = np.maximum(spread, 0.1 * spread.mean() + 1e-6)
-        run.provenance["feature_network"] = {"name": "random"}
 
-    def of(self, examples: Examples) -> np.ndarray:
-        def on_part(part: slice) -> np.ndarray:
-            return random_features.extract(examples[part].images)
+def _shrunk(images: Examples) -> Examples:
+    *sides, channels = images.spec.shape
+    if max(sides) <= _LONGEST_SIDE:
+        return images
+    height, width = (max(1, side * _LONGEST_SIDE // max(sides)) for side in sides)
+    spec = dataclasses.replace(images.spec, shape=(height, width, channels), binary=False)
 
-        parts = self._run.runtime.pool.map(on_part, chunks(len(examples)))
-        return np.concatenate(parts) / self._scale
+    def of_part(part: Examples) -> Examples:
+        scaled = tf.image.resize(part.images, (height, width), "area").numpy().clip(0, 1)
+        return Examples.from_images(spec, scaled, part.labels)
+
+    return joined([of_part(images[chunk]) for chunk in chunks(len(images), 32)])
+
+
+def _in_parallel(run: Run, extract: Callable[[np.ndarray], np.ndarray], size: int) -> Extractor:
+    return lambda images: np.concatenate(
+        run.runtime.pool.map(lambda part: extract(images[part].images), chunks(len(images), size))
+    )
+
+
+def _random(run: Run, real: Examples) -> Extractor:
+    """Each feature has deviation 1 on the `real` images."""
+    extract = _in_parallel(run, random_features.extract, 250)
+    spread = extract(real).std(axis=0)
+    scale = np.maximum(spread, 0.1 * spread.mean() + 1e-6)
+    run.provenance["feature_network"] = {"name": "random"}
+    return lambda images: extract(images) / scale
+
+
+def _dinov2(run: Run) -> Extractor:
+    from fedgenbench.models import dinov2
+
+    revision = dinov2.network().config._commit_hash
+    run.provenance["feature_network"] = {"name": dinov2.NAME, "revision": revision}
+    return _in_parallel(run, dinov2.extract, 8)

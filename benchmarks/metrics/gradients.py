@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.metrics import classifiers
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.client import Client
@@ -60,7 +60,7 @@ def scores(clients: Sequence[ClientGradients]) -> dict[str, float]:
 
 def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
     """Records the scores at one untrained classifier, which all rows with this seed share."""
-    factory = features.classifier(run.data.spec, run.settings["downstream.classifier"])
+    factory = classifiers.factory_of(run.data.spec, run.settings["downstream.classifier"])
     weights = factory.initial_weights(run.rng("gradients"))
     instance = factory.with_weights(weights)
     model, variables = instance.model, instance.variables

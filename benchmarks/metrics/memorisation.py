@@ -1,14 +1,124 @@
 """Does a generator copy its training images?"""
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import optimize
 
+from fedgenbench.benchmarks.metrics import neighbours, specs
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, owners, some
+from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.runtime.pool import Pool
 
+FLAG_FROM = 0.5
+RISK = 1e-4
+"""A check flags only what an honest generator would show with less than this chance."""
+
+_MOST_SAMPLES = 1000
 _BLOCK = 2000
+_TOO_FEW = "there are too few examples"
+
+
+class Evidence(NamedTuple):
+    """For each real example that is some sample's nearest.
+
+    Attributes:
+      samples: How many samples it is the nearest of.
+      trained_on: Whether it is a training example.
+      chance: That of being one, for any example of its client.
+    """
+
+    samples: np.ndarray
+    trained_on: np.ndarray
+    chance: np.ndarray
+
+    @property
+    def shares(self) -> tuple[float, float]:
+        """The share of samples that are nearest to a training example, and that due to chance."""
+        share, chance = (np.average(x, weights=self.samples) for x in self[1:])
+        return float(share), float(chance)
+
+    @property
+    def memorisation(self) -> float:
+        share, chance = self.shares
+        return (share - chance) / (1 - chance)
+
+    @property
+    def copies(self) -> bool:
+        """Whether the score is high, and too high for chance."""
+        return self.memorisation >= FLAG_FROM and self._tail() < RISK
+
+    def of_held_out(self) -> "Evidence":
+        return Evidence(self.samples, ~self.trained_on, 1 - self.chance)
+
+    def _tail(self) -> float:
+        """Chernoff's bound on the chance of a share so high.
+
+        Samples with one nearest example stand or fall together. So a generator that has collapsed
+        to a few images is not taken for a copier.
+        """
+        hits, misses = self.samples * self.trained_on, self.samples * ~self.trained_on
+
+        def log_bound(log_rate: float) -> float:
+            rate = math.exp(log_rate)
+            terms = np.log(self.chance) + rate * misses, np.log1p(-self.chance) - rate * hits
+            return np.logaddexp(*terms).sum()
+
+        return math.exp(optimize.minimize_scalar(log_bound, bounds=(-12, 4), method="bounded").fun)
+
+
+def evidence(
+    pool: Pool, parts: Parts, rng: np.random.Generator, most: int = _MOST_SAMPLES
+) -> Evidence:
+    """Compares all samples with all clients' examples, since a copy may come from any client."""
+    sizes = np.array([list(map(len, side)) for side in (parts.train, parts.held_out)])
+    real = [*parts.train, *parts.held_out]
+    order = rng.permutation(sizes.sum())  # The first of equally near ones is then one by chance.
+    found = neighbours.nearest(pool, some(joined(parts.samples), most, rng), joined(real)[order])
+    places, samples = np.unique(found.place, return_counts=True)
+    held, client = np.divmod(owners(real)[order[places]], len(parts.train))
+    # A client with nothing on one side has no share of its own.
+    chance = np.where(
+        sizes.all(axis=0), sizes[0] / sizes.sum(axis=0).clip(1), sizes[0].sum() / sizes.sum()
+    )
+    return Evidence(samples, held == 0, chance[client])
+
+
+def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
+    """`memorisation`, and its check."""
+    names = specs.MEMORISATION.name, "nearer_training_share"
+    if not all(sum(map(len, side)) for side in parts):
+        return dict.fromkeys(
+            names, _TOO_FEW if len(joined(parts.held_out)) else "nothing is held out"
+        )
+    found = gathered(run.runtime.pool, parts, run.job.benchmark.kind == "tasks", rng)
+    share, chance = found.shares
+    for side, its, data in (
+        (found, "training", "its training data"),
+        (found.of_held_out(), "held-out", "the held-out data"),
+    ):
+        if side.copies:
+            nearest = "{:.0%} of its samples are nearest to a {} example, and chance gives {:.0%}"
+            run.flag(
+                "memorisation",
+                f"it copies {data}: {nearest.format(side.shares[0], its, side.shares[1])}",
+            )
+    scaled = 0.5 + found.memorisation / 2 if share > chance else share / chance / 2
+    return dict(zip(names, (found.memorisation, scaled), strict=True))
+
+
+def gathered(pool: Pool, parts: Parts, apart: bool, rng: np.random.Generator) -> Evidence:
+    """Tasks are compared `apart`, since clients that meet the same task share examples."""
+    if not apart:
+        return evidence(pool, parts, rng)
+    alone = [
+        Parts(*([x] for x in three)) for three in zip(*parts, strict=True) if all(map(len, three))
+    ]
+    each = [evidence(pool, part, rng, -(-_MOST_SAMPLES // len(alone))) for part in alone]
+    return Evidence(*map(np.concatenate, zip(*each, strict=True)))
 
 
 def nearest_distances(queries: Examples, references: Examples) -> np.ndarray:
@@ -30,40 +140,20 @@ def nearest_distances(queries: Examples, references: Examples) -> np.ndarray:
     return squared if binary else np.sqrt(squared) / 255
 
 
-class Nearness(NamedTuple):
-    """Distances to training images, and for each sample 1, ½ or 0 for being nearer to them."""
+def exact_copies(*, run: Run, parts: Parts) -> Scores:
+    """How far samples, and unseen images, lie from the training images of their own part."""
 
-    of_samples: np.ndarray
-    of_unseen: np.ndarray
-    nearer_training: np.ndarray
+    def distances(three: Sequence[Any]) -> list[np.ndarray]:
+        samples, train, unseen = three
+        return [nearest_distances(side, train) for side in (samples, unseen[: len(samples)])]
 
-
-def nearness(samples: Examples, training: Examples, unseen: Examples) -> Nearness:
-    """Compares one generator's samples with its training set and with an unseen one."""
-    to_training = nearest_distances(samples, training)
-    size = min(len(training), len(unseen))  # A larger set would be nearer by its size alone.
-    to_seen = to_training if size == len(training) else nearest_distances(samples, training[:size])
-    verdicts = (1 + np.sign(nearest_distances(samples, unseen[:size]) - to_seen)) / 2
-    return Nearness(to_training, nearest_distances(unseen[: len(samples)], training), verdicts)
-
-
-def compare(
-    pool: Pool,
-    samples: Sequence[Examples],
-    training: Sequence[Examples],
-    unseen: Sequence[Examples],
-) -> dict[str, float]:
-    """The scores of several generators together, each against its own sets."""
-    sets = [three for three in zip(samples, training, unseen, strict=True) if all(map(len, three))]
-    return scores(pool.map(lambda three: nearness(*three), sets))
-
-
-def scores(parts: Sequence[Nearness]) -> dict[str, float]:
-    pooled = Nearness(*map(np.concatenate, zip(*parts, strict=True)))
+    names = [name for name in specs.names(specs.COPYING) if "copy" in name or "distance" in name]
+    if not (whole := [three for three in zip(*parts, strict=True) if all(map(len, three))]):
+        return dict.fromkeys(names, _TOO_FEW)
+    made, real = map(np.concatenate, zip(*run.runtime.pool.map(distances, whole), strict=True))
     return {
-        "copy_rate": float(np.mean(pooled.of_samples == 0)),
-        "nearest_training_distance": float(np.median(pooled.of_samples)),
-        "nearer_training_share": float(pooled.nearer_training.mean()),
-        "real_copy_rate": float(np.mean(pooled.of_unseen == 0)),
-        "real_nearest_training_distance": float(np.median(pooled.of_unseen)),
+        "copy_rate": np.mean(made == 0),
+        "nearest_training_distance": np.median(made),
+        "real_copy_rate": np.mean(real == 0),
+        "real_nearest_training_distance": np.median(real),
     }

@@ -1,6 +1,7 @@
 """The names and directions of the shared metrics."""
 
-from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.core.settings import Setting
+from fedgenbench.benchmarks.core.specs import Metric, MetricColumn
 
 _DISTANCES = (
     Metric("frechet_distance", "lower", "Between Gaussians fitted to real and synthetic features."),
@@ -17,10 +18,20 @@ SAMPLE_QUALITY = _DISTANCES + tuple(
     for metric in _DISTANCES
 )
 
-MEMORISATION = (
+WORST_CLIENT = (
+    Metric("worst_client_kernel_distance", "lower", "On the client that is served worst."),
+    Metric("worst_client_frechet_distance", "lower", "The same, if clients have enough images."),
+    Metric("real_worst_client_kernel_distance", None, "The first of these, for training images."),
+)
+
+MEMORISATION = Metric("memorisation", "lower", "0 for fresh data, and 1 for a copier.")
+MEMORISATION_COLUMN = MetricColumn(MEMORISATION.name, MEMORISATION.name, ".2f")
+
+COPYING = (
+    MEMORISATION,
     Metric("copy_rate", "lower", "Share of samples equal to one of their training images."),
     Metric("nearest_training_distance", None, "Median distance to the nearest of those."),
-    Metric("nearer_training_share", "lower", "Share nearer to training than to unseen images."),
+    Metric("nearer_training_share", "lower", "memorisation, scaled so that fresh data has 0.5."),
     Metric("real_copy_rate", None, "copy_rate of held-out real images."),
     Metric("real_nearest_training_distance", None, "The same median for held-out real images."),
 )
@@ -36,6 +47,22 @@ TO_TARGET = (
 )
 
 EXAMPLES_SEEN = Metric("examples_seen", None, "The generator's training budget, over all clients.")
+
+
+LEAST_EPSILON = Metric("least_epsilon", "lower", "The ε that a membership attack proves at least.")
+
+LATER_METRICS = {
+    *(metric.name for metric in (*WORST_CLIENT, MEMORISATION, LEAST_EPSILON)),
+    "code_size",
+    *(f"cluster_{kind}_distance" for kind in ("kernel", "frechet")),
+}
+"""Names that the first release lacked. They yield to a user's metric of the same name."""
+
+FEATURES = Setting(
+    "auto",
+    "Where samples are compared. auto is a classifier of the data set.",
+    choices=("auto", "random", "dinov2"),
+)
 
 
 def names(metrics: tuple[Metric, ...]) -> list[str]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from sklearn import ensemble, metrics
 
+from fedgenbench.benchmarks.metrics import neighbours
+from fedgenbench.federated.runtime.pool import Pool
 from fedgenbench.models import marginals
 from fedgenbench.models.marginals import Marginal
 
@@ -81,21 +83,13 @@ def auc(labels: np.ndarray, chances: np.ndarray) -> float | None:
     return float(np.mean(areas)) if areas else None
 
 
-def _nearest(queries: np.ndarray, table: np.ndarray) -> np.ndarray:
-    """In how many columns each query differs from the table's most similar row."""
-    table, best = np.asfortranarray(table), []
-    for query in queries:
-        differences = np.zeros(len(table), np.uint8)
-        for column, value in zip(table.T, query, strict=True):
-            differences += (column != value).view(np.uint8)
-        best.append(differences.min())
-    return np.array(best, np.int64)
-
-
-def membership_auc(members: np.ndarray, others: np.ndarray, synthetic: np.ndarray) -> float:
+def membership_auc(
+    pool: Pool, members: np.ndarray, others: np.ndarray, synthetic: np.ndarray
+) -> float:
     """How well nearness to a synthetic row tells training rows from others: ½ is not at all."""
     shuffler, count = np.random.RandomState(0), min(len(members), len(others), _MEMBERSHIP_QUERIES)
     queries = np.concatenate(
         [rows[shuffler.permutation(len(rows))[:count]] for rows in (members, others)]
     )
-    return float(metrics.roc_auc_score(np.arange(2 * count) < count, -_nearest(queries, synthetic)))
+    likeness = neighbours.nearest(pool, queries, synthetic).likeness
+    return float(metrics.roc_auc_score(np.arange(2 * count) < count, likeness))

@@ -1,6 +1,7 @@
 """Train on synthetic, test on real: how well a classifier learns from samples alone."""
 
-from fedgenbench.benchmarks.metrics import features
+from fedgenbench.benchmarks.metrics import classifiers
+from fedgenbench.benchmarks.metrics.parts import Scores
 from fedgenbench.benchmarks.training.loop import Loop, Run
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.algorithms.local import Local
@@ -12,16 +13,16 @@ from fedgenbench.federated.runtime.meter import Meter
 
 def score(
     run: Run, synthetic: Examples, real: Examples, held_out: Examples, architecture: str
-) -> None:
+) -> Scores:
     """Trains a fresh classifier on each of the two sets, side by side."""
-    factory = features.classifier(run.data.spec, architecture)
+    factory = classifiers.factory_of(run.data.spec, architecture)
     steps = run.settings["evaluation.classifier_steps"]
     rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
     method = Local(KerasTrainer(factory, Adam(2e-3), ClientWork(rounds, 32, -(-steps // rounds))))
     population = run.population("fresh classifiers", [synthetic, real])
     Loop(run.runtime, recorded=False).rounds(Meter.SCORING, method, population)
     on_synthetic, on_real = (
-        features.accuracy(run.runtime.pool, factory, weights, held_out)
+        classifiers.accuracy(run.runtime.pool, factory, weights, held_out)
         for weights in population.map_clients("weights", lambda client: client.state["weights"])
     )
-    run.record(train_on_synthetic_accuracy=on_synthetic, train_on_real_accuracy=on_real)
+    return {"train_on_synthetic_accuracy": on_synthetic, "train_on_real_accuracy": on_real}

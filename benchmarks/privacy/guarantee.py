@@ -6,21 +6,32 @@ from typing import Any
 
 from fedgenbench.benchmarks.core.settings import scope
 from fedgenbench.benchmarks.privacy import release
-from fedgenbench.benchmarks.training.loop import Run
+from fedgenbench.benchmarks.training.loop import STAGE, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.federated.privacy.budget import Budget, epsilon_of, rho_of
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.privacy.noise import SEEDED_CAVEAT, Noise, ReleaseNoise, SeededNoise
+from fedgenbench.federated.runtime.meter import Meter
 
 _INFERRED = (
     "The schema (categories, bounds and size) was read off the data, so the guarantee does not "
     "cover it. See schema.toml in the run's folder."
 )
 _ONLY_WEIGHTS = (
-    "It covers the server's trained weights. Not covered: the samples, which follow each client's "
-    "own labels; any density over codes, whose sums a cluster gets without noise; and the scores."
+    "It covers the server's trained weights, and samples drawn from them alone. Not covered: the "
+    "labels that the benchmark asks for, which follow each client's own, and the scores."
 )
+_PUBLIC_CLIENTS = (
+    "The number of clients is public: ε hides a client's data, and not that it took part."
+)
+_AS_DEALT = (
+    "The split and the partition depend on the rows, so ε holds for the clients' rows as they were "
+    "dealt, and not for the table."
+)
+_PUBLIC_SIZE = "The table's exact size is taken to be public."
+_TOUCHED = {"examples": "a client's data", "state": "a client's private state"}
 
 
 def client_ledger(run: Run, clients: int) -> Ledger | None:
@@ -29,11 +40,8 @@ def client_ledger(run: Run, clients: int) -> Ledger | None:
         return None
     budget = Budget(run.settings["privacy.epsilon"], run.settings["privacy.delta"], "client")
     ledger = Ledger(budget, SeededNoise(run.job.seed), clients)
-    run.privacy = lambda: ledger.report() | {"not_covered": [_ONLY_WEIGHTS, SEEDED_CAVEAT]}
-    run.note(
-        f"{run.job.generator.name} has ε = {budget.epsilon:g} and δ = {budget.delta:g} for each "
-        f"client. {_ONLY_WEIGHTS}"
-    )
+    not_covered = [_ONLY_WEIGHTS, _PUBLIC_CLIENTS, SEEDED_CAVEAT]
+    run.privacy = lambda: ledger.report() | {"not_covered": not_covered}
     return ledger
 
 
@@ -47,14 +55,16 @@ def table_ledger(run: Run, clients: int) -> Ledger:
         "not_covered": [],
         "safe_to_share": [],
     }
-    run.note(f"Privacy: ε = {budget.epsilon:g} and δ = {budget.delta:g} for each {unit}.")
     for note in data.notes:
         run.note(note)
     if data.schema.rows:
         details["not_covered"].append("The schema's `rows` is taken to be public.")
+    elif data.spec.rows and not data.schema.inferred:
+        details["not_covered"].append(_PUBLIC_SIZE)
+    if unit == "client":
+        details["not_covered"].append(_PUBLIC_CLIENTS)
     if data.schema.inferred:
         details["not_covered"].append(_INFERRED)
-        run.note(_INFERRED)
     if privacy["release"]:
         run.repeatable, noise = False, ReleaseNoise(release.journal(run.folder))
         details |= {
@@ -62,9 +72,7 @@ def table_ledger(run: Run, clients: int) -> Ledger:
             "table_total": _record_release(run, budget),
         }
     else:
-        details["not_covered"].append(SEEDED_CAVEAT)
-        if run.job.dataset not in run.job.benchmark.datasets:
-            run.note(f"{SEEDED_CAVEAT} To publish a table, use --set privacy.release=true.")
+        details["not_covered"] += [_AS_DEALT, SEEDED_CAVEAT]
 
     ledger = Ledger(budget, noise, clients)
     if not run.job.generator.privacy_units:
@@ -92,11 +100,58 @@ def _record_release(run: Run, budget: Budget) -> dict[str, float]:
     return total | {"releases_for_other_units": others}
 
 
-def finish(run: Run, ledger: Ledger | None) -> None:
-    """Withdraws the claim from a generator that drew no noise, and writes a release's statement."""
-    if run.privacy() and not (ledger and ledger.entries):
+def settle(run: Run, trained: TrainedGenerator) -> None:
+    """After training: withdraws a claim whose noise was not drawn, and says whose claim it is."""
+    ledger, privacy = trained.population.ledger, run.privacy()
+    if not (ledger and privacy):
+        return
+    drawn = ledger._drawn()
+    if undrawn := [repr(what) for what, used in drawn.items() if not used]:
+        run.flag("epsilon", f"it booked noise for {', '.join(undrawn)}, and never drew it")
+    if any(drawn.values()):
+        run.privacy = lambda: privacy | {"claim": _claim(run)}
+    else:
         run.privacy = lambda: None
         run.note(f"{run.job.generator.name} drew no noise from the ledger, so it is NOT PRIVATE.")
     if not run.repeatable:
         statement = {"format_version": release.FORMAT_VERSION, **(run.privacy() or {})}
         files.write_text(run.folder / "privacy.json", json.dumps(statement, indent=2) + "\n")
+
+
+def _claim(run: Run) -> str:
+    """`enforced` if all that a plug-in's clients sent was clipped and noised by our code."""
+    generator = run.job.generator
+    if not generator.origin:
+        return "built-in"
+    lines = (line for line in run.history if line["stage"] == STAGE)
+    phases = {p for line in lines for p, sent in line["traffic"].items() if sent["bytes_up"]}
+    own_exchanges = isinstance(generator.strategy, type) and phases - {Meter.PRIVATE, Meter.SCORING}
+    return "self-declared" if own_exchanges else "enforced"
+
+
+def check_sampling(run: Run, trained: TrainedGenerator) -> None:
+    """Records who sampled, and flags a private run whose samples its ε does not cover."""
+    read = [text for name, text in _TOUCHED.items() if name in trained.touched()]
+    run.sampled_by = "clients" if read else "server"
+    if run.privacy() and read:
+        run.flag("epsilon", f"its sampling reads {' and '.join(read)}, which ε does not cover")
+    elif run.privacy() and getattr(trained.protocol, "sampling_rule", "model") != "model":
+        run.flag("epsilon", "it samples from a density over codes that was fitted without noise")
+
+
+def announce(run: Run) -> None:
+    """Puts the guarantee below the table, if there is one and no check has refuted it."""
+    privacy, name = run.privacy(), run.job.generator.name
+    if not privacy or "epsilon" in run.flags:
+        return
+    run.note("Privacy: ε = {epsilon:g} and δ = {delta:g} for each {unit}.".format(**privacy))
+    for caveat in _ONLY_WEIGHTS, _INFERRED:
+        if caveat in privacy["not_covered"]:
+            run.note(caveat)
+    own_table = (
+        run.job.benchmark.kind == "tables" and run.job.dataset not in run.job.benchmark.datasets
+    )
+    if own_table and run.repeatable:
+        run.note(f"{SEEDED_CAVEAT} To publish a table, use --set privacy.release=true.")
+    if privacy.get("claim") == "self-declared":
+        run.note(f"The ε of {name} is self-declared: its own code bounds what it sends.")

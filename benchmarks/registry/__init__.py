@@ -129,7 +129,7 @@ def parts_of(
     result: Result,
     benchmark: str | type | BenchmarkSpec | None,
     generator: str | type | None,
-    metrics: Sequence[str] = (),
+    metrics: Sequence[str | Metric] = (),
 ) -> tuple[BenchmarkSpec, Generator]:
     """What made a stored run. The user names any plug-ins, since a folder never makes code load."""
     if benchmark is None and result.benchmark not in BENCHMARKS:

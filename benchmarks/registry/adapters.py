@@ -10,13 +10,16 @@ from fedgenbench.benchmarks.core import settings
 from fedgenbench.benchmarks.core.settings import Setting, Settings
 from fedgenbench.benchmarks.core.specs import (
     KINDS,
+    METRIC_INPUTS,
     BenchmarkSpec,
     Generator,
     Metric,
     MetricColumn,
     Plugin,
+    inputs_of,
     unknown,
 )
+from fedgenbench.benchmarks.metrics.specs import LATER_METRICS, MEMORISATION, MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
@@ -92,6 +95,10 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
     for index, metric in enumerate(spec.metrics):
         _check_metric(metric, spec.name, spec.metrics[:index])
     datasets = spec.datasets or {spec.name: "Its own."}
+    columns = spec.columns or [MetricColumn(m.name, m.name, ".3g") for m in spec.metrics]
+    if all(metric.name != MEMORISATION.name for metric in spec.metrics):
+        spec = spec.replace(metrics=[*spec.metrics, MEMORISATION])
+        columns = [*columns, MEMORISATION_COLUMN]
     return spec.replace(
         origin=plugin,
         summary=spec.summary or first_line(type(spec), "Your own benchmark."),
@@ -101,7 +108,8 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
         generators=spec.generators or CustomImagesSpec.generators,
         default_generators=spec.default_generators or CustomImagesSpec.default_generators,
         model_settings=spec.model_settings or CustomImagesSpec.model_settings,
-        columns=spec.columns or [MetricColumn(m.name, m.name, ".3g") for m in spec.metrics],
+        columns=columns,
+        breakdowns=spec.breakdowns or [_parts_of(m) for m in spec.metrics if m.score],
     )
 
 
@@ -201,6 +209,9 @@ def _check_metric(metric: Any, benchmark: str, earlier: Sequence[Metric]) -> Non
         raise InputError(
             f'{metric.name} is better "higher", "lower" or None, not {metric.better!r}.'
         )
+    for name in inputs_of(metric.score)[1] if callable(metric.score) else ():
+        if name not in METRIC_INPUTS:
+            raise unknown(f"input for the metric {metric.name} called", name, METRIC_INPUTS)
     if any(metric.name == other.name for other in earlier):
         raise InputError(f"{benchmark} has a metric {metric.name} already. Rename yours.")
 
@@ -209,9 +220,16 @@ def with_metric(benchmark: B, metric: Any, others: Sequence[BenchmarkSpec]) -> B
     """The benchmark with one more metric, which gets a column."""
     if not callable(getattr(metric, "score", None)):
         raise InputError(f"{metric!r:.80} must be a fedgenbench.Metric with a `score` function.")
-    _check_metric(metric, benchmark.name, benchmark.metrics)
+    yields = getattr(metric, "name", None) in LATER_METRICS
+    kept = [m for m in benchmark.metrics if not (yields and m.name == metric.name and not m.score)]
+    _check_metric(metric, benchmark.name, kept)
     _check_pairing(metric.name, _checked_kinds(metric.name, metric.takes), benchmark, others)
     return benchmark.replace(
-        metrics=[*benchmark.metrics, metric],
+        metrics=[*kept, metric],
+        breakdowns=[*benchmark.breakdowns, _parts_of(metric)],
         columns=[*benchmark.columns, MetricColumn(metric.name, metric.name, ".3g")],
     )
+
+
+def _parts_of(metric: Metric) -> MetricColumn:
+    return MetricColumn(metric.name, f"Parts of {metric.name}", ".3g")

@@ -28,34 +28,38 @@ def _legend(canvas: Figure) -> None:
 
 def pareto(view: View) -> Figure | None:
     field = metric_field(view.board, view.board.columns()[0])
-    cells = [(index, row, field.cell(row)) for index, row in enumerate(view.board.rows)]
     cells = [
-        entry for entry in cells if entry[1].status == "completed" and entry[2].mean is not None
+        (index, row, traffic, cell)
+        for index, row in enumerate(view.board.rows)
+        if row.status == "completed"
+        and not row.flags
+        and (traffic := row.traffic) is not None
+        and (cell := field.cell(row)).mean is not None
     ]
     if not cells:
         return None
     canvas = _canvas()
     axes = canvas.subplots()
-    for index, row, cell in cells:
+    for index, row, traffic, cell in cells:
         hollow = {"markerfacecolor": "white"} if row.runs[0].reference else {}
-        axes.errorbar(row.traffic, cell.mean, cell.sd, fmt="none", color=f"C{index}")
+        axes.errorbar(traffic, cell.mean, cell.sd, fmt="none", color=f"C{index}")
         axes.plot(
-            row.traffic,
+            traffic,
             cell.mean,
             _MARKERS[index // 10 % 5],
             color=f"C{index}",
             gid=row.name,
             **hollow,
         )
-    if sent := [row.traffic for _, row, _ in cells if row.traffic]:
+    if sent := [traffic for _, _, traffic, _ in cells if traffic]:
         low, high = 10 ** np.floor(np.log10(min(sent))), 10 ** np.ceil(np.log10(1.2 * max(sent)))
         axes.set_xscale("symlog", linthresh=low)  # Linear near 0, for the rows that send nothing.
         axes.set_xlim(0.8 * low if len(sent) == len(cells) else -0.2 * low, high)
-    if front := sorted((row.traffic, cell.mean) for _, row, cell in cells if row.on_front):
+    if front := sorted((traffic, cell.mean) for _, row, traffic, cell in cells if row.on_front):
         steps = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
         axes.step(*steps, ":", where="post", color="grey", gid="Pareto front", zorder=1)
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
-    plots.style_curves(axes, "traffic, both ways", field.title)
+    plots.style_curves(axes, "the generator's traffic, both ways", field.title)
     _legend(canvas)
     return canvas
 

@@ -36,7 +36,18 @@ class Row:
     def mark(self) -> str:
         if self.status != "completed":
             return "!"
+        if self.flags:
+            return "flag"
         return "ref" if self.runs[0].reference else "=" * self.tied + str(self.rank or "")
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """The checks that any of its seeds failed, each with a reason."""
+        return {name: run.flag_notes[name] for run in reversed(self.runs) for name in run.flags}
+
+    @property
+    def sampled_by(self) -> str | None:
+        return min((run.sampled_by for run in self.runs if run.sampled_by), default=None)
 
     def values(self, of: Callable[[Result], float | None]) -> list[float]:
         """Over seeds; nothing unless all have one, since a mean of the rest would flatter."""
@@ -44,9 +55,15 @@ class Row:
         return values if len(values) == len(self.runs) else []
 
     @property
-    def traffic(self) -> float:
-        spent = (run.communication for run in self.runs)
-        return statistics.fmean(sent["bytes_up"] + sent["bytes_down"] for sent in spent)
+    def traffic(self) -> float | None:
+        """The generator's own, both ways. That of external samples is unknown."""
+        return statistics.fmean(values) if (values := self.values(generator_bytes)) else None
+
+
+def generator_bytes(run: Result) -> int | None:
+    """Older results do not tell it from the benchmark's."""
+    sent = run.communication.get("generator", run.communication)
+    return None if run.external else sent["bytes_up"] + sent["bytes_down"]
 
 
 @dataclasses.dataclass
@@ -71,6 +88,8 @@ class Board:
         first, privacy = self.first, ""
         if self.guarantee:
             privacy = ", ε = {:g} and δ = {:g} for each {}".format(*self.guarantee)
+            if not any(map(_holds_guarantee, self.rows)):
+                privacy = privacy.replace(",", ", no row holds its claim of", 1)
         name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}"
         return name + privacy + f", {self.apart}" * bool(self.apart)
 
@@ -87,6 +106,10 @@ class Board:
         metric = self.first.layout["columns"][0]["metric"]
         sign = -1 if self.first.layout["better"][metric] == "higher" else 1
         return [sign * value for value in row.values(lambda run: run.metrics.get(metric))]
+
+
+def _holds_guarantee(row: Row) -> bool:
+    return row.status == "completed" and bool(row.runs[0].privacy) and "epsilon" not in row.flags
 
 
 def is_published(run: Result) -> bool:
@@ -119,10 +142,25 @@ def _guarantee(run: Result) -> Guarantee:
     return None
 
 
+def _varied(each: Sequence[Mapping[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for traits in each for name in traits)
+    return [name for name in names if len({str(traits.get(name)) for traits in each}) > 1]
+
+
+def kept_apart(run: Result, other: Result) -> list[str]:
+    """What keeps two runs of one benchmark out of one table, privacy aside."""
+    if run.benchmark_version != other.benchmark_version:
+        return [f"version {run.benchmark_version}, not {other.benchmark_version}"]
+    ours, theirs = ({"preset": r.preset, "dataset": Path(r.dataset).name} for r in (run, other))
+    if ours == theirs:
+        ours, theirs = _shared(run), _shared(other)
+    named = [f"{n}={ours.get(n)}, not {theirs.get(n)}" for n in _varied([ours, theirs])]
+    return named or ["other data"] * (rules(run) != rules(other))
+
+
 def _differences(each: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each, its values of whatever is not the same in all."""
-    names = dict.fromkeys(name for traits in each for name in traits)
-    varied = [name for name in names if len({str(traits.get(name)) for traits in each}) > 1]
+    varied = _varied(each)
     return [
         ", ".join(f"{last_part(n)}={traits[n]}" for n in varied if n in traits) for traits in each
     ]
@@ -158,7 +196,9 @@ def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
         digest = run.provenance["plug_in"] or ""
         code = run.provenance.get("plug_in_fingerprint") or fingerprints.get(digest, digest)
         usual_name = run.provenance.get("renamed_from", run.generator)
-        return {**IMPLIED, **run.settings} | {"generator": usual_name, "code": code[:6]}
+        aside = run.layout.get("side_settings", ())
+        settings = {name: value for name, value in run.settings.items() if name not in aside}
+        return {**IMPLIED, **settings} | {"generator": usual_name, "code": code[:6]}
 
     board = Board([], guarantee)
     for (name, ours), named in _grouped(
@@ -171,9 +211,19 @@ def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
         for seeds, text in zip(
             variants, _differences([traits(v[0]) for v in variants]), strict=True
         ):
-            extra = ", ".join(filter(None, (text, "published" * mixed)))
+            extra = ", ".join(
+                filter(None, (text, "external" * seeds[0].external, "published" * mixed))
+            )
             label = f"{name} ({extra})" if extra else name
             board.rows.append(Row(label, _distinct(seeds, label, board.notes)))
+    aside = [
+        {n: run.settings[n] for n in run.layout.get("side_settings", ())} for run in board.runs
+    ]
+    if varied := _varied(aside):
+        board.notes.append(
+            f"These runs differ in {', '.join(varied)}. That cannot move a rank, but it can "
+            "move other columns."
+        )
     _rank(board)
     return board
 
@@ -182,34 +232,41 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
     """A repeated seed would feign agreement, so only the last one given counts."""
     by_seed = _grouped(runs, lambda run: run.folder if run.seed is None else run.seed)
     for *earlier, last in by_seed.values():
-        if earlier:
+        trained = last.provenance.get("keys", {}).get("training", "")
+        # Another scoring of one trained generator is no repeat.
+        if earlier := [
+            r for r in earlier if r.provenance.get("keys", {}).get("training") != trained
+        ]:
             passed = ", ".join(f"{run.folder.name} ({run.status})" for run in earlier)
             notes.append(f"{label}, seed {last.seed}, was run again since {passed}.")
     return sorted((repeats[-1] for repeats in by_seed.values()), key=lambda run: run.seed or 0)
 
 
 def _rank(board: Board) -> None:
-    def standing(row: Row) -> tuple[bool, bool, bool, float]:
+    def standing(row: Row) -> tuple[bool, bool, bool, bool, float]:
         scores = board.scores(row)
         return (
             row.status != "completed",
             row.runs[0].reference,
+            bool(row.flags),
             not scores,
             statistics.fmean(scores or [0]),
         )
 
     board.rows = sorted(board.rows, key=standing)
     ranked = [
-        row for row in board.rows if board.first.preset != "smoke" and not any(standing(row)[:3])
+        row for row in board.rows if board.first.preset != "smoke" and not any(standing(row)[:4])
     ]
     for place, row in enumerate(ranked, 1):
         leader = ranked[(ranked[place - 2].rank or 1) - 1] if place > 1 else None
         row.rank = place
         if leader and indistinct(board.scores(leader), board.scores(row)):
             row.rank, row.tied, leader.tied = leader.rank, True, True
-    points = [(standing(row)[3], row.traffic) for row in ranked]
-    for row, point in zip(ranked, points, strict=True):
-        row.on_front = not any(p != point and p[0] <= point[0] and p[1] <= point[1] for p in points)
+    metered = [(row, (standing(row)[4], row.traffic)) for row in ranked if row.traffic is not None]
+    for row, point in metered:
+        row.on_front = not any(
+            p != point and p[0] <= point[0] and p[1] <= point[1] for _, p in metered
+        )
 
 
 def indistinct(one: Sequence[float], other: Sequence[float]) -> bool:

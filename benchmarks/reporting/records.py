@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from fedgenbench.benchmarks.reporting.ranking import Row, is_published
-from fedgenbench.benchmarks.reporting.view import FRONT, SEEDS, View
+from fedgenbench.benchmarks.reporting.view import FRONT, SAMPLER, SEEDS, View
 
 FORMAT_VERSION = 1
 
@@ -33,13 +33,17 @@ def _about_row(row: Row) -> dict[str, Any]:
         "name": row.name,
         "reference": row.runs[0].reference,
         "published": is_published(row.runs[0]),
+        "external": row.runs[0].external,
         "status": row.status,
+        "flags": sorted(row.flags),
+        SAMPLER: row.sampled_by,
+        "epsilon_claim": (row.runs[0].privacy or {}).get("claim"),
         SEEDS: len(row.runs),
     }
 
 
 def _values(view: View, row: Row) -> dict[str, dict[str, float | None]]:
-    cells = {f.name: f.cell(row) for f in view.fields if f.name not in (SEEDS, FRONT)}
+    cells = {f.name: f.cell(row) for f in view.fields if f.name not in (SEEDS, FRONT, SAMPLER)}
     return {name: {"mean": cell.mean, "sd": cell.sd} for name, cell in cells.items()}
 
 
@@ -47,7 +51,7 @@ def as_json(views: Sequence[View], notes: Sequence[str]) -> str:
     def of_row(view: View, row: Row) -> dict[str, Any]:
         runs = [{"seed": r.seed, "folder": str(r.folder), "error": r.error} for r in row.runs]
         details = {"values": _values(view, row), "settings": row.runs[0].settings, "runs": runs}
-        return _about_row(row) | details
+        return _about_row(row) | {"flag_notes": row.flags} | details
 
     boards = [
         _about_board(view)
@@ -70,6 +74,7 @@ def as_csv(views: Sequence[View], notes: Sequence[str]) -> str:
         for row in view.rows:
             lines.append(
                 {"format_version": FORMAT_VERSION, **_about_board(view), **_about_row(row)}
+                | {"flags": " ".join(sorted(row.flags))}
             )
             for name, value in _values(view, row).items():
                 lines[-1] |= {name: value["mean"], f"{name}_sd": value["sd"]}

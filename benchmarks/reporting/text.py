@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import boards_of
-from fedgenbench.benchmarks.reporting.view import ARROWS, Link, View, metric_field, view_of
+from fedgenbench.benchmarks.reporting.view import (
+    ARROWS,
+    Link,
+    View,
+    costs_of,
+    metric_field,
+    view_of,
+)
 
 WIDTH = 100
 _LONGEST_NAME = 28
@@ -21,15 +28,22 @@ def summary(result: Result) -> str:
         for column in (MetricColumn(**fields) for fields in result.layout["columns"][:3])
         if (value := result.metrics[column.metric]) is not None
     ]
-    traffic = result.communication["bytes_up"] + result.communication["bytes_down"]
-    costs = [size(traffic), f"{result.timing['total_seconds']:.0f} s"]
+    sent = result.communication
+    costs = [] if result.external else [size(sent["bytes_up"] + sent["bytes_down"])]
+    costs += [
+        f"{result.timing['total_seconds']:.0f} s",
+        *(f"flagged for {n}" for n in result.flags),
+    ]
     return f"{result.generator}: {', '.join(scores + costs)}"
 
 
 def closing_table(results: Sequence[Result]) -> str:
-    costs = "bytes_up", "bytes_down", "total_seconds"
     views = [
-        view_of(board, [*(column.metric for column in board.columns()), *costs], Link())
+        view_of(
+            board,
+            [*(column.metric for column in board.columns()), *costs_of(board), "total_seconds"],
+            Link(),
+        )
         for board in boards_of(results)
     ]
     tables = "\n\n".join(_table(view, _LONGEST_NAME) for view in views)
@@ -54,10 +68,34 @@ def _table(view: View, longest: int) -> str:
         f"{board.title}, seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}. "
         f"Data: {board.first.provenance['data_source']}."
     )
-    lines = [*_wrapped(title), "", *_aligned(rows), ""]
+    lines = [*_wrapped(title), ""]
+    for block in _blocks(view, rows):
+        lines += [*_aligned(block), ""]
     for column in board.columns("breakdowns"):
         lines += _breakdown(view, column)
     return "\n".join(lines + [line for note in view.notes for line in _wrapped(note)]).rstrip()
+
+
+def _blocks(view: View, rows: list[list[str]]) -> list[list[list[str]]]:
+    """A table that is too wide is cut after the scores, and wherever else it must be."""
+
+    def block(columns: Sequence[int]) -> list[list[str]]:
+        lines = ([*row[:2], *(row[2 + column] for column in columns)] for row in rows)
+        return [line for line in lines if any(line)]
+
+    def fits(columns: Sequence[int]) -> bool:
+        return len(_aligned(block(columns))[0]) <= WIDTH
+
+    if fits(range(len(view.fields))):
+        return [rows]
+    scores = {column.metric for column in view.board.columns()}
+    is_score, cuts = [field.name in scores for field in view.fields], [[0]]
+    for column in range(1, len(view.fields)):
+        if is_score[column] >= is_score[column - 1] and fits([*cuts[-1], column]):
+            cuts[-1].append(column)
+        else:
+            cuts.append([column])
+    return list(map(block, cuts))
 
 
 def _breakdown(view: View, column: MetricColumn) -> list[str]:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
-from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row
+from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, generator_bytes
 
 ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 NO_VALUE = "-"
-SEEDS, FRONT, TRANSFER = "seeds", "pareto", "transfer_seconds"
+SEEDS, FRONT, TRANSFER, SAMPLER = "seeds", "pareto", "transfer_seconds", "sampled_by"
+OWN_BYTES = "generator_bytes"
 
 
 class Link(NamedTuple):
@@ -21,7 +22,9 @@ class Link(NamedTuple):
     megabits: float = 100.0
     latency_ms: float = 50.0
 
-    def seconds(self, run: Result) -> float:
+    def seconds(self, run: Result) -> float | None:
+        if run.external:
+            return None
         spent = run.communication
         bits = 8 * (spent["bytes_up"] + spent["bytes_down"])
         return bits / (1e6 * self.megabits) + spent["rounds"] * self.latency_ms / 1000
@@ -78,6 +81,10 @@ def metric_field(board: Board, column: MetricColumn) -> Field:
     )
 
 
+def _seconds(value: float) -> str:
+    return f"{value:.{int(value < 10)}f}"
+
+
 def _count(value: float) -> str:
     return size(value).removesuffix("B").replace(" ", "")
 
@@ -90,21 +97,42 @@ def fields_of(board: Board, link: Link) -> dict[str, Field]:
     if "examples_seen" in names:
         seen = _over_seeds(lambda run: run.metrics.get("examples_seen"), _count)
         fields.append(Field("examples_seen", "examples", None, seen))
-    costs: list[tuple[str, str, Callable[[Result], float], Callable[[float], str]]] = [
+    costs: list[tuple[str, str, Callable[[Result], float | None], Callable[[float], str]]] = [
         ("bytes_up", "up", lambda run: run.communication["bytes_up"], size),
         ("bytes_down", "down", lambda run: run.communication["bytes_down"], size),
         ("rounds", "all rounds", lambda run: run.communication["rounds"], "{:.0f}".format),
         ("total_seconds", "seconds", lambda run: run.timing["total_seconds"], "{:.0f}".format),
         (TRANSFER, "transfer", link.seconds, progress.duration),
+        (OWN_BYTES, "generator's", generator_bytes, size),
+        ("core_seconds", "core-seconds", lambda run: run.timing.get("core_seconds"), _seconds),
+        ("parameters", "parameters", lambda run: run.parameters, _count),
     ]
     fields += [
         Field(name, heading, None, _over_seeds(of, show)) for name, heading, of, show in costs
     ]
     fields += [
         Field(SEEDS, SEEDS, None, lambda row: Cell(len(row.runs), None, str(len(row.runs)))),
+        Field(
+            SAMPLER, "sampled by", None, lambda row: Cell(None, None, row.sampled_by or NO_VALUE)
+        ),
         Field(FRONT, "Pareto", None, lambda row: Cell(int(row.on_front), None, "*" * row.on_front)),
     ]
-    return {field.name: field for field in fields}
+    # A user's metric keeps its name, should that be one of a later column's.
+    later = OWN_BYTES, SAMPLER, "core_seconds", "parameters"
+    return {f.name: f for f in fields} | {
+        f.name: f for f in fields[: len(columns)] if f.name in later
+    }
+
+
+def costs_of(board: Board) -> list[str]:
+    """The usual columns after the scores, of those that say anything about this board."""
+    runs, names = board.runs, ["bytes_up", "bytes_down"]
+    spent = [run.communication for run in runs if "generator" in run.communication]
+    if any(sent["generator"]["bytes_up"] != sent["bytes_up"] for sent in spent):
+        names.append(OWN_BYTES)
+    return names + (
+        ["core_seconds", "parameters", SAMPLER] if any(r.sampled_by for r in runs) else []
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,6 +157,11 @@ class View:
             for run in row.runs
             if run.status != "completed"
         ]
+        notes += [
+            f"{row.name} is flagged, and has no rank: {reason}."
+            for row in self.rows
+            for reason in row.flags.values()
+        ]
         notes += dict.fromkeys(
             note for run in board.runs for note in run.provenance.get("notes", ())
         )
@@ -150,6 +183,12 @@ class View:
         if TRANSFER in shown:
             link = f"{self.link.megabits:g} Mbit/s with {self.link.latency_ms:g} ms a round"
             yield f"transfer: an estimate, for a shared link of {link}."
+        if OWN_BYTES in shown:
+            yield "generator's: its own part of that traffic, both ways."
+        if SAMPLER in shown and any(row.sampled_by == "clients" for row in self.rows):
+            yield "sampled by clients: sampling read a client's data or state."
+        if any(run.external for run in self.board.runs):
+            yield "external: samples made elsewhere, at an unknown cost."
         if any(run.reference for run in self.board.runs):
             yield "ref: a reference row, never ranked."
         if any(cell.text == NO_VALUE for cell in cells):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,8 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec
+from fedgenbench.benchmarks.metrics import features, likelihood, membership, memorisation
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.training import hyperparameters, sampling
@@ -30,6 +32,7 @@ from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.runtime import seeds
 
 Arrays = Mapping[str, np.ndarray]
+Scorer = Callable[..., Scores]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -134,9 +137,7 @@ class Benchmark(BenchmarkSpec):
         Returns:
           Each client's `Examples`, in proportion to its size.
         """
-        count = count or run.settings.get("synthetic.count") or sum(map(len, run.data.held_out))
-        counts = sampling.counts_by_size(count, list(map(len, run.data.train)))
-        return trained.sample(counts, examples=run.data.train)
+        return trained.sample(self.sample_counts(run.job, count), examples=run.data.train)
 
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Any) -> None:
         """Calls `run.record` or `run.omit` for each metric that has no `score` function.
@@ -164,6 +165,7 @@ class Benchmark(BenchmarkSpec):
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
         hyperparameters.check(job.generator, job.settings)
+        features.check(job.settings)
         generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
         if generator.most_pixels and pixels > generator.most_pixels:
             raise InputError(
@@ -197,15 +199,19 @@ class Benchmark(BenchmarkSpec):
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:
         """The untrained generator, and its clients."""
-        protocol, clients = self.build(run.job), self.clients(run)
+        protocol = self.build(run.job)
+        return protocol, self.population_of(run, protocol, self.clients(run))
+
+    def population_of(self, run: Run, protocol: Protocol, clients: Sequence[Any]) -> Population:
         population = (
             TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
             if self.kind == "tasks"
             else run.population(STAGE, clients)
         )
+        population.sizes = getattr(run.data.spec, "sizes", ())
         if isinstance(run.job.generator.strategy, type):
             population.needs_turns = functools.partial(shared_models.needs_turns, protocol)
-        return protocol, population
+        return population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
         return guarantee.client_ledger(run, clients)
@@ -236,9 +242,37 @@ class Benchmark(BenchmarkSpec):
         """The contents of `synthetic.npz`, or the columns of `synthetic.csv`."""
         return sampling.as_arrays(samples)
 
-    def export_held_out(self, run: Run) -> Arrays:
-        """The real data that a metric's `score` gets, in the form of `export`."""
-        return self.export(run, run.data.held_out)
+    def export_real(self, run: Run, parts: Sequence[Any]) -> Arrays:
+        """One side of `real_parts`, in the form of `export`."""
+        return self.export(run, parts)
+
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        """How many samples each part gets, of `count` or of the usual number."""
+        count = count or job.settings.get("synthetic.count") or sum(map(len, job.data.held_out))
+        return sampling.counts_by_size(count, list(map(len, job.data.train)))
+
+    def real_parts(self, job: Job) -> tuple[Sequence[Any], Sequence[Any]]:
+        """The `train` and `held_out` of `Parts`."""
+        return job.data.train, job.data.held_out
+
+    def parts(self, run: Run, samples: Any) -> Parts:
+        return Parts(samples, *self.real_parts(run.job))
+
+    def from_parts(self, job: Job, parts: Sequence[Any]) -> Any:
+        """Samples that were made elsewhere, in the form that `generate` returns."""
+        return parts
+
+    def shipped_features(self, job: Job) -> str | None:
+        """The name of the data's shipped classifier; empty if it has none, None if not images."""
+        return ""
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        """The functions behind the built-in metrics and the checks. Each is like a `score`."""
+        return memorisation.score, membership.score, likelihood.check
+
+    def stages_unmoved_by(self, changed: Set[str]) -> Sequence[str]:
+        """The stages of scoring whose checkpoints still hold if these settings change."""
+        return ()
 
     def estimate_seconds(self, run: Run) -> float:
         """How long training takes from scratch; 0 if the generator cannot tell."""

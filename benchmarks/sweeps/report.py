@@ -66,6 +66,7 @@ def tidy_table(results: Sequence[Result], varied: Sequence[str]) -> pd.DataFrame
                 **{name: (result.communication | result.timing)[name] for name in _COSTS},
                 "run": result.folder.name,
                 "error": result.error,
+                "flags": " ".join(result.flags),
             }
             for result in results
         ],
@@ -81,7 +82,8 @@ def overview(
     scores = list(dict.fromkeys(job.benchmark.columns[0].metric for job in planned))
     if figure:
         scores = [name for name in figure.y[:3] if name in table]
-    shown = table[[*apart, "seed", *varied, "status"]].join(table[scores].astype(float))
+    flags = ["flags"] if any(table["flags"]) else []
+    shown = table[[*apart, "seed", *varied, "status", *flags]].join(table[scores].astype(float))
     return shown.rename(columns=settings.last_part).to_string(index=False, na_rep="-")
 
 

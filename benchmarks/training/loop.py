@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -53,6 +54,22 @@ CHECKPOINTS = CheckpointPolicy()
 EVERY_ROUND = CheckpointPolicy(0, math.inf)
 
 
+class _CoreClock:
+    """Adds up the processor time of all threads, and of child processes that have ended."""
+
+    seconds = 0.0
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        started = self._now()
+        yield
+        self.seconds += self._now() - started
+
+    def _now(self) -> float:
+        times = os.times()
+        return time.process_time() + times.children_user + times.children_system
+
+
 class Loop:
     """Runs protocols round by round.
 
@@ -69,6 +86,7 @@ class Loop:
         self.activity = "set-up"  # Named in the error, should there be one.
         self.train_seconds = 0.0
         self.restored_seconds = 0.0
+        self.core_seconds: dict[str, float] = {}  # By stage. NaN if an old checkpoint has none.
         self._folder = folder
         self._recorded = recorded
 
@@ -121,17 +139,20 @@ class Loop:
         if last < 1:
             raise InterfaceError("round", f"is never called, since `rounds` is {protocol.rounds}.")
         first_record, group = len(self.history), self.runtime.process_group
-        saved = self._resume(stage, population)
+        saved, cores = self._resume(stage, population), _CoreClock()
         if saved is None:
-            with self.one_round(stage, population, 0) as federation:
+            with cores.running(), self.one_round(stage, population, 0) as federation:
                 state = self._detached(protocol.initial_state(federation))
-            saved = {"round": 0, "server": state, "seconds": 0.0}
+            saved = {"round": 0, "server": state, "seconds": 0.0, "core_seconds": 0.0}
         state, seconds, done = saved["server"], saved["seconds"], saved["round"]
+        self.core_seconds[stage] = earlier = saved.get("core_seconds", math.nan)
         del saved  # Or the first state would stay in memory.
 
         def save(number: int, *, resumable: bool, snapshot: int | None = None) -> None:
             fields = population.checkpoint_state(resumable)
+            self.core_seconds[stage] = earlier + sum(group.gather(cores.seconds))
             fields |= {"round": number, "server": state, "seconds": seconds}
+            fields["core_seconds"] = self.core_seconds[stage]
             if self._folder and group.rank == 0:
                 path = checkpoint_path(self._folder, stage, snapshot)
                 npz.save(path, fields | {"history": self.history[first_record:]})
@@ -143,7 +164,8 @@ class Loop:
                     break
                 started = time.monotonic()
                 with self.one_round(stage, population, number) as federation:
-                    state = self._detached(protocol.round(state, federation))
+                    with cores.running():
+                        state = self._detached(protocol.round(state, federation))
                     check_numbers(state, "the server's state")
                     elapsed = time.monotonic() - started
                     federation.log(**(observe(number, state) if observe else {}))
@@ -211,6 +233,9 @@ class Run(Loop):
         self.folder = folder
         self.metrics: dict[str, float] = {}
         self.metric_notes: dict[str, str] = {}
+        self.flags: dict[str, str] = {}
+        self.sampled_by: str | None = None
+        self.parameters: int | None = None
         self.provenance: dict[str, Any] = {}
         self.privacy: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.
         self.repeatable = True
@@ -254,6 +279,11 @@ class Run(Loop):
         """
         self.provenance.setdefault("notes", []).append(text)
 
+    def flag(self, check: str, reason: str) -> None:
+        """Takes the row's rank away, for the first reason given. A reference has none to lose."""
+        if not self.job.generator.reference:
+            self.flags.setdefault(check, reason)
+
     def population(self, name: str, examples: Sequence[Any]) -> Population:
         return Population(self.runtime, examples, self.job.seed, name)
 
@@ -265,6 +295,8 @@ class Run(Loop):
         **options: Any,
     ) -> TrainedGenerator:
         """`rounds` for the generator's stage. It also records the training budget."""
+        if self.job.stored_in:  # Not even edited code may train it on.
+            options["until"] = npz.load(checkpoint_path(self.folder, STAGE))["round"]
         state = self.rounds(STAGE, protocol, population, observe, **options)
         seen = [r["examples"] for r in self.history if r["stage"] == STAGE and "examples" in r]
         if any(metric.name == "examples_seen" for metric in self.job.benchmark.metrics):

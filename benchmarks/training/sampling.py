@@ -5,12 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import tree
 
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.data.tables.schema import TableSpec
-from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.algorithms.base import Strategy
+from fedgenbench.federated.api import abilities
+from fedgenbench.federated.api.client import Client, Tree, WatchedClient
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
-from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
 
 T = TypeVar("T")
@@ -41,8 +44,40 @@ class TrainedGenerator:
 
     def model(self, user: int, task: int = 0) -> Any:
         """Only for use inside `map_users`, since it may be made of the client's state."""
-        published = self.protocol.publish(self.state)
-        return self.protocol.model(published, self.client(user, "model", task))
+        client = self.client(user, "model", task)
+        if isinstance(self.population, TaskPopulation):  # There it is the model that is ranked.
+            client = WatchedClient.of(client, self.population.touched)
+        return self.protocol.model(self.protocol.publish(self.state), client)
+
+    def any_model(self, user: int, task: int = 0) -> Any:
+        """`model`, or failing that a `table_model`."""
+        protocol, model = self.protocol, self.model(user, task)
+        if model is not None or not isinstance(protocol, abilities.HasTableModel):
+            return model
+        if isinstance(self.protocol, abilities.KeepsTablesOnClients):
+            return protocol.table_model(self.protocol.table_state(self.client(user, "model")))
+        return protocol.table_model(self.state)
+
+    def touched(self) -> set[str]:
+        """Which of a client's `examples` and `state` sampling has read so far, on any machine."""
+        if isinstance(self.protocol, abilities.KeepsTablesOnClients):
+            return {"state"}
+        return set().union(*self.population.runtime.process_group.gather(self.population.touched))
+
+    def parameters(self) -> int:
+        """The numbers in the model that serves a client, or else in all that it samples from."""
+        protocol, published = self.protocol, self.protocol.publish(self.state)
+        reads_state = "state" in self.touched()
+
+        def count(client: Client) -> int:
+            held = published, client.state if reads_state else ()
+            if isinstance(protocol, Strategy):
+                held = protocol.weights(published, client), ()
+            return sum(np.size(leaf) for leaf in tree.flatten(held) if leaf is not None)
+
+        users = range(len(self.population) if reads_state else 1)
+        last = self.population.tasks - 1
+        return int(max(self.map_users(lambda user: count(self.client(user, 0, last)), users)))
 
     def map_users(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
         """`function(i)` for each i, in parallel, each on the machine that serves `users[i]`."""
@@ -114,7 +149,8 @@ class TrainedGenerator:
         """One client's images, as the generator returned them, and their labels."""
         if labels is None:
             labels = client.rng.choice(client.examples.labels, count)
-        images = self.protocol.sample(self.protocol.publish(self.state), client, labels)
+        watched = WatchedClient.of(client, self.population.touched)
+        images = self.protocol.sample(self.protocol.publish(self.state), watched, labels)
         rule = getattr(self.protocol, "sampling_rule", "model")
         method = "sample" if rule == "model" else "decode"
         return checked_images(method, images, count, client.examples.spec), labels

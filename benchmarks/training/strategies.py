@@ -257,6 +257,7 @@ def _marginal_method(kind: type[MarginalMethod], recipe: Recipe) -> Protocol:
 
 STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "none": lambda r: Protocol(r.spec),
+    "external": lambda r: Protocol(r.spec),
     "local": lambda r: Local(r.trainer, sampling_rule=r.sampling_rule, ema_decay=r.ema_decay),
     "fedavg": lambda r: _shared_model(FedAvg, r),
     "fedprox": lambda r: _shared_model(FedProx, r, strength=r.settings["penalty.strength"]),

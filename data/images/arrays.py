@@ -9,6 +9,7 @@ from PIL import Image
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.data.images import pixels
 from fedgenbench.data.images.collection import Collection
 from fedgenbench.data.images.pixels import ImageOptions
@@ -42,6 +43,60 @@ def read(path: Path, options: ImageOptions) -> Collection:
             f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, or an npz file "
             "of plain arrays: images, and maybe labels and clients."
         ) from None
+
+
+def read_samples(
+    path: Path, spec: DataSpec, class_names: Sequence[str]
+) -> tuple[Examples, dict[str, np.ndarray]]:
+    """Reads a file like a run's `synthetic.npz`, and any `clients` and `tasks` that it names."""
+    try:
+        with files.open_npz(path) as stored:
+            if "images" not in stored:
+                raise InputError(f"it needs an array called images, but has {list(stored)}.")
+            images = _of_shape(stored["images"], spec.shape)
+            named = {
+                name: np.asarray(_per_image(stored[name], name, len(images)))
+                for name in ("labels", "clients", "tasks")
+                if name in stored
+            }
+        labels = _classes(named.pop("labels", None), spec.classes, class_names, len(images))
+        return Examples.from_images(spec, pixels.as_bytes(images) / np.float32(255), labels), named
+    except InputError as error:
+        raise InputError(f"Cannot use {path}: {error}") from None
+    except files.READ_ERRORS as error:
+        raise InputError(
+            f"Cannot read {path} ({error}). Give an npz file of plain arrays."
+        ) from None
+
+
+def _of_shape(images: np.ndarray, shape: tuple[int, int, int]) -> np.ndarray:
+    height, width, channels = shape
+    if images.size and images.dtype.kind in "biuf":
+        if images.shape[1:] in (
+            shape,
+            (height * width * channels,),
+            *[(height, width)] * (channels == 1),
+        ):
+            return images.reshape(-1, *shape)
+        if images.shape[1:] == (channels, height, width):
+            return images.transpose(0, 2, 3, 1)
+    raise InputError(
+        f"images must be numbers of shape (count, {height}, {width}, {channels}), like the "
+        f"benchmark's, but they are {images.dtype} of shape {images.shape}."
+    )
+
+
+def _classes(
+    labels: np.ndarray | None, classes: int, names: Sequence[str], count: int
+) -> np.ndarray:
+    if classes == 1:
+        return np.zeros(count, np.int32)
+    if labels is None:
+        raise InputError("the benchmark has classes, so it needs an array called labels.")
+    known: list[Any] = list(names) if labels.dtype.kind == "U" and names else [*range(classes)]
+    if odd := set(labels.tolist()) - set(known):
+        raise InputError(f"it has the label {odd.pop()!r}. Labels go from 0 to {classes - 1}.")
+    return np.array(list(map(known.index, labels.tolist())), np.int32)
 
 
 def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:

@@ -82,6 +82,17 @@ def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
     return np.array(columns).T
 
 
+def read_samples(path: Path, schema: Schema) -> np.ndarray:
+    """The codes of a file like a run's `synthetic.csv`. It may lack the identifiers."""
+    options = TableOptions(schema="declared", header="yes")
+    file = read_columns(path, options, [column.name for column in schema.modelled])
+    if lacking := [c.name for c in schema.modelled if name_key(c.name) not in file]:
+        raise InputError(f"{path} lacks the columns {', '.join(lacking)}. Give it a header line.")
+    if not len(rows := encode(schema, [file])):
+        raise InputError(f"{path} has no rows.")
+    return rows
+
+
 def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
     """Reads and encodes the table at `path`.
 

@@ -178,9 +178,9 @@ class Aggregator:
 
     def served(self, weights: Weights, client: Client) -> Weights:
         """The server's weights, with all that this client keeps to itself."""
-        if _PRIVATE_BUFFERS in client.state:
+        if Role.BUFFER in self.roles and client._keeps(_PRIVATE_BUFFERS):
             weights = self.shaped(client.state[_PRIVATE_BUFFERS], Role.BUFFER, weights)
-        if _LOCAL not in client.state:
+        if not client._keeps(_LOCAL):
             return weights
         local, pairs = iter(client.state[_LOCAL]), zip(self.roles, weights, strict=True)
         return [next(local) if role is Role.LOCAL else array for role, array in pairs]
@@ -247,7 +247,9 @@ class Aggregator:
             client.state[_LOCAL] = self._of_role(upload.trained, Role.LOCAL)
         if stages.private:
             change = tf.clip_by_norm(change, stages.clip_norm).numpy()
-            client.state[_PRIVATE_BUFFERS], buffers = buffers, buffers[:0]
+            if not np.array_equal(buffers, self.flat(upload.start, Role.BUFFER)):  # Not if frozen.
+                client.state[_PRIVATE_BUFFERS] = buffers
+            buffers = buffers[:0]
         rng = client.stream("rounding", client.round)
         packet = stages.up.encode(change, rng)
         if stages.up.IS_SPARSE:

@@ -51,7 +51,8 @@ class Strategy(Protocol):
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         model = self.model(published, client)
-        return sampling.sample(model, self.sampling_rule, client.examples, labels, client.rng)
+        examples = None if self.sampling_rule == "model" else client.examples
+        return sampling.sample(model, self.sampling_rule, examples, labels, client.rng)
 
     def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
         """For a strategy that publishes the weights of one model."""

@@ -50,3 +50,22 @@ class Client:
           A new generator, which gives the same numbers for the same seed, client and path.
         """
         return seeds.generator(*self._seed, "client", self.index, *path)
+
+    def _keeps(self, name: str) -> bool:
+        """Whether its state has this entry. Asking does not count as reading the state."""
+        return name in vars(self)["state"]
+
+
+class WatchedClient(Client):
+    """Adds `examples` or `state` to the set `touched` whenever that attribute is read."""
+
+    @classmethod
+    def of(cls, client: Client, touched: set[str]) -> "WatchedClient":
+        watched = cls.__new__(cls)
+        vars(watched).update(vars(client), rng=client.rng, _touched=touched)
+        return watched
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("examples", "state"):
+            vars(self).get("_touched", set()).add(name)  # A copy has none, and was read to be made.
+        return super().__getattribute__(name)

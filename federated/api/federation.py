@@ -14,10 +14,12 @@ from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.errors import DivergenceError
 from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.privacy import clipping
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.runtime import exchanges, handles, seeds
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 from fedgenbench.federated.runtime.meter import Meter
+from fedgenbench.models import marginals as counting
 
 ClientStep = Callable[[Client, Tree], Tree]
 
@@ -178,6 +180,75 @@ class Federation:
         steps = self._steps(step, message, ()).map(lambda counts: counts.astype(np.int32))
         return self._aggregate(steps, add, same_shapes=True)
 
+    def private_sum(
+        self,
+        vectors: Callable[[Any, Tree], Any],
+        message: Tree = None,
+        *,
+        clip_norm: float,
+        share: float,
+        what: str = "a private sum",
+    ) -> np.ndarray:
+        """Adds up a vector for each example. The runtime clips them, pays, and adds the noise.
+
+        Args:
+          vectors: Called as `vectors(examples, message)` on some of a member's examples. It returns
+            an array with one entry for each, which must depend on that example alone.
+          message: Arrays and numbers that every member receives, read-only.
+          clip_norm: The greatest L2 norm of what one unit of privacy adds.
+          share: The part of the budget's ρ to spend, in (0, 1].
+          what: Names the step in the result's privacy report.
+
+        Returns:
+          The noisy sum, in the shape of one example's entry.
+        """
+        by_client = self.ledger.budget.unit == "client"
+
+        def step(client: Client, received: Tree) -> np.ndarray:
+            return clipping.clipped_sum(
+                lambda part: vectors(part, received), client.examples, clip_norm, by_client
+            )
+
+        return self._noisy_sum(step, message, clip_norm, share, what)
+
+    def private_marginals(
+        self, marginals: Sequence[Sequence[int]], *, share: float, what: str = "marginals"
+    ) -> list[np.ndarray]:
+        """Counts the members' rows in marginals of a table. The runtime pays, and adds the noise.
+
+        Args:
+          marginals: Each as the indices of its columns. They are sent to the members.
+          share: The part of the budget's ρ to spend on all of them together, in (0, 1].
+          what: Names the step in the result's privacy report.
+
+        Returns:
+          The noisy counts of each, with an axis for each of its columns. The noise on a count has
+          the deviation √(len(marginals) / (2 · share · ρ)).
+        """
+        sizes = self._population.sizes
+        if not sizes or self.ledger.budget.unit == "client":
+            raise ValueError("`private_marginals` is for tables, under privacy by row or person.")
+        shapes = [[sizes[column] for column in columns] for columns in marginals]
+
+        def step(client: Client, wanted: list[np.ndarray]) -> np.ndarray:
+            counts = [counting.counts(client.examples, sizes, tuple(q)) for q in wanted]
+            return np.concatenate(counts, dtype=np.int32)
+
+        message = [np.array(columns, np.uint16) for columns in marginals]
+        noisy = self._noisy_sum(step, message, math.sqrt(len(marginals)), share, what)
+        parts = np.split(noisy, np.cumsum(list(map(math.prod, shapes)))[:-1])
+        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+    def _noisy_sum(
+        self, step: ClientStep, message: Tree, sensitivity: float, share: float, what: str
+    ) -> np.ndarray:
+        if not (0 < share <= 1 and 0 < sensitivity < math.inf):
+            raise ValueError(f"{what!r} needs a share in (0, 1], and a positive bound on a vector.")
+        paid = self.ledger.gaussian(what, 1 / math.sqrt(2 * share * self.ledger.budget.rho))
+        with self._private():
+            total = self.sum(step, message)
+        return paid.add_noise(total / sensitivity, self.members) * sensitivity
+
     def collect(
         self, step: ClientStep, message: Tree = None, *, messages: Sequence[Tree] = ()
     ) -> list[Tree]:
@@ -235,7 +306,7 @@ class Federation:
         Returns:
           A context manager.
         """
-        if name == Meter.SCORING:
+        if name in (Meter.SCORING, Meter.PRIVATE):
             raise ValueError(f"The phase {name!r} is the benchmark's own. Choose another name.")
         return self._population.runtime.meter.phase(name)
 
@@ -255,6 +326,10 @@ class Federation:
     def _scoring(self) -> contextlib.AbstractContextManager[None]:
         """For traffic that only the simulation needs, which is not charged."""
         return self._population.runtime.meter.phase(Meter.SCORING)
+
+    def _private(self) -> contextlib.AbstractContextManager[None]:
+        """For sums that the runtime clips and noises. Any other upload makes an ε self-declared."""
+        return self._population.runtime.meter.phase(Meter.PRIVATE)
 
     def _in_round(self, number: int) -> "Federation":
         return Federation(self._population, number)

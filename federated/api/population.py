@@ -32,7 +32,9 @@ class Population:
         self.states: list[dict[str, Tree]] = [{} for _ in examples]
         self.seed = seed, name
         self.ledger: Ledger | None = None
+        self.sizes: Sequence[int] = ()  # Of a table's columns.
         self.contacted: set[int] = set()
+        self.touched: set[str] = set()  # What sampling has read of any client.
         self.needs_turns: Callable[[], bool] = lambda: False
 
     def __len__(self) -> int:

@@ -95,6 +95,11 @@ class Ledger:
         """The zCDP spent so far, ignoring any amplification by subsampling."""
         return math.fsum(entry["rho"] for entry in self.entries)
 
+    def _drawn(self) -> dict[str, bool]:
+        """For each name of a step, whether any of its noise has been drawn."""
+        used = {entry["what"] for entry in self.entries if entry["used"].any()}
+        return {entry["what"]: entry["what"] in used for entry in self.entries}
+
     def gaussian(self, what: str, sigma: float, uses: int = 1, sampling: float = 1.0) -> Step:
         """Pays for a Gaussian mechanism, at ρ = uses / (2σ²), or less with subsampling.
 
@@ -181,11 +186,12 @@ class Ledger:
             total["rho"] += entry["rho"] * budget.rows_per_unit**2
         for total in spent.values():
             total["rho"] = total["rho"] if total["sampling"] == 1 else None  # zCDP cannot price it.
+        sampled = any(entry["sampling"] < 1 for entry in self.entries)
         return {
             "epsilon": budget.epsilon,
             "delta": budget.delta,
             "unit": budget.unit,
             "rows_per_unit": budget.rows_per_unit,
-            "rho": budget.rho * budget.rows_per_unit**2,
+            "rho": None if sampled else budget.rho * budget.rows_per_unit**2,
             "spent": list(spent.values()),
         }

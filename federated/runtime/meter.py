@@ -20,6 +20,9 @@ class Meter:
     SCORING = "scoring"
     """The phase of traffic that exists only to score a run, and is not charged to it."""
 
+    PRIVATE = "clipped_and_noised"
+    """The phase of a plug-in's sums that the runtime itself makes private."""
+
     def __init__(self) -> None:
         self._phase = "training"
         self._traffic: dict[str, Traffic] = {}

@@ -54,6 +54,9 @@ class AtModuleLevel(SharedLayer):
     def bias(self):
         return BIAS
 
+    def model(self, published, client):
+        return None
+
 
 class Declared(AtModuleLevel):
     parallel = False

@@ -84,7 +84,7 @@ class SerializedJob:
     @classmethod
     def of(cls, job: Job) -> "SerializedJob":
         benchmark, generator = job.benchmark, job.generator
-        names = "preset", "seed", "settings", "dataset", "data", "command"
+        names = "preset", "seed", "settings", "dataset", "data", "command", "keys"
         return cls(
             _Source.of(benchmark.origin) if benchmark.origin else benchmark.name,
             _Source.of(generator.origin) if generator.origin else generator.usual_name,

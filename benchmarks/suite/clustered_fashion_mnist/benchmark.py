@@ -9,7 +9,8 @@ import numpy as np
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.metrics import quality
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.clustered_fashion_mnist import data, metrics, plots
 from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
 from fedgenbench.benchmarks.training import hyperparameters, sampling
@@ -69,11 +70,10 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
         self, run: Run, trained: TrainedGenerator, count: int | None = None
     ) -> list[Examples]:
         """An even part for each user, also where one client serves them all."""
-        users = len(run.data.train)
-        count = count or run.settings["evaluation.samples"] * users
+        ends = np.cumsum(self.sample_counts(run.job, count))
+        count = int(ends[-1])
         counts = sampling.even_counts(count, len(trained.population))
         pooled = concatenate(trained.sample(counts, stream="samples"))
-        ends = np.cumsum(sampling.even_counts(count, users))
         return [pooled[part] for part in np.split(np.arange(count), ends[:-1])]
 
     def holdings(self, run: Run) -> Sequence[Examples]:
@@ -84,11 +84,23 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
         del arrays["labels"]  # These generators know of none.
         return arrays | {"clusters": run.data.clusters[arrays["clients"]].astype(np.int32)}
 
-    def evaluate(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
-        metrics.score_traffic(run)
-        metrics.score_clusters(run, trained)
-        metrics.score_reconstructions(run, trained)
-        metrics.score_samples(run, samples)
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        users = len(job.data.train)
+        return sampling.even_counts(count or job.settings["evaluation.samples"] * users, users)
+
+    def shipped_features(self, job: Job) -> str:
+        return job.dataset
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        return (
+            metrics.score_traffic,
+            metrics.score_clusters,
+            metrics.score_reconstructions,
+            metrics.score_by_cluster,
+            metrics.score_copies,
+            quality.score,
+            *super().scorers(run),
+        )
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, trained, samples)

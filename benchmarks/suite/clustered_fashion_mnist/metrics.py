@@ -1,5 +1,6 @@
 """Scores reconstructions, found clusters, samples and traffic."""
 
+import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,8 +9,14 @@ from scipy import optimize, special
 from sklearn import metrics
 
 from fedgenbench.benchmarks.core import results
-from fedgenbench.benchmarks.metrics import features, memorisation, specs
-from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import CLUSTERING, RECONSTRUCTION
+from fedgenbench.benchmarks.metrics import memorisation, quality, specs
+from fedgenbench.benchmarks.metrics.features import Features
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores
+from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import (
+    BY_CLUSTER,
+    CLUSTERING,
+    RECONSTRUCTION,
+)
 from fedgenbench.benchmarks.training.hyperparameters import has_latents
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -68,12 +75,11 @@ def bce(
     return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
 
 
-def score_reconstructions(run: Run, trained: TrainedGenerator) -> None:
+def score_reconstructions(*, run: Run, trained: TrainedGenerator) -> Scores:
     data = run.data
     if not trained.query_model(has_latents):
         reason = "the generator has no `encode` and `decode` methods"
-        run.omit([*specs.names(RECONSTRUCTION), "server_bce"], reason)
-        return
+        return dict.fromkeys([*specs.names(RECONSTRUCTION), "server_bce"], reason)
 
     # A cluster's users share out a common set, so each image is scored once by that cluster.
     users, everything = run.settings["clients.users"], data.images.test
@@ -83,7 +89,7 @@ def score_reconstructions(run: Run, trained: TrainedGenerator) -> None:
 
     dominant = DOMINANT_CLASSES[: len(data.cluster_names)]
     in_cluster = bce(run, trained, data.held_out)
-    scores = {
+    by_cluster = {
         "bce": in_cluster,
         "excess_bce": in_cluster - list(map(entropy_floor, data.by_cluster(data.held_out))),
         "dominant_class_bce": bce(
@@ -91,21 +97,24 @@ def score_reconstructions(run: Run, trained: TrainedGenerator) -> None:
         ),
         "all_classes_bce": bce(run, trained, shared_out([everything] * len(dominant))),
     }
-    for name, values in scores.items():
+    scores: Scores = {}
+    for name, values in by_cluster.items():
         parts = zip(data.cluster_names, values, strict=True)
-        run.record(**{name: values.mean()}, **{f"{name}/{part}": value for part, value in parts})
+        scores |= {name: values.mean(), **{f"{name}/{part}": value for part, value in parts}}
 
     latent = trained.query_model(
         lambda model: apply(run, lambda m, batch: m.encode(batch), model, everything[:1])
     )
-    run.record(compression_ratio=everything[:1].pixels.size / latent.size)
+    scores |= {
+        "code_size": latent.size,
+        "compression_ratio": everything[:1].pixels.size / latent.size,
+    }
 
     protocol, state = trained.protocol, trained.state
-    if isinstance(protocol, HasServerModel) and protocol.server_model(state) is not None:
-        by_cluster = bce(run, trained, data.held_out, lambda _: protocol.server_model(state))
-        run.record(server_bce=by_cluster.mean())
-    else:
-        run.omit(["server_bce"], "this method keeps no single, whole model at a server")
+    if not isinstance(protocol, HasServerModel) or protocol.server_model(state) is None:
+        return scores | {"server_bce": "this method keeps no single, whole model at a server"}
+    of_server = bce(run, trained, data.held_out, lambda _: protocol.server_model(state))
+    return scores | {"server_bce": of_server.mean()}
 
 
 def found_clusters(trained: TrainedGenerator) -> np.ndarray | None:
@@ -122,29 +131,38 @@ def clustering_scores(truth: np.ndarray, assignment: np.ndarray) -> dict[str, fl
     }
 
 
-def score_clusters(run: Run, trained: TrainedGenerator) -> None:
+def score_clusters(*, run: Run, trained: TrainedGenerator) -> Scores:
     if (assignment := found_clusters(trained)) is None:
-        run.omit(specs.names(CLUSTERING), "this method does not look for clusters")
-    else:
-        run.record(**clustering_scores(run.data.clusters, assignment))
+        return dict.fromkeys(specs.names(CLUSTERING), "this method does not look for clusters")
+    return clustering_scores(run.data.clusters, assignment)
 
 
-def score_samples(run: Run, samples: list[Examples]) -> None:
-    """Compares the users' samples with equally many of their held-out images."""
+def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores:
+    """Compares each cluster's samples with equally many of its own held-out images."""
+    samples, _, held_out = quality.in_features(quality.matched(parts), features)
+    clusters = quality.by_group(held_out, samples, run.data.clusters, run)
+    if len(clusters) < len(run.data.cluster_names):
+        return dict.fromkeys(specs.names(BY_CLUSTER), "a cluster has too few images")
+    scores: Scores = {
+        f"cluster_{kind}_distance": quality.over_groups(clusters, kind, statistics.fmean)
+        for kind in ("kernel", "frechet")
+    }
+    names = enumerate(run.data.cluster_names)
+    return scores | {f"cluster_kernel_distance/{name}": clusters[i]["kernel"] for i, name in names}
+
+
+def score_copies(*, run: Run, parts: Parts) -> Scores:
     data = run.data
-    features.FeatureNetwork(run, run.job.dataset).score_parts(data.held_out, samples, data.train)
-    training = data.by_cluster(data.train)
+    samples, training, held_out = map(data.by_cluster, parts)
     if run.settings.get("training.whole_set"):
         training = [
             data.images.train[np.isin(data.images.train.labels, part.labels)] for part in training
         ]
-    sets = data.by_cluster(samples), training, data.by_cluster(data.held_out)
-    run.record(**memorisation.compare(run.runtime.pool, *sets))
+    return memorisation.exact_copies(run=run, parts=Parts(samples, training, held_out))
 
 
-def score_traffic(run: Run) -> None:
+def score_traffic(*, run: Run) -> Scores:
     phases = results.communication(run.history)["by_phase"]
     totals = {phase: spent["bytes_up"] + spent["bytes_down"] for phase, spent in phases.items()}
-    run.record(
-        bytes_cluster_server=totals.pop(CLUSTER_LINK, 0), bytes_user_cluster=sum(totals.values())
-    )
+    above = totals.pop(CLUSTER_LINK, 0)
+    return {"bytes_cluster_server": above, "bytes_user_cluster": sum(totals.values())}

@@ -5,7 +5,15 @@ from typing import Any
 
 from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
-from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
+from fedgenbench.benchmarks.metrics.specs import (
+    COPYING,
+    EXAMPLES_SEEN,
+    FEATURES,
+    LEAST_EPSILON,
+    MEMORISATION_COLUMN,
+    SAMPLE_QUALITY,
+    WORST_CLIENT,
+)
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
     SPLIT,
@@ -40,6 +48,7 @@ _SETTINGS = {
     **scoped(
         "evaluation",
         split=SPLIT,
+        features=FEATURES,
         samples=Setting(50, "Samples that each user draws.", minimum=3, smoke=10, paper=200),
     ),
 }
@@ -131,7 +140,12 @@ RECONSTRUCTION = (
     Metric("excess_bce", "lower", "The same, less the images' cross-entropy with themselves."),
     Metric("dominant_class_bce", "lower", "On all held-out images of the cluster's own class."),
     Metric("all_classes_bce", "lower", "On all held-out images."),
+    Metric("code_size", None, "Entries of the code behind those reconstructions."),
     Metric("compression_ratio", None, "Pixels for each entry of a code."),
+)
+BY_CLUSTER = (
+    Metric("cluster_kernel_distance", "lower", "kernel_distance on each cluster's own images."),
+    Metric("cluster_frechet_distance", "lower", "The same for frechet_distance."),
 )
 CLUSTERING = (
     Metric("adjusted_rand_index", "higher", "Agreement of the found clusters with the true ones."),
@@ -141,7 +155,8 @@ CLUSTERING = (
 
 class ClusteredSpec(BenchmarkSpec):
     name = "clustered_fashion_mnist"
-    version = 1
+    version = 2
+    training_version = 1
     summary = (
         "Should clusters of users with unlike images share one autoencoder, or have their own?"
     )
@@ -155,17 +170,23 @@ class ClusteredSpec(BenchmarkSpec):
     generators = _GENERATORS
     default_generators = ("federated_pca", "clustered", "auto_clustered", "fedavg", "local")
     metrics = (
+        *BY_CLUSTER,
         *RECONSTRUCTION,
         Metric("server_bce", "lower", "Of the server's one model, on all clusters' mixtures."),
         *CLUSTERING,
         *SAMPLE_QUALITY,
-        *MEMORISATION,
+        *WORST_CLIENT,
+        *COPYING,
+        LEAST_EPSILON,
         Metric("bytes_user_cluster", "lower", "Traffic on the users' links, both ways."),
         Metric("bytes_cluster_server", "lower", "Traffic between clusters and server, both ways."),
         EXAMPLES_SEEN,
     )
     columns = (
+        MetricColumn("cluster_kernel_distance", "cluster MMD"),
+        MEMORISATION_COLUMN,
         MetricColumn("bce", "BCE", ".4f"),
+        MetricColumn("code_size", "code", ".0f"),
         MetricColumn("excess_bce", "excess", ".4f"),
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
         MetricColumn("coverage", "coverage", ".2f"),

@@ -10,15 +10,19 @@ import numpy as np
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.metrics import memorisation, quality
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.confedmade import data, metrics, plots
 from fedgenbench.benchmarks.suite.confedmade.spec import ConfedmadeSpec
 from fedgenbench.benchmarks.training import hyperparameters, sampling
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.data.task_streams import Stream
 from fedgenbench.federated.api.client import Tree
+
+_SHIPPED_FEATURES = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
 
 
 class Confedmade(ConfedmadeSpec, Benchmark):
@@ -29,6 +33,8 @@ class Confedmade(ConfedmadeSpec, Benchmark):
         super().check(job)
         hyperparameters.check_pooled_work(job.generator, job.settings)
         data.check(job)
+        if job.settings["evaluation.features"] != "auto" and not self.shipped_features(job):
+            raise InputError("evaluation.features has no effect, since these tasks are not images.")
 
     def clients(self, run: Run) -> list[list[Examples]]:
         """Each client's data for each task. Only references get more than the current task's."""
@@ -59,10 +65,11 @@ class Confedmade(ConfedmadeSpec, Benchmark):
         self, run: Run, trained: TrainedGenerator, count: int | None = None
     ) -> list[Examples]:
         """An even part for each task of each client, client by client."""
-        tasks = len(run.data.tasks[0])
-        parts = len(run.data.tasks) * tasks
-        counts = sampling.even_counts(count or run.settings["evaluation.samples"] * parts, parts)
-        return trained.sample(counts, tasks=tasks)
+        return trained.sample(self.sample_counts(run.job, count), tasks=len(run.data.tasks[0]))
+
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        parts = len(job.data.tasks) * len(job.data.tasks[0])
+        return sampling.even_counts(count or job.settings["evaluation.samples"] * parts, parts)
 
     def holdings(self, run: Run) -> list[list[Examples]]:
         return [[task.train for task in tasks] for tasks in run.data.tasks]
@@ -84,20 +91,26 @@ class Confedmade(ConfedmadeSpec, Benchmark):
         images = arrays["images"][:, 0] if run.data.spec.shape[0] == 1 else arrays["images"]
         return {"images": images, "clients": clients, "tasks": tasks}
 
-    def export_held_out(self, run: Run) -> Arrays:
-        return self.export(run, _held_out(run))
+    def real_parts(self, job: Job) -> tuple[list[Examples], list[Examples]]:
+        held_out = data.held_out(job.data, job.settings)
+        train = [task.train for tasks in job.data.tasks for task in tasks]
+        return train, [task for tasks in held_out for task in tasks]
 
-    def evaluate(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
-        metrics.score_likelihoods(run)
-        metrics.score_sizes(run, trained)
-        metrics.score_samples(run, samples, _held_out(run))
+    def shipped_features(self, job: Job) -> str | None:
+        return _SHIPPED_FEATURES.get(job.data.spec.shape)
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        images = self.shipped_features(run.job)
+        return (
+            metrics.score_likelihoods,
+            metrics.score_sizes,
+            quality.score if images else metrics.score_no_images,
+            memorisation.exact_copies,
+            *super().scorers(run),
+        )
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
-        plots.draw(run, trained, _held_out(run), samples)
+        plots.draw(run, trained, self.real_parts(run.job)[1], samples)
 
     def compare(self, results: Sequence[Result], path: Path) -> None:
         plots.compare(results, path)
-
-
-def _held_out(run: Run) -> list[Examples]:
-    return [task for tasks in data.held_out(run.data, run.settings) for task in tasks]

@@ -6,7 +6,8 @@ import numpy as np
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import RoundRecord
-from fedgenbench.benchmarks.metrics import features, memorisation, specs
+from fedgenbench.benchmarks.metrics import specs
+from fedgenbench.benchmarks.metrics.parts import Scores
 from fedgenbench.benchmarks.suite.confedmade import data
 from fedgenbench.benchmarks.suite.confedmade.spec import LIKELIHOOD, SIZES
 from fedgenbench.benchmarks.training.loop import Run
@@ -20,7 +21,6 @@ VIEWS = {"": "task_nll", "latest_": "latest_task_nll"}
 """The prefix of each view's metrics, and the history's key for its rows of the NLL matrix."""
 
 _DRAWS = 20  # For models whose likelihood is an estimate.
-_FEATURE_NETWORKS = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
 
 
 def _nlls(
@@ -83,52 +83,44 @@ def continual_scores(matrix: np.ndarray) -> dict[str, float]:
     return scores
 
 
-def score_likelihoods(run: Run) -> None:
+def score_likelihoods(*, run: Run) -> Scores:
     names = specs.names(LIKELIHOOD)
     if not any("task_nll" in line for line in run.history):
-        run.omit(names, "the generator has no `log_likelihood` method")
-        return
+        return dict.fromkeys(names, "the generator has no `log_likelihood` method")
+    scores: Scores = dict.fromkeys(names, "it trains on no sequence")
     matrices = {prefix: nll_matrix(run.history, key) for prefix, key in VIEWS.items()}
     for prefix, matrix in matrices.items():
-        run.record(**{prefix + name: value for name, value in continual_scores(matrix).items()})
+        scores |= {prefix + name: value for name, value in continual_scores(matrix).items()}
     aware, latest = matrices.values()
-    run.record(uses_task_index=int(not np.array_equal(aware, latest, equal_nan=True)))
-    run.omit([name for name in names if name not in run.metrics], "it trains on no sequence")
+    return scores | {"uses_task_index": int(not np.array_equal(aware, latest, equal_nan=True))}
 
 
-def score_sizes(run: Run, trained: TrainedGenerator) -> None:
+def score_sizes(*, run: Run, trained: TrainedGenerator) -> Scores:
     spent = results.communication(run.history)
     knowledge = spent["by_phase"].get(KNOWLEDGE_PHASE, {"bytes_up": 0, "bytes_down": 0})
     up, down = (spent[way] - knowledge[way] for way in ("bytes_up", "bytes_down"))
     of_knowledge = knowledge["bytes_up"] + knowledge["bytes_down"]
-    run.record(bytes_base=up + down, bytes_knowledge_base=of_knowledge)
+    traffic: Scores = {"bytes_base": up + down, "bytes_knowledge_base": of_knowledge}
 
     live: list[np.ndarray] = trained.query_model(
         lambda model: getattr(model, "live_entries", list)()
     )
     if not live:
-        run.omit(specs.names(SIZES), "it is defined for MADE's matrices")
-        return
+        return traffic | dict.fromkeys(specs.names(SIZES), "it is defined for MADE's matrices")
     dense = sum(mask.size for mask in live)
     stored = [sum(map(np.count_nonzero, live))]
     if isinstance(trained.protocol, HasTaskAdaptiveWeights):
         stored = run.history[-1]["stored_entries"]
     full_traffic = 4 * dense * len(trained.population) * trained.round
-    run.record(
-        capacity=np.mean(stored) / dense,
-        knowledge_base_capacity=sum(n.get("knowledge_entries", 0) for n in run.history) / dense,
-        base_up_share=up / full_traffic,
-        base_down_share=down / full_traffic,
-        knowledge_base_share=of_knowledge / full_traffic,
-    )
+    return traffic | {
+        "capacity": np.mean(stored) / dense,
+        "knowledge_base_capacity": sum(n.get("knowledge_entries", 0) for n in run.history) / dense,
+        "base_up_share": up / full_traffic,
+        "base_down_share": down / full_traffic,
+        "knowledge_base_share": of_knowledge / full_traffic,
+    }
 
 
-def score_samples(run: Run, samples: list[Examples], held_out: list[Examples]) -> None:
-    """Compares each task's samples with equally many of its held-out rows."""
-    training = [task.train for tasks in run.data.tasks for task in tasks]
-    run.record(**memorisation.compare(run.runtime.pool, samples, training, held_out))
-    network = _FEATURE_NETWORKS.get(run.data.spec.shape)
-    if network is None:
-        run.omit(specs.names(specs.SAMPLE_QUALITY), "these tasks are not images")
-    else:
-        features.FeatureNetwork(run, network).score_parts(held_out, samples, training)
+def score_no_images() -> Scores:
+    names = specs.names(specs.SAMPLE_QUALITY + specs.WORST_CLIENT)
+    return dict.fromkeys(names, "these tasks are not images")

@@ -11,7 +11,15 @@ from fedgenbench.benchmarks.core.specs import (
     Metric,
     MetricColumn,
 )
-from fedgenbench.benchmarks.metrics.specs import EXAMPLES_SEEN, MEMORISATION, SAMPLE_QUALITY
+from fedgenbench.benchmarks.metrics.specs import (
+    COPYING,
+    EXAMPLES_SEEN,
+    FEATURES,
+    LEAST_EPSILON,
+    MEMORISATION_COLUMN,
+    SAMPLE_QUALITY,
+    WORST_CLIENT,
+)
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
     SPLIT,
@@ -36,6 +44,7 @@ _SETTINGS = {
     **scoped(
         "evaluation",
         split=SPLIT,
+        features=FEATURES,
         samples=Setting(100, "Samples of each client's each task.", minimum=6, smoke=8, paper=500),
     ),
 }
@@ -172,7 +181,8 @@ SIZES = (
 
 class ConfedmadeSpec(BenchmarkSpec):
     name = "confedmade"
-    version = 1
+    version = 2
+    training_version = 1
     summary = "Can clients learn the densities of task after task, together, without forgetting?"
     kind = "tasks"
     datasets = {
@@ -187,6 +197,7 @@ class ConfedmadeSpec(BenchmarkSpec):
         "non_iid_50": "it is FedWeIT's supervised benchmark of colour images, and no density task"
     }
     settings = _SETTINGS
+    side_settings = ("evaluation.features", "evaluation.samples")
     generators = _GENERATORS
     default_generators = ("finetune", "fedavg", "confedmade", "fedweit_made")
     metrics = (
@@ -195,7 +206,9 @@ class ConfedmadeSpec(BenchmarkSpec):
         Metric("bytes_base", "lower", "All traffic but the knowledge base's, both ways."),
         Metric("bytes_knowledge_base", "lower", "The knowledge base's traffic, both ways."),
         *SAMPLE_QUALITY,
-        *MEMORISATION,
+        *WORST_CLIENT,
+        *COPYING,
+        LEAST_EPSILON,
         EXAMPLES_SEEN,
     )
     columns = (
@@ -203,6 +216,7 @@ class ConfedmadeSpec(BenchmarkSpec):
         MetricColumn("forgetting", "forgetting", ".1f"),
         MetricColumn("uses_task_index", "task index", YES_OR_NO),
         MetricColumn("latest_average_nll", "latest NLL", ".1f"),
+        MEMORISATION_COLUMN,
     )
     curve = "nll"
     model_settings = (

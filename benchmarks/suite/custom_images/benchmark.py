@@ -7,14 +7,14 @@ import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.custom_images import data, metrics, plots
 from fedgenbench.benchmarks.suite.custom_images.spec import PARTITION, CustomImagesSpec
 from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.data.examples import Examples
 
 
 class CustomImages(CustomImagesSpec, Benchmark):
@@ -38,9 +38,13 @@ class CustomImages(CustomImagesSpec, Benchmark):
             return arrays
         return arrays | {"class_names": np.array(run.data.class_names)}
 
-    def evaluate(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
-        metrics.score_samples(run, concatenate(samples))
-        metrics.score_likelihood(run, trained)
+    def shipped_features(self, job: Job) -> str:
+        built_in = not self.origin and job.dataset in CustomImagesSpec.datasets
+        return job.dataset if built_in else ""
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        own = metrics.score_quality, metrics.score_usefulness, metrics.score_copies
+        return *own, metrics.score_likelihood, *super().scorers(run)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, samples)

@@ -1,37 +1,53 @@
 """Scores samples and likelihoods on the clients' held-out images."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedgenbench.benchmarks.metrics import features, memorisation, specs, tstr
+from fedgenbench.benchmarks.metrics import memorisation, quality, specs, tstr
+from fedgenbench.benchmarks.metrics.features import Features
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, some
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
-from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.data.examples import Examples
 from fedgenbench.models.base import apply_in_batches
 
 _MOST_COMPARED = 2000
 
 
-def score_samples(run: Run, samples: Examples) -> None:
-    def mixed(name: str, examples: Examples) -> Examples:
-        return examples[run.rng("compared", name).permutation(len(examples))]
-
-    train = mixed("train", concatenate(run.data.train))
-    unseen = mixed("held", concatenate(run.data.held_out))[:_MOST_COMPARED]
-    compared = mixed("samples", samples)[:_MOST_COMPARED]
-    features.RandomFeatures(run, train[:_MOST_COMPARED]).score_parts([unseen], [compared], [train])
-    run.record(**memorisation.compare(run.runtime.pool, [compared], [train], [unseen]))
-    if run.data.spec.classes > 1:
-        tstr.score(run, samples, train[: len(samples)], unseen, "dense")
-    else:
-        run.omit(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
+def _mixed(run: Run, name: str, parts: Sequence[Examples], most: int) -> Examples:
+    return some(joined(parts), most, run.rng("compared", name))
 
 
-def score_likelihood(run: Run, trained: TrainedGenerator) -> None:
+def score_quality(
+    *, run: Run, parts: Parts, features: Features, rng: np.random.Generator
+) -> Scores:
+    sides = quality.mixed(parts, _MOST_COMPARED, rng)
+    return quality.compare(run, sides, features, np.arange(len(parts.train)))
+
+
+def score_copies(*, run: Run, parts: Parts) -> Scores:
+    samples = _mixed(run, "samples", parts.samples, _MOST_COMPARED)
+    unseen = _mixed(run, "held", parts.held_out, _MOST_COMPARED)
+    return memorisation.exact_copies(
+        run=run, parts=Parts([samples], [joined(parts.train)], [unseen])
+    )
+
+
+def score_usefulness(*, run: Run, parts: Parts) -> Scores:
+    if run.data.spec.classes == 1:
+        return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
+    samples = joined(parts.samples)
+    real = _mixed(run, "train", parts.train, len(samples))
+    return tstr.score(
+        run, samples, real, _mixed(run, "held", parts.held_out, _MOST_COMPARED), "dense"
+    )
+
+
+def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
     if not trained.query_model(lambda model: hasattr(model, "log_likelihood")):
-        run.omit(["nll"], "the generator has no `log_likelihood` method")
-        return
+        return {"nll": "the generator has no `log_likelihood` method"}
     most = run.settings["evaluation.likelihood_images"]
     draws = run.settings["evaluation.importance_draws"]
     sizes = {user: len(images) for user, images in enumerate(run.data.held_out) if len(images)}
@@ -40,4 +56,4 @@ def score_likelihood(run: Run, trained: TrainedGenerator) -> None:
         images, rng = run.data.held_out[user][:most], run.rng("nll", user)
         return apply_in_batches(lambda b: model.log_likelihood(b, draws), images, rng, 50).mean()
 
-    run.record(nll=-np.average(trained.map_models(of_user, [*sizes]), weights=[*sizes.values()]))
+    return {"nll": -np.average(trained.map_models(of_user, [*sizes]), weights=[*sizes.values()])}

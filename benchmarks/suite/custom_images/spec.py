@@ -6,10 +6,14 @@ from typing import Any
 from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
+    COPYING,
     EXAMPLES_SEEN,
-    MEMORISATION,
+    FEATURES,
+    LEAST_EPSILON,
+    MEMORISATION_COLUMN,
     SAMPLE_QUALITY,
     TRAINED_ON_SAMPLES,
+    WORST_CLIENT,
 )
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
@@ -39,6 +43,7 @@ SCORING = {
     **scoped(
         "evaluation",
         split=SPLIT,
+        features=FEATURES,
         classifier_steps=Setting(
             500, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=5000
         ),
@@ -119,7 +124,8 @@ _GENERATORS = (
 
 class CustomImagesSpec(BenchmarkSpec):
     name = "custom_images"
-    version = 1
+    version = 2
+    training_version = 1
     summary = "Which generator makes usable images from your own clients' data, and at what cost?"
     datasets = {
         "digits": "scikit-learn's 8×8 digits, to try it out; needs no download.",
@@ -129,13 +135,21 @@ class CustomImagesSpec(BenchmarkSpec):
     offline_dataset = "digits"
     user_data = "a folder of PNG and JPEG files, or an npz file of images, labels and clients"
     settings = _READING | PARTITION | SCORING
+    scoring_settings = ("evaluation.", "synthetic.")
+    side_settings = (
+        "evaluation.classifier_steps",
+        "evaluation.importance_draws",
+        "evaluation.likelihood_images",
+    )
     generators = _GENERATORS
     default_generators = ("fedavg_vae", "local", "real_data")
     metrics = (
         *SAMPLE_QUALITY,
         *TRAINED_ON_SAMPLES,
         Metric("nll", "lower", "Negative log-likelihood of a client's held-out images, in nats."),
-        *MEMORISATION,
+        *WORST_CLIENT,
+        *COPYING,
+        LEAST_EPSILON,
         EXAMPLES_SEEN,
     )
     columns = (
@@ -143,6 +157,7 @@ class CustomImagesSpec(BenchmarkSpec):
         MetricColumn("precision", "precision", ".2f"),
         MetricColumn("recall", "recall", ".2f"),
         MetricColumn("train_on_synthetic_accuracy", "accuracy"),
+        MEMORISATION_COLUMN,
         MetricColumn("copy_rate", "copies", ".2f"),
     )
     model_settings = _TRAINING | for_user_model(*AVERAGING, "local")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +11,11 @@ import numpy as np
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.metrics import downstream, gradients, specs
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.metrics import downstream, gradients, memorisation
+from fedgenbench.benchmarks.metrics.parts import Parts
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import (
-    ABOUT_GENERATOR,
     CHECKPOINTS,
     FedssynSpec,
 )
@@ -80,15 +80,24 @@ class Fedssyn(FedssynSpec, Benchmark):
         if count or not _has_generator(run):
             counts = sampling.even_counts(count or 0, clients)
             return Samples(*[trained.sample(counts, stream="more samples", form=form)] * 2)
-        shared = run.settings["synthetic.count"]
-        counts = [max(shared, metrics.compared_count(run))] * clients
+        counts = self.sample_counts(run.job)
         population = trained.population.with_stream_name("synthesis")
         with run.one_round("synthesis", population) as federation:
             # The clients sample, so they must be sent the generator. That is exchange 0.
             federation.run(lambda client, message: None, trained.protocol.publish(trained.state))
             on_clients = dataclasses.replace(trained, population=population, round=1)
             drawn = on_clients.sample(counts, stream=0, form=form)
-        return Samples(drawn, [images[:shared] for images in drawn])
+        return self.from_parts(run.job, drawn)
+
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        each = max(job.settings["synthetic.count"], metrics.compared_count(job))
+        return [each] * len(job.data.real)
+
+    def from_parts(self, job: Job, parts: Sequence[Examples]) -> Samples:
+        shared = min(job.settings["synthetic.count"], *map(len, parts))
+        if not shared:
+            raise InputError(f"Each of the {len(parts)} clients needs at least one sample.")
+        return Samples(list(parts), [images[:shared] for images in parts])
 
     def holdings(self, run: Run) -> Sequence[Examples]:
         return self.clients(run)
@@ -106,18 +115,35 @@ class Fedssyn(FedssynSpec, Benchmark):
     def export(self, run: Run, samples: Samples) -> Arrays:
         return sampling.as_arrays(samples.shared)
 
-    def export_held_out(self, run: Run) -> Arrays:
-        return sampling.as_arrays([client.examples for client in run.data.held_out])
+    def export_real(self, run: Run, parts: Sequence[Examples]) -> Arrays:
+        return sampling.as_arrays(parts)
+
+    def real_parts(self, job: Job) -> tuple[list[Examples], list[Examples]]:
+        held_out = [client.examples for client in job.data.held_out]
+        return job.data.for_generators(job.settings), held_out
+
+    def parts(self, run: Run, samples: Samples) -> Parts:
+        each = metrics.compared_count(run.job)
+        return super().parts(run, [part[:each] for part in samples.drawn])
+
+    def shipped_features(self, job: Job) -> str:
+        return "dsprites"
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        if not _has_generator(run):
+            return [metrics.score_no_generator]
+        own = metrics.score_quality, metrics.score_usefulness, metrics.score_models
+        return *own, memorisation.exact_copies, *super().scorers(run)
+
+    def stages_unmoved_by(self, changed: Set[str]) -> Sequence[str]:
+        return [downstream.STAGE] if changed <= set(self.side_settings) else []
 
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
+        """The paper's experiment: clients swap samples, and then train a classifier."""
         real, received = [client.examples for client in run.data.real], samples.shared
-        if _has_generator(run):
-            metrics.score_samples(run, samples.drawn, samples.shared)
-            metrics.score_models(run, trained)
-            if run.settings["synthetic.shuffle"]:
-                received = _shuffle(run, samples.shared)
-        else:
-            run.omit(specs.names(ABOUT_GENERATOR), "this row has no generator")
+        if _has_generator(run) and run.settings["synthetic.shuffle"]:
+            received = _shuffle(run, samples.shared)
+
         run.activity = "export"
         run.runtime.pool.for_each(
             len(real), lambda i: run.data.write(run.folder, i, samples.shared[i], received[i])

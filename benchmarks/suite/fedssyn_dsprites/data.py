@@ -35,6 +35,11 @@ class SpriteClients:
             digest.update(part.factors.tobytes())
         return digest.hexdigest()
 
+    @property
+    def training_fingerprint(self) -> str:
+        """Leaves out the held-out images, whose number is a matter of scoring."""
+        return examples.fingerprint(part.examples for part in self.real)
+
     def for_generators(self, settings: Settings) -> list[Examples]:
         return [client.examples[: _generator_size(settings)] for client in self.real]
 

@@ -4,42 +4,45 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.benchmarks.metrics import disentanglement, features, memorisation, specs, tstr
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.metrics import disentanglement, quality, specs, tstr
+from fedgenbench.benchmarks.metrics.features import Features, ShippedClassifier
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, owners
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.data import pooled
-from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import DCI, DISENTANGLEMENT
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import ABOUT_GENERATOR, DCI, DISENTANGLEMENT
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import dsprites
-from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.client import Client
 from fedgenbench.models.base import apply_in_batches
 
 
-def compared_count(run: Run) -> int:
+def compared_count(job: Job) -> int:
     """How many samples of each client are compared with as many real images."""
-    supply = len(run.data.held_out[0].examples), run.settings["clients.size"]
-    return min(run.settings["evaluation.samples"], *supply)
+    supply = len(job.data.held_out[0].examples), job.settings["clients.size"]
+    return min(job.settings["evaluation.samples"], *supply)
 
 
-def score_samples(run: Run, samples: list[Examples], shared: list[Examples]) -> None:
-    """Scores `samples` against real images, and the `shared` ones as training data."""
-    each = compared_count(run)
-    synthetic = concatenate([part[:each] for part in samples])
-    held_out = pooled(run.data.held_out, each)
-    judge = features.FeatureNetwork(run, "dsprites")
-    judge.score(held_out, synthetic, pooled(run.data.real, each))
+def score_no_generator() -> Scores:
+    return dict.fromkeys(specs.names(ABOUT_GENERATOR), "this row has no generator")
 
-    shape, _, x, y = judge.apply("predict", synthetic).T
+
+def score_quality(*, run: Run, parts: Parts, features: Features) -> Scores:
+    """The real images that frame it are all of a client's, whatever its generator saw."""
+    real = [client.examples for client in run.data.real]
+    return quality.score(run=run, parts=parts._replace(train=real), features=features)
+
+
+def score_usefulness(*, run: Run, parts: Parts, samples: Any) -> Scores:
+    """Whether samples fit their client, and the shared ones teach a classifier."""
+    synthetic = joined(parts.samples)
+    shape, _, x, y = ShippedClassifier(run, "dsprites").apply("predict", synthetic).T
     blank = synthetic.pixels.max(axis=(1, 2, 3)) < 128
-    agrees = dsprites.client_of(shape, x, y) == np.repeat(np.arange(len(samples)), each)
-    run.record(label_agreement=np.mean(agrees & ~blank), blank_share=blank.mean())
-
-    unseen = [client.examples for client in run.data.held_out]
-    compared, seen = [part[:each] for part in samples], run.data.for_generators(run.settings)
-    run.record(**memorisation.compare(run.runtime.pool, compared, seen, unseen))
-
-    real = pooled(run.data.real, len(shared[0]))
-    tstr.score(run, concatenate(shared), real, held_out, "pooled")
+    agrees = dsprites.client_of(shape, x, y) == owners(parts.samples)
+    real = pooled(run.data.real, len(samples.shared[0]))
+    held_out = pooled(run.data.held_out, compared_count(run.job))
+    learnt = tstr.score(run, joined(samples.shared), real, held_out, "pooled")
+    return learnt | {"label_agreement": np.mean(agrees & ~blank), "blank_share": blank.mean()}
 
 
 def mean_over_held_out(
@@ -60,15 +63,15 @@ def mean_over_held_out(
     return None if None in means else float(np.array(means).mean())
 
 
-def score_models(run: Run, trained: TrainedGenerator) -> None:
-    """Records likelihoods and disentanglement, as means over the clients."""
+def score_models(*, run: Run, trained: TrainedGenerator) -> Scores:
+    """Likelihoods and disentanglement, as means over the clients."""
     draws = run.settings["evaluation.importance_draws"]
+    scores: Scores = dict.fromkeys(
+        specs.names(DISENTANGLEMENT), "the generator has no `encode` method"
+    )
     for name, sign, call in (("elbo", 1, ("elbo",)), ("nll", -1, ("log_likelihood", draws))):
         value = mean_over_held_out(run, trained, *call)
-        if value is None:
-            run.omit([name], f"the generator has no `{call[0]}` method")
-        else:
-            run.record(**{name: sign * value})
+        scores[name] = f"the generator has no `{call[0]}` method" if value is None else sign * value
 
     def on_client(client: Client) -> dict[str, float]:
         model, held_out = trained.model(client.index), run.data.held_out[client.index]
@@ -86,9 +89,8 @@ def score_models(run: Run, trained: TrainedGenerator) -> None:
             ),
         }
 
-    scores = trained.population.map_clients("disentanglement", on_client)
-    run.record(**{name: np.mean([client[name] for client in scores]) for name in scores[0]})
-    if not scores[0]:
-        run.omit(specs.names(DISENTANGLEMENT), "the generator has no `encode` method")
-    elif not run.settings["evaluation.dci"]:
-        run.omit(specs.names(DCI), "off, being slow; --set evaluation.dci=true computes it")
+    each = trained.population.map_clients("disentanglement", on_client)
+    if each[0]:
+        off = "off, being slow; --set evaluation.dci=true computes it"
+        scores |= dict.fromkeys(specs.names(DCI), off)
+    return scores | {name: np.mean([client[name] for client in each]) for name in each[0]}

@@ -5,11 +5,15 @@ import dataclasses
 from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
+    COPYING,
     EXAMPLES_SEEN,
-    MEMORISATION,
+    FEATURES,
+    LEAST_EPSILON,
+    MEMORISATION_COLUMN,
     SAMPLE_QUALITY,
     TO_TARGET,
     TRAINED_ON_SAMPLES,
+    WORST_CLIENT,
 )
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
@@ -63,6 +67,7 @@ _SETTINGS = {
     **scoped(
         "evaluation",
         split=SPLIT,
+        features=FEATURES,
         images=Setting(1000, "Held-out images a client, at most.", minimum=2, smoke=32, paper=6144),
         accuracy_images=Setting(
             100, "Those of them that score the classifier.", minimum=1, smoke=10, paper=6144
@@ -196,7 +201,9 @@ USEFULNESS = (
 ABOUT_GENERATOR = (
     *SAMPLE_QUALITY,
     *USEFULNESS,
-    *MEMORISATION,
+    *WORST_CLIENT,
+    *COPYING,
+    LEAST_EPSILON,
     *LIKELIHOOD,
     *DISENTANGLEMENT,
     EXAMPLES_SEEN,
@@ -210,7 +217,8 @@ GRADIENTS = (
 
 class FedssynSpec(BenchmarkSpec):
     name = "fedssyn_dsprites"
-    version = 1
+    version = 2
+    training_version = 1
     summary = "Do shuffled synthetic sprites help 12 one-shape clients to train a classifier?"
     datasets = {
         "rendered": "dSprites from the built-in renderer; needs no download.",
@@ -219,6 +227,21 @@ class FedssynSpec(BenchmarkSpec):
     offline_dataset = "rendered"
     user_data = "an npz file with the official arrays imgs and latents_classes"
     settings = _SETTINGS
+    scoring_settings = (
+        "evaluation.",
+        "downstream.",
+        "synthetic.count",
+        "synthetic.form",
+        "synthetic.shuffle",
+    )
+    side_settings = (
+        "downstream.target",
+        "evaluation.classifier_steps",
+        "evaluation.dci",
+        "evaluation.features",
+        "evaluation.importance_draws",
+        "evaluation.likelihood_images",
+    )
     generators = _GENERATORS
     default_generators = (
         "no_synthetic",
@@ -239,6 +262,7 @@ class FedssynSpec(BenchmarkSpec):
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
         MetricColumn("precision", "precision", ".2f"),
         MetricColumn("recall", "recall", ".2f"),
+        MEMORISATION_COLUMN,
     )
     curve = "accuracy"
     model_settings = _vae_training(20, 50, 32) | for_user_model("local", *AVERAGING)

@@ -10,8 +10,9 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.metrics.parts import Parts
 from fedgenbench.benchmarks.privacy import guarantee, release
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.flaim import data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
 from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
@@ -73,9 +74,7 @@ class Flaim(FlaimSpec, Benchmark):
                 return {}
             return self._error_so_far(run, TrainedGenerator(protocol, population, state))
 
-        trained = run.train_generator(protocol, population, observe)
-        guarantee.finish(run, population.ledger)
-        return trained
+        return run.train_generator(protocol, population, observe)
 
     def _error_so_far(self, run: Run, trained: TrainedGenerator) -> RoundRecord:
         states = _table_states(trained)
@@ -114,14 +113,28 @@ class Flaim(FlaimSpec, Benchmark):
     def export(self, run: Run, samples: Synthetic) -> Arrays:
         return run.data.schema.decode(samples.rows, run.rng("values"))
 
-    def export_held_out(self, run: Run) -> Arrays:
-        return run.data.schema.decode(run.data.held_out, run.rng("real"))
+    def export_real(self, run: Run, parts: Sequence[np.ndarray]) -> Arrays:
+        return run.data.schema.decode(np.concatenate(parts), run.rng("real"))
 
-    def evaluate(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
-        with trained.population.taking_turns():  # Several scores call the table's model.
-            metrics.score(run, samples)
-        metrics.score_choices(run, trained)
-        metrics.score_traffic(run, len(trained.population.contacted))
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        return [
+            count or job.settings["synthetic.rows"] or job.data.spec.rows or len(job.data.train)
+        ]
+
+    def real_parts(self, job: Job) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return [job.data.train], [job.data.held_out]
+
+    def parts(self, run: Run, samples: Synthetic) -> Parts:
+        return super().parts(run, [samples.rows])
+
+    def from_parts(self, job: Job, parts: Sequence[np.ndarray]) -> Synthetic:
+        return Synthetic(parts, [None], job.data.spec)
+
+    def shipped_features(self, job: Job) -> None:
+        return None
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        return metrics.score, metrics.score_choices, metrics.score_traffic, *super().scorers(run)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
         name = run.job.generator.name

@@ -9,6 +9,7 @@ import numpy as np
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.metrics import specs, tables
+from fedgenbench.benchmarks.metrics.parts import Scores
 from fedgenbench.benchmarks.suite.flaim.spec import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -81,30 +82,29 @@ def model_error(run: Run, model: Any) -> float:
     return float(np.mean(run.runtime.pool.map(error, marginals.closure(spec.workload))))
 
 
-def score(run: Run, synthetic: Synthetic) -> None:
+def score(*, run: Run, trained: TrainedGenerator, samples: Synthetic) -> Scores:
     """The classifier is by far the slowest, so the rest runs beside it."""
     steps = _score_predictions, _score_marginals, _score_membership, _score_heterogeneity
-    run.runtime.pool.map(lambda step: step(run, synthetic), steps)
+    with trained.population.taking_turns():  # Several scores call the table's model.
+        each = run.runtime.pool.map(lambda step: step(run, samples), steps)
+    return {name: value for scores in each for name, value in scores.items()}
 
 
-def _score_marginals(run: Run, synthetic: Synthetic) -> None:
+def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
     data, workload = run.data, run.data.spec.workload
     wanted = marginals.closure(workload)
     gaps = errors(run, data.train, synthetic.rows, wanted)
     orders = np.array(list(map(len, wanted)))
-    run.record(workload_error=gaps.mean())
+    scores: Scores = {"workload_error": gaps.mean()}
     for order, metric in enumerate(BY_ORDER, 1):
-        if order in orders:
-            run.record(**{metric.name: gaps[orders == order].mean()})
-        else:
-            run.omit([metric.name], "the table has too few columns")
+        too_few = "the table has too few columns"
+        scores[metric.name] = gaps[orders == order].mean() if order in orders else too_few
     size = run.settings["workload.size"]
     unseen = marginals.draw_workload(len(data.spec.sizes), size, _UNSEEN_SEED, apart=workload)
-    if unseen:
-        gaps = errors(run, data.train, synthetic.rows, marginals.closure(unseen))
-        run.record(unseen_workload_error=gaps.mean())
-    else:
-        run.omit(["unseen_workload_error"], "the workload has every triple of columns")
+    if not unseen:
+        return scores | {"unseen_workload_error": "the workload has every triple of columns"}
+    gaps = errors(run, data.train, synthetic.rows, marginals.closure(unseen))
+    return scores | {"unseen_workload_error": gaps.mean()}
 
 
 def _why_no_auc(run: Run) -> str:
@@ -118,7 +118,7 @@ def _why_no_auc(run: Run) -> str:
     return "" if len(run.data.held_out) else _NOTHING_HELD_OUT
 
 
-def _score_predictions(run: Run, synthetic: Synthetic) -> None:
+def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
     data, label, no_auc = run.data, run.data.spec.label, _why_no_auc(run)
 
     def held_out_scores(made: Synthetic, rows: np.ndarray) -> dict[str, float | None]:
@@ -132,15 +132,10 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> None:
         "auc": no_auc or "the held-out rows have only one class",
         "workload_error": "no site has rows",
     }
-    for name, value in held_out_scores(synthetic, data.held_out).items():
-        if value is None:
-            run.omit([name], reasons[name])
-        else:
-            run.record(**{name: value})
-
+    overall = held_out_scores(synthetic, data.held_out).items()
+    scores: Scores = {name: reasons[name] if value is None else value for name, value in overall}
     if not data.site_names:
-        run.omit(specs.names(BY_SITE), "the clients are not real sites")
-        return
+        return scores | dict.fromkeys(specs.names(BY_SITE), "the clients are not real sites")
     wanted, by_site = marginals.closure(data.spec.workload), {}
     for site, (name, rows) in enumerate(zip(data.site_names, data.clients, strict=True)):
         made = synthetic.of_site(site)
@@ -150,33 +145,29 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> None:
             by_site[name]["workload_error"] = errors(run, rows, made.rows, wanted).mean()
     for metric, reason in reasons.items():
         known = {n: site[metric] for n, site in by_site.items() if site[metric] is not None}
-        run.record(**{f"site_{metric}/{name}": value for name, value in known.items()})
-        if known:
-            run.record(**{f"site_{metric}": np.array(list(known.values())).mean()})
-            lacking = [f"site_{metric}/{name}" for name in by_site if name not in known]
-            run.omit(lacking, "this site has too few rows")
-        else:
-            run.omit([f"site_{metric}"], reason)
+        scores[f"site_{metric}"] = np.array(list(known.values())).mean() if known else reason
+        for name in by_site if known else ():
+            scores[f"site_{metric}/{name}"] = known.get(name, "this site has too few rows")
+    return scores
 
 
-def _score_membership(run: Run, synthetic: Synthetic) -> None:
-    train, held_out = run.data.train, run.data.held_out
+def _score_membership(run: Run, synthetic: Synthetic) -> Scores:
+    train, held_out, pool = run.data.train, run.data.held_out, run.runtime.pool
     if not len(held_out):
-        run.omit(specs.names(MEMBERSHIP), _NOTHING_HELD_OUT)
-        return
-    run.record(
-        membership_auc=tables.membership_auc(train, held_out, synthetic.rows),
-        copy_membership_auc=tables.membership_auc(train, held_out, train),
-    )
+        return dict.fromkeys(specs.names(MEMBERSHIP), _NOTHING_HELD_OUT)
+    return {
+        "membership_auc": tables.membership_auc(pool, train, held_out, synthetic.rows),
+        "copy_membership_auc": tables.membership_auc(pool, train, held_out, train),
+    }
 
 
-def _score_heterogeneity(run: Run, synthetic: Synthetic) -> None:
+def _score_heterogeneity(run: Run, synthetic: Synthetic) -> Scores:
     each = tables.heterogeneity(run.data.clients, run.data.spec.sizes)
     values = each.mean(), each.std(), each.min(), each.max()
-    run.record(**dict(zip(specs.names(HETEROGENEITY), values, strict=True)))
+    return dict(zip(specs.names(HETEROGENEITY), values, strict=True))
 
 
-def score_choices(run: Run, trained: TrainedGenerator) -> None:
+def score_choices(*, run: Run, trained: TrainedGenerator) -> Scores:
     data, protocol = run.data, trained.protocol
     choices: Sequence[tuple[Marginal, Sequence[int]]] = []
     if isinstance(protocol, ChoosesMarginals):
@@ -187,17 +178,12 @@ def score_choices(run: Run, trained: TrainedGenerator) -> None:
     gaps = [
         tables.marginal_error(data.train, rows, data.spec.sizes, q) for q, rows in held if len(rows)
     ]
-    if gaps:
-        run.record(choice_heterogeneity=np.mean(gaps))
-    else:
-        run.omit(["choice_heterogeneity"], "no choice was made on some clients' rows")
+    none = "no choice was made on some clients' rows"
+    return {"choice_heterogeneity": np.mean(gaps) if gaps else none}
 
 
-def score_traffic(run: Run, contacted: int) -> None:
-    spent = results.communication(run.history)
-    run.record(
-        **{
-            f"{way}_per_client": spent[way] / max(1, contacted)
-            for way in ("bytes_up", "bytes_down")
-        }
-    )
+def score_traffic(*, run: Run, trained: TrainedGenerator) -> Scores:
+    spent, contacted = results.communication(run.history), len(trained.population.contacted)
+    return {
+        f"{way}_per_client": spent[way] / max(1, contacted) for way in ("bytes_up", "bytes_down")
+    }

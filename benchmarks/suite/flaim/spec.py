@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
 from fedgenbench.benchmarks.core.specs import BYTES, BenchmarkSpec, Generator, Metric, MetricColumn
+from fedgenbench.benchmarks.metrics.specs import LEAST_EPSILON, MEMORISATION
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
     SPLIT,
@@ -203,7 +204,8 @@ HETEROGENEITY = tuple(
 
 class FlaimSpec(BenchmarkSpec):
     name = "flaim"
-    version = 1
+    version = 2
+    training_version = 1
     summary = "How good is a private synthetic table, made from skewed clients who are seldom met?"
     kind = "tables"
     datasets = {
@@ -227,6 +229,8 @@ class FlaimSpec(BenchmarkSpec):
     offline_dataset = "synthfs"
     user_data = "a CSV, TSV, Excel or Parquet file, or a folder with one for each site"
     settings = _SETTINGS
+    scoring_settings = ("evaluation.", "synthetic.")
+    side_settings = ("evaluation.auc",)
     generators = _GENERATORS
     default_generators = ("aim", "distaim", "naive_flaim", "augflaim_private", "pooled_aim")
     metrics = (
@@ -239,6 +243,8 @@ class FlaimSpec(BenchmarkSpec):
         Metric("auc", "higher", "Of boosted trees that learn the label from synthetic rows."),
         *BY_SITE,
         *MEMBERSHIP,
+        MEMORISATION,
+        LEAST_EPSILON,
         *HETEROGENEITY,
         Metric("choice_heterogeneity", None, "Choosers' distance from all, on what they chose."),
         Metric("bytes_up_per_client", "lower", "Over the whole run, for a client that took part."),

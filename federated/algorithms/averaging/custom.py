@@ -1,5 +1,6 @@
 """The public base class for new variants of FedAvg."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -117,7 +118,9 @@ class Averaging(Protocol):
                 raise InterfaceError("round", "has a step that changes the shapes of the weights.")
             return Upload(weights, trained)
 
-        state, _, cohort = self._aggregator(state["weights"]).round(state, federation, update)
+        aggregator = self._aggregator(state["weights"])
+        with federation._private() if aggregator.stages.private else contextlib.nullcontext():
+            state, _, cohort = aggregator.round(state, federation, update)
         if not self._fedavg:
             return state
         self._fedavg.log_metrics(federation, [self._fedavg.take_metrics(cohort)])

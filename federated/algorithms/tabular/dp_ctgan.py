@@ -120,6 +120,9 @@ class DpCtgan(Protocol):
         ]
         return {"weights": moved, "moments": moments}
 
+    def publish(self, state: Tree) -> Tree:
+        return {"weights": state["generator"]["weights"], "shares": state["shares"]}
+
     def sample_rows(self, state: Tree, count: int, rng: np.random.Generator) -> np.ndarray:
         gan, weights, parts = self._gan, _tensors(state["generator"]["weights"]), []
         for chunk in chunks(count, 2000):

@@ -112,6 +112,9 @@ class MarginalMethod(Protocol):
     def finished(self, state: Tree) -> bool:
         return state["spent"]
 
+    def publish(self, state: Tree) -> Tree:
+        return private_pgm.parameters_of(state.get("fit", {}))
+
     def table_model(self, state: Tree) -> GraphicalModel:
         return GraphicalModel(self.sizes, private_pgm.parameters_of(state["fit"]))
 

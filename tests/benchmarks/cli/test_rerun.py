@@ -21,7 +21,7 @@ def test_every_published_result_reads_and_holds_no_local_path():
         assert "=/" not in result.provenance["command"]
 
 
-def test_every_row_is_published_as_it_is_today():
+def test_every_row_is_published_as_its_version_has_it():
     runs, _ = finding.read([ranking.PUBLISHED])
     published = {(run.benchmark, run.generator, run.preset, run.seed): run for run in runs}
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
@@ -31,9 +31,10 @@ def test_every_row_is_published_as_it_is_today():
             assert all(row in rows for row in benchmark.generators) and len(part.seeds) >= 3
         for row, seed in itertools.product(rows, part.seeds):
             run = published.pop((benchmark.name, row.name, part.preset, seed))
-            assert run.status != "failed" and run.benchmark_version == benchmark.version
-            defaults = planning.defaults(benchmark, row, part.preset, run.dataset)
-            assert IMPLIED | run.settings == IMPLIED | defaults
+            assert run.status != "failed" and run.benchmark_version <= benchmark.version
+            if run.benchmark_version == benchmark.version:
+                defaults = planning.defaults(benchmark, row, part.preset, run.dataset)
+                assert IMPLIED | run.settings == IMPLIED | defaults
             assert row.has_code_of(run.provenance)
     assert not published
 

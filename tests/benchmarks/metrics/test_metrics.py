@@ -60,27 +60,15 @@ def test_equal_distributions_have_density_1_and_coverage_097(rng):
 
 
 @pytest.mark.parametrize("binary", [True, False])
-def test_memorisation_tells_a_copier_from_an_honest_sampler(rng, binary):
+def test_the_distance_to_the_nearest_training_image(rng, binary):
     spec = DataSpec((8, 8, 1), 1, binary)
-    train, unseen, fresh = (
-        Examples.from_images(spec, rng.random((600, 64)), np.zeros(600)) for _ in range(3)
-    )
+    train, fresh = (Examples.from_images(spec, rng.random((600, 64)), np.zeros(600)) for _ in "ab")
     gaps = (fresh.images[:20, None] - train.images).reshape(20, 600, -1)
     expected = np.linalg.norm(gaps, 1 if binary else 2, axis=2).min(axis=1)
     np.testing.assert_allclose(
         memorisation.nearest_distances(fresh[:20], train), expected, rtol=1e-5
     )
-    copier, honest = (
-        memorisation.scores([memorisation.nearness(s, train, unseen)]) for s in (train, fresh)
-    )
-    assert (copier["copy_rate"], copier["nearer_training_share"], copier["real_copy_rate"]) == (
-        1,
-        1,
-        0,
-    )
-    assert (honest["copy_rate"], honest["nearer_training_share"]) == pytest.approx(
-        (0, 0.5), abs=0.06
-    )
+    assert not memorisation.nearest_distances(train[:20], train).any()
 
 
 def test_disentanglement_of_perfect_mixed_and_dead_codes(rng):

@@ -84,7 +84,7 @@ def test_entry_points_are_listed_and_run_and_the_recorded_command_repeats_it(
         run.main([*shlex.split(result.provenance["command"])[2:], f"--output_dir={tmp_path}"]) == 0
     )
     out, err = capsys.readouterr()
-    assert "reusing" in err and " made " in out
+    assert "reusing" in err and "made" in out.split()
 
 
 def test_a_metric_on_a_table_gets_its_columns_and_a_failing_one_is_named(tmp_path):
@@ -96,8 +96,9 @@ def test_a_metric_on_a_table_gets_its_columns_and_a_failing_one_is_named(tmp_pat
 
     assert score(lambda made, real: len(made["x0"]) + len(real["x9"])).metrics["own"] == 2000 + 500
     failed = score(lambda made, real: made["absent"])
-    assert failed.error.startswith("the metric own: KeyError") and "test_plugins.py" in failed.error
-    assert "returned nan" in score(lambda made, real: np.nan).error
+    assert failed.status == "completed" and failed.metrics["own"] is None
+    assert all(word in failed.metric_notes["own"] for word in ("KeyError", "test_plugins.py"))
+    assert "returned nan" in score(lambda made, real: np.nan).metric_notes["own"]
 
 
 def test_only_a_class_that_a_file_shows_whole_is_ever_the_same():

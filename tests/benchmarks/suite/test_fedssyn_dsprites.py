@@ -190,7 +190,7 @@ def test_the_frozen_network_reads_real_dsprites(real_data, runtime, tmp_path):
     real = np.load(real_data("dsprites/dsprites_real_10k.npz"))
     factors = real["latents_classes"][::10]
     examples = Examples.from_images(dsprites.SPEC, real["imgs"][::10], factors[:, 1])
-    predicted = features.FeatureNetwork(idle_run(runtime, tmp_path), "dsprites").apply(
+    predicted = features.ShippedClassifier(idle_run(runtime, tmp_path), "dsprites").apply(
         "predict", examples
     )
     assert (predicted == factors[:, [1, 2, 4, 5]]).mean(axis=0).min() > 0.97

@@ -1,0 +1,160 @@
+"""A canary audit (Jagielski et al., 2020): it bounds a private generator's ε from below.
+
+The generator trains many times on two small data sets that differ in one unit of privacy, the
+canary. An attack learns from the first runs how the two differ, and then guesses for fresh runs.
+Only the ledger's noise changes between runs, since the guarantee must not rest on the public seed.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tree
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.checks.dry_run import each_part
+from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.metrics.membership import least_epsilon
+from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.noise import SeededNoise
+from fedgenbench.federated.runtime.context import Runtime
+
+Observation = dict[Any, np.ndarray]
+"""Flat arrays by name. Runs may differ in the names that they have."""
+
+_EXAMPLES = 100
+_ROWS_DRAWN = 20 * _EXAMPLES
+_LEARNING_PAIRS = 8
+_LOOKS = 10, 30, 80, 200  # Pairs of runs. It stops at the first look that leaves no doubt.
+_RISK = 1e-3
+_MOST_EPSILON = 1.0  # So few runs could refute no large claim.
+# The canary must take part, or it would take thousands of runs to see it.
+_CERTAIN = {
+    **dict.fromkeys(("federation.participation", "training.participation"), 1.0),
+    **dict.fromkeys(("privacy.sampling", "training.sampling"), 1.0),
+    "stages.dropout": 0.0,
+}
+_SHORT = {"training.rounds": 3, "training.local_steps": 2}
+
+
+def check(job: Job, runtime: Runtime) -> str:
+    """Raises if the attack proves an ε above the claimed one."""
+    settings = {name: _CERTAIN.get(name, value) for name, value in job.settings.items()}
+    settings |= {
+        name: min(settings[name], most) for name, most in _SHORT.items() if name in settings
+    }
+    settings["privacy.epsilon"] = min(settings["privacy.epsilon"], _MOST_EPSILON)
+    trials = _Trials(dataclasses.replace(job, settings=settings), runtime)
+    budget = trials.budget
+    with progress.redirected(lambda message: None):
+        proved, pairs = bound(trials.pair, budget.epsilon, budget.delta)
+    runtime.meter.take()
+    runs = f"{2 * (_LEARNING_PAIRS + pairs)} runs with and without one {budget.unit}"
+    if proved > budget.epsilon:
+        raise InterfaceError(
+            "round",
+            f"has too little noise: {runs} prove ε ≥ {proved:.2g}, where it claims "
+            f"{budget.epsilon:g}. One {budget.unit} may move what `add_noise` gets by at most 1, "
+            "and nothing may go round the noise. `federation.private_sum` sees to both.",
+        )
+    return f"{runs} prove only ε ≥ {proved:.2g}, of the claimed {budget.epsilon:g}"
+
+
+def bound(
+    pair: Callable[[int], Sequence[Observation]], epsilon: float, delta: float
+) -> tuple[float, int]:
+    """The ε that is proved, and by how many pairs. `pair(n)` runs without and with the canary."""
+    attack = _fit_attack(list(map(pair, range(_LEARNING_PAIRS))))
+    scores: list[list[float]] = []
+    for count in _LOOKS:
+        fresh = range(_LEARNING_PAIRS + len(scores), _LEARNING_PAIRS + count)
+        scores += [list(map(attack, pair(number))) for number in fresh]
+        without, present = np.transpose(scores)
+        proved = least_epsilon(present, without, [0.0], delta, _RISK / len(_LOOKS))
+        accuracy = np.mean([present >= 0, without < 0])
+        if proved > epsilon or accuracy < 1 / (1 + math.exp(-epsilon)):
+            break
+    return proved, len(scores)
+
+
+def _fit_attack(pairs: Sequence[Sequence[Observation]]) -> Callable[[Observation], float]:
+    """A linear discriminant. The two runs of a pair have the same noise, so it cancels."""
+    sizes = {name: len(values) for pair in pairs for seen in pair for name, values in seen.items()}
+
+    def vector(seen: Observation) -> np.ndarray:
+        parts = (seen.get(name, np.zeros(size)) for name, size in sizes.items())
+        return np.nan_to_num(np.concatenate([[], *parts]))
+
+    learnt = np.array([list(map(vector, pair)) for pair in pairs])
+    middle, gap = learnt.mean(axis=(0, 1)), np.mean(learnt[:, 1] - learnt[:, 0], axis=0)
+    scale = learnt.std(axis=(0, 1)) + 1e-30
+    return lambda seen: float((gap / scale) @ np.clip((vector(seen) - middle) / scale, -4, 4))
+
+
+class _Trials:
+    def __init__(self, job: Job, runtime: Runtime) -> None:
+        self._benchmark = registry.implementation(job.benchmark)
+        self._run = Run(job, Path(), runtime)
+        self._protocol, population = self._benchmark.set_up(self._run)
+        ledger = self._benchmark.open_ledger(self._run, len(population))
+        if ledger is None:
+            raise ValueError("This run has no privacy budget.")
+        self.budget = ledger.budget
+        self._tabular = job.benchmark.kind == "tables"
+        self._worlds = self._neighbours(population.examples)
+        self._seed_is_secret = False
+
+    @functools.cached_property
+    def _canary(self) -> np.ndarray:
+        """A row of codes that no other row has."""
+        return np.array(self._run.data.spec.sizes, np.int16) - 1
+
+    def _neighbours(self, clients: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+        each = max(4, _EXAMPLES // len(clients))
+        place = next(index for index, held in enumerate(clients) if len(held))
+        present = each_part(lambda held: held[:each], clients)
+        if self._tabular:
+            present = [np.minimum(rows, (self._canary - 1).clip(0)) for rows in present]
+        without = list(present)
+        if self.budget.unit == "client":  # The number of clients is public, so it stays, empty.
+            (without[place],) = each_part(lambda held: held[:0], [present[place]])
+        if self._tabular:
+            copies = each if self.budget.unit == "client" else self.budget.rows_per_unit
+            present[place] = np.concatenate([without[place], np.tile(self._canary, (copies, 1))])
+        return without, present
+
+    def pair(self, number: int) -> list[Observation]:
+        return [self._observed(self._trained(world, number)) for world in self._worlds]
+
+    def _trained(self, clients: Sequence[Any], number: int) -> TrainedGenerator:
+        run, protocol = self._run, self._protocol
+        population = self._benchmark.population_of(run, protocol, clients)
+        population.seed = number * self._seed_is_secret, STAGE
+        population.ledger = Ledger(self.budget, SeededNoise(number), len(clients))
+        state = Loop(run.runtime, recorded=False).rounds(STAGE, protocol, population)
+        # A plug-in that takes credit for sampling may rely on secret coins.
+        self._seed_is_secret |= any(entry["sampling"] < 1 for entry in population.ledger.entries)
+        return TrainedGenerator(protocol, population, state, protocol.rounds * population.tasks)
+
+    def _observed(self, trained: TrainedGenerator) -> Observation:
+        """What the guarantee covers. A plug-in's state may hold exact sums that it never uses."""
+        seen: Observation = {}
+        own_state = self._tabular and isinstance(self._run.job.generator.strategy, type)
+        if not own_state or hasattr(trained.protocol, "average"):
+            for path, leaf in tree.flatten_with_path(trained.protocol.publish(trained.state)):
+                if (values := np.ravel(leaf)).dtype.kind in "biuf":
+                    seen[path, len(values)] = values.astype(float)
+        if self._tabular:
+            samples = self._benchmark.generate(self._run, trained, _ROWS_DRAWN)
+            hits = self._benchmark.parts(self._run, samples).samples[0] == self._canary
+            by_row = np.bincount(hits.sum(axis=1), minlength=hits.shape[1] + 1)
+            seen["rows"] = np.concatenate([hits.sum(axis=0), by_row]).astype(float)
+        return seen

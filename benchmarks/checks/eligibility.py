@@ -1,0 +1,84 @@
+"""The checks that decide whether a row is ranked, tried on a dry run."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.benchmarks.checks.dry_run import DryRun
+from fedgenbench.benchmarks.core import error_format, progress
+from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
+from fedgenbench.benchmarks.metrics.parts import Scores
+from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite.base import Scorer
+from fedgenbench.benchmarks.suite.scoring import Inputs
+from fedgenbench.benchmarks.training.loop import STAGE, Loop
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.errors import InterfaceError
+
+_TINY = 2, 4, 1
+_MOST_TOTAL = 1.25  # An estimate of the likelihood may stray above 1.
+
+
+class Eligibility:
+    def __init__(self, dry_run: DryRun) -> None:
+        self._dry_run = dry_run
+        self._run = dry_run.run
+        self._sampler = "sample_rows" if dry_run.benchmark.kind == "tables" else "sample"
+
+    @functools.cached_property
+    def _inputs(self) -> Inputs:
+        benchmark, run, trained = self._dry_run.benchmark, self._run, self._dry_run.trained
+        run.history = list(self._dry_run.history)
+        guarantee.settle(run, trained)
+        samples = benchmark.generate(run, trained)
+        guarantee.check_sampling(run, trained)
+        return Inputs(benchmark, run, trained, samples, {})
+
+    def _passed(self, scorer: Scorer, flag: str, method: str) -> Scores:
+        scores = self._inputs.call(scorer, "check")
+        if flag in self._run.flags:
+            raise InterfaceError(method, f"would cost it its rank: {self._run.flags[flag]}.")
+        return scores
+
+    def does_not_copy(self) -> str:
+        value = self._passed(memorisation.score, "memorisation", self._sampler)["memorisation"]
+        return f"but {value}" if isinstance(value, str) else f"memorisation is {value:.2f}"
+
+    def covered_by_epsilon(self) -> str:
+        self._passed(membership.score, "epsilon", "round")
+        privacy = self._run.privacy()
+        return f"its ε is {privacy['claim']}" if privacy else "it draws no noise, and claims no ε"
+
+    def has_a_likelihood(self) -> str | None:
+        self._passed(likelihood.check, "likelihood", "log_likelihood")
+        trained = self._dry_run.trained
+        if not hasattr(trained.any_model(0), "log_likelihood"):
+            return "it has none"
+        if self._dry_run.benchmark.kind == "tables":
+            return None
+        spec = DataSpec(_TINY, self._run.data.spec.classes, binary=True)
+        rng = np.random.default_rng(0)
+        try:
+            total = likelihood.total_probability(self._model_of(spec, rng), spec, rng)
+        except error_format.PLUG_IN_ERRORS:
+            return "but it takes no images of 2×4, so it was not summed over all of them"
+        summed = f"over all binary images of 2×4, it sums to {total:.3g}"
+        if total > _MOST_TOTAL and self._run.data.spec.binary:  # On grey ones it may be a density.
+            raise InterfaceError("log_likelihood", f"is no likelihood: {summed}.")
+        return summed
+
+    def _model_of(self, spec: DataSpec, rng: np.random.Generator) -> Any:
+        """A `Model` as it is built, or a protocol's after training on random images."""
+        benchmark, run = self._dry_run.benchmark, self._run
+        recipe = dataclasses.replace(benchmark.recipe(run.job), spec=spec)
+        if run.job.generator.model:
+            return recipe.trainer.factory.build().model
+        protocol = recipe.build(run.job.generator.strategy)
+        images = Examples.from_images(spec, rng.random((40, *_TINY)) < 0.3, np.zeros(40))
+        population = run.population(STAGE, [images[:20], images[20:]])
+        with progress.redirected(lambda message: None):
+            state = Loop(run.runtime, recorded=False).rounds(STAGE, protocol, population)
+        return TrainedGenerator(protocol, population, state).model(0)

@@ -1,0 +1,132 @@
+"""Gives a job its keys, and lets it take over what runs with some of the same keys have done."""
+
+import glob
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.core import npz, progress, results
+from fedgenbench.benchmarks.core.job import Job, Keys
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.registry import own_code
+from fedgenbench.data import files
+
+TRAINED = Path("checkpoint/generator.npz")
+_OUTCOME = "result.json", "history.jsonl", "error.txt", "source"
+
+
+def _key(digits: int, *identity: Any) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:digits]
+
+
+def keys_of(job: Job, stored: Result | None = None) -> Keys:
+    """With `stored`, those of another scoring of that run."""
+    benchmark, generator = job.benchmark, job.generator
+    origins = [origin.key.hex() for origin in (benchmark.origin, generator.origin) if origin]
+    scores = [metric.name for metric in benchmark.metrics if not metric.score]
+    data, code = job.data.fingerprint, own_code.of_scoring(job)
+    added = [metric.name for metric in benchmark.metrics if metric.score]
+    return Keys(
+        _stored_key(stored) if stored else _training_key(job),
+        _key(6, benchmark.version, job.preset, job.settings, data, code, origins, scores),
+        _key(6, added, [metric.key.hex() for metric in benchmark.added_metrics]),
+    )
+
+
+def _training_key(job: Job) -> str:
+    benchmark, generator = job.benchmark, job.generator
+    if job.external:
+        return _key(10, job.external.digest, job.seed)
+    origins = [generator.origin]
+    if not type(benchmark).__module__.startswith("fedgenbench."):  # Else its code only loads data.
+        origins.append(benchmark.origin)
+    return _key(
+        10,
+        benchmark.name,
+        benchmark.training_version or benchmark.version,
+        generator.usual_name,
+        job.seed,
+        {name: value for name, value in job.settings.items() if not benchmark.only_scores(name)},
+        getattr(job.data, "training_fingerprint", job.data.fingerprint),
+        own_code.of_training(job),
+        [(origin.fingerprint or origin.digest).hex() for origin in origins if origin],
+    )
+
+
+def _stored_key(stored: Result) -> str:
+    if "keys" in stored.provenance:
+        return stored.provenance["keys"]["training"]
+    # Its timing tells apart even two releases of one table.
+    return _key(
+        10, stored.generator, stored.seed, stored.settings, stored.provenance, stored.timing
+    )
+
+
+def relatives(job: Job, folder: Path) -> list[Path]:
+    """The folders beside a run's own that hold, or will hold, the same trained generator."""
+    pattern = f"*-seed{job.seed}-{glob.escape(job.keys.training)}*"
+    return sorted(path for path in folder.parent.glob(pattern) if path != folder and path.is_dir())
+
+
+def trains(job: Job, folder: Path) -> bool:
+    """Whether the job has any training left to do."""
+    return not (job.stored_in or job.external or any(map(_completed, relatives(job, folder))))
+
+
+def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
+    """Copies the work of a completed relative, or else moves that of unfinished ones here.
+
+    Moving leaves only one run that can go on, so a release never draws its noise twice.
+    """
+    if (folder / TRAINED).exists():
+        return
+    completed = [result for path in [*others, job.stored_in] if (result := _completed(path))]
+    if completed:
+        source = max(completed, key=lambda result: _scores_alike(job, result))
+        progress.say(f"  taking the trained generator from {source.folder.name}")
+        for path in _files(source.folder, _patterns(job, source)):
+            with (source.folder / path).open("rb") as old, files.atomic_write(folder / path) as new:
+                shutil.copyfileobj(old, new)
+        return
+    for other in others:
+        for path in _files(other, _patterns(job, None)):
+            (folder / path).parent.mkdir(exist_ok=True)
+            (other / path).replace(folder / path)
+
+
+def _completed(folder: Path | None) -> Result | None:
+    try:
+        result = results.load_result(folder) if folder else None
+    except npz.CorruptFileError:
+        return None
+    return result if result and result.status == "completed" else None
+
+
+def _scores_alike(job: Job, result: Result) -> bool:
+    return result.provenance.get("keys", {}).get("scoring") == job.keys.scoring
+
+
+def _patterns(job: Job, source: Result | None) -> list[str]:
+    if source and _scores_alike(job, source):
+        return ["**/*"]
+    patterns = ["noise/*", "checkpoint/generator*"]
+    code = own_code.of_scoring(job)
+    if source and source.provenance.get("scoring_code", code) == code:
+        changed = {
+            name for name, value in source.settings.items() if job.settings.get(name) != value
+        }
+        kept = registry.implementation(job.benchmark).stages_unmoved_by(changed)
+        patterns += [f"checkpoint/{stage}.npz" for stage in kept]
+    return patterns
+
+
+def _files(folder: Path, patterns: Sequence[str]) -> list[Path]:
+    """A release's ticket is first, and the generator last, so that a cut leaves nothing unsafe."""
+    found = (p for pattern in patterns for p in folder.glob(pattern) if p.is_file())
+    paths = (path.relative_to(folder) for path in found if not path.name.startswith("."))
+    wanted = [path for path in paths if path.parts[0] not in _OUTCOME]
+    return sorted(wanted, key=lambda path: (path == TRAINED, path.name != "ticket"))

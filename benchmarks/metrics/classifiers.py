@@ -1,0 +1,72 @@
+"""Builds, applies and trains the small classifiers that score samples."""
+
+import functools
+from collections.abc import Mapping
+
+import numpy as np
+
+from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.client.batching import ClientWork
+from fedgenbench.federated.client.keras_models import keras_factory
+from fedgenbench.federated.client.keras_trainer import KerasTrainer
+from fedgenbench.federated.client.model_factory import ModelFactory, Weights
+from fedgenbench.federated.client.optimizers import Adam
+from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.federated.runtime.pool import Pool
+from fedgenbench.models.base import apply_in_batches, chunks
+from fedgenbench.models.classifiers import Classifier
+
+BATCH_SIZE = 64
+
+
+def factory_of(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> ModelFactory:
+    make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
+    return keras_factory(make, spec.shape)
+
+
+def apply(
+    pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples
+) -> np.ndarray:
+    """A classifier's `features` or `predict`, over all workers."""
+
+    def on_part(part: slice) -> np.ndarray:
+        function = getattr(factory.with_weights(weights).model, method)
+        return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
+
+    return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
+
+
+def accuracy(pool: Pool, factory: ModelFactory, weights: Weights, examples: Examples) -> float:
+    predicted = apply(pool, factory, weights, "predict", examples)
+    return float(np.mean(predicted[:, 0] == examples.labels))
+
+
+def train_features(
+    runtime: Runtime,
+    factory: ModelFactory,
+    train: Examples,
+    rounds: Mapping[float, int],
+    steps: int,
+) -> Weights:
+    """Trains for so many `rounds` at each learning rate, with the same seed in every run."""
+    population = Population(runtime, [train], 0, "features")
+    weights = factory.initial_weights(Federation(population, 0).rng)
+    work = ClientWork(sum(rounds.values()), BATCH_SIZE, steps)
+    trainers = {rate: KerasTrainer(factory, Adam(rate), work) for rate in rounds}
+    plan = [trainers[rate] for rate, count in rounds.items() for _ in range(count)]
+    optimizer = plan[0].fresh_optimizer()
+    for number, trainer in enumerate(plan, 1):
+        update = trainer.update(
+            weights, optimizer, trainer.batches(population.client(0, number, 0))
+        )
+        weights, optimizer = update.weights, update.optimizer
+    return list(weights)
+
+
+def at_unit_scale(pool: Pool, factory: ModelFactory, weights: Weights, real: Examples) -> Weights:
+    """Distances are easier to read so. The last layer undoes it, and the predictions stay."""
+    scale = np.sqrt(np.square(apply(pool, factory, weights, "features", real)).mean()) or 1
+    *trunk, kernel, bias, head, head_bias = weights
+    return [*trunk, kernel / scale, bias / scale, head * scale, head_bias]
