@@ -6,5 +6,9 @@ import os
 import pytest
 
 
+def import_optional(name):
+    return (importlib.import_module if os.environ.get("CI") else pytest.importorskip)(name)
+
+
 def import_torch():
-    return (importlib.import_module if os.environ.get("CI") else pytest.importorskip)("torch")
+    return import_optional("torch")

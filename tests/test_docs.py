@@ -26,7 +26,7 @@ def blocks(page, language):
         ("TorchCoins", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
         ("HalfSteps", "custom_images", "digits", 2 * 3 * (64 + 1) * 4),
         ("MeanImage", "clustered_fashion_mnist", "digits", 6 * (64 + 1) * 4),
-        ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 41 * 8),  # Clients, columns, codes.
+        ("NoisyColumns", "flaim", "synthfs", 10 * 10 * 41 * 4),  # Clients, columns, codes.
     ],
 )
 def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):
@@ -38,6 +38,14 @@ def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):
     options = {"dataset": dataset, "preset": "smoke", "output_dir": tmp_path}
     (result,) = fgb.run(benchmark, f"{tmp_path}/example.py:{name}", **options)
     assert result.error is None and result.communication["bytes_up"] == bytes_up
+
+
+@pytest.mark.slow
+def test_the_example_metric(tmp_path):
+    (tmp_path / "spread.py").write_text(blocks("scoring.md", "python")[0])
+    options = {"metrics": f"{tmp_path}/spread.py:SPREAD", "preset": "smoke", "output_dir": tmp_path}
+    (result,) = fgb.run("custom_images", "real_data", **options)
+    assert result.metrics["spread"] < 0.1 < result.metrics["spread/of_samples"]
 
 
 def test_the_example_files(tmp_path, capsys):
