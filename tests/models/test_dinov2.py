@@ -17,7 +17,9 @@ def test_the_features_are_those_of_the_published_pipeline():
     from fedgenbench.models import dinov2
 
     photos = np.array([photo[:400:4, :400:4] for photo in datasets.load_sample_images().images])
-    config = transformers.image_processing_base.ImageProcessingMixin.get_image_processor_dict(dinov2.NAME)[0]
+    config = transformers.image_processing_base.ImageProcessingMixin.get_image_processor_dict(
+        dinov2.NAME
+    )[0]
     scaled = np.array([Image.fromarray(p).resize((224, 224), config["resample"]) for p in photos])
     inputs = (scaled * config["rescale_factor"] - config["image_mean"]) / config["image_std"]
     with torch.inference_mode():

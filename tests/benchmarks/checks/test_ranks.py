@@ -36,18 +36,28 @@ def test_a_copier_with_the_best_score_has_no_rank(tmp_path, capsys):
     settings = {"classifier_steps": 1, "synthetic.count": 300}
     results = run(tmp_path, "custom_images", "MirroredCopies", "Honest", settings=settings)
     copier, honest = results
-    assert (copier.flags, copier.sampled_by, copier.metrics["copy_rate"]) == (["memorisation"], "clients", 0)
+    assert (copier.flags, copier.sampled_by, copier.metrics["copy_rate"]) == (
+        ["memorisation"],
+        "clients",
+        0,
+    )
     assert copier.metrics["nearer_training_share"] > 0.98
     assert (honest.flags, honest.sampled_by, honest.parameters) == ([], "server", 64)
     assert honest.provenance["feature_network"]["name"] == "digits"
-    rows = [(row["name"], row["rank"], row["pareto"]) for row in boards(tmp_path, capsys)[0]["rows"]]
+    rows = [
+        (row["name"], row["rank"], row["pareto"]) for row in boards(tmp_path, capsys)[0]["rows"]
+    ]
     assert rows == [("Honest", 1, True), ("MirroredCopies", None, False)]
-    assert "MirroredCopies is flagged, and has no rank: it copies its training data" in words(results)
+    assert "MirroredCopies is flagged, and has no rank: it copies its training data" in words(
+        results
+    )
 
 
 def test_a_perfect_generator_of_sprites_is_not_flagged(tmp_path):
     settings = {"clients.size": 2000, "evaluation.images": 1000, "evaluation.samples": 60}
-    (result,) = run(tmp_path, "fedssyn_dsprites", "PerfectSprites", preset="smoke", settings=settings)
+    (result,) = run(
+        tmp_path, "fedssyn_dsprites", "PerfectSprites", preset="smoke", settings=settings
+    )
     assert result.metrics["copy_rate"] > 0.03 and abs(result.metrics["memorisation"]) < 0.2
     assert result.flags == []
     own = result.communication["generator"]
@@ -70,7 +80,9 @@ def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):
     assert [r.flags for r in results] == [[]] * 3 + [["epsilon"]] * 3
     assert "'second look'" in results[3].flag_notes["epsilon"]
     assert results[4].metrics["least_epsilon"] > 1 and results[2].metrics["least_epsilon"] == 0
-    assert results[1].metrics["workload_error"] == pytest.approx(results[0].metrics["workload_error"], rel=0.05)
+    assert results[1].metrics["workload_error"] == pytest.approx(
+        results[0].metrics["workload_error"], rel=0.05
+    )
     assert "The ε of OwnNoise is self-declared" in words(private)
     assert without.privacy is None and "ε =" not in words([without])
     assert "no row holds its claim" in words([results[4]]) and "Privacy:" not in words([results[4]])
@@ -139,6 +151,8 @@ def test_a_built_in_method_passes_the_audit_unless_its_noise_is_broken(runtime, 
     assert "prove only" in audit.check(job, runtime)
 
     honest = SeededNoise.gaussian
-    monkeypatch.setattr(SeededNoise, "gaussian", lambda self, x, sigma, key: honest(self, x, sigma / 1000, key))
+    monkeypatch.setattr(
+        SeededNoise, "gaussian", lambda self, x, sigma, key: honest(self, x, sigma / 1000, key)
+    )
     with pytest.raises(ValueError, match="too little noise"):
         audit.check(job, runtime)

@@ -77,7 +77,9 @@ def test_a_new_metric_or_way_of_scoring_trains_no_generator(tmp_path, stages, ca
 
 def keys(generator="fedavg_vae", benchmark="custom_images", **settings):
     spec = registry.find_benchmark(benchmark)
-    return planning.plan(spec, [generator], "smoke", [0], [settings], spec.offline_dataset, None)[0].keys
+    return planning.plan(spec, [generator], "smoke", [0], [settings], spec.offline_dataset, None)[
+        0
+    ].keys
 
 
 def test_only_what_training_depends_on_changes_its_key():
@@ -124,7 +126,11 @@ def test_a_release_spends_nothing_more_on_other_scores(tmp_path, monkeypatch):
     faults.interrupt_after(monkeypatch, ("generator", 1))
     with pytest.raises(KeyboardInterrupt):
         release()
-    tables = [release(auc=False), release(), fgb.evaluate(release().folder, settings={"auc": False})]
+    tables = [
+        release(auc=False),
+        release(),
+        fgb.evaluate(release().folder, settings={"auc": False}),
+    ]
     assert len({(table.folder / "synthetic.csv").read_bytes() for table in tables}) == 1
     accounts = Path(os.environ["XDG_DATA_HOME"], "fedgenbench/releases.json")
     assert len(json.loads(accounts.read_text())["releases"]) == 1
@@ -140,18 +146,30 @@ def test_a_metric_gets_what_it_asks_for(tmp_path):
         return {"clients": len(parts.train), "absent": "it has none"}
 
     metrics = [fgb.Metric(name, None, "", pair) for name in ("clients", "absent")]
-    metrics += [fgb.Metric("several", None, "", several), fgb.Metric("raises", None, "", lambda a, b: 1 / 0)]
+    metrics += [
+        fgb.Metric("several", None, "", several),
+        fgb.Metric("raises", None, "", lambda a, b: 1 / 0),
+    ]
     metrics += [fgb.Metric("memorisation", None, "An older one of the user's.", lambda a, b: 7)]
     result = smoke(tmp_path, "custom_images", HONEST, metrics=metrics)
     values, notes = result.metrics, result.metric_notes
-    assert (result.status, values["clients"], values["several/rows"]) == ("completed", 3, 1797 - 299)
+    assert (result.status, values["clients"], values["several/rows"]) == (
+        "completed",
+        3,
+        1797 - 299,
+    )
     assert values["several/mean"] == pytest.approx(0.305, abs=0.01) and values["memorisation"] == 7
     assert values["raises"] is None and "ZeroDivisionError" in notes["raises"]
     assert notes["absent"] == "it has none"
     again = smoke(tmp_path / "again", "custom_images", HONEST, metrics=metrics[2:3])
     assert again.metrics["several/draw"] == values["several/draw"]
     with pytest.raises(fgb.InputError, match="Did you mean train"):
-        smoke(tmp_path, "custom_images", HONEST, metrics=fgb.Metric("x", None, "", lambda a, b, trian: 0))
+        smoke(
+            tmp_path,
+            "custom_images",
+            HONEST,
+            metrics=fgb.Metric("x", None, "", lambda a, b, trian: 0),
+        )
 
 
 @pytest.mark.slow
@@ -194,10 +212,18 @@ def test_exported_clients_that_come_back_as_samples_are_caught(tmp_path, benchma
     else:
         parts = list(map(np.load, paths))
         names = {"images", "labels"} & set(parts[0])
-        np.savez(file := tmp_path / "mine.npz", **{n: np.concatenate([p[n] for p in parts]) for n in names})
+        np.savez(
+            file := tmp_path / "mine.npz",
+            **{n: np.concatenate([p[n] for p in parts]) for n in names},
+        )
     settings = {"evaluation.samples": 40} if benchmark == "clustered_fashion_mnist" else {}
     result = fgb.evaluate(
-        samples=file, benchmark=benchmark, dataset=dataset, preset="smoke", settings=settings, output_dir=tmp_path
+        samples=file,
+        benchmark=benchmark,
+        dataset=dataset,
+        preset="smoke",
+        settings=settings,
+        output_dir=tmp_path,
     )
     assert result.error is None and (result.generator, result.external) == ("mine", True)
     assert result.provenance["data_hash"] == manifest["data_hash"]
@@ -231,7 +257,10 @@ def test_a_runs_own_samples_score_alike_from_outside_and_have_no_pareto_mark(tmp
         ({"images": np.zeros((9, 8, 8))}, "needs an array called labels"),
         ({"images": np.zeros((9, 8, 8)), "labels": np.full(9, 10)}, "the label 10"),
         ({"images": np.full((9, 8, 8), -1.0), "labels": np.zeros(9)}, "span 0 to 1"),
-        ({"images": np.zeros((9, 8, 8)), "labels": np.zeros(9), "clients": np.full(9, 10)}, "0 to 9"),
+        (
+            {"images": np.zeros((9, 8, 8)), "labels": np.zeros(9), "clients": np.full(9, 10)},
+            "0 to 9",
+        ),
     ],
 )
 def test_a_file_of_samples_that_does_not_fit_is_refused(tmp_path, capsys, arrays, words):

@@ -50,7 +50,9 @@ def test_fresh_data_scores_zero_and_a_mix_its_share_of_copies(runtime, digits):
         return memorisation.evidence(runtime.pool, parts, np.random.default_rng(0))
 
     assert abs(of(fresh).memorisation) < 0.2 and not of(fresh).copies
-    assert of(np.concatenate([fresh[:120], train[:360]])).memorisation == pytest.approx(0.75, abs=0.1)
+    assert of(np.concatenate([fresh[:120], train[:360]])).memorisation == pytest.approx(
+        0.75, abs=0.1
+    )
     assert of(unseen).of_held_out().copies
 
 
@@ -113,7 +115,7 @@ def test_randomised_response_is_never_refuted_and_is_nearly_reached():
         membership.least_epsilon(*(rng.random((2, 5000)) < [[truth], [1 - truth]]), [1], 0, 1e-4)
         for _ in range(200)
     ]
-    assert 0.75 < min(bounds) and max(bounds) < 1
+    assert min(bounds) > 0.75 and max(bounds) < 1
 
 
 def coins(chances, bonus=0.0):

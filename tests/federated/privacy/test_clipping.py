@@ -28,7 +28,8 @@ def test_short_vectors_stay_and_long_ones_keep_their_direction():
 
 
 @pytest.mark.parametrize(
-    ("vectors", "words"), [(lambda x: x - x.mean(), "that example alone"), (np.sum, "for each of 5")]
+    ("vectors", "words"),
+    [(lambda x: x - x.mean(), "that example alone"), (np.sum, "for each of 5")],
 )
 def test_vectors_that_mix_examples_are_refused(vectors, words):
     with pytest.raises(ValueError, match=words):
@@ -41,10 +42,14 @@ def test_the_runtime_adds_the_noise_that_it_pays_for(runtime):
     population.sizes, population.ledger = (3, 4000), Ledger(Budget(1, 1e-5), SeededNoise(0), 3)
     federation, rho = Federation(population, 1), population.ledger.budget.rho
 
-    total = federation.private_sum(lambda rows, _: np.zeros((len(rows), 9000)), clip_norm=3, share=0.25)
+    total = federation.private_sum(
+        lambda rows, _: np.zeros((len(rows), 9000)), clip_norm=3, share=0.25
+    )
     assert total.std() == pytest.approx(3 / np.sqrt(2 * 0.25 * rho), rel=0.03)
     _, pair = federation.private_marginals([[0], [1, 0]], share=0.75)
-    assert pair.shape == (4000, 3) and pair.std() == pytest.approx(np.sqrt(1 / 0.75 / rho), rel=0.03)
+    assert pair.shape == (4000, 3) and pair.std() == pytest.approx(
+        np.sqrt(1 / 0.75 / rho), rel=0.03
+    )
     assert population.ledger.rho_spent == pytest.approx(rho)
     with pytest.raises(RuntimeError, match="spent already"):
         federation.private_marginals([[0]], share=0.01)
