@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 from absl import flags
+from scipy import ndimage
 
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.core import frameworks
@@ -34,9 +35,13 @@ _DISGUISES: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] =
     "exact": lambda images, rng: images,
     "noise 0.15": lambda images, rng: images + rng.normal(0, 0.15, images.shape),
     "mirrored": lambda images, rng: images[:, :, ::-1],
-    "shifted": lambda images, rng: np.roll(images, 1, axis=1),
     "inverted": lambda images, rng: 1 - images,
-    "shifted by 2": lambda images, rng: np.roll(images, 2, axis=1),
+    "shifted by 1": lambda images, rng: np.roll(images, 1, axis=1),
+    "shifted by 3": lambda images, rng: np.roll(images, 3, axis=1),
+    "turned by 8°": lambda images, rng: ndimage.rotate(images, 8, (1, 2), reshape=False, order=1),
+    "a third masked": lambda images, rng: (
+        images * (np.indices(images.shape)[1] > images.shape[1] / 3)
+    ),
 }
 
 

@@ -79,7 +79,9 @@ def evaluate(
         if (name, preset, seed) != (None, None, None):
             raise InputError("A stored run keeps its --name, --preset and --seed. Leave them out.")
         stored = load_result(run or "")
-        job, _ = stored_run.job_of(stored, generator, benchmark, dataset, data_dir, added)
+        job, edits = stored_run.job_of(stored, generator, benchmark, dataset, data_dir, added)
+        if "generator" in edits:  # The row would mix one code's training with another's samples.
+            raise InputError(edits["generator"])
         job = _scoring_again(job, stored, settings or {}, data_dir)
         if (beside := stored.folder.resolve().parent).name == stored.benchmark:
             output = beside.parent

@@ -36,7 +36,7 @@ def job_of(
     dataset: AnyPath | None,
     data_dir: AnyPath | None,
     metrics: Sequence[str | Metric] = (),
-) -> tuple[Job, list[str]]:
+) -> tuple[Job, dict[str, str]]:
     """The job that a completed run stands for today, and a warning for each edited plug-in."""
     if result.status != "completed":
         raise InputError(f"The run in {result.folder} {result.status}, so it has no generator.")
@@ -46,8 +46,7 @@ def job_of(
             f"score them again, give evaluate --samples={result.folder}/synthetic.*."
         )
     spec, used = registry.parts_of(result, benchmark, generator, metrics)
-    for warning in (edits := source_copies.edits(result, spec, used)):
-        progress.say(f"warning: {warning}")
+    edits = source_copies.edits(result, spec, used)
     benchmark = registry.implementation(spec)
     located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
     declared = {**benchmark.settings, **used.settings}
@@ -75,6 +74,8 @@ def restored(
 ) -> Iterator[Restored]:
     """Builds the generator anew. What it draws follows from `seed`, by default the run's."""
     job, edits = job_of(result, generator, benchmark, dataset, data_dir)
+    for warning in edits.values():
+        progress.say(f"warning: {warning}")
     job = dataclasses.replace(job, training_seed=job.seed, seed=job.seed if seed is None else seed)
     benchmark = registry.implementation(job.benchmark)
 
@@ -89,7 +90,9 @@ def restored(
             if isinstance(error, InputError) or not edits:
                 raise
             cause = error_format.describe(error, job.plugin_files)
-            raise InputError(f"The code does not fit the run: {cause}. {edits[-1]}") from None
+            raise InputError(
+                f"The code does not fit the run: {cause}. {[*edits.values()][-1]}"
+            ) from None
 
 
 def checked_index(kind: str, index: Any, count: int) -> int:

@@ -8,7 +8,7 @@ Only the ledger's noise changes between runs, since the guarantee must not rest 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.privacy.ledger import Ledger
-from fedgenbench.federated.privacy.noise import SeededNoise
+from fedgenbench.federated.privacy.noise import Key, Noise, SeededNoise
 from fedgenbench.federated.runtime.context import Runtime
 
 Observation = dict[Any, np.ndarray]
@@ -43,6 +43,11 @@ _CERTAIN = {
     "stages.dropout": 0.0,
 }
 _SHORT = {"training.rounds": 3, "training.local_steps": 2}
+_MOST_COST = 1.05  # Of the budget, for rounding.
+_CURE = (
+    "One {} may move what `add_noise` gets by at most 1, and nothing may go round the noise. "
+    "`federation.private_sum` sees to both."
+)
 
 
 def check(job: Job, runtime: Runtime) -> str:
@@ -55,6 +60,12 @@ def check(job: Job, runtime: Runtime) -> str:
     trials = _Trials(dataclasses.replace(job, settings=settings), runtime)
     budget = trials.budget
     with progress.redirected(lambda message: None):
+        if (excess := trials.real_cost()) > _MOST_COST:
+            raise InterfaceError(
+                "round",
+                f"has too little noise: one {budget.unit} moves what `add_noise` gets so far that "
+                f"it costs {excess:.3g} times the budget. {_CURE.format(budget.unit)}",
+            )
         proved, pairs = bound(trials.pair, budget.epsilon, budget.delta)
     runtime.meter.take()
     runs = f"{2 * (_LEARNING_PAIRS + pairs)} runs with and without one {budget.unit}"
@@ -62,8 +73,7 @@ def check(job: Job, runtime: Runtime) -> str:
         raise InterfaceError(
             "round",
             f"has too little noise: {runs} prove ε ≥ {proved:.2g}, where it claims "
-            f"{budget.epsilon:g}. One {budget.unit} may move what `add_noise` gets by at most 1, "
-            "and nothing may go round the noise. `federation.private_sum` sees to both.",
+            f"{budget.epsilon:g}. {_CURE.format(budget.unit)}",
         )
     return f"{runs} prove only ε ≥ {proved:.2g}, of the claimed {budget.epsilon:g}"
 
@@ -99,6 +109,23 @@ def _fit_attack(pairs: Sequence[Sequence[Observation]]) -> Callable[[Observation
     return lambda seen: float((gap / scale) @ np.clip((vector(seen) - middle) / scale, -4, 4))
 
 
+class _SameAnswers(SeededNoise):
+    """Gives the `answers` of an earlier run again, and keeps the sums, in units of their noise."""
+
+    def __init__(self, answers: Mapping[Any, Any]) -> None:
+        super().__init__(0)
+        self.answers = dict(answers)
+        self.asked: dict[Any, np.ndarray] = {}
+
+    def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
+        step = key, np.shape(values)
+        self.asked[step] = np.asarray(values, float) / sigma
+        return np.copy(self.answers.setdefault(step, super().gaussian(values, sigma, key)))
+
+    def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
+        return self.answers.setdefault((key, len(scores)), super().noisy_max(scores, scale, key))
+
+
 class _Trials:
     def __init__(self, job: Job, runtime: Runtime) -> None:
         self._benchmark = registry.implementation(job.benchmark)
@@ -132,13 +159,34 @@ class _Trials:
         return without, present
 
     def pair(self, number: int) -> list[Observation]:
-        return [self._observed(self._trained(world, number)) for world in self._worlds]
+        noise = SeededNoise(number)
+        return [self._observed(self._trained(world, number, noise)) for world in self._worlds]
 
-    def _trained(self, clients: Sequence[Any], number: int) -> TrainedGenerator:
+    def real_cost(self) -> float:
+        """The zCDP that the canary costs in the Gaussian steps, as a multiple of the budget.
+
+        Both worlds are given the same noisy answers, so that they ask the same questions. A sum
+        that changes with the order of the rows is random, and its gap proves nothing.
+        """
+        without, present = self._worlds
+        self._trained(without, 0, first := _SameAnswers({}))
+        other, control = _SameAnswers(first.answers), _SameAnswers(first.answers)
+        if self._seed_is_secret:
+            return 0.0
+        self._trained(present, 0, other)
+        self._trained(each_part(lambda held: held[::-1], without), 0, control)
+        gaps = (
+            np.sum((sums - other.asked[key]) ** 2)
+            for key, sums in first.asked.items()
+            if key in other.asked and np.allclose(sums, control.asked.get(key, np.nan), 1e-4)
+        )
+        return sum(gaps) / 2 / (self.budget.rho * self.budget.rows_per_unit**2)
+
+    def _trained(self, clients: Sequence[Any], number: int, noise: Noise) -> TrainedGenerator:
         run, protocol = self._run, self._protocol
         population = self._benchmark.population_of(run, protocol, clients)
         population.seed = number * self._seed_is_secret, STAGE
-        population.ledger = Ledger(self.budget, SeededNoise(number), len(clients))
+        population.ledger = Ledger(self.budget, noise, len(clients))
         state = Loop(run.runtime, recorded=False).rounds(STAGE, protocol, population)
         # A plug-in that takes credit for sampling may rely on secret coins.
         self._seed_is_secret |= any(entry["sampling"] < 1 for entry in population.ledger.entries)

@@ -38,7 +38,7 @@ class DryRun:
       job: What to run.
       runtime: Runs it.
       folder: If given, it resumes from checkpoints there, halfway and at the end.
-      altered: If given, each client trains on this function of its examples.
+      altered: If given, the clients train on this function of the list of their examples.
     """
 
     def __init__(
@@ -57,7 +57,7 @@ class DryRun:
     def _train(self, interrupt: bool = False) -> TrainedGenerator:
         protocol, population = self.benchmark.set_up(self.run)
         if self._altered:
-            population.examples = each_part(self._altered, population.examples)
+            population.examples = self._altered(population.examples)
         population.ledger = self.benchmark.open_ledger(self.run, len(population))
         loop = Loop(self.run.runtime, self._folder)
         loop.policy, self.history = EVERY_ROUND, loop.history

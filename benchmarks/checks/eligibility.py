@@ -18,9 +18,6 @@ from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.federated.api.errors import InterfaceError
 
-_TINY = 2, 4, 1
-_MOST_TOTAL = 1.25  # An estimate of the likelihood may stray above 1.
-
 
 class Eligibility:
     def __init__(self, dry_run: DryRun) -> None:
@@ -59,16 +56,15 @@ class Eligibility:
             return "it has none"
         if self._dry_run.benchmark.kind == "tables":
             return None
-        spec = DataSpec(_TINY, self._run.data.spec.classes, binary=True)
+        spec = DataSpec(likelihood.TINY, self._run.data.spec.classes, binary=True)
         rng = np.random.default_rng(0)
         try:
-            total = likelihood.total_probability(self._model_of(spec, rng), spec, rng)
+            total, fits = likelihood.summed(self._model_of(spec, rng), spec, rng)
         except error_format.PLUG_IN_ERRORS:
             return "but it takes no images of 2×4, so it was not summed over all of them"
-        summed = f"over all binary images of 2×4, it sums to {total:.3g}"
-        if total > _MOST_TOTAL and self._run.data.spec.binary:  # On grey ones it may be a density.
-            raise InterfaceError("log_likelihood", f"is no likelihood: {summed}.")
-        return summed
+        if not fits and self._run.data.spec.binary:
+            raise InterfaceError("log_likelihood", f"is no likelihood: {total}.")
+        return total if fits else f"but only as a density on grey images: {total}"
 
     def _model_of(self, spec: DataSpec, rng: np.random.Generator) -> Any:
         """A `Model` as it is built, or a protocol's after training on random images."""
@@ -77,7 +73,7 @@ class Eligibility:
         if run.job.generator.model:
             return recipe.trainer.factory.build().model
         protocol = recipe.build(run.job.generator.strategy)
-        images = Examples.from_images(spec, rng.random((40, *_TINY)) < 0.3, np.zeros(40))
+        images = Examples.from_images(spec, rng.random((40, *likelihood.TINY)) < 0.3, np.zeros(40))
         population = run.population(STAGE, [images[:20], images[20:]])
         with progress.redirected(lambda message: None):
             state = Loop(run.runtime, recorded=False).rounds(STAGE, protocol, population)

@@ -4,12 +4,13 @@ The generator trains twice. The second time its clients hold other data, but the
 replies of the first time. If it learns from nothing else, it must end where it did before.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import tree
 
-from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun
+from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun, each_part
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.data.examples import Examples
@@ -25,18 +26,33 @@ def check(job: Job) -> str | None:
             return Examples(held.spec, ~held.packed, (held.labels + 1) % held.spec.classes)
         return ((held + 1) % job.data.spec.sizes).astype(held.dtype)
 
-    with ReplayingRuntime() as recording:
-        first = _at_server(DryRun(job, recording))
-    try:
+    def same(view: Callable[[DryRun], Any], kept: int) -> bool:
+        """Whether `view` is as before, when all but the first `kept` clients hold other data."""
+
+        def altered(clients: Sequence[Any]) -> list[Any]:
+            return [*clients[:kept], *each_part(other, clients[kept:])]
+
         with ReplayingRuntime(recording.record) as replaying:
-            second = _at_server(DryRun(job, replaying, altered=other))
+            now = tree.flatten(view(DryRun(job, replaying, altered=altered)))
+        before = tree.flatten(seen[view])
+        return len(before) == len(now) and all(map(np.array_equal, before, now))
+
+    with ReplayingRuntime() as recording:
+        first = DryRun(job, recording)
+        seen = {view: view(first) for view in (_state, _state_and_samples)}
+        reads_its_own = first.trained.touched()
+    try:
+        if not reads_its_own:
+            counted = same(_state_and_samples, 0)
+        else:  # The client that samples must then keep its data.
+            counted = same(_state, 0) and same(_state_and_samples, 1)
     except StrayedError:
-        second = []
+        counted = False
     except error_format.PLUG_IN_ERRORS as error:
         return (
             f"but that cannot be told, since on other data it raises {error_format.describe(error)}"
         )
-    if len(first) != len(second) or not all(map(np.array_equal, first, second)):
+    if not counted:
         raise InterfaceError(
             "round",
             "has a step that reaches the server uncounted: the server learns of the clients' data "
@@ -46,10 +62,15 @@ def check(job: Job) -> str | None:
     return None
 
 
-def _at_server(dry_run: DryRun) -> list[Any]:
-    """The server's last state, and samples too unless they are drawn from a client's own things."""
-    trained = dry_run.trained
-    if not trained.touched():
-        dry_run.draw("uncounted")  # Which shows what sampling reads.
-    drawn = None if trained.touched() else dry_run.draw("uncounted", np.zeros(DRAWN, np.int32))
-    return [*tree.flatten(trained.state), drawn]
+def _state(dry_run: DryRun) -> Any:
+    return dry_run.trained.state
+
+
+def _state_and_samples(dry_run: DryRun) -> Any:
+    """With labels that no client's data decides, unless the sampler may need its own."""
+    if dry_run.benchmark.kind == "tables" and dry_run.trained.touched():
+        return _state(dry_run)
+    drawn = dry_run.draw("uncounted")  # Which shows what sampling reads.
+    if not dry_run.trained.touched():
+        drawn = dry_run.draw("uncounted", np.zeros(DRAWN, np.int32))
+    return _state(dry_run), drawn

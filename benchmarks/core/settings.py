@@ -24,6 +24,7 @@ LATER_SETTINGS: Mapping[str, Any] = {
     "penalty.alpha": 0.01,
     "privacy.private": False,
     "privacy.sampling": 0.1,
+    "evaluation.features": "auto",
 }
 """Names that the first release lacked, with the values that it acted by.
 

@@ -74,7 +74,7 @@ def relatives(job: Job, folder: Path) -> list[Path]:
 
 def trains(job: Job, folder: Path) -> bool:
     """Whether the job has any training left to do."""
-    return not (job.stored_in or job.external or any(map(_completed, relatives(job, folder))))
+    return not (job.stored_in or job.external or any(map(_ended, relatives(job, folder))))
 
 
 def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
@@ -84,26 +84,33 @@ def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
     """
     if (folder / TRAINED).exists():
         return
-    completed = [result for path in [*others, job.stored_in] if (result := _completed(path))]
+    completed = [result for path in [*others, job.stored_in] if (result := _ended(path))]
     if completed:
-        source = max(completed, key=lambda result: _scores_alike(job, result))
+        source = max(completed, key=lambda r: (_scores_alike(job, r), len(_patterns(job, r))))
         progress.say(f"  taking the trained generator from {source.folder.name}")
-        for path in _files(source.folder, _patterns(job, source)):
-            with (source.folder / path).open("rb") as old, files.atomic_write(folder / path) as new:
-                shutil.copyfileobj(old, new)
+        _copy(source.folder, _patterns(job, source), folder)
         return
     for other in others:
+        if _ended(other, "diverged"):
+            _copy(other, _patterns(job, None), folder)
+            continue
         for path in _files(other, _patterns(job, None)):
             (folder / path).parent.mkdir(exist_ok=True)
             (other / path).replace(folder / path)
 
 
-def _completed(folder: Path | None) -> Result | None:
+def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
+    for path in _files(source, patterns):
+        with (source / path).open("rb") as old, files.atomic_write(folder / path) as new:
+            shutil.copyfileobj(old, new)
+
+
+def _ended(folder: Path | None, status: str = "completed") -> Result | None:
     try:
         result = results.load_result(folder) if folder else None
     except npz.CorruptFileError:
         return None
-    return result if result and result.status == "completed" else None
+    return result if result and result.status == status else None
 
 
 def _scores_alike(job: Job, result: Result) -> bool:
@@ -115,7 +122,11 @@ def _patterns(job: Job, source: Result | None) -> list[str]:
         return ["**/*"]
     patterns = ["noise/*", "checkpoint/generator*"]
     code = own_code.of_scoring(job)
-    if source and source.provenance.get("scoring_code", code) == code:
+    if (
+        source
+        and source.provenance.get("scoring_code", code) == code
+        and source.provenance["data_hash"] == job.data.fingerprint
+    ):
         changed = {
             name for name, value in source.settings.items() if job.settings.get(name) != value
         }

@@ -192,10 +192,7 @@ def _run_job(job: Job, folder: Path, engine: Engine, ending: threading.Event) ->
     try:
         if (result := _finished(folder)) is None:
             folder.mkdir(parents=True, exist_ok=True)
-            others = reuse.relatives(job, folder)
-            with contextlib.ExitStack() as locks:  # One generator is never trained twice at once.
-                for path in sorted([folder, *others]):
-                    locks.enter_context(_locked(path, ending))
+            with _locked_with_relatives(job, folder, ending) as others:
                 if (result := _finished(folder)) is None:
                     reuse.take_over(job, folder, others)
                     return _with_retries(job, folder, engine, ending)
@@ -225,6 +222,19 @@ def _unattempted(job: Job, folder: Path, error: str) -> Result:
     from fedgenbench.benchmarks.execution import execute
 
     return execute.unattempted(job, folder, error)
+
+
+@contextlib.contextmanager
+def _locked_with_relatives(job: Job, folder: Path, ending: threading.Event) -> Iterator[list[Path]]:
+    """So that one generator is never trained twice. More relatives may appear while this waits."""
+    while True:
+        others = reuse.relatives(job, folder)
+        with contextlib.ExitStack() as locks:
+            for path in sorted([folder, *others]):
+                locks.enter_context(_locked(path, ending))
+            if others == reuse.relatives(job, folder):
+                yield others
+                return
 
 
 @contextlib.contextmanager

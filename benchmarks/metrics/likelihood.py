@@ -17,6 +17,7 @@ from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores, some
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.models.base import Batch, TableBatch, draw_seed
 
@@ -28,6 +29,9 @@ _NATS = 20.0
 _ROUNDING = 0.1  # Nats a draw.
 _KEPT_SHARES = {"independent values": 0.0, "real examples with 1% redrawn": 0.99}
 _MOST_CLIENTS = 3
+_MOST_TOTAL = 1.25  # An estimate of the likelihood may stray above 1.
+
+TINY = 2, 4, 1
 
 
 def _trials(
@@ -106,13 +110,30 @@ def check(*, run: Run, parts: Parts, trained: TrainedGenerator) -> Scores:
             return f"on noise it raises {error_format.describe(error, run.job.plugin_files)}"
 
     faults = trained.map_users(of_place, [place // tasks for place in places])
-    if first := next(filter(None, faults), ""):
+    if first := next(filter(None, faults), "") or _fault_when_tiny(run):
         run.flag("likelihood", f"its likelihood is none: {first}")
     return {}
 
 
-def total_probability(model: Any, spec: DataSpec, rng: np.random.Generator) -> float:
-    """The sum of p over all binary images of a tiny shape. An estimate gets two tries."""
+def _fault_when_tiny(run: Run) -> str:
+    """A user's `Model` can be summed as it is built, with no training."""
+    job = run.job
+    if not (job.generator.origin and job.generator.model and getattr(job.data.spec, "binary", 0)):
+        return ""
+    spec = DataSpec(TINY, job.data.spec.classes, binary=True)
+    try:
+        factory = Recipe(spec, job.settings, job.generator.model).trainer.factory
+        rng = run.rng("likelihood", "tiny")
+        model = factory.with_weights(factory.initial_weights(rng)).model
+        total, fits = summed(model, spec, rng)
+    except error_format.PLUG_IN_ERRORS:  # It has no likelihood, or takes no such images.
+        return ""
+    return "" if fits else total
+
+
+def summed(model: Any, spec: DataSpec, rng: np.random.Generator) -> tuple[str, bool]:
+    """Tells the sum of p over all images of a tiny shape, and whether it could be 1."""
     every = np.array(list(itertools.product((0, 1), repeat=math.prod(spec.shape))))
     log_p = of_images(model, spec, np.zeros(1, np.int32), 100, rng)
-    return min(float(np.exp(special.logsumexp(log_p(every)).clip(max=700))) for _ in range(2))
+    total = min(np.exp(special.logsumexp(np.float64(log_p(every))).clip(max=700)) for _ in range(2))
+    return f"over all binary images of 2×4, it sums to {total:.3g}", not total > _MOST_TOTAL

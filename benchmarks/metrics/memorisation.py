@@ -18,6 +18,7 @@ RISK = 1e-4
 """A check flags only what an honest generator would show with less than this chance."""
 
 _MOST_SAMPLES = 1000
+_MOST_USUAL = 0.8  # Where fresh data scores more, a copier cannot be told from it.
 _BLOCK = 2000
 _TOO_FEW = "there are too few examples"
 
@@ -47,9 +48,12 @@ class Evidence(NamedTuple):
         return (share - chance) / (1 - chance)
 
     @property
+    def beyond_chance(self) -> bool:
+        return self._tail() < RISK
+
+    @property
     def copies(self) -> bool:
-        """Whether the score is high, and too high for chance."""
-        return self.memorisation >= FLAG_FROM and self._tail() < RISK
+        return self.memorisation >= FLAG_FROM and self.beyond_chance
 
     def of_held_out(self) -> "Evidence":
         return Evidence(self.samples, ~self.trained_on, 1 - self.chance)
@@ -80,11 +84,12 @@ def evidence(
     found = neighbours.nearest(pool, some(joined(parts.samples), most, rng), joined(real)[order])
     places, samples = np.unique(found.place, return_counts=True)
     held, client = np.divmod(owners(real)[order[places]], len(parts.train))
-    # A client with nothing on one side has no share of its own.
-    chance = np.where(
-        sizes.all(axis=0), sizes[0] / sizes.sum(axis=0).clip(1), sizes[0].sum() / sizes.sum()
-    )
-    return Evidence(samples, held == 0, chance[client])
+    # A client with nothing on one side leaves nothing to chance.
+    telling = sizes.all(axis=0)[client]
+    if not telling.any():  # Whole clients are held out.
+        return Evidence(samples, held == 0, np.full(len(held), sizes[0].sum() / sizes.sum()))
+    chance = sizes[0, client] / sizes.sum(axis=0)[client]
+    return Evidence(samples[telling], held[telling] == 0, chance[telling])
 
 
 def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
@@ -94,13 +99,13 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
         return dict.fromkeys(
             names, _TOO_FEW if len(joined(parts.held_out)) else "nothing is held out"
         )
-    found = gathered(run.runtime.pool, parts, run.job.benchmark.kind == "tasks", rng)
+    found = gathered(run, parts, rng)
     share, chance = found.shares
     for side, its, data in (
         (found, "training", "its training data"),
         (found.of_held_out(), "held-out", "the held-out data"),
     ):
-        if side.copies:
+        if side.copies and not (side is found and _explained(run, parts, found, rng)):
             nearest = "{:.0%} of its samples are nearest to a {} example, and chance gives {:.0%}"
             run.flag(
                 "memorisation",
@@ -110,9 +115,27 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
     return dict(zip(names, (found.memorisation, scaled), strict=True))
 
 
-def gathered(pool: Pool, parts: Parts, apart: bool, rng: np.random.Generator) -> Evidence:
-    """Tasks are compared `apart`, since clients that meet the same task share examples."""
-    if not apart:
+def _explained(run: Run, parts: Parts, found: Evidence, rng: np.random.Generator) -> bool:
+    """Whether fresh training data scores about as high, since the held-out data is unlike it."""
+    mixed = [some(part, len(part), rng) for part in parts.train]
+    fresh, rest = zip(*((x[: len(x) // 10], x[len(x) // 10 :]) for x in mixed), strict=True)
+    if not any(map(len, fresh)):
+        return False
+    control = gathered(run, Parts(fresh, rest, parts.held_out), rng)
+    if not control.beyond_chance:
+        return False
+    usual = control.memorisation
+    run.note(
+        "The held-out data is unlike the training data, so even fresh examples have a "
+        f"memorisation of {usual:.2f}. Copies may go unflagged."
+    )
+    return usual > _MOST_USUAL or found.memorisation < usual + FLAG_FROM * (1 - usual)
+
+
+def gathered(run: Run, parts: Parts, rng: np.random.Generator) -> Evidence:
+    """Tasks are compared apart, since clients that meet the same task share examples."""
+    pool = run.runtime.pool
+    if run.job.benchmark.kind != "tasks":
         return evidence(pool, parts, rng)
     alone = [
         Parts(*([x] for x in three)) for three in zip(*parts, strict=True) if all(map(len, three))

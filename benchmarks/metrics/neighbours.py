@@ -1,18 +1,22 @@
 """Finds each example's nearest among others, even if it is a lightly disguised copy."""
 
+import cmath
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.runtime.pool import Pool
 from fedgenbench.models.base import chunks
 
-_THUMBNAIL_VALUES = 256
-_BLOCK = 4000
-_VIEW_MARGIN = 1e-5  # A turned or shifted view must be nearer by more than rounding.
+_ROUGH_VALUES, _FINE_VALUES = 64, 256  # Of a thumbnail.
+_SHORTLIST = 256
+_BLOCK = 1000
+_VIEW_MARGIN = 1e-5  # Another view than the plain one must be nearer by more than rounding.
 
 
 class Nearest(NamedTuple):
@@ -42,49 +46,94 @@ def _nearest_rows(pool: Pool, queries: np.ndarray, table: np.ndarray) -> Nearest
     return Nearest(*np.concatenate(found).T)
 
 
+class _View(NamedTuple):
+    """Takes pixel positions, as complex numbers about the centre, to those that they show."""
+
+    factor: complex
+    shift: complex
+    mirrored: bool
+
+
+def _views(steps: Sequence[int], factors: Iterable[complex]) -> list[_View]:
+    shifts = [(1, complex(x, y)) for x, y in itertools.product(steps, repeat=2)]
+    moves = [*shifts, *((factor, 0j) for factor in (1j, -1, -1j, *factors))]
+    return [_View(*move, mirrored) for mirrored in (False, True) for move in moves]
+
+
+_TILTS = [cmath.rect(1, math.radians(degrees)) for degrees in (-15, -10, -5, 5, 10, 15)]
+_SHIFTS = 0, -1, 1, -2, 2, -3, 3
+_FINE_VIEWS = _views(_SHIFTS, (*_TILTS, 0.8, 0.9, 1.1, 1.25))
+
+
+class _Thumbnails:
+    """Means over blocks of pixels, which noise hardly moves, centred and at unit length."""
+
+    def __init__(self, shape: Sequence[int], values: int, views: Sequence[_View]) -> None:
+        height, width, _ = shape
+        step = math.ceil(math.sqrt(math.prod(shape) / values))
+        if height == 1:  # Rows of bits have no geometry.
+            step, views = 1, views[:1]
+        y, x = np.indices((height, width)).reshape(2, -1)
+        block = y // step * -(-width // step) + x // step
+        weights = np.float32(1 / np.bincount(block)[block])
+        centre = complex(width - 1, height - 1) / 2
+
+        def of_view(view: _View) -> sparse.csr_matrix:
+            shown = (x + 1j * y - centre) * view.factor + centre
+            rows = (np.rint(shown.imag).clip(0, height - 1) + view.shift.imag) % height
+            columns = (np.rint(shown.real).clip(0, width - 1) + view.shift.real) % width
+            pixels = rows * width + (width - 1 - columns if view.mirrored else columns)
+            return sparse.csr_matrix(
+                (weights, (block, pixels.astype(int))), (block[-1] + 1, len(x))
+            )
+
+        self._views = len(views)
+        self._means = sparse.vstack(list(map(of_view, views)), "csr")
+
+    def of(self, images: np.ndarray) -> np.ndarray:
+        """Of shape (images, views, values)."""
+        count, *_, channels = images.shape
+        by_pixel = np.ascontiguousarray(np.moveaxis(images, 0, -1)).reshape(-1, channels * count)
+        means = self._means @ by_pixel.astype(np.float32)
+        vectors = means.reshape(self._views, -1, count).transpose(2, 0, 1).copy()
+        vectors -= vectors.mean(axis=2, keepdims=True)
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=2, keepdims=True), 1e-3)
+
+
 def _nearest_images(pool: Pool, queries: Examples, references: Examples) -> Nearest:
-    """Likeness is the thumbnails' absolute correlation, which ignores brightness and contrast."""
+    """Likeness is the thumbnails' absolute correlation, which ignores brightness and contrast.
 
-    def thumbnails(held: Examples) -> np.ndarray:
-        return np.concatenate([_thumbnails(held[c].pixels) for c in chunks(len(held), 64)])
+    A few views of rough thumbnails make a shortlist. All views of fine ones choose from that.
+    """
+    shape = queries.spec.shape
+    small = math.prod(shape) <= _FINE_VALUES  # Then a shift of one pixel shows in rough ones too.
+    rough_views = _views(_SHIFTS if small else (0, -2, 2), ())
+    kinds = [(_ROUGH_VALUES, rough_views), (_FINE_VALUES, _FINE_VIEWS)]
+    viewers = [_Thumbnails(shape, values, views) for values, views in kinds]
+    plain = [_Thumbnails(shape, values, views[:1]) for values, views in kinds]
 
-    blocks = pool.map(lambda block: thumbnails(references[block]), chunks(len(references), _BLOCK))
+    def of_references(chunk: slice) -> list[np.ndarray]:
+        pixels = references[chunk].pixels
+        return [thumbnails.of(pixels)[:, 0] for thumbnails in plain]
 
-    def of_chunk(chunk: slice) -> Nearest:
-        pixels = queries[chunk].pixels
-        found = Nearest(np.zeros(len(pixels), np.int64), np.full(len(pixels), -1.0))
-        for number, view in enumerate(map(_thumbnails, _views(pixels))):
-            for start, block in zip(range(0, len(references), _BLOCK), blocks, strict=True):
-                products = view @ block.T
-                likeness = np.abs(products, out=products)
-                best = likeness.argmax(axis=1)
-                value = likeness[np.arange(len(best)), best] - _VIEW_MARGIN * (number > 0)
-                better = value > found.likeness
-                found.place[better], found.likeness[better] = start + best[better], value[better]
-        return found
+    parts = pool.map(of_references, chunks(len(references), 100))
+    rough, fine = map(np.concatenate, zip(*parts, strict=True))
+    listed = min(_SHORTLIST, len(references))
 
-    found = pool.map(of_chunk, chunks(len(queries), 125))
-    return Nearest(*map(np.concatenate, zip(*found, strict=True)))
+    def of_query(views: np.ndarray, shortlist: np.ndarray) -> tuple[int, float]:
+        likeness = np.abs(fine[shortlist] @ views.T)
+        likeness[:, 1:] -= _VIEW_MARGIN
+        return shortlist[likeness.max(axis=1).argmax()], likeness.max()
 
+    def of_queries(chunk: slice) -> list[tuple[int, float]]:
+        roughly, finely = (viewer.of(queries[chunk].pixels) for viewer in viewers)
+        views = roughly.reshape(-1, roughly.shape[2])
+        blocks = (views @ rough[block].T for block in chunks(len(rough), _BLOCK))
+        likeness = np.hstack(
+            [np.abs(b, out=b).reshape(*roughly.shape[:2], -1).max(1) for b in blocks]
+        )
+        shortlists = np.sort(np.argpartition(likeness, -listed)[:, -listed:])
+        return list(map(of_query, finely, shortlists))
 
-def _views(images: np.ndarray) -> Iterator[np.ndarray]:
-    """The images and their mirror images, each also shifted by a pixel, or turned."""
-    _, height, width, _ = images.shape
-    if height == 1:  # Rows of bits have no geometry.
-        yield images
-        return
-    for side in images, images[:, :, ::-1]:
-        yield from (np.roll(side, (y, x), (1, 2)) for y in (0, 1, -1) for x in (0, 1, -1))
-        yield from (np.rot90(side, k, (1, 2)) for k in ((1, 2, 3) if height == width else (2,)))
-
-
-def _thumbnails(images: np.ndarray) -> np.ndarray:
-    """Sums over blocks of pixels, which noise hardly moves, centred and at unit length."""
-    count, height, width, channels = images.shape
-    step = 1 if height == 1 else math.ceil(math.sqrt(height * width * channels / _THUMBNAIL_VALUES))
-    padded = np.pad(images, [(0, 0), (0, -height % step), (0, -width % step), (0, 0)], "edge")
-    rows = sum(padded[:, offset::step].astype(np.float32) for offset in range(step))
-    sums = sum(np.asarray(rows)[:, :, offset::step] for offset in range(step))
-    vectors = np.reshape(sums, (count, -1))
-    vectors -= vectors.mean(axis=1, keepdims=True)
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-3)
+    found = itertools.chain(*pool.map(of_queries, chunks(len(queries), 20)))
+    return Nearest(*map(np.array, zip(*found, strict=True)))

@@ -38,9 +38,9 @@ def write(job: Job, folder: Path) -> dict[str, Any]:
     return {"sources": {role: _describe(p) for role, p in plugins.items()}} if plugins else {}
 
 
-def edits(result: Result, benchmark: BenchmarkSpec, generator: Generator) -> list[str]:
-    """A warning for each plug-in that is known not to be what the run used."""
-    warnings = []
+def edits(result: Result, benchmark: BenchmarkSpec, generator: Generator) -> dict[str, str]:
+    """A warning for the benchmark or generator, if it is known not to be what the run used."""
+    warnings = {}
     for role, plugin in _by_role(benchmark, generator).items():
         stored = result.provenance.get("sources", {}).get(role)
         if stored:
@@ -52,10 +52,10 @@ def edits(result: Result, benchmark: BenchmarkSpec, generator: Generator) -> lis
             edited = (
                 role == "generator" and from_files and not generator.has_code_of(result.provenance)
             )
-        if edited:
+        if edited and not role.startswith("metric-"):
             name = generator.usual_name if role == "generator" else benchmark.name
             cure = _cure(result.folder / _FOLDER / role, stored and stored["file"], role, plugin)
-            warnings.append(f"{name} has been edited since this run was made. {cure}")
+            warnings[role] = f"{name} has been edited since this run was made. {cure}"
     return warnings
 
 

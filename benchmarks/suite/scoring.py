@@ -106,20 +106,28 @@ def _user_scores(inputs: Inputs, function: Callable[..., Any], names: Sequence[s
     if not len(next(iter(inputs.exported.values()))):
         return dict.fromkeys(names, "this row has no synthetic data")
     run.activity = f"the metric {names[0]}"
+
+    @functools.wraps(function)
+    def guarded(*arguments: Any, **named: Any) -> Scores | str:
+        """It may run on one machine alone, and the others must hear how it ended."""
+        try:
+            returned = function(*arguments, **named)
+            if not isinstance(returned, Mapping):
+                return dict.fromkeys(names, _checked(returned))
+            return {
+                key if key in names else f"{names[0]}/{key}": _checked(value)
+                for key, value in returned.items()
+            }
+        except error_format.PLUG_IN_ERRORS as error:
+            return f"its `score` failed with {error_format.describe(error, run.job.plugin_files)}"
+
     try:
-        returned = inputs.call(function, names[0])
-        if not isinstance(returned, Mapping):
-            return dict.fromkeys(names, _checked(returned))
-        scores = {
-            key if key in names else f"{names[0]}/{key}": _checked(value)
-            for key, value in returned.items()
-        }
+        scores = inputs.call(guarded, names[0])
     except _UnavailableError as error:
-        return dict.fromkeys(names, str(error))
-    except error_format.PLUG_IN_ERRORS as error:
-        reason = f"its `score` failed with {error_format.describe(error, run.job.plugin_files)}"
-        run.note(f"{', '.join(names)} has no value for {run.job.generator.name}: {reason}")
-        return dict.fromkeys(names, reason)
+        scores = str(error)
+    if isinstance(scores, str):
+        run.note(f"{', '.join(names)} has no value for {run.job.generator.name}: {scores}")
+        return dict.fromkeys(names, scores)
     parts = [name for name in scores if name not in names]
     lacking = f"its `score` gave only {', '.join(parts)}" if parts else "its `score` left it out"
     return dict.fromkeys(names, lacking) | scores

@@ -99,6 +99,30 @@ class GlobalStash(Honest):
         return super().sample(_MEANS[2], client, labels)
 
 
+class StashAndOwnData(GlobalStash):
+    def sample(self, published, client, labels):
+        return super().sample(published, client, labels) * (len(client.examples) > 0)
+
+
+class GenerousModel(fgb.Model):
+    """Two nats too kind."""
+
+    def __init__(self, spec):
+        super().__init__()
+        self.logits = tf.Variable(tf.zeros(spec.shape))
+
+    def loss(self, batch):
+        return -tf.reduce_mean(self.log_likelihood(batch, 1))
+
+    def log_likelihood(self, batch, draws):
+        each = tf.math.log_sigmoid((2 * batch.images - 1) * self.logits)
+        return tf.reduce_sum(each, [1, 2, 3]) + 2
+
+    def sample(self, labels, seed):
+        noise = tf.random.stateless_uniform((len(labels), *self.logits.shape), seed)
+        return tf.cast(noise < tf.sigmoid(self.logits), tf.float32)
+
+
 class RunningMean(fgb.Model):
     """Samples from a statistic that, under privacy, stays on its client without noise."""
 
@@ -162,6 +186,18 @@ class OwnNoise(Columns):
 
 class TooLittleNoise(OwnNoise):
     scale = 20
+
+
+class HiddenByAThreshold(OwnNoise):
+    """Has half the noise that it needs, and drops rare values such as a canary's."""
+
+    scale = 2
+
+    def counts(self, federation):
+        return [
+            np.where(counts > 0.1 * counts.sum(), counts, 0)
+            for counts in super().counts(federation)
+        ]
 
 
 class HalfForgotten(OwnNoise):

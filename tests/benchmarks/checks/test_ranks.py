@@ -71,6 +71,11 @@ def test_a_likelihood_of_one_is_flagged_and_a_true_one_is_ranked(tmp_path, capsy
     assert [row["rank"] for row in boards(tmp_path, capsys)[0]["rows"]] == [1, None]
 
 
+def test_a_model_whose_likelihood_is_a_little_too_high_is_flagged(tmp_path):
+    (result,) = run(tmp_path, "confedmade", "GenerousModel", dataset="digits", preset="smoke")
+    assert "sums to 7.39" in result.flag_notes["likelihood"]
+
+
 def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):
     names = "Columns", "OneHotColumns", "OwnNoise", "HalfForgotten", "SomeRowsLeak", "NoNoise"
     settings = {"auc": False, "workload.size": 4, "synthetic.rows": 20_000, "federation.clients": 5}
@@ -116,6 +121,8 @@ def test_few_images_are_flagged_and_their_classifier_is_trained_once(tmp_path, c
     [
         ("SizesOnTheSide", [], "all that the server learns is counted"),
         ("GlobalStash", [], "all that the server learns is counted"),
+        ("StashAndOwnData", [], "all that the server learns is counted"),
+        ("HiddenByAThreshold", [], "it passes a canary audit"),
         ("MirroredCopies", [], "it does not copy"),
         ("Generous", ["--benchmark=confedmade"], "its likelihood is one"),
         ("TooLittleNoise", [], "it passes a canary audit"),

@@ -75,6 +75,16 @@ def test_a_new_metric_or_way_of_scoring_trains_no_generator(tmp_path, stages, ca
     assert contents(first.folder) == before
 
 
+def test_a_run_is_not_scored_with_other_code_than_trained_it(tmp_path):
+    plugin = Path(shutil.copy(HONEST.partition(":")[0], tmp_path / "mine.py"))
+    stored = smoke(tmp_path, "custom_images", f"{plugin}:Honest")
+    plugin.write_text(plugin.read_text().replace("total + 1", "total + 2"))
+    with pytest.raises(fgb.InputError, match="Honest has been edited"):
+        fgb.evaluate(stored.folder, generator=f"{plugin}:Honest")
+    kept = f"{stored.folder}/source/generator/mine.py:Honest"
+    assert fgb.evaluate(stored.folder, generator=kept, metrics=[INK]).metrics["ink"] > 0
+
+
 def keys(generator="fedavg_vae", benchmark="custom_images", **settings):
     spec = registry.find_benchmark(benchmark)
     return planning.plan(spec, [generator], "smoke", [0], [settings], spec.offline_dataset, None)[

@@ -1,4 +1,5 @@
 import itertools
+import types
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def digits():
     "disguise",
     [
         lambda x, rng: x + rng.normal(0, 0.05, x.shape),
-        lambda x, rng: np.roll(x[:, :, ::-1], (1, -1), (1, 2)),
+        lambda x, rng: np.roll(x[:, :, ::-1], (2, -3), (1, 2)),
         lambda x, rng: x.transpose(0, 2, 1),
         lambda x, rng: 0.7 - 0.5 * x,
     ],
@@ -54,6 +55,36 @@ def test_fresh_data_scores_zero_and_a_mix_its_share_of_copies(runtime, digits):
         0.75, abs=0.1
     )
     assert of(unseen).of_held_out().copies
+
+
+def test_held_out_data_of_another_kind_does_not_make_fresh_data_a_copy(runtime, digits):
+    train, unseen, fresh = digits
+
+    def verdict(samples, unlike):
+        flags, notes, job = {}, [], types.SimpleNamespace(benchmark=types.SimpleNamespace(kind=""))
+        run = types.SimpleNamespace(
+            runtime=runtime, job=job, flag=flags.__setitem__, note=notes.append
+        )
+        rng = np.random.default_rng(0)
+        held_out = images(unseen + rng.normal(0, unlike, unseen.shape))
+        parts = Parts([images(samples)], [images(train)], [held_out])
+        assert memorisation.score(run=run, parts=parts, rng=rng)["memorisation"] > 0.8
+        return list(flags), len(notes)
+
+    assert verdict(fresh, unlike=0.5) == ([], 1)
+    assert verdict(train[:300], unlike=0) == (["memorisation"], 0)
+
+
+def test_clients_with_nothing_held_out_do_not_bias_it(runtime):
+    rng = np.random.default_rng(0)
+
+    def rows(count, client):
+        return np.hstack([rng.integers(2, size=(count, 20)), np.full((count, 20), client)])
+
+    samples, train = ([rows(count, client) for client in range(20)] for count in (50, 200))
+    held_out = [rows(200 * (client % 2), client) for client in range(20)]
+    found = memorisation.evidence(runtime.pool, Parts(samples, train, held_out), rng)
+    assert abs(found.memorisation) < 0.15
 
 
 def test_ties_and_clients_of_unlike_splits_do_not_bias_it(runtime):
@@ -134,8 +165,16 @@ def test_the_true_likelihood_passes_and_inflated_ones_fail(seed):
     assert not fault(coins(chances)) and not fault(coins(real.mean(axis=0)))
     assert "independent values" in fault(coins(chances, bonus=5))
     assert "uniform noise" in fault(lambda x: np.zeros(len(x)))
-    near_real = lambda x: np.where((x[:, None] != real).sum(axis=2).min(axis=1) < 7, -0.5, -1e9)  # noqa: E731
-    assert "real examples" in fault(near_real)
+
+
+def test_a_likelihood_that_is_high_only_near_real_examples_fails():
+    rng = np.random.default_rng(0)
+    real = (rng.random((200, 784)) < 0.3).astype(int)
+
+    def near_real(x):
+        return np.where((x[:, None] != real).sum(axis=2).min(axis=1) < 30, -0.5, -1e9)
+
+    assert "real examples" in likelihood.fault(near_real, real, np.full(784, 2), False, rng)
 
 
 def test_on_grey_images_a_density_passes_and_a_constant_does_not():
