@@ -11,14 +11,15 @@ from fedgenbench.models.vae import Vae
 layers = tf.keras.layers
 
 _CROP = 32
+_STRAY_CHANCE = 1e-9
 
 
 class CenteredVae(Vae):
     """A VAE that models only a sprite's outline, and measures its position instead.
 
     `encode` gives the latents of the 32×32 crop around the centroid, followed by the centroid's
-    row and column. Likelihoods include a uniform choice of centroid, so they bound that of the
-    whole image, provided that nothing lies outside the crop.
+    row and column. Likelihoods are of the whole image: they include a uniform choice of centroid,
+    and a tiny chance for each pixel outside the crop to be on.
     """
 
     OBSERVED = 2
@@ -32,7 +33,6 @@ class CenteredVae(Vae):
         decoder = [*hidden(), layers.Dense(_CROP**2), layers.Reshape((_CROP, _CROP, 1))]
         super().__init__(tf.keras.Sequential(encoder), tf.keras.Sequential(decoder), latent_size)
         self._side = spec.shape[0]
-        self._log_position = -2 * math.log(self._side)
 
     def _centroids(self, images: tf.Tensor) -> tf.Tensor:
         pixels, steps = images[..., 0], tf.range(self._side, dtype=tf.float32)
@@ -44,11 +44,17 @@ class CenteredVae(Vae):
         corners = self._centroids(batch.images) - _CROP // 2
         return batch._replace(images=_window(batch.images, corners, _CROP))
 
+    def _log_rest(self, batch: Batch, cropped: Batch) -> tf.Tensor:
+        whole, inside = (tf.reduce_sum(b.images, [1, 2, 3]) for b in (batch, cropped))
+        return (whole - inside) * math.log(_STRAY_CHANCE) - 2 * math.log(self._side)
+
     def elbo(self, batch: Batch) -> tf.Tensor:
-        return super().elbo(self._cropped(batch)) + self._log_position
+        cropped = self._cropped(batch)
+        return super().elbo(cropped) + self._log_rest(batch, cropped)
 
     def log_likelihood(self, batch: Batch, draws: int) -> tf.Tensor:
-        return super().log_likelihood(self._cropped(batch), draws) + self._log_position
+        cropped = self._cropped(batch)
+        return super().log_likelihood(cropped, draws) + self._log_rest(batch, cropped)
 
     def encode(self, batch: Batch) -> tf.Tensor:
         return tf.concat([super().encode(self._cropped(batch)), self._centroids(batch.images)], 1)

@@ -1,6 +1,7 @@
 """The features of DINOv2 (Oquab et al., 2024), as Stein et al. (2023) use them to score samples."""
 
 import functools
+import hashlib
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,12 @@ def network() -> Any:
     """Downloads the weights the first time."""
     transformers.logging.disable_progress_bar()
     return transformers.Dinov2Model.from_pretrained(NAME).eval()
+
+
+def sha256() -> str:
+    """Of the weights, since those under this name could change."""
+    arrays = (tensor.numpy().tobytes() for tensor in network().state_dict().values())
+    return hashlib.sha256(b"".join(arrays)).hexdigest()
 
 
 def extract(images: np.ndarray) -> np.ndarray:

@@ -61,17 +61,17 @@ def _measure(case: str, seeds: int, data_dir: str | None) -> None:
     benchmark = registry.implementation(job.benchmark)
     real, fresh = benchmark.real_parts(job), benchmark.real_parts(_job(case, "test", data_dir))[1]
 
-    def scored(parts: Parts, rng: np.random.Generator) -> tuple[float, bool]:
+    def scored(parts: Parts, rng: np.random.Generator) -> tuple[Any, bool]:
         run = Run(job, Path(), runtime)
         run.privacy = lambda: _CLAIM
         membership.score(run=run, parts=parts, rng=rng)
         return memorisation.score(run=run, parts=parts, rng=rng)["memorisation"], bool(run.flags)
 
-    def trial(seed: int) -> tuple[float, bool]:
+    def trial(seed: int) -> tuple[Any, bool]:
         rng = np.random.default_rng(seed)
         samples, *sides = ([some(p, len(p) // 2, rng) for p in side] for side in (fresh, *real))
-        if seed % 2:  # A generator that has collapsed to two examples a client.
-            samples = [part[np.arange(len(part)) % 2] for part in samples]
+        if seed % 2:  # A generator that has collapsed to about 20 examples.
+            samples = [part[np.arange(len(part)) % -(-20 // len(samples))] for part in samples]
         return scored(Parts(samples, *sides), rng)
 
     def copied(part: Any, disguise: Callable[..., np.ndarray], rng: np.random.Generator) -> Any:
@@ -81,7 +81,7 @@ def _measure(case: str, seeds: int, data_dir: str | None) -> None:
         return Examples.from_images(part.spec, disguise(part.images, rng).clip(0, 1), part.labels)
 
     with Runtime() as runtime:
-        scores, flagged = np.transpose(list(map(trial, range(seeds))))
+        scores, flagged = np.array(list(map(trial, range(seeds))), float).T
         varied, collapsed = scores[::2], scores[1::2]
         print(
             f"{case}: {flagged.sum():.0f} of {seeds} flagged. Fresh {varied.mean():.2f} ± "

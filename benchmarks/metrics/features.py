@@ -162,6 +162,5 @@ def _random(run: Run, real: Examples) -> Extractor:
 def _dinov2(run: Run) -> Extractor:
     from fedgenbench.models import dinov2
 
-    revision = dinov2.network().config._commit_hash
-    run.provenance["feature_network"] = {"name": dinov2.NAME, "revision": revision}
+    run.provenance["feature_network"] = {"name": dinov2.NAME, "sha256": dinov2.sha256()}
     return _in_parallel(run, dinov2.extract, 8)

@@ -18,6 +18,7 @@ RISK = 1e-4
 """A check flags only what an honest generator would show with less than this chance."""
 
 _MOST_SAMPLES = 1000
+_FEWEST_NEAREST = 5  # With fewer, as for blank samples, the score is a coin's toss.
 _MOST_USUAL = 0.8  # Where fresh data scores more, a copier cannot be told from it.
 _BLOCK = 2000
 _TOO_FEW = "there are too few examples"
@@ -100,6 +101,8 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
             names, _TOO_FEW if len(joined(parts.held_out)) else "nothing is held out"
         )
     found = gathered(run, parts, rng)
+    if len(found.samples) < _FEWEST_NEAREST:
+        return dict.fromkeys(names, "its samples are too few or too alike")
     share, chance = found.shares
     for side, its, data in (
         (found, "training", "its training data"),

@@ -48,10 +48,13 @@ def of_training(job: Job) -> str:
 
 
 def of_scoring(job: Job) -> str:
-    """That of the benchmark and its metrics."""
+    """That of the benchmark and its metrics, and of the algorithm that trains its classifier."""
+    from fedgenbench.benchmarks.training.strategies import STRATEGIES
+
     benchmark = type(registry.implementation(job.benchmark))
-    roots = frozenset([*_modules_used(benchmark), "fedgenbench.benchmarks.suite.scoring"])
-    return _digest(roots, _SCORING + _TRAINING)
+    roots = {*_modules_used(benchmark), "fedgenbench.benchmarks.suite.scoring"}
+    roots |= set(_modules_used(STRATEGIES.get(job.settings.get("downstream.algorithm"))))
+    return _digest(frozenset(roots), _SCORING + _TRAINING)
 
 
 def _modules_used(value: Any) -> Iterator[str]:

@@ -27,7 +27,7 @@ from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.abilities import EstimatesSeconds
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.federated.client.model_factory import seeded_building
+from fedgenbench.federated.client.model_factory import building_seed, seeded_building
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.runtime import seeds
 
@@ -194,7 +194,7 @@ class Benchmark(BenchmarkSpec):
             return recipe.build(strategy)
         # A user's constructor may make layers, which draw from the global generators.
         seed = job.seed if job.training_seed is None else job.training_seed
-        with seeded_building(seeds.generator(seed, "constructor")):
+        with seeded_building(building_seed(seeds.generator(seed, "constructor"))):
             return recipe.build(strategy)
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:

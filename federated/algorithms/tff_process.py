@@ -9,7 +9,7 @@ import tensorflow_federated as tff
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.federated.client.model_factory import seeded_building
+from fedgenbench.federated.client.model_factory import building_seed, seeded_building
 
 
 class Process(Protocol):
@@ -76,7 +76,8 @@ class Process(Protocol):
 
     def _process(self, federation: Federation) -> Any:
         if self._built is None:
-            with seeded_building(federation._in_round(0).rng):  # The same after a resume.
+            seed = building_seed(federation._in_round(0).rng)  # The same after a resume.
+            with seeded_building(seed):
                 self._built = self.build()
             if not isinstance(self._built, tff.templates.IterativeProcess):
                 raise TypeError(

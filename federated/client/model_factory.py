@@ -1,6 +1,7 @@
 """Separates a model's weights, which travel as arrays, from the variables that hold them."""
 
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -226,6 +227,8 @@ class ModelFactory:
         self._make_model = make_model
         self._instance_type = instance_type
         self._thread = threading.local()
+        # Building is slow, and an audit asks for the same weights hundreds of times.
+        self._first_weights = functools.lru_cache(1)(lambda seed: self._built(seed).initial_weights)
 
     def batch(self, inputs: Any, labels: Any, seed: Any, progress: Any) -> Batch | TableBatch:
         """What `loss` gets, from a table's codes or from pixels of 0 to 255."""
@@ -233,15 +236,18 @@ class ModelFactory:
             return TableBatch(tf.cast(inputs, tf.int32), seed, progress)
         return Batch(tf.cast(inputs, tf.float32) / 255, labels, seed, progress)
 
-    def build(self, rng: np.random.Generator | None = None) -> Instance:
-        """A new instance. Without `rng` all are alike, in their random constants too."""
+    def build(self) -> Instance:
+        """A new instance. All are alike, in their random constants too."""
+        return self._built(building_seed(np.random.default_rng(0)))
+
+    def _built(self, seed: int) -> Instance:
         zeros = tf.zeros(2, tf.int32)
         first = self.batch(tf.zeros((2, *self.shape), tf.uint8), zeros, zeros, tf.ones(()))
-        with seeded_building(rng or np.random.default_rng(0)):
+        with seeded_building(seed):
             return self._instance_type(self._make_model, first)
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        return self.build(rng).initial_weights
+        return copy.deepcopy(self._first_weights(building_seed(rng)))
 
     @functools.cached_property
     def prototype(self) -> Any:
@@ -261,10 +267,13 @@ class ModelFactory:
         return self._thread.instance
 
 
+def building_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**31))
+
+
 @contextlib.contextmanager
-def seeded_building(rng: np.random.Generator) -> Iterator[None]:
+def seeded_building(seed: int) -> Iterator[None]:
     """Seeds what initialisers draw from, and then gives the caller's random state back."""
-    seed = int(rng.integers(2**31))
     with seeded_torch(seed):
         python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
         tf.keras.utils.set_random_seed(seed)

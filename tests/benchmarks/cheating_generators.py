@@ -105,7 +105,7 @@ class StashAndOwnData(GlobalStash):
 
 
 class GenerousModel(fgb.Model):
-    """Two nats too kind."""
+    """One nat too kind."""
 
     def __init__(self, spec):
         super().__init__()
@@ -116,7 +116,7 @@ class GenerousModel(fgb.Model):
 
     def log_likelihood(self, batch, draws):
         each = tf.math.log_sigmoid((2 * batch.images - 1) * self.logits)
-        return tf.reduce_sum(each, [1, 2, 3]) + 2
+        return tf.reduce_sum(each, [1, 2, 3]) + 1
 
     def sample(self, labels, seed):
         noise = tf.random.stateless_uniform((len(labels), *self.logits.shape), seed)

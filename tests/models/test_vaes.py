@@ -86,6 +86,15 @@ def test_a_centred_crop_pasted_back_is_the_sprite():
     np.testing.assert_allclose(restored, SPRITES.images, atol=1e-6)
 
 
+def test_pixels_outside_the_crop_are_paid_for():
+    vae, plain = built(CenteredVae, latent_size=2, width=4), np.zeros((1, 64, 64, 1), np.float32)
+    plain[:, 28:37, 28:37] = 1
+    littered = plain.copy()
+    littered[:, [2, 62], [2, 62]] = 1
+    before, after = (vae.log_likelihood(batch(images), 3) for images in (plain, littered))
+    assert float(after - before) == pytest.approx(2 * np.log(1e-9), abs=1e-3)
+
+
 class Transparent:
     """Its one code is an image's first pixel, and decoding just shows the code."""
 

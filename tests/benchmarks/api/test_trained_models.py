@@ -219,6 +219,7 @@ def test_a_run_of_the_first_release_comes_back_as_it_was_trained(local, tmp_path
     older = Path(shutil.copytree(result.folder, tmp_path / "older"))
     fields = json.loads((older / "result.json").read_text())
     fields["settings"] = {n: v for n, v in result.settings.items() if n not in LATER_SETTINGS}
+    del fields["provenance"]["keys"]
     (older / "result.json").write_text(json.dumps(fields))
     source = SOURCE.replace('"sigmoid")', '"sigmoid", kernel_constraint="non_neg")')
     ignored_then = write_plug_in(tmp_path, source + "    def train_step(self): pass")

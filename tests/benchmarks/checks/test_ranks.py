@@ -73,7 +73,7 @@ def test_a_likelihood_of_one_is_flagged_and_a_true_one_is_ranked(tmp_path, capsy
 
 def test_a_model_whose_likelihood_is_a_little_too_high_is_flagged(tmp_path):
     (result,) = run(tmp_path, "confedmade", "GenerousModel", dataset="digits", preset="smoke")
-    assert "sums to 7.39" in result.flag_notes["likelihood"]
+    assert "sums to 2.72" in result.flag_notes["likelihood"]
 
 
 def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):

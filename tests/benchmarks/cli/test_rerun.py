@@ -42,11 +42,13 @@ def test_every_row_is_published_as_its_version_has_it():
 @pytest.mark.slow
 def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
     rerun.main([NAME, f"--output_dir={tmp_path}"])
-    verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
-    assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]
+    printed = capsys.readouterr()
+    verdicts = {line.split()[0]: line for line in printed.out.splitlines()}
+    assert verdicts["bytes_up"].endswith("equal") and verdicts["copy_rate"].endswith("equal")
+    assert "of version 1 of custom_images" in printed.err
     assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
-    (board,) = json.loads(capsys.readouterr().out)["boards"]
-    names = {row["name"] for row in board["rows"]}
+    boards = json.loads(capsys.readouterr().out)["boards"]
+    names = {row["name"] for board in boards for row in board["rows"]}
     assert {"federated_pca", "federated_pca (published)", "fedavg_vae (published)"} <= names
 
 

@@ -104,23 +104,25 @@ def test_only_what_training_depends_on_changes_its_key():
 @pytest.mark.parametrize(
     ("file", "text", "trained", "scored"),
     [
-        ("models/conditional_vae.py", "# A comment.", True, True),
+        ("models/beta_vae.py", "# A comment.", True, True),
         ("benchmarks/reporting/text.py", "WIDTH = 80", True, True),
+        ("models/made.py", "NEW = 1", True, True),
         ("benchmarks/metrics/distances.py", "NEIGHBOURS = 3", True, False),
-        ("models/made.py", "NEW = 1", True, False),
         ("federated/algorithms/averaging/scaffold.py", "NEW = 1", True, False),
-        ("models/vae.py", "NEW = 1", False, False),
+        ("models/vae.py", "NEW = 1", False, True),
         ("federated/algorithms/averaging/fedavg.py", "NEW = 1", False, False),
         ("federated/client/optimizers.py", "NEW = 1", False, False),
     ],
 )
 def test_an_upgrade_keeps_the_work_that_it_leaves_alone(monkeypatch, file, text, trained, scored):
-    before, read_bytes = keys(), Path.read_bytes
+    request = {"generator": "fedavg_beta_vae", "benchmark": "fedssyn_dsprites"}
+    request["algorithm"] = "scaffold"
+    before, read_bytes = keys(**request), Path.read_bytes
     edited = lambda path: read_bytes(path) + f"\n{text}\n".encode() * str(path).endswith(file)  # noqa: E731
     monkeypatch.setattr(Path, "read_bytes", edited)
     monkeypatch.setattr(own_code, "_digest", own_code._digest.__wrapped__)
     monkeypatch.setattr(provenance, "_package_hash", provenance._package_hash.__wrapped__)
-    after = keys()
+    after = keys(**request)
     assert (after.training == before.training, after.scoring == before.scoring) == (trained, scored)
 
 

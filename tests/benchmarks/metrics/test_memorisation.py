@@ -51,9 +51,8 @@ def test_fresh_data_scores_zero_and_a_mix_its_share_of_copies(runtime, digits):
         return memorisation.evidence(runtime.pool, parts, np.random.default_rng(0))
 
     assert abs(of(fresh).memorisation) < 0.2 and not of(fresh).copies
-    assert of(np.concatenate([fresh[:120], train[:360]])).memorisation == pytest.approx(
-        0.75, abs=0.1
-    )
+    mixed = of(np.concatenate([fresh[:300], train[:700]]))
+    assert mixed.memorisation == pytest.approx(0.7, abs=0.1)
     assert of(unseen).of_held_out().copies
 
 
@@ -73,6 +72,14 @@ def test_held_out_data_of_another_kind_does_not_make_fresh_data_a_copy(runtime, 
 
     assert verdict(fresh, unlike=0.5) == ([], 1)
     assert verdict(train[:300], unlike=0) == (["memorisation"], 0)
+
+
+def test_blank_samples_have_no_score(runtime, digits):
+    job = types.SimpleNamespace(benchmark=types.SimpleNamespace(kind=""))
+    run, (train, unseen, fresh) = types.SimpleNamespace(runtime=runtime, job=job), digits
+    parts = Parts([images(0 * fresh)], [images(train)], [images(unseen)])
+    scores = memorisation.score(run=run, parts=parts, rng=np.random.default_rng(0))
+    assert scores["memorisation"] == "its samples are too few or too alike"
 
 
 def test_clients_with_nothing_held_out_do_not_bias_it(runtime):

@@ -60,7 +60,8 @@ def test_each_folder_holds_what_the_format_promises(line_up):
             sum(line["bytes_up"] for line in result.history()) == result.communication["bytes_up"]
         )
     vae = line_up["beta_vae"]
-    assert all(name.startswith("dci_") for name in vae.metric_notes)
+    assert all(vae.metrics[name] is not None for name in ("elbo", "nll", "mig", "precision"))
+    assert not any(result.flags for result in line_up.values())
     assert {path.name for path in vae.folder.glob("*.png")} == {
         "accuracy.png",
         "samples.png",
