@@ -1,4 +1,4 @@
-"""Times our runtime against TFF's stock one and Flower, and times methods and whole runs."""
+"""Times our runtime against TFF's, Flower and pfl-research, and times methods and whole runs."""
 
 import argparse
 import contextlib
@@ -21,7 +21,7 @@ _OURS_ALONE = {
     "scale": scale.main,
     "pytorch": pytorch.main,
 }
-_PEERS = ("tff", "flower")
+_PEERS = ("tff", *peers.IN_PYTORCH)
 
 
 def _gigaflops(side: int = 1500) -> float:
@@ -41,7 +41,7 @@ def _available(wanted: list[str]) -> list[str]:
             "Skipping the peers: this machine allows no private network namespace.", file=sys.stderr
         )
         return []
-    return [peer for peer in wanted if peer != "flower" or peers.flower_python()]
+    return [peer for peer in wanted if peer not in peers.IN_PYTORCH or peers.peers_python()]
 
 
 def _show(rows: list[dict[str, Any]]) -> None:
@@ -63,7 +63,7 @@ def _arguments() -> argparse.Namespace:
         action="append",
         help="repeatable; by default all but runs, and with --json those that have peers",
     )
-    parser.add_argument("--peer", choices=_PEERS, action="append", help="by default, both")
+    parser.add_argument("--peer", choices=_PEERS, action="append", help="by default, all")
     parser.add_argument("--rounds", type=int, default=8, help="timed rounds, after a first one")
     parser.add_argument(
         "--json", action="store_true", help="print a row for each workload and peer"

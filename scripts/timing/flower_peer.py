@@ -1,6 +1,6 @@
 """Runs a timed round of Flower's FedAvg for each line on standard input: `flower_peer WORKLOAD`.
 
-It runs in an environment of its own, in a private network namespace, with one client on each core.
+It runs in the peers' environment, in a private network namespace, with one client on each core.
 """
 
 import functools
@@ -14,15 +14,11 @@ from scripts.timing.cases import CASES
 
 
 @functools.cache
-def _kept(workload: str) -> tuple[Any, Any]:
+def _kept(workload: str) -> tuple[Any, Any, Any]:
     """A worker builds its model and data once, as ours does."""
-    import torch
+    from scripts.timing import torch_models
 
-    from scripts.timing.torch_models import MODELS
-
-    torch.set_num_threads(1)
-    case = CASES[workload]
-    return MODELS[workload](), torch.rand(case.size, 1, case.side, case.side) ** 8
+    return torch_models.for_one_core(workload)
 
 
 def train(message: Any, context: Any) -> Any:
@@ -30,9 +26,9 @@ def train(message: Any, context: Any) -> Any:
     from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
     workload = message.content["config"]["workload"]
-    (model, images), case = _kept(workload), CASES[workload]
+    (model, images, make_optimizer), case = _kept(workload), CASES[workload]
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
-    optimizer = getattr(torch.optim, case.optimizer)(model.parameters(), lr=1e-4)
+    optimizer = make_optimizer(model.parameters(), lr=1e-4)
     for batch in images[torch.randperm(case.size)].split(case.batch):
         optimizer.zero_grad()
         model(batch).backward()

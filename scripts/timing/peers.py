@@ -1,6 +1,7 @@
 """Times one workload on our runtime and its peers, in turns, so that they meet the same noise."""
 
 import contextlib
+import functools
 import re
 import signal
 import statistics
@@ -14,27 +15,28 @@ from typing import Any
 from scripts.timing import stock
 from scripts.timing.cases import CASES
 
-_FLOWER = Path(".venv-flower")
-_FLOWER_PINS = ["torch==2.13.0", "flwr[simulation]==1.42.0"]
+IN_PYTORCH = "flower", "pfl"
+_ENVIRONMENT = Path(".venv-peers")
+_PINS = ["torch==2.13.0", "flwr[simulation]==1.42.0", "pfl==0.6.0"]
 
 
-def flower_python() -> str | None:
-    """Builds Flower's own environment, unless it is there. None if that cannot be done."""
-    python, stamp = str(_FLOWER.absolute() / "bin" / "python"), _FLOWER / "stamp"
-    if not stamp.exists() or stamp.read_text() != str(_FLOWER_PINS):
-        print(f"Installing Flower and PyTorch into {_FLOWER}, once.", file=sys.stderr)
+@functools.cache
+def peers_python() -> str | None:
+    """Builds the PyTorch peers' environment, unless it is there. None if that cannot be done."""
+    python, stamp = str(_ENVIRONMENT.absolute() / "bin" / "python"), _ENVIRONMENT / "stamp"
+    if not stamp.exists() or stamp.read_text() != str(_PINS):
+        print(f"Installing Flower and pfl-research into {_ENVIRONMENT}, once.", file=sys.stderr)
         for command in (
-            [sys.executable, "-m", "venv", _FLOWER],
-            [python, "-m", "pip", "install", *_FLOWER_PINS],
+            [sys.executable, "-m", "venv", _ENVIRONMENT],
+            [python, "-m", "pip", "install", *_PINS],
         ):
             done = subprocess.run(command, capture_output=True, text=True)
             if done.returncode:
                 print(
-                    f"Skipping Flower, which did not install:\n{done.stderr[-600:]}",
-                    file=sys.stderr,
+                    f"Skipping both, which did not install:\n{done.stderr[-600:]}", file=sys.stderr
                 )
                 return None
-        stamp.write_text(str(_FLOWER_PINS))
+        stamp.write_text(str(_PINS))
     return python
 
 
@@ -50,10 +52,9 @@ def memory(pid: int, field: str = "VmHWM") -> float:
 
 def _start(name: str, workload: str, **pipes: Any) -> Any:
     prefix = [] if name == "ours" else stock.isolation() or ["false"]
-    if name == "flower":
-        return stock.process(
-            prefix, "scripts.timing.flower_peer", workload, python=flower_python(), **pipes
-        )
+    if name in IN_PYTORCH:
+        module = f"scripts.timing.{name}_peer"
+        return stock.process(prefix, module, workload, python=peers_python(), **pipes)
     return stock.process(prefix, "scripts.timing.workloads", workload, name, **pipes)
 
 

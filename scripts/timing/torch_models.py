@@ -1,8 +1,13 @@
 """The timed models in PyTorch. Calling one gives its loss on a batch of images."""
 
+import functools
+from typing import Any
+
 import torch
 from torch import nn
 from torch.nn import functional
+
+from scripts.timing.cases import CASES
 
 
 def _between_relus(*layers: nn.Module) -> list[nn.Module]:
@@ -73,3 +78,12 @@ class Made(nn.Module):
 
 
 MODELS = {"dense": Autoencoder, "beta_vae": BetaVae, "classifier": Classifier, "made": Made}
+
+
+def for_one_core(workload: str) -> tuple[Any, torch.Tensor, Any]:
+    """A peer's model, a client's images and an optimiser's maker, in PyTorch's fastest forms."""
+    torch.set_num_threads(1)
+    case, layout = CASES[workload], torch.channels_last
+    images = torch.rand(case.size, 1, case.side, case.side) ** 8
+    optimizer = functools.partial(getattr(torch.optim, case.optimizer), fused=True)
+    return MODELS[workload]().to(memory_format=layout), images.to(memory_format=layout), optimizer

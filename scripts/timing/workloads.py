@@ -67,11 +67,7 @@ def _round(workload: str, runtime: str = "ours") -> tuple[Any, Any, list[Any]]:
 def main(workload: str, runtime: str) -> None:
     answers = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # The stock worker writes to stdout.
-    environment = dict(os.environ)
-    startup.load_tensorflow()
-    if runtime == "tff":  # Its worker gets the user's environment, not our choice of kernels.
-        os.environ.clear()
-        os.environ.update(environment)
+    startup.load_tensorflow()  # The stock worker inherits its choice of oneDNN.
     from fedgenbench.federated.runtime import tff_tree
     from fedgenbench.federated.runtime.context import Runtime
 
