@@ -13,6 +13,9 @@ from fedgenbench.data.examples import DataSpec, Examples, concatenate
 MOST_VARIABLES = 4096  # Direct connections grow with the square of this.
 _FEWEST_ROWS = 14
 
+SINGLE_TABLES = "adult", "mushrooms", "dna"
+"""Each is one task, with the splits that its published results use."""
+
 _SPLITS = ("train", "valid", "test")
 _DEBD = "https://raw.githubusercontent.com/arranger1044/DEBD/8509086/datasets"
 _DEBD_ROWS = {"adult": 32_561, "connect4": 67_557, "tretail": 29_387, "rcv1": 48_000}
@@ -21,6 +24,12 @@ _DEBD_SHA256 = {
     "adult.valid": "dbd7472c04c648e988264b90b76dc086294958ef4b395ee916090b2b82146e59",
     "connect4.train": "1cf1f300a290a33e15f8989364dd7e87c008699c3627e05cc70a5f2dd01cafd8",
     "connect4.valid": "e4657afaf1b6880aed84b64e348d2d502b32d90ad3177bea730dd5e0384fd3b8",
+    "dna.test": "fec3ae7b26804020a9c43c99828441c5e08bb76b23719368a74ad2b09af99100",
+    "dna.train": "bb8de0ca4b6ad9b610036b7a302962ebecd4b504354b14c02c7d0bee48d207d9",
+    "dna.valid": "4b0fc89cda5eaf5c75926e281afb6af99de194a546070d5b81b524ba251f4f3f",
+    "mushrooms.test": "313c5f04b5d0a18bee2f2ffa264be265d09f5362aad6f714637acd9552f81aa0",
+    "mushrooms.train": "465c712c066bbbee3ccceded24bbe42b4c379df67b524e28cce9bf3a8b83f27b",
+    "mushrooms.valid": "5a067e6854df71623415e6adc8e913cbff766637a324788882ba800907aa5385",
     "rcv1.valid": "d3a9c4b4d67fac28fcdf979acbc471b6ed688fce0c1cd7949379dd291021312e",
     "tretail.test": "474ffe4b10b213c0539a95d070955c35f042eb80d5a6198f7fca849cae28b378",
     "tretail.valid": "69024b394252f491a518ca93e164029fdae7d8c8eae7105739e8ab517b62e418",
@@ -33,10 +42,13 @@ class Sources:
 
     description: str
     by_name: Mapping[str, Examples]
+    cuts: Sequence[int] = ()  # Where validation and test rows begin, if a paper has fixed that.
 
 
 def load(dataset: str, data_dir: Path) -> Sources:
-    """Loads `mnist`, `digits`, `binary`, `non_miid`, or a folder with a sub-folder a source."""
+    """Loads a data set by its name, or a folder with a sub-folder for each source."""
+    if dataset in SINGLE_TABLES:
+        return _single_table(dataset, data_dir)
     if dataset in ("mnist", "digits"):
         images = labelled_images.load(dataset, data_dir)
         everything = concatenate([images.train, images.test])
@@ -84,6 +96,14 @@ def _published_tables(data_dir: Path) -> Sources:
         tables[name] = _joined(list(paths.values()))[:full_size]
         notes.append(f"{name} ({len(tables[name])} of {full_size} rows: {', '.join(paths)})")
     return _padded(f"DEBD's {', '.join(notes)}", tables)
+
+
+def _single_table(name: str, data_dir: Path) -> Sources:
+    parts = [bit_files.read_bits(download.fetch(_remote(name, s), data_dir)) for s in _SPLITS]
+    train, validation, test = map(len, parts)
+    description = f"DEBD's {name}: {train} training, {validation} validation and {test} test rows"
+    whole = _padded(description, {name: np.concatenate(parts)})
+    return dataclasses.replace(whole, cuts=(train, train + validation))
 
 
 def _remote(name: str, split: str) -> download.RemoteFile:

@@ -37,8 +37,10 @@ class Stream:
         return examples.fingerprint(part for task in chain(*self.tasks) for part in task[1:])
 
 
-def cut(source: Examples) -> Sequence[Examples]:
-    """Splits a source 5:1:1 into training, validation and test sets, the same in every run."""
+def cut(source: Examples, cuts: Sequence[int] = ()) -> Sequence[Examples]:
+    """Training, validation and test sets: at `cuts`, or else 5:1:1, the same in every run."""
+    if cuts:
+        return [source[rows] for rows in np.split(np.arange(len(source)), cuts)]
     order = np.random.RandomState(0).permutation(len(source))
     seventh = len(source) // 7
     return [source[rows] for rows in np.split(order, [-2 * seventh, -seventh])]
@@ -56,7 +58,8 @@ def build(
       fraction: The fraction of its sources' rows that a task takes.
       caps: Limits on its training, validation and test rows; 0 for none.
     """
-    names, splits = list(sources.by_name), list(map(cut, sources.by_name.values()))
+    names = list(sources.by_name)
+    splits = [cut(source, sources.cuts) for source in sources.by_name.values()]
 
     def task(client: int, position: int, chosen: Sequence[int]) -> Task:
         parts = []

@@ -5,6 +5,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from fedgenbench.models import windows
 from fedgenbench.models.base import Batch, Model
 from fedgenbench.models.layers import FoldedConv2D
 
@@ -22,6 +23,11 @@ def _pooled_trunk() -> list[tf.keras.layers.Layer]:
     ]
 
 
+def _centered_trunk() -> list[tf.keras.layers.Layer]:
+    """`pooled` on the window around a sprite: a quarter of the pixels, and far fewer steps."""
+    return [layers.Lambda(windows.centered), *_pooled_trunk()]
+
+
 def _dense_trunk() -> list[tf.keras.layers.Layer]:
     """Ends in a dense layer, so it keeps position."""
     convolutions = [layers.Conv2D(width, 4, 2, "same", **_HIDDEN) for width in (16, 32, 32, 32)]
@@ -29,7 +35,7 @@ def _dense_trunk() -> list[tf.keras.layers.Layer]:
 
 
 class Classifier(Model):
-    """A `pooled` or `dense` trunk under one linear layer.
+    """A `centered`, `pooled` or `dense` trunk under one linear layer.
 
     Args:
       spec: Describes the data.
@@ -41,8 +47,8 @@ class Classifier(Model):
     def __init__(self, spec: Any, *, architecture: str, heads: Sequence[int] = ()) -> None:
         super().__init__()
         self._heads = tuple(heads) or (spec.classes,)
-        trunk = {"pooled": _pooled_trunk, "dense": _dense_trunk}[architecture]()
-        self.trunk = tf.keras.Sequential(trunk)
+        trunks = {"centered": _centered_trunk, "pooled": _pooled_trunk, "dense": _dense_trunk}
+        self.trunk = tf.keras.Sequential(trunks[architecture]())
         self.head = layers.Dense(sum(self._heads), kernel_initializer="he_normal")
 
     def features(self, batch: Batch) -> tf.Tensor:

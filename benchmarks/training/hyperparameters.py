@@ -28,6 +28,9 @@ _TRAINING = {
 SPLIT = Setting("test", "Choose settings on validation.", choices=("test", "validation"))
 
 
+CHECKPOINTS = (0.1, 0.25, 0.5, 1.0)
+"""The shares of training at which Fedssyn keeps a generator, and can stop it."""
+
 _CODECS = "none", "float16", "int8", "int4", "topk"
 
 STAGES = {
@@ -40,10 +43,10 @@ STAGES = {
         ),
         topk_share=Setting(0.05, "The share of entries that topk sends.", above=0, maximum=1),
         server_optimizer=Setting(
-            "sgd", "Follows the mean change.", choices=("sgd", "momentum", "adam", "yogi")
+            "sgd", "Follows the mean change.", choices=("sgd", "momentum", "nesterov", "adam", "yogi")
         ),
         server_rate=Setting(0.0, "Its rate; 0 for 1, or for 0.01 with adam and yogi.", minimum=0),
-        server_momentum=Setting(0.9, "Of momentum, adam and yogi.", minimum=0, maximum=0.999),
+        server_momentum=Setting(0.9, "Of all but sgd.", minimum=0, maximum=0.999),
         dropout=Setting(0.0, "The chance that a drawn client never answers.", minimum=0, maximum=1),
     ),
     **scoped(
@@ -82,6 +85,8 @@ _NEVER_PRIVATE = {
     "auto_clustered": "sends mean images without noise",
     "scaffold": "needs the exact mean of its clients' gradients, which clipping and noise destroy",
     "fedweit": "passes each client's task weights to the others one by one, so no sum hides them",
+    "task_mixture": "passes each client's task weights to the others one by one",
+    "fedavg_with_density": "fits a density to its clients' codes without noise",
 }
 
 

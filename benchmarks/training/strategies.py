@@ -6,9 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from fedgenbench.benchmarks.core.settings import LATER_SETTINGS, Settings, scope
+from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS
 from fedgenbench.data.tables.schema import TableSpec
 from fedgenbench.federated.aggregators import codecs, server_optimizers
 from fedgenbench.federated.aggregators.aggregator import Aggregator, Stages
+from fedgenbench.federated.algorithms.averaging.code_density import FedAvgWithDensity
 from fedgenbench.federated.algorithms.averaging.custom import Averaging
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
@@ -22,6 +24,7 @@ from fedgenbench.federated.algorithms.clustered.two_level import Clustered
 from fedgenbench.federated.algorithms.continual.ewc import Ewc
 from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
 from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking
+from fedgenbench.federated.algorithms.continual.task_mixture import TaskMixture
 from fedgenbench.federated.algorithms.federated_pca import FederatedPca
 from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.algorithms.real_data import RealData, RealRows
@@ -50,6 +53,7 @@ from fedgenbench.models.classifiers import Classifier
 from fedgenbench.models.conditional_vae import ConditionalVae
 from fedgenbench.models.decomposition import Penalty
 from fedgenbench.models.made import Made
+from fedgenbench.models.spatial_vae import SpatialVae
 
 MODELS: Mapping[str, type] = {
     "autoencoder": Autoencoder,
@@ -58,6 +62,7 @@ MODELS: Mapping[str, type] = {
     "classifier": Classifier,
     "conditional_vae": ConditionalVae,
     "made": Made,
+    "spatial_vae": SpatialVae,
 }
 
 
@@ -235,12 +240,12 @@ def _ifca(recipe: Recipe) -> Protocol:
     return Ifca(inner, _cluster_count(recipe), warm_up=warm_up, sampling_rule=rule)
 
 
-def _fedweit(recipe: Recipe) -> Protocol:
+def _fedweit(kind: type[FedWeit], recipe: Recipe) -> Protocol:
     training = recipe.scope("training")
     options = {name: training[name] for name in ("sparsity", "by_magnitude", "on_plateau")}
     penalty, masking = Penalty(**recipe.scope("penalty")), Masking(**recipe.scope("masking"))
     options |= {"participation": recipe.participation, "stages": recipe.stages}
-    return FedWeit(recipe.trainer, penalty, masking, **options)
+    return kind(recipe.trainer, penalty, masking, **options)
 
 
 def _table_options(recipe: Recipe) -> dict[str, Any]:
@@ -260,6 +265,13 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "external": lambda r: Protocol(r.spec),
     "local": lambda r: Local(r.trainer, sampling_rule=r.sampling_rule, ema_decay=r.ema_decay),
     "fedavg": lambda r: _shared_model(FedAvg, r),
+    "fedavg_with_density": lambda r: _averaging(
+        FedAvgWithDensity,
+        r,
+        spec=r.spec,
+        components=r.settings["sampling.components"],
+        fitted_at=CHECKPOINTS,
+    ),
     "fedprox": lambda r: _shared_model(FedProx, r, strength=r.settings["penalty.strength"]),
     "scaffold": lambda r: _shared_model(Scaffold, r),
     # A layer has a kernel and a bias.
@@ -270,7 +282,8 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "ifca": _ifca,
     "ewc": lambda r: Ewc(r.trainer, **r.scope("penalty")),
     "fedcurv": lambda r: _averaging(FedCurv, r, **r.scope("penalty")),
-    "fedweit": _fedweit,
+    "fedweit": lambda r: _fedweit(FedWeit, r),
+    "task_mixture": lambda r: _fedweit(TaskMixture, r),
     "federated_pca": lambda r: r.build(FederatedPca),
     "real_images": lambda r: r.build(RealData),
     "real_rows": lambda r: r.build(RealRows),

@@ -13,6 +13,7 @@ class ServerSgd:
 
     rate: float = 1.0
     momentum: float = 0.0
+    nesterov: bool = False
 
     def first_state(self, size: int) -> Tree:
         return np.zeros(size if self.momentum else 0, np.float32)
@@ -20,7 +21,8 @@ class ServerSgd:
     def step(self, state: Tree, change: np.ndarray) -> tuple[Tree, np.ndarray]:
         """The new state, and what to add to the weights."""
         if self.momentum:
-            state = change = self.momentum * state + change
+            state = self.momentum * state + change
+            change = self.momentum * state + change if self.nesterov else state
         return state, self.rate * change
 
 
@@ -62,4 +64,4 @@ def named(name: str, rate: float, momentum: float) -> ServerOptimizer:
     """The optimiser of this name. A `rate` of 0 selects its default learning rate."""
     if name in ("adam", "yogi"):
         return (ServerAdam if name == "adam" else ServerYogi)(rate or 0.01, momentum)
-    return ServerSgd(rate or 1.0, momentum if name == "momentum" else 0.0)
+    return ServerSgd(rate or 1.0, 0.0 if name == "sgd" else momentum, name == "nesterov")

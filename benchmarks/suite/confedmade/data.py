@@ -26,7 +26,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> Stream:
         sizes = options["clients"], options["count"], options["sources"]
         order = task_orders.random_task_order(count, *sizes, options["seed"])
     else:
-        clients = count if dataset == "non_miid" else options["clients"]
+        one_each = dataset in ("non_miid", *task_sources.SINGLE_TABLES)
+        clients = count if one_each else options["clients"]
         order = task_orders.task_order(dataset, options["scenario"], count, clients)
     order = [tasks[: options["first"] or None] for tasks in order]
     share = _DOMAIN_SHARE if dataset == "non_miid" else 1.0

@@ -125,6 +125,12 @@ def _made(
 
 
 _GENERATORS = (
+    _made(
+        "task_mixture",
+        "Ours: confedmade, served as a mixture of its tasks' models, so it needs no task index.",
+        "task_mixture",
+        _decomposed(True) | STAGES,
+    ),
     _made("finetune", "Each client trains one MADE on task after task, alone.", "local", {}),
     _made("fedavg", "The same, averaged over the clients each round.", "fedavg", STAGES),
     _made(
@@ -190,6 +196,10 @@ class ConfedmadeSpec(BenchmarkSpec):
         "binary": "A task is one of the 0/1 tables adult, connect4, tretail and rcv1.",
         "non_miid": "A task is MNIST or half of EMNIST's letters, which you supply.",
         "digits": "A task is one of scikit-learn's 8×8 digits; needs no download.",
+        **{
+            name: f"One client with one task, the 0/1 table {name}, in its published splits."
+            for name in ("adult", "mushrooms", "dna")
+        },
     }
     offline_dataset = "digits"
     user_data = "a folder with a sub-folder of 0/1 files for each task, or a run's tasks.npz"
@@ -199,7 +209,7 @@ class ConfedmadeSpec(BenchmarkSpec):
     settings = _SETTINGS
     side_settings = ("evaluation.features", "evaluation.samples")
     generators = _GENERATORS
-    default_generators = ("finetune", "fedavg", "confedmade", "fedweit_made")
+    default_generators = ("task_mixture", "finetune", "fedavg", "confedmade", "fedweit_made")
     metrics = (
         *LIKELIHOOD,
         *SIZES,
@@ -212,10 +222,11 @@ class ConfedmadeSpec(BenchmarkSpec):
         EXAMPLES_SEEN,
     )
     columns = (
-        MetricColumn("average_nll", "NLL", ".1f"),
-        MetricColumn("forgetting", "forgetting", ".1f"),
+        MetricColumn("latest_average_nll", "NLL", ".1f"),
+        MetricColumn("latest_forgetting", "forgetting", ".1f"),
         MetricColumn("uses_task_index", "task index", YES_OR_NO),
-        MetricColumn("latest_average_nll", "latest NLL", ".1f"),
+        MetricColumn("average_nll", "told NLL", ".1f"),
+        MetricColumn("forgetting", "told forgetting", ".1f"),
         MEMORISATION_COLUMN,
     )
     curve = "nll"

@@ -16,10 +16,10 @@ from fedgenbench.benchmarks.metrics.parts import Parts
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import (
-    CHECKPOINTS,
     FedssynSpec,
 )
 from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
@@ -132,8 +132,8 @@ class Fedssyn(FedssynSpec, Benchmark):
     def scorers(self, run: Run) -> Sequence[Scorer]:
         if not _has_generator(run):
             return [metrics.score_no_generator]
-        own = metrics.score_quality, metrics.score_usefulness, metrics.score_models
-        return *own, memorisation.exact_copies, *super().scorers(run)
+        own = metrics.score_quality, metrics.score_usefulness, metrics.score_shapes
+        return *own, metrics.score_models, memorisation.exact_copies, *super().scorers(run)
 
     def stages_unmoved_by(self, changed: Set[str]) -> Sequence[str]:
         return [downstream.STAGE] if changed <= set(self.side_settings) else []

@@ -5,16 +5,23 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.metrics import disentanglement, quality, specs, tstr
+from fedgenbench.benchmarks.metrics import disentanglement, quality, specs, true_shapes, tstr
 from fedgenbench.benchmarks.metrics.features import Features, ShippedClassifier
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, owners
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.data import pooled
-from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import ABOUT_GENERATOR, DCI, DISENTANGLEMENT
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import (
+    ABOUT_GENERATOR,
+    DCI,
+    DISENTANGLEMENT,
+    POOLED,
+)
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import dsprites
 from fedgenbench.federated.api.client import Client
 from fedgenbench.models.base import apply_in_batches
+
+_MOST_POOLED = 10_000  # As in Locatello et al. (2019).
 
 
 def compared_count(job: Job) -> int:
@@ -45,6 +52,14 @@ def score_usefulness(*, run: Run, parts: Parts, samples: Any) -> Scores:
     return learnt | {"label_agreement": np.mean(agrees & ~blank), "blank_share": blank.mean()}
 
 
+def score_shapes(*, run: Run, parts: Parts) -> Scores:
+    real, pool = pooled(run.data.held_out, compared_count(run.job)), run.runtime.pool
+    return {
+        "true_shape_share": true_shapes.share(pool, joined(parts.samples)),
+        "real_true_shape_share": true_shapes.share(pool, real),
+    }
+
+
 def mean_over_held_out(
     run: Run, trained: TrainedGenerator, method: str, *arguments: Any
 ) -> float | None:
@@ -66,31 +81,41 @@ def mean_over_held_out(
 def score_models(*, run: Run, trained: TrainedGenerator) -> Scores:
     """Likelihoods and disentanglement, as means over the clients."""
     draws = run.settings["evaluation.importance_draws"]
-    scores: Scores = dict.fromkeys(
-        specs.names(DISENTANGLEMENT), "the generator has no `encode` method"
-    )
+    scores: Scores = {}
     for name, sign, call in (("elbo", 1, ("elbo",)), ("nll", -1, ("log_likelihood", draws))):
         value = mean_over_held_out(run, trained, *call)
         scores[name] = f"the generator has no `{call[0]}` method" if value is None else sign * value
+    return scores | _score_disentanglement(run, trained)
 
-    def on_client(client: Client) -> dict[str, float]:
-        model, held_out = trained.model(client.index), run.data.held_out[client.index]
-        if not hasattr(model, "encode"):
-            return {}
-        latents = apply_in_batches(model.encode, held_out.examples, client.rng)
-        factors = held_out.factors
+
+def _score_disentanglement(run: Run, trained: TrainedGenerator) -> Scores:
+    if not trained.query_model(lambda model: hasattr(model, "encode")):
+        names = specs.names(DISENTANGLEMENT + POOLED)
+        return dict.fromkeys(names, "the generator has no `encode` method")
+
+    def of(latents: np.ndarray, factors: np.ndarray, rng: np.random.Generator) -> Scores:
         return {
             "mig": disentanglement.mutual_information_gap(latents, factors),
-            "factor_vae_score": disentanglement.factor_vae_score(latents, factors, client.rng),
+            "factor_vae_score": disentanglement.factor_vae_score(latents, factors, rng),
             **(
-                disentanglement.dci(latents, factors, client.rng)
-                if run.settings["evaluation.dci"]
-                else {}
+                disentanglement.dci(latents, factors, rng) if run.settings["evaluation.dci"] else {}
             ),
         }
 
-    each = trained.population.map_clients("disentanglement", on_client)
-    if each[0]:
-        off = "off, being slow; --set evaluation.dci=true computes it"
-        scores |= dict.fromkeys(specs.names(DCI), off)
-    return scores | {name: np.mean([client[name] for client in each]) for name in each[0]}
+    def on_client(client: Client) -> tuple[np.ndarray, Scores]:
+        model, held_out = trained.model(client.index), run.data.held_out[client.index]
+        latents = apply_in_batches(model.encode, held_out.examples, client.rng)
+        return latents, of(latents, held_out.factors, client.rng)
+
+    latents, each = zip(*trained.population.map_clients("disentanglement", on_client), strict=True)
+    off = dict.fromkeys(specs.names(DCI), "off, being slow; --set evaluation.dci=true computes it")
+    scores: Scores = off | {name: np.mean([client[name] for client in each]) for name in each[0]}
+    if not getattr(trained.protocol, "shares_one_model", False):
+        return scores | dict.fromkeys(
+            specs.names(POOLED), "the clients' codes are of unlike models"
+        )
+    factors = np.concatenate([client.factors for client in run.data.held_out])
+    rng = run.rng("disentanglement")
+    order = rng.permutation(len(factors))[:_MOST_POOLED]
+    together = off | of(np.concatenate(latents)[order], factors[order], rng)
+    return scores | {f"pooled_{name}": value for name, value in together.items()}

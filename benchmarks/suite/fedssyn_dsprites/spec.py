@@ -1,8 +1,10 @@
 """The settings, rows and metrics of `fedssyn_dsprites`."""
 
 import dataclasses
+from collections.abc import Mapping
+from typing import Any
 
-from fedgenbench.benchmarks.core.settings import Setting, scoped
+from fedgenbench.benchmarks.core.settings import Setting, last_part, scoped
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
     COPYING,
@@ -17,14 +19,13 @@ from fedgenbench.benchmarks.metrics.specs import (
 )
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
+    CHECKPOINTS,
     SPLIT,
     STAGES,
     declare,
     for_user_model,
     sampling_rule,
 )
-
-CHECKPOINTS = (0.1, 0.25, 0.5, 1.0)
 
 _SETTINGS = {
     **scoped(
@@ -43,12 +44,12 @@ _SETTINGS = {
     ),
     **declare(
         "downstream",
-        rounds=(3, 150, 100),
-        local_steps=(2, 10, 0),
+        rounds=(3, 30, 100),
+        local_steps=(2, 20, 0),
         local_epochs=(0, 0, 10),
-        batch_size=(16, 32, 128),
-        learning_rate=(0.1, 0.25, 0.05),
-        rate_decay=(0.0, 0.3, 0.0),
+        batch_size=(16, 16, 128),
+        learning_rate=(0.1, 0.1, 0.05),
+        rate_decay=0.0,
         participation=1.0,
     ),
     **scoped(
@@ -58,7 +59,13 @@ _SETTINGS = {
             "Trains the shape classifier.",
             choices=("fedavg", "fedprox", "scaffold", "feddyn", "fedpvr"),
         ),
-        classifier=Setting("pooled", "How the classifier ends.", choices=("pooled", "dense")),
+        classifier=Setting(
+            "centered",
+            "Convolutions and a maximum, on the window around the centroid or on the whole image "
+            "(pooled); or convolutions and a dense layer.",
+            choices=("centered", "pooled", "dense"),
+            paper="pooled",
+        ),
         proximal_strength=Setting(0.01, "FedProx's λ.", minimum=0),
         alpha=Setting(0.01, "FedDyn's α.", above=0),
         corrected_layers=Setting(1, "How many of the last layers FedPVR corrects.", minimum=0),
@@ -116,7 +123,57 @@ def _vae_training(rounds: int, steps: int, batch_size: int) -> dict[str, Setting
     )
 
 
+def _with_defaults(settings: Mapping[str, Setting], **defaults: Any) -> dict[str, Setting]:
+    return {
+        name: dataclasses.replace(setting, default=defaults.get(last_part(name), setting.default))
+        for name, setting in settings.items()
+    }
+
+
 _GENERATORS = (
+    Generator(
+        "fedavg_spatial_vae",
+        "Ours: one conditional β-VAE with an explicit position, by FedAvg. The server samples.",
+        "fedavg_with_density",
+        "spatial_vae",
+        {
+            **scoped(
+                "model",
+                latent_size=_LATENT_SIZE,
+                width=Setting(128, "Hidden units.", minimum=1, smoke=16),
+                beta=Setting(1.0, "The final weight of the KL term.", minimum=0),
+            ),
+            **declare(
+                "training",
+                rounds=(2, 45, 360),
+                local_steps=(2, 15, 100),
+                local_epochs=0,
+                batch_size=(16, 32, 128),
+                learning_rate=5e-3,
+                rate_decay=0.3,
+                optimizer="adam",
+            ),
+            **scoped(
+                "training",
+                beta2=Setting(
+                    0.99, "Adam's decay of its second moment.", minimum=0, maximum=0.999999
+                ),
+            ),
+            **scoped(
+                "sampling",
+                components=Setting(
+                    20, "Of each shape's mixture over codes.", minimum=1, maximum=1000, smoke=2
+                ),
+            ),
+            **_with_defaults(
+                {name: s for name, s in STAGES.items() if not name.startswith("privacy.")},
+                compression="int4",
+                compression_down="int8",
+                server_optimizer="nesterov",
+                server_momentum=0.6,
+            ),
+        },
+    ),
     Generator("no_synthetic", "Clients train on their real data alone.", "none", reference=True),
     Generator(
         "real_data",
@@ -193,9 +250,19 @@ DISENTANGLEMENT = (
     Metric("factor_vae_score", "higher", "Accuracy of telling a fixed factor from the codes."),
     *DCI,
 )
+POOLED = tuple(
+    Metric(
+        f"pooled_{metric.name}", metric.better, f"{metric.name} over all clients' images together."
+    )
+    for metric in DISENTANGLEMENT
+)
 USEFULNESS = (
     *TRAINED_ON_SAMPLES,
     Metric("label_agreement", "higher", "Share of samples with their client's shape and quadrant."),
+    Metric(
+        "true_shape_share", "higher", "Share of samples that match a sprite of their own shape."
+    ),
+    Metric("real_true_shape_share", None, "The same for held-out real images."),
     Metric("blank_share", "lower", "Share of samples with no pixel on."),
 )
 ABOUT_GENERATOR = (
@@ -206,6 +273,7 @@ ABOUT_GENERATOR = (
     LEAST_EPSILON,
     *LIKELIHOOD,
     *DISENTANGLEMENT,
+    *POOLED,
     EXAMPLES_SEEN,
 )
 GRADIENTS = (
@@ -244,6 +312,7 @@ class FedssynSpec(BenchmarkSpec):
     )
     generators = _GENERATORS
     default_generators = (
+        "fedavg_spatial_vae",
         "no_synthetic",
         "real_data",
         "centered_vae",
@@ -258,6 +327,7 @@ class FedssynSpec(BenchmarkSpec):
     )
     columns = (
         MetricColumn("accuracy", "accuracy"),
+        MetricColumn("true_shape_share", "true shapes", ".2f"),
         MetricColumn("rounds_to_target", "rounds", ".0f"),
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
         MetricColumn("precision", "precision", ".2f"),

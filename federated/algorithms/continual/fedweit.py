@@ -204,7 +204,10 @@ class FedWeit(Strategy):
         trained, scratch["optimizer"] = client.state.pop("trained")
         fedweit_client.store_trained(client.state, *trained)
         if self._on_plateau:
-            model, rows = self.model({}, client), client.examples[: self._validation_size(client)]
+            model, rows = (
+                super().model({}, client),
+                client.examples[: self._validation_size(client)],
+            )
             loss = -apply_in_batches(lambda b: model.log_likelihood(b, 1), rows, client.rng).mean()
             rate = self.trainer.optimizer.learning_rate
             scratch["plateau"] = plateau.after(scratch["plateau"], float(loss), rate)

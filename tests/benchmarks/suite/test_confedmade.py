@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks.suite.confedmade import metrics
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.reporting import ranking
+from fedgenbench.benchmarks.suite.confedmade import data, metrics
 from tests.benchmarks import faults
 
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
+SPEC = registry.find_benchmark("confedmade")
 FAST_LEARNING = {"learning_rate": 0.01, "local_epochs": 20}
 
 
@@ -21,7 +25,7 @@ def smoke(output_dir, generator, dataset="digits", **settings):
 
 @pytest.fixture(scope="module")
 def rows(tmp_path_factory):
-    names = "confedmade,fedweit_made,finetune,replay,offline,federated_offline"
+    names = "task_mixture,confedmade,fedweit_made,finetune,replay,offline,federated_offline"
     return smoke(tmp_path_factory.mktemp("rows"), names, **FAST_LEARNING)
 
 
@@ -44,6 +48,26 @@ def test_decomposition_forgets_less_and_masking_sends_less(rows):
     assert plain["base_up_share"] == pytest.approx(0.8, abs=0.03)
     assert ours["bytes_knowledge_base"] > alone["bytes_knowledge_base"] == 0
     assert ours["average_nll"] < 64 * math.log(2)
+
+
+@pytest.mark.slow
+def test_the_mixture_needs_no_task_index_and_outranks_the_rows_that_do(rows):
+    mixture, told = rows["task_mixture"], rows["confedmade"]
+    assert mixture.communication == told.communication and not mixture.flags
+    assert mixture.metrics["uses_task_index"] == 0
+    assert mixture.metrics["latest_average_nll"] <= told.metrics["average_nll"] + math.log(2)
+    assert told.metrics["average_nll"] < mixture.metrics["average_nll"]
+    (board,) = ranking.boards_of([told, mixture])
+    assert [row.name for row in board.rows] == ["task_mixture", "confedmade"]
+
+
+def test_a_single_table_keeps_its_published_splits(real_data):
+    folder = real_data("debd/dna")
+    settings = planning.defaults(SPEC, SPEC.generators[0], "paper", "dna")
+    ((task,),) = data.load(settings, "dna", folder.parents[1]).tasks
+    for examples, name in zip(task[1:], ("train", "valid", "test"), strict=True):
+        published = np.loadtxt(folder / f"dna.{name}.data", delimiter=",")
+        assert sorted(examples.images[:, 0, :, 0].tolist()) == sorted(published.tolist())
 
 
 @pytest.mark.slow

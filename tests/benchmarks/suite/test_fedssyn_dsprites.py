@@ -6,7 +6,7 @@ import pytest
 import fedgenbench as fgb
 from fedgenbench.benchmarks import registry, sample
 from fedgenbench.benchmarks.execution import planning
-from fedgenbench.benchmarks.metrics import downstream, features
+from fedgenbench.benchmarks.metrics import downstream, features, true_shapes
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import dsprites
@@ -38,6 +38,7 @@ def idle_run(runtime, tmp_path, generator="real_data", preset="smoke", **setting
 @pytest.mark.slow
 def test_each_folder_holds_what_the_format_promises(line_up):
     assert list(line_up) == [
+        "fedavg_spatial_vae",
         "no_synthetic",
         "real_data",
         "centered_vae",
@@ -62,6 +63,7 @@ def test_each_folder_holds_what_the_format_promises(line_up):
     vae = line_up["beta_vae"]
     assert all(vae.metrics[name] is not None for name in ("elbo", "nll", "mig", "precision"))
     assert not any(result.flags for result in line_up.values())
+    assert line_up["fedavg_spatial_vae"].metrics["pooled_mig"] >= 0 and vae.metrics["pooled_mig"] is None
     assert {path.name for path in vae.folder.glob("*.png")} == {
         "accuracy.png",
         "samples.png",
@@ -195,6 +197,30 @@ def test_the_frozen_network_reads_real_dsprites(real_data, runtime, tmp_path):
         "predict", examples
     )
     assert (predicted == factors[:, [1, 2, 4, 5]]).mean(axis=0).min() > 0.97
+
+
+def test_true_shapes_are_real_sprites_under_their_own_label_and_nothing_else(real_data, runtime):
+    real = np.load(real_data("dsprites/dsprites_real_10k.npz"))
+    images, labels = real["imgs"][::20], real["latents_classes"][::20, 1]
+
+    def share(images, labels=labels):
+        return true_shapes.share(runtime.pool, Examples.from_images(dsprites.SPEC, images, labels))
+
+    rows, columns = np.indices((64, 64)) - 30
+    discs = np.pi * (rows**2 + columns**2) < images.sum(axis=(1, 2))[:, None, None]
+    littered = images | (np.random.default_rng(0).random(images.shape) < 0.02)
+    assert share(images) > 0.98
+    assert share(images, (labels + 1) % 3) == share(0 * images) == share(littered) == 0
+    assert share(discs) < 0.02
+
+
+@pytest.mark.slow
+def test_the_spatial_vae_is_sampled_by_the_server_where_the_clients_sprites_lie(line_up):
+    result = line_up["fedavg_spatial_vae"]
+    assert (result.sampled_by, line_up["fedavg_beta_vae"].sampled_by) == ("server", "clients")
+    assert result.communication["by_phase"]["density"]["bytes_up"] > 0
+    for checkpoint in (0.1, 1.0):
+        assert len(fgb.sample(result.folder, 12, checkpoint=checkpoint)["images"]) == 12
 
 
 def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path):

@@ -15,6 +15,7 @@ from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
 from fedgenbench.federated.algorithms.continual.ewc import Ewc, fisher
 from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
 from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking, kept_columns
+from fedgenbench.federated.algorithms.continual.task_mixture import TaskMixture
 from fedgenbench.federated.api.client import Client
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import TaskPopulation
@@ -93,6 +94,21 @@ def test_every_tasks_model_stays_autoregressive_after_aggregation_and_transfer(r
     method = make()
     for model in models(method, *play(runtime, method)):
         densities.assert_autoregressive(model)
+
+
+@pytest.mark.slow
+def test_a_task_mixture_is_the_mean_of_its_tasks_distributions_and_samples_from_it(runtime):
+    told, mixed = (kind(trainer(Sgd(1)), PENALTY, ALL, 0.2) for kind in (FedWeit, TaskMixture))
+
+    def probabilities(model):
+        return np.exp(model.log_likelihood(densities.EVERYTHING, 1))
+
+    first, second, *_ = map(probabilities, models(told, *play(runtime, told)))
+    mixture = next(models(mixed, *play(runtime, mixed)))
+    assert probabilities(mixture) == pytest.approx((first + second) / 2, rel=1e-4)
+    bits = mixture.sample(tf.zeros(20_000, tf.int32), tf.constant([1, 2])).reshape(-1, 6)
+    shares = np.bincount(bits.astype(int) @ 2 ** np.arange(5, -1, -1), minlength=64) / len(bits)
+    assert abs(shares - (first + second) / 2).sum() < 0.06 < abs(shares - second).sum() / 2
 
 
 @pytest.mark.slow

@@ -1,0 +1,32 @@
+"""A class-conditional β-VAE whose code has an explicit position, after Bepler et al. (2019)."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from fedgenbench.models.base import Batch
+from fedgenbench.models.centered_vae import CenteredVae
+
+_BETA_RAMP = 0.5  # The share of training over which the KL's weight rises to β.
+
+
+class SpatialVae(CenteredVae):
+    """One model for all classes: its decoder is told the label, and is twice as wide at its end.
+
+    A plain convolutional VAE spends most of a short training on position. Here the position is
+    measured, and the networks see only the window around it.
+    """
+
+    WIDENING = 2
+
+    def __init__(self, spec: Any, *, latent_size: int, width: int, beta: float) -> None:
+        super().__init__(spec, latent_size=latent_size, width=width)
+        self._classes = spec.classes
+        self._beta = beta
+
+    def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return self.decoder(tf.concat([latents, tf.one_hot(labels, self._classes)], axis=1))
+
+    def loss(self, batch: Batch) -> tf.Tensor:
+        rate, distortion = map(tf.reduce_mean, self.rate_and_distortion(self._cropped(batch)))
+        return distortion + self._beta * tf.minimum(1.0, batch.progress / _BETA_RAMP) * rate
