@@ -48,7 +48,8 @@ def score_usefulness(*, run: Run, parts: Parts, samples: Any) -> Scores:
     agrees = dsprites.client_of(shape, x, y) == owners(parts.samples)
     real = pooled(run.data.real, len(samples.shared[0]))
     held_out = pooled(run.data.held_out, compared_count(run.job))
-    learnt = tstr.score(run, joined(samples.shared), real, held_out, "pooled")
+    architecture = run.settings["downstream.classifier"]
+    learnt = tstr.score(run, joined(samples.shared), real, held_out, architecture)
     return learnt | {"label_agreement": np.mean(agrees & ~blank), "blank_share": blank.mean()}
 
 

@@ -85,7 +85,7 @@ _SETTINGS = {
         likelihood_images=Setting(32, "Those behind elbo and nll.", minimum=1, smoke=4, paper=500),
         importance_draws=Setting(10, "Draws behind nll.", minimum=1, smoke=2, paper=5000),
         classifier_steps=Setting(
-            1000, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=10_000
+            500, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=10_000
         ),
         dci=Setting(False, "Compute the DCI scores, which is slow.", paper=True),
     ),

@@ -82,6 +82,15 @@ def test_server_optimisers_follow_tffs(name, theirs):
         np.testing.assert_allclose(weights := weights + move, expected, rtol=1e-3, atol=1e-6)
 
 
+def test_nesterovs_momentum_follows_keras():
+    ours, theirs = server_optimizers.named("nesterov", 0.5, 0.6), tf.keras.optimizers.SGD(0.5, 0.6, True)
+    state, weights, expected = ours.first_state(5), np.zeros(5, "f"), tf.Variable(tf.zeros(5))
+    for change in RNG.normal(size=(4, 5)).astype("f"):
+        state, move = ours.step(state, change)
+        theirs.apply_gradients([(tf.constant(-change), expected)])
+        np.testing.assert_allclose(weights := weights + move, expected, rtol=1e-5, atol=1e-6)
+
+
 def staged(stages, trainer=None, **options):
     return FedAvg(trainer or toys.trainer(), stages=stages, **options)
 
