@@ -25,16 +25,14 @@ class CenteredVae(Vae):
     OBSERVED = 2
     """How many of a latent vector's last entries are measured rather than learnt."""
 
-    WIDENING = 1
-    """How many times `width` the decoder's last hidden layer has."""
+    WIDTHS = 1.0, 1.0, 1.0, 1.0
+    """Of the encoder's two hidden layers and the decoder's, as multiples of `width`."""
 
     def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
-        def hidden(last: int = 1) -> list[tf.keras.layers.Layer]:
-            return [layers.Dense(width * times, "relu") for times in (1, last)]
-
-        encoder = [layers.Flatten(), *hidden(), layers.Dense(2 * latent_size)]
+        hidden = [layers.Dense(math.ceil(width * times), "relu") for times in self.WIDTHS]
+        encoder = [layers.Flatten(), *hidden[:2], layers.Dense(2 * latent_size)]
         decoder = [
-            *hidden(self.WIDENING),
+            *hidden[2:],
             layers.Dense(windows.SIDE**2),
             layers.Reshape((windows.SIDE, windows.SIDE, 1)),
         ]

@@ -80,6 +80,7 @@ def fit(
     components: int,
     steps: int,
     rng: np.random.Generator,
+    spread: float = 1.0,
 ) -> Mixture:
     """Fits one Gaussian, and then, for more components, takes `steps` of EM from draws of it.
 
@@ -88,12 +89,13 @@ def fit(
       components: The size of the mixture.
       steps: The number of EM steps.
       rng: Draws the first means.
+      spread: The first covariances, as a share of the one Gaussian's. Narrow ones part sooner.
     """
     mixture = from_moments(summed_moments(None))
     if components == 1:
         return mixture
     weights = np.full(components, 1 / components)
-    covariances = np.repeat(mixture.covariances, components, axis=0)
+    covariances = np.repeat(spread * mixture.covariances, components, axis=0)
     mixture = Mixture(weights, draw(mixture, components, rng), covariances)
     for _ in range(steps):
         mixture = from_moments(summed_moments(mixture))

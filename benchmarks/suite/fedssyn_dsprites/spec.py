@@ -150,6 +150,7 @@ _GENERATORS = (
                 local_epochs=0,
                 batch_size=(16, 32, 128),
                 learning_rate=5e-3,
+                beta1=0.5,
                 rate_decay=0.3,
                 optimizer="adam",
             ),
