@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 import tensorflow_probability as tfp
+from scipy import special
 
 from fedgenbench.models.base import draw_seed
 
@@ -33,21 +34,13 @@ class Moments(NamedTuple):
     products: np.ndarray
 
 
-def _components(means: tf.Tensor, covariances: tf.Tensor) -> tfp.distributions.Distribution:
-    return tfd.MultivariateNormalTriL(means, tf.linalg.cholesky(covariances))
-
-
-def _doubles(*ranks: int) -> list[tf.TensorSpec]:
-    return [tf.TensorSpec([None] * rank, tf.float64) for rank in ranks]
-
-
-# Compiled once for all sizes: building a distribution eagerly costs more than evaluating it.
-@tf.function(input_signature=_doubles(2, 1, 2, 3), autograph=False)
-def _responsibilities(
-    latents: tf.Tensor, weights: tf.Tensor, means: tf.Tensor, covariances: tf.Tensor
-) -> tf.Tensor:
-    log_densities = _components(means, covariances).log_prob(latents[:, None])
-    return tf.nn.softmax(log_densities + tf.math.log(weights))
+def _responsibilities(latents: np.ndarray, mixture: Mixture) -> np.ndarray:
+    """Whitens for all components by matrix products, which is far quicker than a solve each."""
+    roots = np.linalg.cholesky(mixture.covariances)
+    whitening = np.linalg.inv(roots)
+    white = whitening @ latents.T - whitening @ mixture.means[:, :, None]
+    scales = np.log(mixture.weights) - np.log(np.diagonal(roots, axis1=1, axis2=2)).sum(axis=1)
+    return special.softmax(scales - np.einsum("kin,kin->nk", white, white) / 2, axis=1)
 
 
 def moments(latents: np.ndarray, mixture: Mixture | None) -> Moments:
@@ -55,10 +48,10 @@ def moments(latents: np.ndarray, mixture: Mixture | None) -> Moments:
     latents = latents.astype(np.float64)
     weights = np.ones((len(latents), 1))
     if mixture is not None:
-        weights = _responsibilities(latents, *mixture).numpy()
-    upper = np.triu_indices(latents.shape[1])
-    products = [((latents.T * weight) @ latents)[upper] for weight in weights.T]
-    return Moments(weights.sum(axis=0), weights.T @ latents, np.stack(products))
+        weights = _responsibilities(latents, mixture)
+    rows, columns = np.triu_indices(latents.shape[1])
+    products = (weights.T[:, None] * latents.T) @ latents
+    return Moments(weights.sum(axis=0), weights.T @ latents, products[:, rows, columns])
 
 
 def from_moments(total: Moments) -> Mixture:
@@ -104,5 +97,6 @@ def fit(
 
 def draw(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:
     choice = tfd.Categorical(probs=mixture.weights)
-    density = tfd.MixtureSameFamily(choice, _components(mixture.means, mixture.covariances))
+    parts = tfd.MultivariateNormalTriL(mixture.means, tf.linalg.cholesky(mixture.covariances))
+    density = tfd.MixtureSameFamily(choice, parts)
     return density.sample(count, seed=draw_seed(rng)).numpy()

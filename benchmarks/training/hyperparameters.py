@@ -43,7 +43,9 @@ STAGES = {
         ),
         topk_share=Setting(0.05, "The share of entries that topk sends.", above=0, maximum=1),
         server_optimizer=Setting(
-            "sgd", "Follows the mean change.", choices=("sgd", "momentum", "nesterov", "adam", "yogi")
+            "sgd",
+            "Follows the mean change.",
+            choices=("sgd", "momentum", "nesterov", "adam", "yogi"),
         ),
         server_rate=Setting(0.0, "Its rate; 0 for 1, or for 0.01 with adam and yogi.", minimum=0),
         server_momentum=Setting(0.9, "Of all but sgd.", minimum=0, maximum=0.999),

@@ -139,14 +139,14 @@ _GENERATORS = (
         {
             **scoped(
                 "model",
-                latent_size=_LATENT_SIZE,
+                latent_size=dataclasses.replace(_LATENT_SIZE, default=5),
                 width=Setting(128, "Hidden units.", minimum=1, smoke=16),
                 beta=Setting(1.0, "The final weight of the KL term.", minimum=0),
             ),
             **declare(
                 "training",
                 rounds=(2, 45, 360),
-                local_steps=(2, 15, 100),
+                local_steps=(2, 20, 100),
                 local_epochs=0,
                 batch_size=(16, 32, 128),
                 learning_rate=5e-3,
@@ -163,7 +163,7 @@ _GENERATORS = (
             **scoped(
                 "sampling",
                 components=Setting(
-                    20, "Of each shape's mixture over codes.", minimum=1, maximum=1000, smoke=2
+                    160, "Of each shape's mixture over codes.", minimum=1, maximum=1000, smoke=2
                 ),
             ),
             **_with_defaults(

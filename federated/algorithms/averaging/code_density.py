@@ -17,7 +17,8 @@ from fedgenbench.models.base import apply_in_batches
 
 _CODES = "codes"
 _EM_STEPS = 12
-_MOST_CODES = 1000  # Of a client.
+_FIRST_SPREAD = 0.05
+_MOST_CODES = 2000  # Of a client.
 
 
 class FedAvgWithDensity(FedAvg):
@@ -29,7 +30,7 @@ class FedAvgWithDensity(FedAvg):
     Args:
       trainer: The model and the clients' local work.
       spec: Describes the images.
-      components: Of each class's mixture.
+      components: Of each class's last mixture. Earlier ones get their share, to save traffic.
       fitted_at: The shares of training after which it must be able to sample.
       **options: See `FedAvg`.
     """
@@ -57,6 +58,7 @@ class FedAvgWithDensity(FedAvg):
 
     def _fit(self, weights: Weights, federation: Federation) -> Tree:
         classes, side = self.spec.classes, self.spec.shape[0]
+        components = math.ceil(self._components * federation.round / self.rounds)
 
         def encode(client: Client, received: Weights) -> np.ndarray:
             examples = client.examples[client.rng.permutation(len(client.examples))[:_MOST_CODES]]
@@ -72,7 +74,9 @@ class FedAvgWithDensity(FedAvg):
                 return latent_density.moments(client.state[_CODES][label], mixture)
 
             summed = functools.partial(federation.sum, moments)
-            return list(latent_density.fit(summed, self._components, _EM_STEPS, federation.rng))
+            return list(
+                latent_density.fit(summed, components, _EM_STEPS, federation.rng, _FIRST_SPREAD)
+            )
 
         positions = federation.sum(encode, weights)
         mixtures = list(map(mixture_of, range(classes)))

@@ -63,7 +63,10 @@ def test_each_folder_holds_what_the_format_promises(line_up):
     vae = line_up["beta_vae"]
     assert all(vae.metrics[name] is not None for name in ("elbo", "nll", "mig", "precision"))
     assert not any(result.flags for result in line_up.values())
-    assert line_up["fedavg_spatial_vae"].metrics["pooled_mig"] >= 0 and vae.metrics["pooled_mig"] is None
+    assert (
+        line_up["fedavg_spatial_vae"].metrics["pooled_mig"] >= 0
+        and vae.metrics["pooled_mig"] is None
+    )
     assert {path.name for path in vae.folder.glob("*.png")} == {
         "accuracy.png",
         "samples.png",

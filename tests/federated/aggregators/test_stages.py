@@ -83,7 +83,10 @@ def test_server_optimisers_follow_tffs(name, theirs):
 
 
 def test_nesterovs_momentum_follows_keras():
-    ours, theirs = server_optimizers.named("nesterov", 0.5, 0.6), tf.keras.optimizers.SGD(0.5, 0.6, True)
+    ours, theirs = (
+        server_optimizers.named("nesterov", 0.5, 0.6),
+        tf.keras.optimizers.SGD(0.5, 0.6, True),
+    )
     state, weights, expected = ours.first_state(5), np.zeros(5, "f"), tf.Variable(tf.zeros(5))
     for change in RNG.normal(size=(4, 5)).astype("f"):
         state, move = ours.step(state, change)
