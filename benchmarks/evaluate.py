@@ -35,6 +35,7 @@ def define_flags() -> flags.FlagValues:
 def _evaluate(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     if options.samples and arguments:
         raise InputError("Give either the folders of runs, or --samples.")
+    runs: Sequence[str | None] = arguments or (None,)
     results = [
         evaluation.evaluate(
             run,
@@ -47,7 +48,7 @@ def _evaluate(options: flags.FlagValues, arguments: Sequence[str]) -> int:
             output_dir=options.output_dir,
             **cli.stored_run_options(options),
         )
-        for run in arguments or [None]
+        for run in runs
     ]
     print(closing_table(results))
     return cli.status_of(results)

@@ -67,9 +67,9 @@ def evaluate(
             )
         path, spec = Path(samples).expanduser(), registry.find_benchmark(benchmark, added)
         name = name or re.sub(r"^\W+|[^\w.+-]", "_", path.stem)[:50]
-        where = dataset and os.fspath(dataset), data_dir
+        chosen = None if dataset is None else os.fspath(dataset)
         job = planning.without_generator(
-            spec, name, preset or "quick", seed or 0, settings or {}, *where
+            spec, name, preset or "quick", seed or 0, settings or {}, chosen, data_dir
         )
         job = dataclasses.replace(job, external=external.read(job, path))
         job = dataclasses.replace(

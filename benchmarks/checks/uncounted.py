@@ -39,7 +39,7 @@ def check(job: Job) -> str | None:
 
     with ReplayingRuntime() as recording:
         first = DryRun(job, recording)
-        seen = {view: view(first) for view in (_state, _state_and_samples)}
+        seen: dict[Any, Any] = {view: view(first) for view in (_state, _state_and_samples)}
         reads_its_own = first.trained.touched()
     try:
         if not reads_its_own:

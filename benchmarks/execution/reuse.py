@@ -102,7 +102,7 @@ def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
 def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
     for path in _files(source, patterns):
         with (source / path).open("rb") as old, files.atomic_write(folder / path) as new:
-            shutil.copyfileobj(old, new)
+            shutil.copyfileobj(old, new)  # type: ignore[misc]
 
 
 def _ended(folder: Path | None, status: str = "completed") -> Result | None:

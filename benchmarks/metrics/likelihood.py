@@ -118,7 +118,8 @@ def check(*, run: Run, parts: Parts, trained: TrainedGenerator) -> Scores:
 def _fault_when_tiny(run: Run) -> str:
     """A user's `Model` can be summed as it is built, with no training."""
     job = run.job
-    if not (job.generator.origin and job.generator.model and getattr(job.data.spec, "binary", 0)):
+    binary = getattr(job.data.spec, "binary", False)
+    if not (job.generator.origin and job.generator.model and binary):
         return ""
     spec = DataSpec(TINY, job.data.spec.classes, binary=True)
     try:

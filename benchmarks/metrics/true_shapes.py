@@ -20,7 +20,7 @@ def _centred(images: np.ndarray) -> np.ndarray:
     steps, ink = np.arange(images.shape[1]), images.sum(axis=(1, 2)).clip(1)
     rows, columns = (np.rint(images.sum(axis=axis) @ steps / ink).astype(int) for axis in (2, 1))
     padded = np.pad(images, [(0, 0), *[(_WINDOW // 2, _WINDOW // 2)] * 2])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (_WINDOW, _WINDOW), (1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (1, _WINDOW, _WINDOW))
     return windows[np.arange(len(images)), rows, columns].reshape(len(images), -1)
 
 

@@ -53,7 +53,7 @@ def of_scoring(job: Job) -> str:
 
     benchmark = type(registry.implementation(job.benchmark))
     roots = {*_modules_used(benchmark), "fedgenbench.benchmarks.suite.scoring"}
-    roots |= set(_modules_used(STRATEGIES.get(job.settings.get("downstream.algorithm"))))
+    roots |= set(_modules_used(STRATEGIES.get(job.settings.get("downstream.algorithm", ""))))
     return _digest(frozenset(roots), _SCORING + _TRAINING)
 
 

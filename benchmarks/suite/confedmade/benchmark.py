@@ -100,11 +100,13 @@ class Confedmade(ConfedmadeSpec, Benchmark):
         return _SHIPPED_FEATURES.get(job.data.spec.shape)
 
     def scorers(self, run: Run) -> Sequence[Scorer]:
-        images = self.shipped_features(run.job)
+        of_samples: Scorer = metrics.score_no_images
+        if self.shipped_features(run.job):
+            of_samples = quality.score
         return (
             metrics.score_likelihoods,
             metrics.score_sizes,
-            quality.score if images else metrics.score_no_images,
+            of_samples,
             memorisation.exact_copies,
             *super().scorers(run),
         )
