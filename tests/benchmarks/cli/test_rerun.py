@@ -41,6 +41,17 @@ def test_every_row_is_published_as_its_version_has_it():
 
 @pytest.mark.slow
 def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
+    rerun.main(["fedssyn_dsprites/real_data-quick-seed0", f"--output_dir={tmp_path}"])
+    verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
+    assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]
+    assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
+    (board,) = json.loads(capsys.readouterr().out)["boards"]
+    names = {row["name"] for row in board["rows"]}
+    assert {"real_data", "real_data (published)", "beta_vae (published)"} <= names
+
+
+@pytest.mark.slow
+def test_a_row_of_an_older_version_is_made_again_and_shown_apart(tmp_path, capsys):
     rerun.main([NAME, f"--output_dir={tmp_path}"])
     printed = capsys.readouterr()
     verdicts = {line.split()[0]: line for line in printed.out.splitlines()}
@@ -48,8 +59,8 @@ def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, caps
     assert "of version 1 of custom_images" in printed.err
     assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
     boards = json.loads(capsys.readouterr().out)["boards"]
-    names = {row["name"] for board in boards for row in board["rows"]}
-    assert {"federated_pca", "federated_pca (published)", "fedavg_vae (published)"} <= names
+    older, newer = ({row["name"] for row in board["rows"]} for board in boards)
+    assert newer == {"federated_pca"} and {"federated_pca", "fedavg_vae"} <= older
 
 
 @pytest.mark.slow
