@@ -48,7 +48,7 @@ def _train(workload: str, rank: int, between_rounds: Callable[[int], None]) -> N
         NNAlgorithmParams(_FOREVER, _FOREVER, case.clients, None),
         SimulatedBackend(users, None),
         model,
-        NNTrainHyperParams(1, local_learning_rate=1e-4, local_batch_size=case.batch),
+        NNTrainHyperParams(case.batch, local_num_epochs=1, local_learning_rate=1e-4),
         callbacks=[Pause()],
         send_metrics_to_platform=False,
     )
@@ -78,7 +78,8 @@ def main(workload: str) -> None:
 
     for rank in range(1, cores):
         arguments = workload, rank, lambda _: together.wait()
-        multiprocessing.Process(target=_train, args=arguments, daemon=True).start()
+        # Under any other name, pfl takes it for a data loader's process.
+        multiprocessing.Process(None, _train, "MainProcess", arguments, daemon=True).start()
     _train(workload, 0, lead)
 
 

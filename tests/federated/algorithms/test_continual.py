@@ -98,7 +98,9 @@ def test_every_tasks_model_stays_autoregressive_after_aggregation_and_transfer(r
 
 @pytest.mark.slow
 def test_a_task_mixture_is_the_mean_of_its_tasks_distributions_and_samples_from_it(runtime):
-    told, mixed = (kind(trainer(Sgd(1)), PENALTY, ALL, 0.2) for kind in (FedWeit, TaskMixture))
+    told, mixed = (
+        kind(trainer(Sgd(1)), PENALTY, ALL, sparsity=0.2) for kind in (FedWeit, TaskMixture)
+    )
 
     def probabilities(model):
         return np.exp(model.log_likelihood(densities.EVERYTHING, 1))
