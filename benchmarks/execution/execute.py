@@ -1,6 +1,7 @@
 """Takes one job from start to result, whatever goes wrong on the way."""
 
 import contextlib
+import ctypes
 import dataclasses
 import gc
 import math
@@ -70,6 +71,7 @@ def execute(
     for leftover in [*folder.rglob(f".*{files.PARTIAL_SUFFIX}"), folder / "error.txt"]:
         leftover.unlink(missing_ok=True)
     gc.collect()  # An earlier run's states lie in reference cycles.
+    ctypes.CDLL(None).malloc_trim(0)  # Or glibc keeps what its threads have freed.
     started = time.monotonic()
     with Runtime(resources.workers, resources.gpus, group) as runtime:
         run = Run(job, folder, runtime)
