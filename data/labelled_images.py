@@ -84,12 +84,12 @@ REMOTE: Mapping[str, list[download.RemoteFile]] = {
 }
 
 
-def read_idx(path: Path) -> np.ndarray:
-    """Reads a gzipped IDX file of bytes: a 4-byte magic number, the sizes, then the entries."""
+def read_idx(path: Path, dtype: str = "u1") -> np.ndarray:
+    """Reads a gzipped IDX file: a 4-byte magic number, the sizes, then the entries."""
     try:
         content = gzip.decompress(path.read_bytes())
         shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
-        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+        return np.frombuffer(content, dtype, offset=4 + shape.nbytes).reshape(shape)
     except (OSError, EOFError, IndexError, ValueError, zlib.error) as error:
         raise InputError(f"{path} is not a whole gzipped IDX file ({error}).") from None
 

@@ -27,6 +27,15 @@ def label_skew(labels: np.ndarray, clients: int, beta: float, seed: int) -> np.n
     return owners
 
 
+def skewed_like(labels: np.ndarray, other_labels: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """Splits each class in the proportions in which `owners` hold it among other examples."""
+    result = np.zeros(len(labels), np.int64)
+    for label in np.unique(labels):
+        rows, holders = np.flatnonzero(labels == label), np.sort(owners[other_labels == label])
+        result[rows] = holders[(2 * np.arange(len(rows)) + 1) * len(holders) // (2 * len(rows))]
+    return result
+
+
 def shards(labels: np.ndarray, clients: int, each: int, seed: int) -> np.ndarray:
     """Sorts by label, cuts equal shards, and gives a client `each` (McMahan et al., 2017)."""
     rng, owners = np.random.RandomState(seed), np.zeros(len(labels), np.int64)

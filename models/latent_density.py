@@ -34,8 +34,15 @@ class Moments(NamedTuple):
     products: np.ndarray
 
 
-def _responsibilities(latents: np.ndarray, mixture: Mixture) -> np.ndarray:
-    """Whitens for all components by matrix products, which is far quicker than a solve each."""
+def responsibilities(latents: np.ndarray, mixture: Mixture | None) -> np.ndarray:
+    """Each component's share of each latent. Without a mixture, one component takes them all.
+
+    The mixture may be one of the leading entries alone.
+    """
+    if mixture is None:
+        return np.ones((len(latents), 1))
+    latents = latents[:, : mixture.means.shape[1]].astype(np.float64)
+    # Whitening for all components by matrix products is far quicker than a solve for each.
     roots = np.linalg.cholesky(mixture.covariances)
     whitening = np.linalg.inv(roots)
     white = whitening @ latents.T - whitening @ mixture.means[:, :, None]
@@ -44,11 +51,12 @@ def _responsibilities(latents: np.ndarray, mixture: Mixture) -> np.ndarray:
 
 
 def moments(latents: np.ndarray, mixture: Mixture | None) -> Moments:
-    """The E step. Without a mixture, one component takes all the latents."""
+    """The E step."""
+    return weighted_moments(latents, responsibilities(latents, mixture))
+
+
+def weighted_moments(latents: np.ndarray, weights: np.ndarray) -> Moments:
     latents = latents.astype(np.float64)
-    weights = np.ones((len(latents), 1))
-    if mixture is not None:
-        weights = _responsibilities(latents, mixture)
     rows, columns = np.triu_indices(latents.shape[1])
     products = (weights.T[:, None] * latents.T) @ latents
     return Moments(weights.sum(axis=0), weights.T @ latents, products[:, rows, columns])
@@ -87,12 +95,18 @@ def fit(
     mixture = from_moments(summed_moments(None))
     if components == 1:
         return mixture
-    weights = np.full(components, 1 / components)
-    covariances = np.repeat(spread * mixture.covariances, components, axis=0)
-    mixture = Mixture(weights, draw(mixture, components, rng), covariances)
+    mixture = split(mixture, components, rng, spread)
     for _ in range(steps):
         mixture = from_moments(summed_moments(mixture))
     return mixture
+
+
+def split(gaussian: Mixture, components: int, rng: np.random.Generator, spread: float) -> Mixture:
+    """A start for EM: components at draws from the Gaussian, with this share of its covariance."""
+    covariances = np.repeat(spread * gaussian.covariances, components, axis=0)
+    return Mixture(
+        np.full(components, 1 / components), draw(gaussian, components, rng), covariances
+    )
 
 
 def draw(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:

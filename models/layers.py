@@ -14,12 +14,12 @@ class FoldedConv2D(tf.keras.layers.Conv2D):
     def convolution_op(self, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
         stride = self.strides[0]
         margin = [stride // 2] * 2
-        blocks = _fold(tf.pad(inputs, [[0, 0], margin, margin, [0, 0]]), stride)
-        folded = _fold(tf.reshape(kernel, [1, *self.kernel_size, -1]), stride)
+        blocks = fold(tf.pad(inputs, [[0, 0], margin, margin, [0, 0]]), stride)
+        folded = fold(tf.reshape(kernel, [1, *self.kernel_size, -1]), stride)
         return tf.nn.conv2d(blocks, tf.reshape(folded, [2, 2, -1, self.filters]), 1, "VALID")
 
 
-def _fold(images: tf.Tensor, side: int) -> tf.Tensor:
+def fold(images: tf.Tensor, side: int) -> tf.Tensor:
     """`tf.nn.space_to_depth`, whose own kernel moves one number at a time."""
     _, height, width, depth = images.shape
     blocks = tf.transpose(tf.reshape(images, [-1, side, width // side, side * depth]), [0, 2, 1, 3])

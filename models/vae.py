@@ -28,6 +28,9 @@ class Vae(Model):
     def _prior(self) -> tfp.distributions.Normal:
         return tfd.Normal(tf.zeros(self.latent_size), 1.0)
 
+    def _log_prior(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._prior().log_prob(latents), -1)
+
     def _posterior(self, images: tf.Tensor) -> tfp.distributions.Normal:
         mean, log_variance = tf.split(self.encoder(images), 2, axis=-1)
         return tfd.Normal(mean, tf.exp(0.5 * log_variance))
@@ -57,7 +60,8 @@ class Vae(Model):
         """The importance-weighted bound of Burda et al. (2016), which tightens with `draws`."""
         posterior = self._posterior(batch.images)
         latents = posterior.sample(draws, seed=batch.seed)
-        log_ratio = tf.reduce_sum(self._prior().log_prob(latents) - posterior.log_prob(latents), -1)
+        log_posterior = tf.reduce_sum(posterior.log_prob(latents), -1)
+        log_ratio = self._log_prior(latents, batch.labels) - log_posterior
         log_pixels = tf.stack([self._log_pixels(batch, draw) for draw in latents])
         return tf.reduce_logsumexp(log_pixels + log_ratio, axis=0) - math.log(draws)
 

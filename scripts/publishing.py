@@ -43,7 +43,10 @@ def with_tables(text: str) -> str:
 
 
 def _place(job: Job) -> Path:
-    return RESULTS / job.benchmark.name / f"{job.generator.name}-{job.preset}-seed{job.seed}"
+    """A data set is named unless it is the benchmark's default."""
+    dataset = f"-{job.dataset}" * (job.dataset != next(iter(job.benchmark.datasets)))
+    name = f"{job.generator.name}{dataset}-{job.preset}-seed{job.seed}"
+    return RESULTS / job.benchmark.name / name
 
 
 def _stands(job: Job) -> bool:
@@ -84,7 +87,7 @@ def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 def main(argv: Sequence[str]) -> int:
     options = flags.FlagValues()
     flags.DEFINE_string(
-        "only", "", "A regular expression for BENCHMARK/NAME-PRESET-seedN.", options
+        "only", "", "A regular expression for BENCHMARK/NAME[-DATASET]-PRESET-seedN.", options
     )
     cli.define_run_flags(options, "How many runs are made at once. Default: one a core.")
     return cli.execute(_publish, options, __doc__, argv)

@@ -47,7 +47,7 @@ BENCHMARKS = {
     ),
     "clustered_fashion_mnist": (
         "digits",
-        "federated_pca clustered auto_clustered fedavg ifca local centralized",
+        "clustered_gmm federated_pca clustered auto_clustered fedavg ifca local centralized",
         "clustered fedavg",
     ),
     "confedmade": (
@@ -64,7 +64,8 @@ BENCHMARKS = {
     ),
     "custom_images": (
         "digits",
-        "fedavg_vae federated_pca local centralized real_data",
+        "fedavg_vae federated_pca local centralized real_data fedavg_diffusion federated_gmm "
+        "fedgan fedavg_gan fedcvae class_means local_diffusion centralized_diffusion",
         "fedavg_vae",
     ),
 }

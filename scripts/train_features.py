@@ -16,7 +16,7 @@ from fedgenbench.benchmarks import cli
 from fedgenbench.benchmarks.core import frameworks, npz
 from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.benchmarks.execution import planning
-from fedgenbench.data import dsprites, dsprites_sources, labelled_images
+from fedgenbench.data import dsprites, dsprites_sources, image_federations, labelled_images
 from fedgenbench.data.examples import Examples, concatenate
 
 _STEPS_PER_ROUND = 500
@@ -51,8 +51,20 @@ def _labelled(name: str, data_dir: Path) -> _Labelled:
     return _Labelled(images.train, images.test, (images.train.spec.classes,))
 
 
+def _eurosat(data_dir: Path) -> _Labelled:
+    """A view from above may be turned and mirrored, which makes up for having few images."""
+    images = image_federations.split("eurosat", True, data_dir)
+    pixels, spec = images.train.pixels, images.train.spec
+    views = [
+        np.rot90(side, turns, (1, 2)) for side in (pixels, pixels[:, ::-1]) for turns in range(4)
+    ]
+    train = [Examples(spec, view.reshape(len(view), -1), images.train.labels) for view in views]
+    return _Labelled(concatenate(train), images.test, (spec.classes,))
+
+
 _DATASETS: dict[str, Callable[[Path], _Labelled]] = {
     "dsprites": _dsprites,
+    "eurosat": _eurosat,
     **{name: functools.partial(_labelled, name) for name in ("fashion_mnist", "mnist", "digits")},
 }
 

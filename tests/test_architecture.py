@@ -37,7 +37,9 @@ def test_every_benchmark_has_the_same_files():
 
     for name in registry.BENCHMARKS:
         files = {path.stem for path in (ROOT / "benchmarks/suite" / name).glob("*.py")}
-        assert files == {"__init__", "spec", "data", "benchmark", "metrics", "plots"}
+        usual = {"__init__", "spec", "data", "benchmark", "metrics", "plots"}
+        shared = usual - {"spec", "benchmark"} if name.endswith("_images") else set()
+        assert usual - shared <= files <= usual
 
 
 def test_one_file_knows_tffs_internals():

@@ -13,18 +13,20 @@ from fedgenbench.benchmarks.registry import adapters
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.suite.custom_images.benchmark import CustomImages
-from fedgenbench.benchmarks.suite.custom_images.spec import SCORING
+from fedgenbench.benchmarks.suite.images.data import ImageClients
+from fedgenbench.benchmarks.suite.images.spec import SCORING
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.images import arrays
 
 
 class _FromFunction(CustomImages):
     user_data = ""
+    default_generators = adapters.OWN_LINE_UP
 
     def __init__(self, function: Callable[..., Mapping[str, Any]]) -> None:
         self._function = function
 
-    def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.ImageClients:
+    def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         function = self._function
         try:
             collection = arrays.from_clients(self.name, function(**scope(settings, "data")))

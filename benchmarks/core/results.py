@@ -19,7 +19,7 @@ GENERATOR_STAGES = "generator", "synthesis"
 """The stages whose traffic is the generator's own: its training, and its way to the clients."""
 
 UNKNOWN_TRAFFIC = {"bytes_up": None, "bytes_down": None, "rounds": None}
-_LATER_FIELDS = "flags", "flag_notes", "sampled_by", "parameters", "external"
+_LATER_FIELDS = "flags", "flag_notes", "sampled_by", "parameters", "external", "personalised"
 
 RoundRecord = dict[str, Any]
 """One round of the history."""
@@ -55,6 +55,7 @@ class Result:
         None if that is unknown.
       parameters: How many numbers one client needs in order to sample, if that is known.
       external: Whether its samples were made elsewhere, and only scored here.
+      personalised: Whether it is ranked in a table of its own, among those that sample on clients.
     """
 
     folder: Path
@@ -80,6 +81,7 @@ class Result:
     sampled_by: str | None = None
     parameters: int | None = None
     external: bool = False
+    personalised: bool = False
 
     def history(self) -> list[RoundRecord]:
         """Reads `history.jsonl`.

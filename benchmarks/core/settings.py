@@ -21,6 +21,8 @@ LATER_SETTINGS: Mapping[str, Any] = {
     "training.schedule": "linear",
     "training.rate_warmup": 0.0,
     "training.ema_decay": 0.0,
+    "training.cohort": 0,
+    "training.server_steps": 6,
     "penalty.alpha": 0.01,
     "privacy.private": False,
     "privacy.sampling": 0.1,
@@ -138,13 +140,18 @@ def split_assignments(assignments: Iterable[str]) -> dict[str, str]:
     return result
 
 
-def with_full_names(overrides: Settings, known: Iterable[str]) -> dict[str, Any]:
-    """Expands names given by their last part alone, and refuses unknown or ambiguous ones."""
-    names = sorted(set(known))
+def with_full_names(
+    overrides: Settings, known: Iterable[str], later: Iterable[str] = ()
+) -> dict[str, Any]:
+    """Expands names given by their last part alone, and refuses unknown or ambiguous ones.
+
+    The `later` names yield to others, as `LATER_SETTINGS` do.
+    """
+    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *later}
     result = {}
     for short, value in overrides.items():
         matches = [name for name in names if short in (name, last_part(name))]
-        matches = [name for name in matches if name not in LATER_SETTINGS] or matches
+        matches = [name for name in matches if name not in yielding] or matches
         if len(matches) > 1:
             raise InputError(f"The setting {short} is ambiguous: say {' or '.join(matches)}.")
         if not matches:
@@ -181,3 +188,11 @@ def scope(settings: Settings, prefix: str) -> dict[str, Any]:
 
 def scoped(prefix: str, **declared: Setting) -> dict[str, Setting]:
     return {f"{prefix}.{name}": setting for name, setting in declared.items()}
+
+
+def with_defaults(declared: Mapping[str, Setting], **defaults: Any) -> dict[str, Setting]:
+    """The same settings, with other defaults for those that are named by their last part."""
+    return {
+        name: dataclasses.replace(setting, default=defaults.get(last_part(name), setting.default))
+        for name, setting in declared.items()
+    }

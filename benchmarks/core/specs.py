@@ -141,6 +141,7 @@ class Generator:
       most_pixels: The largest image that it takes, if there is a limit.
       origin: The plug-in, if it is one.
       renamed_from: Its usual name, if `name` is one that the user chose for the row.
+      earlier: The row as a release had it, if its model was another. Stored runs need it.
     """
 
     name: str
@@ -155,6 +156,17 @@ class Generator:
     most_pixels: int | None = None
     origin: Plugin | None = None
     renamed_from: str = ""
+    earlier: "Generator | None" = None
+
+    @property
+    def later_settings(self) -> set[str]:
+        """Those of its model that the `earlier` one lacked."""
+        added = self.settings.keys() - (self.earlier or self).settings.keys()
+        return {name for name in added if name.startswith("model.")}
+
+    def as_stored(self, settings: Settings) -> "Generator":
+        """The row that made a run with these settings."""
+        return self.earlier if self.earlier and self.later_settings.isdisjoint(settings) else self
 
     @property
     def usual_name(self) -> str:

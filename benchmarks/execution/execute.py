@@ -197,6 +197,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         flags=sorted(run.flags),
         flag_notes=dict(run.flags),
         sampled_by=run.sampled_by,
+        personalised=run.personalised,
         parameters=run.parameters,
         external=bool(job.external),
     )

@@ -41,15 +41,20 @@ def plan(
     chosen = _generators(benchmark, generators, names)
 
     known = [*benchmark.settings, *(name for generator in chosen for name in generator.settings)]
+    later = [name for generator in chosen for name in generator.later_settings]
     overrides: dict[str, Any] = {}
     for layer in layers:
-        overrides |= settings.with_full_names(layer, known)
+        overrides |= settings.with_full_names(layer, known, later)
     shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
-    values = [
-        shared | settings.resolve(generator.settings, preset, dataset, overrides)
-        for generator in chosen
-    ]
 
+    def values(like: str) -> list[Settings]:
+        """Only a built-in row takes the defaults of another data set."""
+        return [
+            shared | settings.resolve(g.settings, preset, dataset if g.origin else like, overrides)
+            for g in chosen
+        ]
+
+    values(dataset)  # A bad value is refused before any data is read.
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
     data = load(benchmark, shared, dataset, folder)
     planned = [
@@ -57,7 +62,9 @@ def plan(
             benchmark, generator, preset, int(seed), its_values, dataset, data, frozenset(overrides)
         )
         for seed in dict.fromkeys(seeds)
-        for generator, its_values in zip(chosen, values, strict=True)
+        for generator, its_values in zip(
+            chosen, values(benchmark.resembles(dataset, data)), strict=True
+        )
     ]
     for job in planned[: len(chosen)]:  # A generator's other seeds have the same settings and data.
         benchmark.check(job)

@@ -12,13 +12,25 @@ from fedgenbench.federated.runtime.meter import Meter
 
 
 def score(
-    run: Run, synthetic: Examples, real: Examples, held_out: Examples, architecture: str
+    run: Run,
+    synthetic: Examples,
+    real: Examples,
+    held_out: Examples,
+    architecture: str,
+    annealed: bool = False,
 ) -> Scores:
-    """Trains a fresh classifier on each of the two sets, side by side."""
+    """Trains a fresh classifier on each of the two sets, side by side.
+
+    If `annealed`, the learning rate falls to 0, which makes the accuracies less noisy.
+    """
     factory = classifiers.factory_of(run.data.spec, architecture)
     steps = run.settings["evaluation.classifier_steps"]
     rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
-    method = Local(KerasTrainer(factory, Adam(2e-3), ClientWork(rounds, 32, -(-steps // rounds))))
+    method = Local(
+        KerasTrainer(
+            factory, Adam(2e-3, cosine=annealed), ClientWork(rounds, 32, -(-steps // rounds))
+        )
+    )
     population = run.population("fresh classifiers", [synthetic, real])
     Loop(run.runtime, recorded=False).rounds(Meter.SCORING, method, population)
     on_synthetic, on_real = (

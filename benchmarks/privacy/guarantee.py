@@ -132,7 +132,7 @@ def _claim(run: Run) -> str:
 def check_sampling(run: Run, trained: TrainedGenerator) -> None:
     """Records who sampled, and flags a private run whose samples its ε does not cover."""
     read = [text for name, text in _TOUCHED.items() if name in trained.touched()]
-    run.sampled_by = "clients" if read else "server"
+    run.sampled_by = "clients" if read or run.personalised else "server"
     if run.privacy() and read:
         run.flag("epsilon", f"its sampling reads {' and '.join(read)}, which ε does not cover")
     elif run.privacy() and getattr(trained.protocol, "sampling_rule", "model") != "model":

@@ -11,6 +11,7 @@ from fedgenbench.benchmarks.registry import adapters, plugins
 from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
 from fedgenbench.benchmarks.suite.confedmade.spec import ConfedmadeSpec
 from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
+from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import FedssynSpec
 from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
 from fedgenbench.data.errors import InputError
@@ -18,7 +19,14 @@ from fedgenbench.data.errors import InputError
 if TYPE_CHECKING:
     from fedgenbench.benchmarks.suite.base import Benchmark
 
-BUILT_IN = FedssynSpec(), ClusteredSpec(), ConfedmadeSpec(), FlaimSpec(), CustomImagesSpec()
+BUILT_IN = (
+    FedssynSpec(),
+    ClusteredSpec(),
+    ConfedmadeSpec(),
+    FlaimSpec(),
+    FederatedImagesSpec(),
+    CustomImagesSpec(),
+)
 BENCHMARKS = {benchmark.name: benchmark for benchmark in BUILT_IN}
 
 
@@ -29,13 +37,14 @@ def implementation(spec: BenchmarkSpec) -> "Benchmark":
     from fedgenbench.benchmarks.suite.clustered_fashion_mnist.benchmark import ClusteredFashionMnist
     from fedgenbench.benchmarks.suite.confedmade.benchmark import Confedmade
     from fedgenbench.benchmarks.suite.custom_images.benchmark import CustomImages
+    from fedgenbench.benchmarks.suite.federated_images.benchmark import FederatedImages
     from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
     from fedgenbench.benchmarks.suite.flaim.benchmark import Flaim
 
     if isinstance(spec, Benchmark):
         return spec
-    built_in = Fedssyn(), ClusteredFashionMnist(), Confedmade(), Flaim(), CustomImages()
-    return next(b for b in built_in if b.name == spec.name).replace(**vars(spec))
+    built_in = Fedssyn, ClusteredFashionMnist, Confedmade, Flaim, FederatedImages, CustomImages
+    return next(b() for b in built_in if b.name == spec.name).replace(**vars(spec))
 
 
 def _load(kind: str, name: str, built_in: Iterable[str], described: str = "") -> Plugin:
@@ -145,4 +154,4 @@ def parts_of(
     used = find_generator(spec, generator or name)
     if used.name != name:
         raise InputError(f"This run used {name}, not {used.name}.")
-    return spec, used.renamed(result.generator)
+    return spec, used.as_stored(result.settings).renamed(result.generator)

@@ -24,7 +24,16 @@ from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
 
-_STRATEGY = "training.strategy", "training.models", "training.warm_up", "penalty."
+_STRATEGY = (
+    "training.strategy",
+    "training.models",
+    "training.warm_up",
+    "training.server_steps",
+    "penalty.",
+)
+
+OWN_LINE_UP = "fedavg_vae", "local", "real_data"
+"""That of a user's benchmark, whose scores may need a model that encodes and decodes."""
 
 B = TypeVar("B", bound=BenchmarkSpec)
 
@@ -51,7 +60,7 @@ def generator(
         rules = benchmark.sampling_rules if hyperparameters.has_latents(model) else ["model"]
         shared |= hyperparameters.sampling_rule(*rules)
     if strategy:  # It is its own strategy, and without a model it has only the stages.
-        kept = hyperparameters.STAGES.keys() | {"privacy.private"}
+        kept = hyperparameters.STAGES.keys() | {"privacy.private", "training.cohort"}
         shared = {
             n: s for n, s in shared.items() if n in kept or (model and not n.startswith(_STRATEGY))
         }
@@ -106,7 +115,7 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
         offline_dataset=spec.offline_dataset or next(iter(datasets)),
         settings=declared_settings(spec.name, spec.settings),
         generators=spec.generators or CustomImagesSpec.generators,
-        default_generators=spec.default_generators or CustomImagesSpec.default_generators,
+        default_generators=spec.default_generators or OWN_LINE_UP,
         model_settings=spec.model_settings or CustomImagesSpec.model_settings,
         columns=columns,
         breakdowns=spec.breakdowns or [_parts_of(m) for m in spec.metrics if m.score],

@@ -72,6 +72,7 @@ class Board:
 
     rows: list[Row]
     guarantee: Guarantee
+    personalised: bool = False
     apart: str = ""
     notes: list[str] = dataclasses.field(default_factory=list)
 
@@ -91,7 +92,12 @@ class Board:
             if not any(map(_holds_guarantee, self.rows)):
                 privacy = privacy.replace(",", ", no row holds its claim of", 1)
         name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}"
-        return name + privacy + f", {self.apart}" * bool(self.apart)
+        return (
+            name
+            + privacy
+            + ", personalised" * self.personalised
+            + f", {self.apart}" * bool(self.apart)
+        )
 
     @property
     def better(self) -> Mapping[str, str | None]:
@@ -171,9 +177,13 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
     for runs in _grouped(results, rules).values():
         # A reference without privacy frames the private rows too, since it is never ranked.
         frames = [run for run in runs if run.reference and not _guarantee(run)]
-        others = _grouped((run for run in runs if not run.reference or _guarantee(run)), _guarantee)
+        others = _grouped(
+            (run for run in runs if not run.reference or _guarantee(run)),
+            lambda run: (_guarantee(run), run.personalised),
+        )
         boards += [
-            _board([*ranked, *frames], key) for key, ranked in (others or {None: []}).items()
+            _board([*ranked, *frames], *key)
+            for key, ranked in (others or {(None, False): []}).items()
         ]
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [_shared(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike]
@@ -184,7 +194,7 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
     return boards
 
 
-def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
+def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> Board:
     # Older results have no fingerprint, but share that of any result with the same files.
     fingerprints = {
         run.provenance["plug_in"]: run.provenance["plug_in_fingerprint"]
@@ -200,7 +210,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee) -> Board:
         settings = {name: value for name, value in run.settings.items() if name not in aside}
         return {**IMPLIED, **settings} | {"generator": usual_name, "code": code[:6]}
 
-    board = Board([], guarantee)
+    board = Board([], guarantee, personalised)
     for (name, ours), named in _grouped(
         runs, lambda run: (run.generator, is_published(run))
     ).items():

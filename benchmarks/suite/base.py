@@ -109,7 +109,7 @@ class Benchmark(BenchmarkSpec):
         Returns:
           Each client's examples. A reference generator that pools the data gets one client.
         """
-        train = run.data.train
+        train = self.members(run.job)
         return [examples.concatenate(train)] if run.job.generator.pooled else train
 
     def train(self, run: Run) -> TrainedGenerator:
@@ -162,9 +162,14 @@ class Benchmark(BenchmarkSpec):
 
     # The built-in benchmarks also override these, which are not public.
 
+    def resembles(self, dataset: str, data: Any) -> str:
+        """The data set whose defaults the built-in rows get."""
+        return dataset
+
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
         hyperparameters.check(job.generator, job.settings)
+        hyperparameters.check_cohort(job.generator, job.settings, job.overridden)
         features.check(job.settings)
         generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
         if generator.most_pixels and pixels > generator.most_pixels:
@@ -178,7 +183,13 @@ class Benchmark(BenchmarkSpec):
 
     def recipe(self, job: Job) -> Recipe:
         parts = job.data.spec, job.settings, job.generator.model, self.weighted_mean
-        return Recipe(*parts, first_release=job.first_release)
+        clients = len(self.members(job)) if job.settings.get("training.cohort") else 0
+        return Recipe(*parts, first_release=job.first_release, clients=clients)
+
+    def members(self, job: Job) -> Sequence[Examples]:
+        """The training images of the clients that take part. A local row may limit them."""
+        most = job.settings.get("training.cohort") if job.generator.strategy == "local" else None
+        return job.data.train[: most or None]
 
     def build(self, job: Job) -> Protocol:
         """Makes the untrained generator.
@@ -226,7 +237,7 @@ class Benchmark(BenchmarkSpec):
 
     def holdings(self, run: Run) -> Sequence[Any]:
         """Each user's training data, also where one client holds that of all."""
-        return run.data.train
+        return self.members(run.job)
 
     def generate_by_user(
         self,
@@ -249,7 +260,8 @@ class Benchmark(BenchmarkSpec):
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         """How many samples each part gets, of `count` or of the usual number."""
         count = count or job.settings.get("synthetic.count") or sum(map(len, job.data.held_out))
-        return sampling.counts_by_size(count, list(map(len, job.data.train)))
+        counts = sampling.counts_by_size(count, list(map(len, self.members(job))))
+        return counts + [0] * (len(job.data.train) - len(counts))
 
     def real_parts(self, job: Job) -> tuple[Sequence[Any], Sequence[Any]]:
         """The `train` and `held_out` of `Parts`."""

@@ -1,6 +1,7 @@
 """The settings that every gradient-trained generator has."""
 
 import dataclasses
+from collections.abc import Set
 
 from fedgenbench.benchmarks.core.settings import NO_STAGES, Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator
@@ -63,7 +64,7 @@ STAGES = {
 AVERAGING = "fedavg", "fedprox", "scaffold", "feddyn"
 """The strategies that train one shared model, and suit any."""
 
-_CONTROLS = scoped(
+CONTROLS = scoped(
     "training",
     beta1=_TRAINING["beta1"],
     beta2=Setting(0.999, "Adam's decay of its second moment.", minimum=0, maximum=0.999999),
@@ -98,7 +99,7 @@ def for_user_model(*strategies: str) -> dict[str, Setting]:
     strength = Setting(0.01, "FedProx's μ.", minimum=0)
     return {
         **scoped("training", strategy=strategy),
-        **_CONTROLS,
+        **CONTROLS,
         **scoped("penalty", strength=strength, alpha=Setting(0.01, "FedDyn's α.", above=0)),
         **STAGES,
     }
@@ -134,7 +135,8 @@ def check_pooled_work(generator: Generator, settings: Settings) -> None:
 
 
 def stages_in_use(settings: Settings) -> list[str]:
-    return [name for name, value in NO_STAGES.items() if settings.get(name, value) != value]
+    used = [name for name, value in NO_STAGES.items() if settings.get(name, value) != value]
+    return [name for name in used if name != "training.participation" or settings[name]]
 
 
 def check(generator: Generator, settings: Settings) -> None:
@@ -143,6 +145,12 @@ def check(generator: Generator, settings: Settings) -> None:
     used, strategy = stages_in_use(settings), settings.get("training.strategy", generator.strategy)
     if used and strategy == "local":
         raise InputError(f"{used[0]} needs --set training.strategy=fedavg: local sends nothing.")
+    if strategy == "ensemble" and (idle := [n for n in used if n != "training.participation"]):
+        raise InputError(
+            f"{idle[0]} needs --set training.strategy=fedavg: ensemble averages nothing."
+        )
+    if strategy == "ensemble" and settings.get("sampling.rule", "model") != "model":
+        raise InputError("The server samples an ensemble, so it needs --set sampling.rule=model.")
     if used and settings.get("training.form") == "one_batch":
         raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
     epsilon = settings.get("privacy.epsilon", 0)
@@ -152,6 +160,17 @@ def check(generator: Generator, settings: Settings) -> None:
         raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
     if epsilon:
         check_can_be_private(generator, strategy)
+
+
+def check_cohort(generator: Generator, settings: Settings, overridden: Set[str]) -> None:
+    if "training.cohort" not in overridden & settings.keys():
+        return
+    if settings.get("training.participation"):
+        raise InputError("Set training.cohort or training.participation, and not both.")
+    if settings.get("training.strategy") == "local":
+        raise InputError(
+            f"training.cohort has no effect: each client trains {generator.name} alone."
+        )
 
 
 def check_can_be_private(generator: Generator, strategy: str | type) -> None:

@@ -235,6 +235,7 @@ class Run(Loop):
         self.metric_notes: dict[str, str] = {}
         self.flags: dict[str, str] = {}
         self.sampled_by: str | None = None
+        self.personalised = False
         self.parameters: int | None = None
         self.provenance: dict[str, Any] = {}
         self.privacy: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.

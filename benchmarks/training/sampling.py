@@ -11,12 +11,15 @@ from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.data.tables.schema import TableSpec
 from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api import abilities
-from fedgenbench.federated.api.client import Client, Tree, WatchedClient
+from fedgenbench.federated.api.client import Client, Server, Tree, WatchedClient
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models.base import chunks
 
 T = TypeVar("T")
+
+_SERVER_CHUNK = 250
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,10 +153,24 @@ class TrainedGenerator:
         if labels is None:
             labels = client.rng.choice(client.examples.labels, count)
         watched = WatchedClient.of(client, self.population.touched)
-        images = self.protocol.sample(self.protocol.publish(self.state), watched, labels)
+        return self._checked_sample(watched, labels, client.examples.spec), labels
+
+    def sample_on_server(self, spec: DataSpec, labels: np.ndarray) -> Examples:
+        """One image for each label, from the published state alone."""
+        parts = [labels[chunk] for chunk in chunks(len(labels), _SERVER_CHUNK)]
+
+        def draw(part: int) -> Examples:
+            server = Server(0, None, {}, self.round, 0, self.population.seed, f"server {part}")
+            images = self._checked_sample(server, parts[part], spec)
+            return Examples.from_images(spec, images, parts[part])
+
+        return concatenate(self.map_users(draw, [0] * len(parts)))
+
+    def _checked_sample(self, client: Client, labels: np.ndarray, spec: DataSpec) -> np.ndarray:
+        images = self.protocol.sample(self.protocol.publish(self.state), client, labels)
         rule = getattr(self.protocol, "sampling_rule", "model")
         method = "sample" if rule == "model" else "decode"
-        return checked_images(method, images, count, client.examples.spec), labels
+        return checked_images(method, images, len(labels), spec)
 
 
 def checked_images(method: str, returned: Any, count: int, spec: DataSpec) -> np.ndarray:

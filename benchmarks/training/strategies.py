@@ -17,6 +17,7 @@ from fedgenbench.federated.algorithms.averaging.feddyn import FedDyn
 from fedgenbench.federated.algorithms.averaging.fedprox import FedProx
 from fedgenbench.federated.algorithms.averaging.fedsgd import FedSgd
 from fedgenbench.federated.algorithms.averaging.scaffold import Scaffold
+from fedgenbench.federated.algorithms.averaging.server_generator import ServerGenerator
 from fedgenbench.federated.algorithms.clustered.auto_clustered import AutoClustered
 from fedgenbench.federated.algorithms.clustered.ifca import Ifca
 from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
@@ -26,6 +27,9 @@ from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
 from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking
 from fedgenbench.federated.algorithms.continual.task_mixture import TaskMixture
 from fedgenbench.federated.algorithms.federated_pca import FederatedPca
+from fedgenbench.federated.algorithms.images.class_means import ClassMeans
+from fedgenbench.federated.algorithms.images.ensemble import Ensemble
+from fedgenbench.federated.algorithms.images.gmm import FederatedGmm
 from fedgenbench.federated.algorithms.local import Local
 from fedgenbench.federated.algorithms.real_data import RealData, RealRows
 from fedgenbench.federated.algorithms.tabular.aim import LocalAim
@@ -52,7 +56,10 @@ from fedgenbench.models.centered_vae import CenteredVae
 from fedgenbench.models.classifiers import Classifier
 from fedgenbench.models.conditional_vae import ConditionalVae
 from fedgenbench.models.decomposition import Penalty
+from fedgenbench.models.flow import Flow
 from fedgenbench.models.made import Made
+from fedgenbench.models.patch_gan import PatchGan
+from fedgenbench.models.patch_vae import PatchVae, PatchVaeWithLocalEncoder
 from fedgenbench.models.spatial_vae import SpatialVae
 
 MODELS: Mapping[str, type] = {
@@ -61,7 +68,11 @@ MODELS: Mapping[str, type] = {
     "centered_vae": CenteredVae,
     "classifier": Classifier,
     "conditional_vae": ConditionalVae,
+    "flow": Flow,
     "made": Made,
+    "patch_gan": PatchGan,
+    "patch_vae": PatchVae,
+    "patch_vae_with_local_encoder": PatchVaeWithLocalEncoder,
     "spatial_vae": SpatialVae,
 }
 
@@ -78,6 +89,7 @@ class Recipe:
       clusters: Each client's true cluster, where there are any.
       client_size: The examples of a client, where all have equally many.
       first_release: Whether it rebuilds a run of the first release.
+      clients: Their number, where a cohort's size depends on it.
     """
 
     spec: Any
@@ -87,6 +99,7 @@ class Recipe:
     clusters: Sequence[int] = ()
     client_size: int = 0
     first_release: bool = False
+    clients: int = 0
 
     def build(self, strategy: str | type) -> Protocol:
         """Takes a name in `STRATEGIES`, a `Protocol` subclass, or "" to follow the settings."""
@@ -141,9 +154,10 @@ class Recipe:
 
     @property
     def participation(self) -> float:
-        return self.settings.get(
-            "training.participation", self.settings.get("federation.participation", 1.0)
-        )
+        if cohort := self.settings.get("training.cohort"):
+            return self.settings.get("training.participation") or min(1.0, cohort / self.clients)
+        share = self.settings.get("federation.participation", 1.0)
+        return self.settings.get("training.participation") or share
 
     @property
     def ema_decay(self) -> float:
@@ -277,6 +291,14 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     # A layer has a kernel and a bias.
     "fedpvr": lambda r: _shared_model(Scaffold, r, corrected=2 * r.settings["penalty.layers"]),
     "feddyn": lambda r: _shared_model(FedDyn, r, alpha=r.settings["penalty.alpha"]),
+    "server_generator": lambda r: _averaging(
+        ServerGenerator, r, classes=r.spec.classes, server_steps=r.settings["training.server_steps"]
+    ),
+    "ensemble": lambda r: Ensemble(
+        r.trainer, r.spec.classes, r.participation, ema_decay=r.ema_decay
+    ),
+    "federated_gmm": lambda r: FederatedGmm(r.spec, **r.scope("model"), **r.scope("training")),
+    "class_means": lambda r: r.build(ClassMeans),
     "clustered": lambda r: _two_levels(Clustered, r, r.clusters),
     "auto_clustered": lambda r: _two_levels(AutoClustered, r, _cluster_count(r)),
     "ifca": _ifca,

@@ -161,6 +161,8 @@ class Aggregator:
         else:
             packet = codec.encode(vector, cohort.rng)
         others = [dense(codec).encode(self.flat(extra), cohort.rng) for extra in extras]
+        if Role.SERVER in self.roles:
+            others.append(dense(codec).encode(self.flat(state["weights"], Role.SERVER), cohort.rng))
         return (packet, self.flat(state["weights"], Role.BUFFER), others), state
 
     def receive(
@@ -173,6 +175,10 @@ class Aggregator:
             scratch, key = scratch_of(client), f"copy {model}"
             vector = scratch[key] = scratch[key] + vector
         weights = self.shaped(buffers, Role.BUFFER, self.shaped(vector, like=first))
+        if Role.SERVER in self.roles:
+            *others, servers = others
+            size = sum(array.size for array in self._of_role(self.zeros, Role.SERVER))
+            weights = self.shaped(dense(codec).decode(servers, size).numpy(), Role.SERVER, weights)
         extras = [self.shaped(dense(codec).decode(other, self._size).numpy()) for other in others]
         return self.served(weights, client), extras
 

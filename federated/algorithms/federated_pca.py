@@ -16,6 +16,8 @@ from fedgenbench.models.probabilistic_pca import ProbabilisticPca
 class FederatedPca(Protocol):
     """Clients send a count, Σx and the upper triangle of Σxxᵀ, which give the pooled PCA."""
 
+    personalised = False
+
     def __init__(self, spec: Any, *, code_size: int) -> None:
         super().__init__(spec)
         self._code_size = code_size

@@ -11,6 +11,8 @@ from fedgenbench.federated.client.trainer import NO_PENALTY, ClientMetrics, Quad
 class Local(Strategy):
     """Each client trains a model of its own. The first weights follow from the public seed."""
 
+    personalised: bool | None = True
+
     def initial_state(self, federation: Federation) -> Tree:
         weights = self.trainer.factory.initial_weights(federation.rng)
         federation.run(lambda client, _: client.state.update(weights=weights))

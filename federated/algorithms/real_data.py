@@ -10,6 +10,8 @@ from fedgenbench.federated.api.protocol import Protocol
 class RealData(Protocol):
     """Returns a client's real images as if they were synthetic."""
 
+    personalised = True
+
     def round(self, state: Tree, federation: Federation) -> Tree:
         federation.log(examples=0)
         return state

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.runtime import seeds
 
 Tree = Any
@@ -68,4 +69,17 @@ class WatchedClient(Client):
     def __getattribute__(self, name: str) -> Any:
         if name in ("examples", "state"):
             vars(self).get("_touched", set()).add(name)  # A copy has none, and was read to be made.
+        return super().__getattribute__(name)
+
+
+class Server(Client):
+    """Stands in for the client where the server samples. It has randomness, and nothing else."""
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("examples", "state"):
+            raise InterfaceError(
+                "sample",
+                f"reads `client.{name}`, but here the server samples. Use only what the clients "
+                "have sent, or set `personalised = True` on your class to sample on them.",
+            )
         return super().__getattribute__(name)

@@ -36,6 +36,11 @@ class Protocol:
     """Whether several clients may run its steps, `sample` and `model` at once. By default they do,
     unless its attributes hold a TensorFlow or PyTorch model, which they would share."""
 
+    personalised: bool | None = None
+    """True if `sample` needs a client's data or state. If False, the server draws the images, and
+    the `client` that `sample` gets has only an `rng`. If it is not set, `federated_images` takes it
+    to be False, and the other benchmarks sample on the clients."""
+
     def __init__(self, spec: Any) -> None:
         self.spec = spec
 
@@ -85,7 +90,7 @@ class Protocol:
         return state
 
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
-        """Draws synthetic images. Runs on the client.
+        """Draws synthetic images. Runs on a client, or on the server: see `personalised`.
 
         Args:
           published: The result of `publish`.

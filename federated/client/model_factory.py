@@ -40,6 +40,7 @@ class Role(enum.Enum):
     TRAINABLE = enum.auto()  # Its change is compressed, clipped and averaged.
     BUFFER = enum.auto()  # Such as batch-norm statistics. It is sent exactly, and averaged.
     LOCAL = enum.auto()  # It never leaves its client.
+    SERVER = enum.auto()  # The server trains it. It is sent down, compressed, and never up.
 
 
 @dataclasses.dataclass(frozen=True)

@@ -80,6 +80,7 @@ class Trainer:
       jit_compile: Whether XLA compiles a step. That is faster where entrywise work on large
         matrices dominates, but makes convolutions several times slower.
       track_gradients: Whether an `Update` has the mean of the loss's gradients.
+      only: The variable groups that it trains, each on every batch. By default, all, as declared.
     """
 
     factory: ModelFactory
@@ -87,6 +88,7 @@ class Trainer:
     work: ClientWork
     jit_compile: bool = False
     track_gradients: bool = False
+    only: Sequence[str] = ()
 
     TRACEABLE: ClassVar[bool] = False
     """Whether it can train inside a TFF computation."""
@@ -119,7 +121,8 @@ class Trainer:
 
     @property
     def groups(self) -> dict[str, Group]:
-        return self.factory.prototype.groups
+        groups = self.factory.prototype.groups
+        return {name: dataclasses.replace(groups[name], every=0) for name in self.only} or groups
 
     @property
     def terms(self) -> Sequence[str]:

@@ -23,6 +23,11 @@ from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.client import Tree
 
 
+def _told_clusters(job: Job) -> bool:
+    """A method that fits a model to each class gets the known clusters as its classes."""
+    return job.generator.strategy == "federated_gmm"
+
+
 class ClusteredFashionMnist(ClusteredSpec, Benchmark):
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.Users:
         return data.load(settings, dataset, data_dir)
@@ -44,9 +49,13 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
     def recipe(self, job: Job) -> Recipe:
         size = job.settings["clients.cluster_size"] // job.settings["clients.users"]
         clusters = job.data.clusters.tolist()
-        return dataclasses.replace(super().recipe(job), clusters=clusters, client_size=size)
+        spec = job.data.with_cluster_labels[0].spec if _told_clusters(job) else job.data.spec
+        recipe = super().recipe(job)
+        return dataclasses.replace(recipe, spec=spec, clusters=clusters, client_size=size)
 
     def clients(self, run: Run) -> Sequence[Examples]:
+        if _told_clusters(run.job):
+            return run.data.with_cluster_labels
         whole_set = run.settings.get("training.whole_set")
         held = [run.data.images.train] if whole_set else super().clients(run)
         return list(map(run.data.unlabelled, held))
@@ -73,10 +82,12 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
         ends = np.cumsum(self.sample_counts(run.job, count))
         count = int(ends[-1])
         counts = sampling.even_counts(count, len(trained.population))
-        pooled = concatenate(trained.sample(counts, stream="samples"))
+        pooled = run.data.unlabelled(concatenate(trained.sample(counts, stream="samples")))
         return [pooled[part] for part in np.split(np.arange(count), ends[:-1])]
 
     def holdings(self, run: Run) -> Sequence[Examples]:
+        if _told_clusters(run.job):
+            return run.data.with_cluster_labels
         return list(map(run.data.unlabelled, run.data.train))
 
     def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:

@@ -34,6 +34,13 @@ class Users(FederatedData):
     def unlabelled(self, labelled: Examples) -> Examples:
         return Examples(self.spec, labelled.packed, np.zeros_like(labelled.labels))
 
+    @property
+    def with_cluster_labels(self) -> list[Examples]:
+        """Each user's training images, all labelled with its cluster."""
+        spec = dataclasses.replace(self.spec, classes=len(self.cluster_names))
+        pairs = zip(self.train, self.clusters, strict=True)
+        return [Examples(spec, held.packed, np.full_like(held.labels, c)) for held, c in pairs]
+
     def by_cluster(self, per_user: Sequence[Examples]) -> list[Examples]:
         members = (np.flatnonzero(self.clusters == cluster) for cluster in np.unique(self.clusters))
         return [examples.concatenate([per_user[user] for user in users]) for users in members]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedgenbench.benchmarks.core.settings import Setting, scoped
+from fedgenbench.benchmarks.core.settings import Setting, scoped, with_defaults
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
     COPYING,
@@ -14,6 +14,7 @@ from fedgenbench.benchmarks.metrics.specs import (
     SAMPLE_QUALITY,
     WORST_CLIENT,
 )
+from fedgenbench.benchmarks.suite.images.spec import GMM
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
     SPLIT,
@@ -101,6 +102,12 @@ def _autoencoder(
 
 _GENERATORS = (
     Generator(
+        "clustered_gmm",
+        "Ours: a Gaussian mixture for each known cluster, on shared principal axes, from sums.",
+        "federated_gmm",
+        settings=with_defaults(GMM, cohort=0),
+    ),
+    Generator(
         "federated_pca",
         "Probabilistic PCA of all users' images, from one round of sums.",
         "federated_pca",
@@ -168,7 +175,14 @@ class ClusteredSpec(BenchmarkSpec):
     offline_dataset = "digits"
     settings = _SETTINGS
     generators = _GENERATORS
-    default_generators = ("federated_pca", "clustered", "auto_clustered", "fedavg", "local")
+    default_generators = (
+        "clustered_gmm",
+        "federated_pca",
+        "clustered",
+        "auto_clustered",
+        "fedavg",
+        "local",
+    )
     metrics = (
         *BY_CLUSTER,
         *RECONSTRUCTION,

@@ -1,15 +1,11 @@
 """Loads images, gives them to clients, and holds some of each client's out."""
 
-import dataclasses
-import functools
-import hashlib
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from fedgenbench.benchmarks.core.settings import Settings, scope
-from fedgenbench.benchmarks.suite.base import FederatedData
+from fedgenbench.benchmarks.suite.images.data import ImageClients
 from fedgenbench.data import examples, labelled_images, partitions
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
@@ -20,21 +16,6 @@ from fedgenbench.data.images.pixels import ImageOptions
 _HELD_OUT_PART = 6
 _FEWEST_IMAGES = 12
 _MOST_CLASSES = 1000
-
-
-@dataclasses.dataclass(frozen=True)
-class ImageClients(FederatedData):
-    """Each client's training and held-out images. Without labels, `class_names` is empty."""
-
-    names: Sequence[str]
-    class_names: Sequence[str]
-    came_divided: bool
-    notes: Sequence[str]
-
-    @functools.cached_property
-    def fingerprint(self) -> str:
-        images = examples.fingerprint([*self.train, *self.held_out])
-        return hashlib.sha256(f"{images} {self.names} {self.class_names}".encode()).hexdigest()
 
 
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:

@@ -1,28 +1,13 @@
 """The settings, rows and metrics of `custom_images`."""
 
-from collections.abc import Mapping
-from typing import Any
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
-from fedgenbench.benchmarks.metrics.specs import (
-    COPYING,
-    EXAMPLES_SEEN,
-    FEATURES,
-    LEAST_EPSILON,
-    MEMORISATION_COLUMN,
-    SAMPLE_QUALITY,
-    TRAINED_ON_SAMPLES,
-    WORST_CLIENT,
-)
-from fedgenbench.benchmarks.training.hyperparameters import (
-    AVERAGING,
-    SPLIT,
-    STAGES,
-    declare,
-    for_user_model,
-    sampling_rule,
-)
+from fedgenbench.benchmarks.core.specs import Generator, MetricColumn
+from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
+from fedgenbench.benchmarks.suite.images import spec
+from fedgenbench.benchmarks.training.hyperparameters import STAGES, sampling_rule
 
 PARTITION = scoped(
     "clients",
@@ -32,27 +17,6 @@ PARTITION = scoped(
     shards=Setting(2, "Of shards: how many, each of about one class, a client gets.", minimum=1),
     partition_seed=Setting(0, "All rows and seeds share the partition.", minimum=0, maximum=2**31),
 )
-
-SCORING = {
-    **scoped(
-        "synthetic",
-        count=Setting(
-            2000, "Images to make, shared out by size.", minimum=1, smoke=60, paper=10_000
-        ),
-    ),
-    **scoped(
-        "evaluation",
-        split=SPLIT,
-        features=FEATURES,
-        classifier_steps=Setting(
-            500, "Steps behind train_on_synthetic_accuracy.", minimum=1, smoke=10, paper=5000
-        ),
-        likelihood_images=Setting(
-            50, "A client's images behind nll.", minimum=1, smoke=4, paper=500
-        ),
-        importance_draws=Setting(10, "Draws behind nll.", minimum=1, smoke=2, paper=500),
-    ),
-}
 
 _READING = scoped(
     "images",
@@ -68,61 +32,42 @@ _READING = scoped(
     skip_damaged=Setting(False, "Leave out files that cannot be read, and name them."),
 )
 
-_TRAINING = declare(
-    "training",
-    rounds=(2, 40, 200),
-    local_steps=(2, 20, 20),
-    local_epochs=0,
-    batch_size=(16, 32, 32),
-    learning_rate=2e-3,
-    rate_decay=0.3,
-    optimizer="adam",
+
+def _with_earlier(row: Generator, extra: Mapping[str, Setting]) -> Generator:
+    """In version 1, the row's model was a convolutional VAE with a standard normal prior."""
+    model = {name: row.settings[name] for name in ("model.latent_size", "model.width")}
+    settings = model | spec.USER_TRAINING | sampling_rule("model", "gaussian", "mixture")
+    earlier = dataclasses.replace(row, model="conditional_vae", settings={**settings, **extra})
+    return dataclasses.replace(row, earlier=earlier)
+
+
+_LOCAL = Generator(
+    "local",
+    "That VAE on each client alone, for as many steps in all.",
+    "local",
+    "patch_vae",
+    spec.vae(12, 3) | spec.ALONE,
+    reference=True,
 )
-
-_VAE = scoped(
-    "model",
-    latent_size=Setting(16, "The length of a code.", minimum=1),
-    width=Setting(16, "Channels of the first convolution.", minimum=1),
+_CENTRALIZED = Generator(
+    "centralized",
+    "That VAE on all images, pooled, for as many steps.",
+    "local",
+    "patch_vae",
+    spec.vae(120, 30),
+    reference=True,
+    pooled="clients",
 )
-
-
-def _vae(
-    name: str, summary: str, strategy: str, extra: Mapping[str, Setting], **traits: Any
-) -> Generator:
-    settings = {**_VAE, **_TRAINING, **sampling_rule("model", "gaussian", "mixture"), **extra}
-    return Generator(name, summary, strategy, "conditional_vae", settings, **traits)
-
-
-_GENERATORS = (
-    _vae(
-        "fedavg_vae", "One convolutional VAE, told the label, trained by FedAvg.", "fedavg", STAGES
-    ),
-    Generator(
-        "federated_pca",
-        "Probabilistic PCA of all images, from one round of sums. It ignores labels.",
-        "federated_pca",
-        settings=scoped("model", code_size=Setting(32, "The length of a code.", minimum=1)),
-        most_pixels=4096,
-    ),
-    _vae("local", "The same VAE on each client alone.", "local", {}, reference=True),
-    _vae(
-        "centralized",
-        "The same VAE on all images, pooled, for as many steps as ten clients take.",
-        "local",
-        declare("training", local_steps=(2, 200, 200)),
-        reference=True,
-        pooled="clients",
-    ),
-    Generator(
-        "real_data",
-        "Copies the training images: the ideal generator.",
-        "real_images",
-        reference=True,
-    ),
+_PCA = Generator(
+    "federated_pca",
+    "Probabilistic PCA of all images, from one round of sums. It ignores labels.",
+    "federated_pca",
+    settings=scoped("model", code_size=Setting(32, "The length of a code.", minimum=1)),
+    most_pixels=4096,
 )
 
 
-class CustomImagesSpec(BenchmarkSpec):
+class CustomImagesSpec(spec.ImageSpec):
     name = "custom_images"
     version = 2
     training_version = 1
@@ -134,23 +79,21 @@ class CustomImagesSpec(BenchmarkSpec):
     }
     offline_dataset = "digits"
     user_data = "a folder of PNG and JPEG files, or an npz file of images, labels and clients"
-    settings = _READING | PARTITION | SCORING
-    scoring_settings = ("evaluation.", "synthetic.")
-    side_settings = (
-        "evaluation.classifier_steps",
-        "evaluation.importance_draws",
-        "evaluation.likelihood_images",
+    settings = _READING | PARTITION | spec.SCORING
+    generators = (
+        *spec.ROWS,
+        _with_earlier(spec.FEDAVG_VAE, STAGES),
+        _with_earlier(_LOCAL, {}),
+        _with_earlier(_CENTRALIZED, {}),
+        _PCA,
+        spec.REAL_DATA,
     )
-    generators = _GENERATORS
-    default_generators = ("fedavg_vae", "local", "real_data")
-    metrics = (
-        *SAMPLE_QUALITY,
-        *TRAINED_ON_SAMPLES,
-        Metric("nll", "lower", "Negative log-likelihood of a client's held-out images, in nats."),
-        *WORST_CLIENT,
-        *COPYING,
-        LEAST_EPSILON,
-        EXAMPLES_SEEN,
+    default_generators: Sequence[str] = (
+        "fedavg_vae",
+        "fedavg_diffusion",
+        "federated_gmm",
+        "local",
+        "real_data",
     )
     columns = (
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
@@ -160,4 +103,3 @@ class CustomImagesSpec(BenchmarkSpec):
         MEMORISATION_COLUMN,
         MetricColumn("copy_rate", "copies", ".2f"),
     )
-    model_settings = _TRAINING | for_user_model(*AVERAGING, "local")

@@ -1,10 +1,8 @@
 """The settings, rows and metrics of `fedssyn_dsprites`."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
-from fedgenbench.benchmarks.core.settings import Setting, last_part, scoped
+from fedgenbench.benchmarks.core.settings import Setting, scoped, with_defaults
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
     COPYING,
@@ -123,13 +121,6 @@ def _vae_training(rounds: int, steps: int, batch_size: int) -> dict[str, Setting
     )
 
 
-def _with_defaults(settings: Mapping[str, Setting], **defaults: Any) -> dict[str, Setting]:
-    return {
-        name: dataclasses.replace(setting, default=defaults.get(last_part(name), setting.default))
-        for name, setting in settings.items()
-    }
-
-
 _GENERATORS = (
     Generator(
         "fedavg_spatial_vae",
@@ -166,7 +157,7 @@ _GENERATORS = (
                     160, "Of each shape's mixture over codes.", minimum=1, maximum=1000, smoke=2
                 ),
             ),
-            **_with_defaults(
+            **with_defaults(
                 {name: s for name, s in STAGES.items() if not name.startswith("privacy.")},
                 compression="int4",
                 compression_down="int8",

@@ -45,6 +45,8 @@ class Averaging(Protocol):
         if fedavg:
             fedavg.fused = False
             self.rounds, self.sampling_rule = fedavg.rounds, fedavg.sampling_rule
+            if self.personalised is None and type(self).sample is Averaging.sample:
+                self.personalised = fedavg.personalised
 
     def _strategy(self, method: str) -> FedAvg:
         if self._fedavg is None:

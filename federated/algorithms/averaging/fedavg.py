@@ -21,7 +21,7 @@ from fedgenbench.federated.algorithms.base import Strategy, take
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.keras_trainer import KerasTrainer, type_of
-from fedgenbench.federated.client.model_factory import Role, Weights
+from fedgenbench.federated.client.model_factory import Instance, Role, Weights
 from fedgenbench.federated.client.trainer import (
     NO_PENALTY,
     ClientBatches,
@@ -32,13 +32,16 @@ from fedgenbench.federated.client.trainer import (
 )
 from fedgenbench.federated.runtime.handles import AtClients
 
+_STATEFUL_PARTICIPATION = 0.1
+
 
 class FedAvg(Strategy):
     """Clients train copies of the server's weights, and the server averages the results.
 
-    A client keeps its optimiser's state between the rounds that it joins. A round goes through the
-    `Aggregator`. Where that has nothing to do but average, the round is `fused` into one TFF
-    computation, which is faster.
+    A client keeps its optimiser's state between the rounds that it joins, unless that is fewer than
+    one in ten: then the state would be stale, and all clients' would not fit in memory. A round
+    goes through the `Aggregator`. Where that has nothing to do but average, the round is `fused`
+    into one TFF computation, which is faster.
 
     Variants override the hooks from `initial_variates` on. Those must work on arrays and on tensors
     alike. Control variates are arrays that correct the clients' drift; the server's are stored
@@ -71,7 +74,19 @@ class FedAvg(Strategy):
         zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
         self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
         plain = self.stages == Stages() and Role.LOCAL not in roles
+        self._keeps_optimizer = participation >= _STATEFUL_PARTICIPATION
+        plain = plain and self._keeps_optimizer
         self.fused = trainer.TRACEABLE and plain and not self._needs_all_sizes
+        self.personalised = self._reads_clients(trainer.factory.prototype)
+
+    def _reads_clients(self, model: Instance) -> bool | None:
+        """None where a client keeps only counters or constants, which its sampler may not need."""
+        statistics = any(model.roles[position] is Role.BUFFER for position in model.updated)
+        if self.sampling_rule != "model" or model.learns_locally:
+            return True
+        if self.stages.private and statistics:
+            return True
+        return None if Role.LOCAL in model.roles else False
 
     @property
     def _needs_all_sizes(self) -> bool:
@@ -139,7 +154,8 @@ class FedAvg(Strategy):
         optimizer = scratch.pop("optimizer", None) or trainer.fresh_optimizer()
         update = trainer.update(weights, optimizer, trainer.batches(client), _as_float32(penalty))
         earlier = scratch.get("metrics", (np.float32(0), 0))
-        scratch["optimizer"] = update.optimizer
+        if self._keeps_optimizer:
+            scratch["optimizer"] = update.optimizer
         scratch["metrics"] = ClientMetrics(*map(np.add, earlier, update.metrics))
         return update
 

@@ -17,20 +17,22 @@ def test_every_published_result_reads_and_holds_no_local_path():
     results, notes = finding.read([ranking.PUBLISHED])
     assert len(results) == len(list(ranking.PUBLISHED.glob("*/*/result.json"))) > 0 and not notes
     for result in results:
-        assert result.folder.name == f"{result.generator}-{result.preset}-seed{result.seed}"
+        name = result.folder.name.replace(f"-{result.dataset}-", "-")
+        assert name == f"{result.generator}-{result.preset}-seed{result.seed}"
         assert "=/" not in result.provenance["command"]
 
 
 def test_every_row_is_published_as_its_version_has_it():
     runs, _ = finding.read([ranking.PUBLISHED])
-    published = {(run.benchmark, run.generator, run.preset, run.seed): run for run in runs}
+    published = {(r.benchmark, r.dataset, r.generator, r.preset, r.seed): r for r in runs}
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
         if part.preset == "quick":
             assert all(row in rows for row in benchmark.generators) and len(part.seeds) >= 3
+        dataset = planning.locate_dataset(benchmark, part.dataset)
         for row, seed in itertools.product(rows, part.seeds):
-            run = published.pop((benchmark.name, row.name, part.preset, seed))
+            run = published.pop((benchmark.name, dataset, row.name, part.preset, seed))
             assert run.status != "failed" and run.benchmark_version <= benchmark.version
             if run.benchmark_version == benchmark.version:
                 defaults = planning.defaults(benchmark, row, part.preset, run.dataset)

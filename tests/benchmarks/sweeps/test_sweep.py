@@ -92,16 +92,16 @@ def test_every_shipped_sweep_passes_its_checks(name, tmp_path, real_data):
 @pytest.mark.parametrize("name", sweep_file.SHIPPED)
 def test_the_full_forms_name_real_data_sets_settings_and_values(name):
     """Without loading the data, some of which only the user can supply."""
-    (part,) = sweep_file.read(name).parts
-    benchmark = registry.find_benchmark(part.benchmark)
-    declared = dict(benchmark.settings)
-    for row in part.generators or benchmark.default_generators:
-        declared |= registry.find_generator(benchmark, row).settings
-    for point in part.points:
-        values = dict(part.fixed) | point
-        assert values.pop("dataset", benchmark.offline_dataset) in benchmark.datasets
-        for key, value in values.items():
-            assert settings.parse(key, declared[key], value) == value
+    for part in sweep_file.read(name).parts:
+        benchmark = registry.find_benchmark(part.benchmark)
+        declared = dict(benchmark.settings)
+        for row in part.generators or benchmark.default_generators:
+            declared |= registry.find_generator(benchmark, row).settings
+        for point in part.points:
+            values = dict(part.fixed) | point
+            assert values.pop("dataset", benchmark.offline_dataset) in benchmark.datasets
+            for key, value in values.items():
+                assert settings.parse(key, declared[key], value) == value
 
 
 def test_parts_inherit_and_the_reduced_form_overrides(tmp_path):

@@ -14,6 +14,9 @@ from fedgenbench.data.examples import Examples
 from fedgenbench.models.base import apply_in_batches
 
 _MOST_COMPARED = 2000
+_MOST_TESTED = 10_000
+_MOST_SEARCHED = 500  # Each is compared with every training image.
+_MOST_LIKELIHOOD_CLIENTS = 10
 
 
 def _mixed(run: Run, name: str, parts: Sequence[Examples], most: int) -> Examples:
@@ -28,8 +31,8 @@ def score_quality(
 
 
 def score_copies(*, run: Run, parts: Parts) -> Scores:
-    samples = _mixed(run, "samples", parts.samples, _MOST_COMPARED)
-    unseen = _mixed(run, "held", parts.held_out, _MOST_COMPARED)
+    samples = _mixed(run, "samples", parts.samples, _MOST_SEARCHED)
+    unseen = _mixed(run, "held", parts.held_out, _MOST_SEARCHED)
     return memorisation.exact_copies(
         run=run, parts=Parts([samples], [joined(parts.train)], [unseen])
     )
@@ -40,9 +43,8 @@ def score_usefulness(*, run: Run, parts: Parts) -> Scores:
         return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
     samples = joined(parts.samples)
     real = _mixed(run, "train", parts.train, len(samples))
-    return tstr.score(
-        run, samples, real, _mixed(run, "held", parts.held_out, _MOST_COMPARED), "dense"
-    )
+    held_out = _mixed(run, "held", parts.held_out, _MOST_TESTED)
+    return tstr.score(run, samples, real, held_out, "dense", annealed=True)
 
 
 def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
@@ -50,10 +52,17 @@ def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
         return {"nll": "the generator has no `log_likelihood` method"}
     most = run.settings["evaluation.likelihood_images"]
     draws = run.settings["evaluation.importance_draws"]
-    sizes = {user: len(images) for user, images in enumerate(run.data.held_out) if len(images)}
+    held_out, personalised = run.data.held_out, trained.protocol.personalised
+    served = held_out[: len(trained.population)]
+    unseen_only = not any(map(len, served))
+    if personalised is False or run.job.generator.pooled or (unseen_only and not personalised):
+        most *= min(len(held_out), _MOST_LIKELIHOOD_CLIENTS)  # One model serves them all.
+        served = [_mixed(run, "nll", held_out, most)]
+    if not (sizes := {user: len(images) for user, images in enumerate(served) if len(images)}):
+        return {"nll": "no client that has a model has held-out images"}
 
     def of_user(model: Any, user: int) -> float:
-        images, rng = run.data.held_out[user][:most], run.rng("nll", user)
+        images, rng = served[user][:most], run.rng("nll", user)
         return apply_in_batches(lambda b: model.log_likelihood(b, draws), images, rng, 50).mean()
 
     return {"nll": -np.average(trained.map_models(of_user, [*sizes]), weights=[*sizes.values()])}

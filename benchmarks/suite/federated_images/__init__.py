@@ -1,0 +1,1 @@
+"""The `federated_images` benchmark."""

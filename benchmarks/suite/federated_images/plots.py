@@ -1,0 +1,63 @@
+"""Quality against traffic, for one run and for several beside their samples."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
+
+from fedgenbench.benchmarks.core import npz
+from fedgenbench.benchmarks.core.results import Result, RoundRecord
+from fedgenbench.benchmarks.core.specs import size
+from fedgenbench.benchmarks.reporting import plots
+from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
+from fedgenbench.benchmarks.training.loop import Run
+
+_CURVE = FederatedImagesSpec.curve
+_OF_EACH_CLASS = 2
+
+
+def _draw(axes: Axes, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) -> None:
+    """A row that sends nothing is a level line."""
+    colours = plots.Colours()
+    for name, history in histories:
+        sent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history])
+        points = [
+            (x, line[_CURVE]) for x, line in zip(sent, history, strict=True) if _CURVE in line
+        ]
+        if points and sent[-1]:
+            axes.plot(*zip(*points, strict=True), marker="o", markersize=4, **colours.of(name))
+        elif points:
+            axes.axhline(points[-1][1], linestyle="--", linewidth=1, **colours.of(name))
+    axes.set(xscale="log", yscale="log")
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    plots.style_curves(axes, "traffic so far, both ways", "Fréchet distance")
+
+
+def quality_by_traffic(run: Run) -> None:
+    if any(line["bytes_up"] for line in run.history):
+        canvas = plots.figure(5.5, 3.8, f"{run.job.generator.name}: quality against traffic")
+        _draw(canvas.subplots(), [(run.job.generator.name, run.history)])
+        plots.save(canvas, run.folder / "quality.png")
+
+
+def _by_class(result: Result) -> np.ndarray:
+    with npz.opened(result.folder / "synthetic.npz") as arrays:
+        images, labels = arrays["images"], arrays["labels"]
+    chosen = np.concatenate([images[labels == c][:_OF_EACH_CLASS] for c in np.unique(labels)])
+    return chosen.reshape(*chosen.shape[:3], -1)
+
+
+def compare(results: Sequence[Result], path: Path) -> None:
+    firsts = {result.generator: result for result in reversed(results)}
+    rows = {result.generator: _by_class(firsts[result.generator]) for result in results}
+    heights = 0.48 * len(rows) + 0.4, 3.6
+    canvas = plots.figure(11, sum(heights), "")
+    above, below = canvas.subfigures(2, 1, height_ratios=heights)
+    title = f"The first {_OF_EACH_CLASS} samples of each class"
+    plots.image_grid(above.subplots(), list(rows.values()), title, list(rows))
+    _draw(below.subplots(), [(result.generator, result.history()) for result in results])
+    below.legend(loc="outside right center", frameon=False, fontsize=9)
+    plots.save(canvas, path)

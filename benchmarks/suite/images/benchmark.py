@@ -1,0 +1,79 @@
+"""How the two image benchmarks train, sample and score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
+from fedgenbench.benchmarks.suite.images import metrics, plots
+from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training.loop import Observer, Run
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
+
+_ONE_COHORT = "local", "ensemble", "federated_gmm"
+
+
+class ImageBenchmark(Benchmark):
+    """Its data is an `ImageClients`."""
+
+    def train(self, run: Run) -> TrainedGenerator:
+        for note in run.data.notes:
+            run.note(note)
+        protocol, population = self.set_up(run)
+        population.ledger = self.open_ledger(run, len(population))
+        clients = sum(map(bool, map(len, run.data.train)))
+        most = run.settings.get("training.cohort")
+        if run.job.generator.strategy in _ONE_COHORT and most and most < clients:
+            name = run.job.generator.name
+            run.note(f"{name} uses {most} of the {clients} clients. --set cohort=0 uses them all.")
+        return run.train_generator(protocol, population, self.observer(run, protocol, population))
+
+    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer | None:
+        return None
+
+    def on_server(self, trained: TrainedGenerator) -> bool:
+        """Whether the server draws the samples, with no client in reach."""
+        raise NotImplementedError
+
+    def generate(
+        self, run: Run, trained: TrainedGenerator, count: int | None = None
+    ) -> list[Examples]:
+        return self.generate_by_user(run, trained, self.sample_counts(run.job, count))
+
+    def generate_by_user(
+        self,
+        run: Run,
+        trained: TrainedGenerator,
+        counts: Sequence[int],
+        labels: Sequence[np.ndarray] = (),
+    ) -> list[Examples]:
+        on_server = self.on_server(trained)
+        if run.job.first_release or not (on_server or run.job.generator.pooled):
+            return trained.sample(counts, examples=run.data.train, labels=labels)
+        # One model serves all, so it draws in one go, however many the clients are.
+        if not labels:
+            rng, pairs = run.rng("labels"), zip(run.data.train, counts, strict=False)
+            labels = [rng.choice(held.labels, count) for held, count in pairs]
+        wanted = np.concatenate(labels)
+        if on_server:
+            drawn = trained.sample_on_server(run.data.spec, wanted)
+        else:
+            (drawn,) = trained.sample([len(wanted)], labels=[wanted])
+        return [drawn[part] for part in np.split(np.arange(len(drawn)), np.cumsum(counts)[:-1])]
+
+    def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
+        arrays = sampling.as_arrays(samples) | {"client_names": np.array(run.data.names)}
+        if not run.data.class_names:
+            del arrays["labels"]
+            return arrays
+        return arrays | {"class_names": np.array(run.data.class_names)}
+
+    def scorers(self, run: Run) -> Sequence[Scorer]:
+        own = metrics.score_quality, metrics.score_usefulness, metrics.score_copies
+        return *own, metrics.score_likelihood, *super().scorers(run)
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
+        plots.draw(run, samples)

@@ -1,0 +1,68 @@
+"""FedAvg-GAN (Augenstein et al., 2020): clients train the critic, and the server the generator."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.client.model_factory import Role
+from fedgenbench.federated.client.trainer import ClientBatches, OptimizerState, Trainer
+from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.base import draw_seed
+
+_GROUP = "generator"
+
+
+class ServerGenerator(FedAvg):
+    """FedAvg of all variable groups but `generator`, which goes down to the clients and never up.
+
+    After each round the server trains that group against the new mean of the others. It has no
+    data, so its batches hold blank images, and labels of all classes alike.
+
+    Args:
+      trainer: The model and the clients' local work.
+      classes: Their number.
+      server_steps: The generator's steps in a round.
+      **options: See `FedAvg`.
+    """
+
+    def __init__(self, trainer: Trainer, classes: int, server_steps: int, **options: Any) -> None:
+        others = tuple(name for name in trainer.groups if name != _GROUP)
+        self._positions = trainer.groups[_GROUP].positions if _GROUP in trainer.groups else ()
+        shared = {p for name in others for p in trainer.groups[name].positions}
+        if not (self._positions and shared) or shared.intersection(self._positions):
+            raise InterfaceError(
+                "variable_groups",
+                f"must name a group `{_GROUP}` for the server to train, and another, with other "
+                "variables, for the clients.",
+            )
+        super().__init__(dataclasses.replace(trainer, only=others), **options)
+        self._server = dataclasses.replace(trainer, only=(_GROUP,))
+        self._classes, self._steps, self.fused = classes, server_steps, False
+        roles = enumerate(self.aggregator.roles)
+        on_server = [Role.SERVER if p in self._positions else role for p, role in roles]
+        self.aggregator = dataclasses.replace(self.aggregator, roles=on_server)
+
+    def initial_state(self, federation: Federation) -> Tree:
+        return super().initial_state(federation) | {_GROUP: [*self._server.fresh_optimizer()]}
+
+    def _aggregated(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
+        state, metrics = super()._aggregated(state, federation)
+        size = self._steps, self.trainer.work.batch_size
+        batches = ClientBatches(
+            np.zeros((*size, *self.trainer.factory.shape), np.uint8),
+            federation.rng.integers(self._classes, size=size, dtype=np.int32),
+            draw_seed(federation.rng),
+            np.array([federation.round - 1, federation.round], np.float32)
+            / np.float32(self.rounds),
+            np.float32(0),
+        )
+        update = self._server.update(state["weights"], OptimizerState(*state[_GROUP]), batches)
+        weights = list(state["weights"])
+        for position in self._positions:
+            weights[position] = update.weights[position]
+        return state | {"weights": weights, _GROUP: [*update.optimizer]}, metrics

@@ -1,0 +1,1 @@
+"""Image generators that do not average one model's weights."""

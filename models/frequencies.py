@@ -1,0 +1,34 @@
+"""The lowest spatial frequencies of images, as vectors of a bounded length."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+_AXES = 1, 2, 3
+_COLOUR_PENALTY = 2.0  # Colour varies more slowly than brightness.
+
+
+class Frequencies:
+    """A cosine transform over height, width and channels, cut to at most `count` coefficients.
+
+    They are scaled so that an image has about the same ones at any resolution.
+    """
+
+    def __init__(self, shape: Sequence[int], count: int) -> None:
+        self._shape = tuple(shape)
+        row, column, channel = np.indices(self._shape).reshape(3, -1)
+        pitch = np.hypot(row / shape[0], column / shape[1])
+        self._order = np.argsort(np.where(channel, _COLOUR_PENALTY, 1) * pitch, kind="stable")
+        self.count = min(count, len(self._order))
+        self._scale = np.float32(32 / math.sqrt(len(self._order)))
+
+    def of(self, images: np.ndarray) -> np.ndarray:
+        flat = fft.dctn(images, axes=_AXES, norm="ortho").reshape(len(images), len(self._order))
+        return flat[:, self._order[: self.count]] * self._scale
+
+    def images(self, coefficients: np.ndarray) -> np.ndarray:
+        flat = np.zeros((len(coefficients), len(self._order)), np.float32)
+        flat[:, self._order[: self.count]] = coefficients / self._scale
+        return fft.idctn(flat.reshape(-1, *self._shape), axes=_AXES, norm="ortho")

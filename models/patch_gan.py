@@ -1,0 +1,69 @@
+"""A conditional GAN on patches."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from fedgenbench.models import patches
+from fedgenbench.models.base import Batch, Model
+
+layers = tf.keras.layers
+
+_OVERSHOOT = 0.1  # A plain sigmoid never reaches black, and the critic would notice.
+
+
+class PatchGan(Model):
+    """The non-saturating loss, with a penalty on the critic's slope at real images.
+
+    The penalty is R1 (Mescheder et al., 2018). The critic's verdict is a shared one plus one for
+    the label (Miyato and Koyama, 2018).
+
+    Args:
+      spec: Describes the images.
+      latent_size: The length of the noise.
+      width: Channels for each patch.
+      hidden_size: Units in the dense layers.
+      gamma: The weight of the penalty.
+    """
+
+    def __init__(
+        self, spec: Any, *, latent_size: int, width: int, hidden_size: int, gamma: float
+    ) -> None:
+        super().__init__()
+        self._classes, self._latent_size, self._gamma = spec.classes, latent_size, gamma
+        self.generator = patches.decoder(spec.shape, width, hidden_size)
+        self.critic = patches.encoder(spec.shape, width, hidden_size)
+        self.critic.add(layers.Dense(hidden_size // 2, "leaky_relu"))
+        self.critic.add(layers.Dense(1 + spec.classes))
+
+    def variable_groups(self) -> dict[str, list[tf.Variable]]:
+        return {
+            "critic": self.critic.trainable_variables,
+            "generator": self.generator.trainable_variables,
+        }
+
+    def _unclipped(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        noise = tf.random.stateless_normal((tf.shape(labels)[0], self._latent_size), seed)
+        logits = self.generator(tf.concat([noise, 3 * tf.one_hot(labels, self._classes)], 1))
+        return (1 + 2 * _OVERSHOOT) * tf.sigmoid(logits) - _OVERSHOOT
+
+    def _verdict(self, images: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        verdicts = self.critic(images)
+        return verdicts[:, 0] + tf.gather(verdicts, 1 + labels, batch_dims=1)
+
+    def loss(self, batch: Batch) -> dict[str, tf.Tensor]:
+        made = self._unclipped(batch.labels, batch.seed)
+        made += tf.stop_gradient(tf.clip_by_value(made, 0, 1) - made)  # Clipped pixels learn on.
+        fake = self._verdict(made, batch.labels)
+        with tf.GradientTape() as tape:
+            tape.watch(batch.images)
+            real = self._verdict(batch.images, batch.labels)
+        slope = tf.reduce_sum(tf.square(tape.gradient(real, batch.images)), [1, 2, 3])
+        critic = tf.nn.softplus(fake) + tf.nn.softplus(-real) + self._gamma / 2 * slope
+        return {
+            "critic": tf.reduce_mean(critic),
+            "generator": tf.reduce_mean(tf.nn.softplus(-fake)),
+        }
+
+    def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+        return tf.clip_by_value(self._unclipped(labels, seed), 0, 1)

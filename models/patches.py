@@ -1,0 +1,64 @@
+"""Networks on a coarse grid of patches, whose cost hardly depends on the size of the image."""
+
+import math
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from fedgenbench.models.layers import fold
+
+layers = tf.keras.layers
+
+_MOST_PATCHES = 8  # Along a side.
+_SMALLEST_PATCH = 4
+
+
+class Grid:
+    """Cuts images of one shape into square patches, and joins them again."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self._height, self._width, self._channels = shape
+        self._side = max(_SMALLEST_PATCH, math.ceil(max(shape[:2]) / _MOST_PATCHES))
+        self.rows, self.columns = (math.ceil(length / self._side) for length in shape[:2])
+        self.values = self._side**2 * self._channels
+
+    def split(self, images: tf.Tensor) -> tf.Tensor:
+        """Of shape (examples, rows, columns, values). The last patches are filled with zeros."""
+        below, right = -self._height % self._side, -self._width % self._side
+        if below or right:
+            images = tf.pad(images, [[0, 0], [0, below], [0, right], [0, 0]])
+        return fold(images, self._side)
+
+    def join(self, patches: tf.Tensor) -> tf.Tensor:
+        side = self._side
+        lines = tf.reshape(patches, [-1, self.columns, side, side * self._channels])
+        shape = -1, self.rows * side, self.columns * side, self._channels
+        images = tf.reshape(tf.transpose(lines, [0, 2, 1, 3]), shape)
+        return images[:, : self._height, : self._width]
+
+
+def encoder(shape: Sequence[int], width: int, hidden: int) -> tf.keras.Model:
+    """From images in [0, 1] to `hidden` features, by way of `width` channels for each patch."""
+    grid = Grid(shape)
+    return tf.keras.Sequential(
+        [
+            layers.Lambda(lambda images: grid.split(2 * images - 1)),
+            layers.Dense(width, "leaky_relu"),
+            layers.Flatten(),
+            layers.Dense(hidden, "leaky_relu"),
+        ]
+    )
+
+
+def decoder(shape: Sequence[int], width: int, hidden: int) -> tf.keras.Model:
+    """From vectors to the logits of pixels. A patch sees its neighbours, so that no seams show."""
+    grid = Grid(shape)
+    return tf.keras.Sequential(
+        [
+            layers.Dense(hidden, "leaky_relu"),
+            layers.Dense(grid.rows * grid.columns * width, "leaky_relu"),
+            layers.Reshape((grid.rows, grid.columns, width)),
+            layers.Conv2D(grid.values, 3, padding="same"),
+            layers.Lambda(grid.join),
+        ]
+    )

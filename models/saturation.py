@@ -1,0 +1,17 @@
+"""Lets a smooth model draw pure black and pure white."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def widened(images: Any, margin: float) -> Any:
+    """Moves pixels of exactly 0 and 1 outwards. Takes an array or a tensor, and returns its like.
+
+    A model that is fitted to these, and whose samples are clipped, keeps plain backgrounds plain.
+    """
+    where = tf.where if tf.is_tensor(images) else np.where
+    return where(
+        images <= 0, np.float32(-margin), where(images >= 1, np.float32(1 + margin), images)
+    )
