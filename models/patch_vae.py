@@ -17,6 +17,11 @@ _REFERENCE_ERROR = 0.02  # The mean squared error at which β has its face value
 _LEAST_ERROR = 1e-3
 
 
+def _normal(means: tf.Tensor, log_scales: tf.Tensor) -> tfp.distributions.Normal:
+    """Bounded, since privacy noise on the weights would otherwise make the scales overflow."""
+    return tfd.Normal(means, tf.exp(tf.clip_by_value(log_scales, -7, 5)))
+
+
 class PatchVae(Vae):
     """Each class's prior is an even mixture of Gaussians (Dilokthanakul et al., 2016).
 
@@ -54,7 +59,11 @@ class PatchVae(Vae):
     def _parts(self, labels: tf.Tensor) -> tfp.distributions.Normal:
         """The factor lets the prior move as fast as the codes, under the same learning rate."""
         means, log_scales = (10 * tf.gather(v, labels) for v in (self.means, self.log_scales))
-        return tfd.Normal(means, tf.exp(log_scales))
+        return _normal(means, log_scales)
+
+    def _posterior(self, images: tf.Tensor) -> tfp.distributions.Normal:
+        means, log_variances = tf.split(self.encoder(images), 2, axis=-1)
+        return _normal(means, log_variances / 2)
 
     def _log_prior(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         each = tf.reduce_sum(self._parts(labels).log_prob(latents[..., None, :]), -1)

@@ -169,7 +169,6 @@ class Benchmark(BenchmarkSpec):
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
         hyperparameters.check(job.generator, job.settings)
-        hyperparameters.check_cohort(job.generator, job.settings, job.overridden)
         features.check(job.settings)
         generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
         if generator.most_pixels and pixels > generator.most_pixels:

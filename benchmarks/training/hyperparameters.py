@@ -1,7 +1,6 @@
 """The settings that every gradient-trained generator has."""
 
 import dataclasses
-from collections.abc import Set
 
 from fedgenbench.benchmarks.core.settings import NO_STAGES, Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator
@@ -142,6 +141,7 @@ def stages_in_use(settings: Settings) -> list[str]:
 def check(generator: Generator, settings: Settings) -> None:
     """Refuses training settings that contradict each other, or that would have no effect."""
     check_local_work(settings, "training")
+    _check_cohort(generator, settings)
     used, strategy = stages_in_use(settings), settings.get("training.strategy", generator.strategy)
     if used and strategy == "local":
         raise InputError(f"{used[0]} needs --set training.strategy=fedavg: local sends nothing.")
@@ -162,8 +162,9 @@ def check(generator: Generator, settings: Settings) -> None:
         check_can_be_private(generator, strategy)
 
 
-def check_cohort(generator: Generator, settings: Settings, overridden: Set[str]) -> None:
-    if "training.cohort" not in overridden & settings.keys():
+def _check_cohort(generator: Generator, settings: Settings) -> None:
+    cohort = generator.settings.get("training.cohort")
+    if not cohort or settings["training.cohort"] in (cohort.default, *cohort.datasets.values()):
         return
     if settings.get("training.participation"):
         raise InputError("Set training.cohort or training.participation, and not both.")

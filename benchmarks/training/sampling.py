@@ -9,6 +9,7 @@ import tree
 
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.federated.aggregators.aggregator import PRIVATE_BUFFERS
 from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Client, Server, Tree, WatchedClient
@@ -39,6 +40,14 @@ class TrainedGenerator:
     population: Population
     state: Tree
     round: int = 0
+
+    @property
+    def personalised(self) -> bool | None:
+        """As the protocol says; and true if privacy has kept statistics of the model on clients."""
+        if self.protocol.personalised is not None:
+            return self.protocol.personalised
+        keep = self.population.map_clients("kept", lambda client: client._keeps(PRIVATE_BUFFERS))
+        return any(keep) or None
 
     def client(self, user: int, stream: int | str, task: int = 0) -> Client:
         """A client that is asked to serve `task`, while it holds the data of its current one."""

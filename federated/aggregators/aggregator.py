@@ -22,7 +22,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role, Weights
 
 _STEP = "clipped updates"
-_PRIVATE_BUFFERS = "statistics"
+PRIVATE_BUFFERS = "statistics"
 _LOCAL = "local"
 _RESIDUAL = "unsent"  # Error feedback: what a sparse codec left out of the last update.
 
@@ -184,8 +184,8 @@ class Aggregator:
 
     def served(self, weights: Weights, client: Client) -> Weights:
         """The server's weights, with all that this client keeps to itself."""
-        if Role.BUFFER in self.roles and client._keeps(_PRIVATE_BUFFERS):
-            weights = self.shaped(client.state[_PRIVATE_BUFFERS], Role.BUFFER, weights)
+        if Role.BUFFER in self.roles and client._keeps(PRIVATE_BUFFERS):
+            weights = self.shaped(client.state[PRIVATE_BUFFERS], Role.BUFFER, weights)
         if not client._keeps(_LOCAL):
             return weights
         local, pairs = iter(client.state[_LOCAL]), zip(self.roles, weights, strict=True)
@@ -254,7 +254,7 @@ class Aggregator:
         if stages.private:
             change = tf.clip_by_norm(change, stages.clip_norm).numpy()
             if not np.array_equal(buffers, self.flat(upload.start, Role.BUFFER)):  # Not if frozen.
-                client.state[_PRIVATE_BUFFERS] = buffers
+                client.state[PRIVATE_BUFFERS] = buffers
             buffers = buffers[:0]
         rng = client.stream("rounding", client.round)
         packet = stages.up.encode(change, rng)

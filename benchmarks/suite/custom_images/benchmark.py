@@ -32,7 +32,7 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
             raise InputError(f"{idle[0]} has no effect, since your images come divided by client.")
 
     def on_server(self, trained: TrainedGenerator) -> bool:
-        return trained.protocol.personalised is False
+        return trained.personalised is False
 
     def shipped_features(self, job: Job) -> str:
         built_in = not self.origin and job.dataset in CustomImagesSpec.datasets

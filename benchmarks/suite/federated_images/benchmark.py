@@ -37,11 +37,11 @@ class FederatedImages(FederatedImagesSpec, ImageBenchmark):
         return [held for held in super().members(job) if len(held)]
 
     def on_server(self, trained: TrainedGenerator) -> bool:
-        return not trained.protocol.personalised
+        return not trained.personalised
 
     def train(self, run: Run) -> TrainedGenerator:
         trained = super().train(run)
-        run.personalised = bool(trained.protocol.personalised)
+        run.personalised = bool(trained.personalised)
         return trained
 
     def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer:

@@ -52,7 +52,7 @@ def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
         return {"nll": "the generator has no `log_likelihood` method"}
     most = run.settings["evaluation.likelihood_images"]
     draws = run.settings["evaluation.importance_draws"]
-    held_out, personalised = run.data.held_out, trained.protocol.personalised
+    held_out, personalised = run.data.held_out, trained.personalised
     served = held_out[: len(trained.population)]
     unseen_only = not any(map(len, served))
     if personalised is False or run.job.generator.pooled or (unseen_only and not personalised):

@@ -80,13 +80,11 @@ class FedAvg(Strategy):
         self.personalised = self._reads_clients(trainer.factory.prototype)
 
     def _reads_clients(self, model: Instance) -> bool | None:
-        """None where a client keeps only counters or constants, which its sampler may not need."""
-        statistics = any(model.roles[position] is Role.BUFFER for position in model.updated)
+        """None where a client may keep something, such as a counter, that sampling may need."""
         if self.sampling_rule != "model" or model.learns_locally:
             return True
-        if self.stages.private and statistics:
-            return True
-        return None if Role.LOCAL in model.roles else False
+        kept = {Role.LOCAL, Role.BUFFER} if self.stages.private else {Role.LOCAL}
+        return False if kept.isdisjoint(model.roles) else None
 
     @property
     def _needs_all_sizes(self) -> bool:

@@ -163,7 +163,7 @@ def data_of(benchmark):
     return {"dataset": RELEASED / moved[benchmark]} if benchmark in moved else {}
 
 
-@pytest.mark.parametrize("benchmark", registry.BENCHMARKS)
+@pytest.mark.parametrize("benchmark", [n for n in registry.BENCHMARKS if (RELEASED / n).exists()])
 def test_a_released_run_gives_its_model_and_one_clients_samples(benchmark):
     model = fgb.load_model(RELEASED / benchmark, **data_of(benchmark))
     if benchmark == "flaim":

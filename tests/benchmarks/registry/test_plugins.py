@@ -21,7 +21,7 @@ COINS = f"--generator={PLUGINS}:PixelCoins"
         (
             "flaim",
             [COINS],
-            "runs on fedssyn_dsprites, clustered_fashion_mnist, confedmade, custom_images.",
+            "clustered_fashion_mnist, confedmade, federated_images, custom_images.",
         ),
         ("confedmade", [f"--generator={PLUGINS}:MeanImage"], "That needs a likelihood. It runs on"),
         ("custom_images", [f"--generator={BROKEN}:RandomRows"], "It runs on flaim."),

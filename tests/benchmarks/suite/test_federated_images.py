@@ -9,6 +9,7 @@ from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import labelled_images
 from fedgenbench.models.patch_gan import PatchGan
+from tests.benchmarks.cheating_generators import RunningMean
 from tests.benchmarks.plugin_generators import PixelCoins
 
 DIGITS = labelled_images.load("digits", None).train
@@ -77,6 +78,12 @@ def test_the_server_samples_unless_a_generator_is_personalised(smoke, tmp_path, 
         means.metrics["recall"] == 0
         and (tmp_path / "federated_images/comparison-smoke.png").exists()
     )
+
+
+@pytest.mark.slow
+def test_statistics_that_privacy_keeps_on_clients_make_a_row_personalised(smoke):
+    (result,) = smoke(RunningMean, epsilon=1)
+    assert result.personalised and result.flags == ["epsilon"]
 
 
 @pytest.mark.slow
