@@ -10,7 +10,7 @@ from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
 
-NAME = "custom_images/federated_pca-quick-seed0"
+NAME = "custom_images/federated_pca-paper-seed0"
 
 
 def test_every_published_result_reads_and_holds_no_local_path():

@@ -168,7 +168,8 @@ def test_a_short_name_keeps_the_meaning_that_it_had(tmp_path):
     assert (job.settings["model.weight_decay"], job.settings["training.weight_decay"]) == (0.5, 0)
     assert (job.settings["privacy.clip_norm"], job.settings["training.clip_norm"]) == (2, 0)
     defaults = planned(tmp_path, "custom_images", PixelCoins).settings
-    assert all(defaults.get(name, value) == value for name, value in IMPLIED.items())
+    moved = {name for name, value in IMPLIED.items() if defaults.get(name, value) != value}
+    assert moved == {"training.cohort", "training.participation"}
 
 
 def test_without_pytorch_the_error_names_the_cure(monkeypatch, tmp_path):
