@@ -17,7 +17,7 @@ from fedgenbench.benchmarks.metrics.parts import Parts, Scores
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.training import hyperparameters, sampling
-from fedgenbench.benchmarks.training.loop import STAGE, Run
+from fedgenbench.benchmarks.training.loop import STAGE, Observer, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data import examples
@@ -123,7 +123,7 @@ class Benchmark(BenchmarkSpec):
         """
         protocol, population = self.set_up(run)
         population.ledger = self.open_ledger(run, len(population))
-        return run.train_generator(protocol, population)
+        return run.train_generator(protocol, population, self.observer(run, protocol, population))
 
     def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Any:
         """Draws the samples that are stored and scored.
@@ -168,7 +168,7 @@ class Benchmark(BenchmarkSpec):
 
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
-        hyperparameters.check(job.generator, job.settings)
+        hyperparameters.check(job.generator, job.settings, job.overridden)
         features.check(job.settings)
         generator, pixels = job.generator, int(np.prod(job.data.spec.shape))
         if generator.most_pixels and pixels > generator.most_pixels:
@@ -176,6 +176,10 @@ class Benchmark(BenchmarkSpec):
                 f"{generator.name} sends a number for each pair of values, and takes images of at "
                 f"most {generator.most_pixels}; these have {pixels}. Lower images.size."
             )
+
+    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer | None:
+        """Scores the generator while it trains."""
+        return None
 
     def check_together(self, jobs: Sequence[Job]) -> None:
         """Raises `InputError` if the jobs of one request cannot all be run."""

@@ -83,7 +83,8 @@ def overview(
     if figure:
         scores = [name for name in figure.y[:3] if name in table]
     flags = ["flags"] if any(table["flags"]) else []
-    shown = table[[*apart, "seed", *varied, "status", *flags]].join(table[scores].astype(float))
+    told = table[[*apart, "seed", *varied, "status", *flags]]
+    shown = told.where(told.notna(), "-").join(table[scores].astype(float))
     return shown.rename(columns=settings.last_part).to_string(index=False, na_rep="-")
 
 

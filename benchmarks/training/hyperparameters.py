@@ -1,6 +1,7 @@
 """The settings that every gradient-trained generator has."""
 
 import dataclasses
+from collections.abc import Set
 
 from fedgenbench.benchmarks.core.settings import NO_STAGES, Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator
@@ -138,10 +139,11 @@ def stages_in_use(settings: Settings) -> list[str]:
     return [name for name in used if name != "training.participation" or settings[name]]
 
 
-def check(generator: Generator, settings: Settings) -> None:
+def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
     """Refuses training settings that contradict each other, or that would have no effect."""
     check_local_work(settings, "training")
-    _check_cohort(generator, settings)
+    if "training.cohort" in given and "training.cohort" in settings:
+        _check_cohort(generator, settings, given)
     used, strategy = stages_in_use(settings), settings.get("training.strategy", generator.strategy)
     if used and strategy == "local":
         raise InputError(f"{used[0]} needs --set training.strategy=fedavg: local sends nothing.")
@@ -162,11 +164,8 @@ def check(generator: Generator, settings: Settings) -> None:
         check_can_be_private(generator, strategy)
 
 
-def _check_cohort(generator: Generator, settings: Settings) -> None:
-    cohort = generator.settings.get("training.cohort")
-    if not cohort or settings["training.cohort"] in (cohort.default, *cohort.datasets.values()):
-        return
-    if settings.get("training.participation"):
+def _check_cohort(generator: Generator, settings: Settings, given: Set[str]) -> None:
+    if "training.participation" in given and settings.get("training.participation"):
         raise InputError("Set training.cohort or training.participation, and not both.")
     if settings.get("training.strategy") == "local":
         raise InputError(

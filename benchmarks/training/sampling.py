@@ -20,8 +20,6 @@ from fedgenbench.models.base import chunks
 
 T = TypeVar("T")
 
-_SERVER_CHUNK = 250
-
 
 @dataclasses.dataclass(frozen=True)
 class TrainedGenerator:
@@ -166,7 +164,7 @@ class TrainedGenerator:
 
     def sample_on_server(self, spec: DataSpec, labels: np.ndarray) -> Examples:
         """One image for each label, from the published state alone."""
-        parts = [labels[chunk] for chunk in chunks(len(labels), _SERVER_CHUNK)]
+        parts = [labels[chunk] for chunk in chunks(len(labels))]
 
         def draw(part: int) -> Examples:
             server = Server(0, None, {}, self.round, 0, self.population.seed, f"server {part}")

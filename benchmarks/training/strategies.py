@@ -154,10 +154,10 @@ class Recipe:
 
     @property
     def participation(self) -> float:
-        if cohort := self.settings.get("training.cohort"):
-            return self.settings.get("training.participation") or min(1.0, cohort / self.clients)
-        share = self.settings.get("federation.participation", 1.0)
-        return self.settings.get("training.participation") or share
+        cohort = self.settings.get("training.cohort")
+        share = min(1.0, cohort / self.clients) if cohort else 1.0
+        usual = self.settings.get("federation.participation", share)
+        return self.settings.get("training.participation") or usual
 
     @property
     def ema_decay(self) -> float:
@@ -297,7 +297,12 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "ensemble": lambda r: Ensemble(
         r.trainer, r.spec.classes, r.participation, ema_decay=r.ema_decay
     ),
-    "federated_gmm": lambda r: FederatedGmm(r.spec, **r.scope("model"), **r.scope("training")),
+    "federated_gmm": lambda r: FederatedGmm(
+        r.spec,
+        **r.scope("model"),
+        rounds=r.settings["training.rounds"],
+        participation=r.participation,
+    ),
     "class_means": lambda r: r.build(ClassMeans),
     "clustered": lambda r: _two_levels(Clustered, r, r.clusters),
     "auto_clustered": lambda r: _two_levels(AutoClustered, r, _cluster_count(r)),

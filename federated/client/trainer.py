@@ -144,7 +144,6 @@ class Trainer:
 
     def batches_at(self, client: Client, indices: np.ndarray) -> ClientBatches:
         """The batches that hold these examples: a row of `indices` for each."""
-        done = (client.round - 1) % self.work.rounds  # Each task restarts the count.
         chosen = client.examples[indices.ravel()]
         if self.factory.tabular:
             inputs, labels = chosen.astype(np.int16), np.zeros(len(chosen), np.int32)
@@ -154,9 +153,26 @@ class Trainer:
             inputs.reshape(*indices.shape, *self.factory.shape),
             labels.reshape(indices.shape),
             draw_seed(client.rng),
-            np.array([done, done + 1], np.float32) / np.float32(self.work.rounds),
+            self._progress(client.round),
             np.float32(len(client.examples)),
         )
+
+    def blank_batches(
+        self, steps: int, classes: int, round_number: int, rng: np.random.Generator
+    ) -> ClientBatches:
+        """For the server, which has no data: black images, with labels of all classes alike."""
+        size = steps, self.work.batch_size
+        return ClientBatches(
+            np.zeros((*size, *self.factory.shape), np.uint8),
+            rng.integers(classes, size=size, dtype=np.int32),
+            draw_seed(rng),
+            self._progress(round_number),
+            np.float32(0),
+        )
+
+    def _progress(self, round_number: int) -> np.ndarray:
+        done = (round_number - 1) % self.work.rounds  # Each task restarts the count.
+        return np.array([done, done + 1], np.float32) / np.float32(self.work.rounds)
 
     def fresh_optimizer(self, zeros: Weights | None = None) -> OptimizerState:
         """The optimiser's initial state, for the model's weights or for arrays like `zeros`."""

@@ -15,12 +15,14 @@ from fedgenbench.benchmarks.suite.clustered_fashion_mnist import data, metrics, 
 from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
 from fedgenbench.benchmarks.training import hyperparameters, sampling
 from fedgenbench.benchmarks.training.hyperparameters import has_latents
-from fedgenbench.benchmarks.training.loop import Run, is_milestone
+from fedgenbench.benchmarks.training.loop import Observer, Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
 
 
 def _told_clusters(job: Job) -> bool:
@@ -60,17 +62,14 @@ class ClusteredFashionMnist(ClusteredSpec, Benchmark):
         held = [run.data.images.train] if whole_set else super().clients(run)
         return list(map(run.data.unlabelled, held))
 
-    def train(self, run: Run) -> TrainedGenerator:
-        protocol, population = self.set_up(run)
-        population.ledger = self.open_ledger(run, len(population))
-
+    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer:
         def observe(number: int, state: Tree) -> dict[str, np.ndarray]:
             so_far = TrainedGenerator(protocol, population, state)
             if is_milestone(number, protocol.rounds) and so_far.query_model(has_latents):
                 return {"bce": metrics.bce(run, so_far, run.data.held_out)}
             return {}
 
-        return run.train_generator(protocol, population, observe)
+        return observe
 
     def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
         return dataclasses.replace(super().restore(run, checkpoint), round=0)

@@ -53,15 +53,16 @@ class FederatedImages(FederatedImagesSpec, ImageBenchmark):
             last = number == protocol.rounds or protocol.finished(state)
             if not (last or (number in points and any(line["bytes_up"] for line in run.history))):
                 return {}
+            so_far = TrainedGenerator(protocol, population, state)
             try:
-                so_far = TrainedGenerator(protocol, population, state)
-                return {self.curve: distance(self.generate(run, so_far, distance.count))}
+                samples = self.generate(run, so_far, distance.count)
             except error_format.PLUG_IN_ERRORS as error:
                 if not last:  # After that, `generate` fails again, and the run with it.
                     points.clear()
                     cause = error_format.describe(error, run.job.plugin_files)
                     run.note(f"{run.job.generator.name} has no curve. Sampling early gave {cause}")
                 return {}
+            return {self.curve: distance(samples)}
 
         return observe
 

@@ -7,11 +7,9 @@ import numpy as np
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.images import metrics, plots
 from fedgenbench.benchmarks.training import sampling
-from fedgenbench.benchmarks.training.loop import Observer, Run
+from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples
-from fedgenbench.federated.api.population import Population
-from fedgenbench.federated.api.protocol import Protocol
 
 _ONE_COHORT = "local", "ensemble", "federated_gmm"
 
@@ -22,17 +20,12 @@ class ImageBenchmark(Benchmark):
     def train(self, run: Run) -> TrainedGenerator:
         for note in run.data.notes:
             run.note(note)
-        protocol, population = self.set_up(run)
-        population.ledger = self.open_ledger(run, len(population))
         clients = sum(map(bool, map(len, run.data.train)))
         most = run.settings.get("training.cohort")
         if run.job.generator.strategy in _ONE_COHORT and most and most < clients:
             name = run.job.generator.name
             run.note(f"{name} uses {most} of the {clients} clients. --set cohort=0 uses them all.")
-        return run.train_generator(protocol, population, self.observer(run, protocol, population))
-
-    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer | None:
-        return None
+        return super().train(run)
 
     def on_server(self, trained: TrainedGenerator) -> bool:
         """Whether the server draws the samples, with no client in reach."""

@@ -135,7 +135,7 @@ GMM = _tuned(
     )
     | _taking_part(50),
     mnist_writers={"cohort": 100},
-    eurosat={"texture": 1.0},
+    eurosat={"texture": 1.0, "code_size": 256},
     digits={"texture": 1.0},
 )
 _SERVER_STEPS = scoped(
@@ -149,10 +149,10 @@ ALONE = _tuned(_taking_part(30), mnist_writers={"cohort": 10})
 
 
 def _flow(steps: int, on_digits: int) -> dict[str, Setting]:
+    """A wide network would learn few images by heart."""
     schedule = training((100, 1500), steps, 64, 1.5e-3, beta2=0.99, ema_decay=0.85)
-    return _tuned(
-        _FLOW | with_defaults(schedule, rate_decay=0.6), digits={"local_steps": on_digits}
-    )
+    few_images = {"local_steps": on_digits, "hidden_size": 64}
+    return _tuned(_FLOW | with_defaults(schedule, rate_decay=0.6), digits=few_images)
 
 
 def _vae(rounds: tuple[int, int], steps: int, on_digits: int) -> dict[str, Setting]:

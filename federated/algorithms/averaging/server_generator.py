@@ -3,16 +3,13 @@
 import dataclasses
 from typing import Any
 
-import numpy as np
-
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role
-from fedgenbench.federated.client.trainer import ClientBatches, OptimizerState, Trainer
+from fedgenbench.federated.client.trainer import OptimizerState, Trainer
 from fedgenbench.federated.runtime.handles import AtClients
-from fedgenbench.models.base import draw_seed
 
 _GROUP = "generator"
 
@@ -52,14 +49,8 @@ class ServerGenerator(FedAvg):
 
     def _aggregated(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
         state, metrics = super()._aggregated(state, federation)
-        size = self._steps, self.trainer.work.batch_size
-        batches = ClientBatches(
-            np.zeros((*size, *self.trainer.factory.shape), np.uint8),
-            federation.rng.integers(self._classes, size=size, dtype=np.int32),
-            draw_seed(federation.rng),
-            np.array([federation.round - 1, federation.round], np.float32)
-            / np.float32(self.rounds),
-            np.float32(0),
+        batches = self._server.blank_batches(
+            self._steps, self._classes, federation.round, federation.rng
         )
         update = self._server.update(state["weights"], OptimizerState(*state[_GROUP]), batches)
         weights = list(state["weights"])

@@ -38,7 +38,7 @@ class FederatedGmm(Protocol):
       margin: See `saturation.widened`.
       texture: The share of the residuals that samples get, from 0 to 1.
       rounds: If it is 1, the last step of EM joins the first round.
-      cohort: At most so many clients take part; 0 for all.
+      participation: The fraction of the clients that take part.
     """
 
     personalised = False
@@ -52,17 +52,16 @@ class FederatedGmm(Protocol):
         margin: float,
         texture: float,
         rounds: int,
-        cohort: int,
+        participation: float,
     ) -> None:
         super().__init__(spec)
         self.rounds = rounds
         self._frequencies = Frequencies(spec.shape, _FREQUENCIES)
         self._code_size, self._components = code_size, components
-        self._margin, self._texture, self._cohort = margin, texture, cohort
+        self._margin, self._texture, self._participation = margin, texture, participation
 
     def initial_state(self, federation: Federation) -> Tree:
-        share = min(1, (self._cohort or len(federation)) / len(federation))
-        return {"members": np.array(federation.random_cohort(share).members)}
+        return {"members": np.array(federation.random_cohort(self._participation).members)}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         cohort = federation.cohort(state["members"])

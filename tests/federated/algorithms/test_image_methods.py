@@ -27,7 +27,7 @@ def drawn(protocol, played, labels):
 
 def gmm(**changes):
     options = {"code_size": 20, "components": 20, "margin": 0, "texture": 1, "rounds": 4}
-    return FederatedGmm(DIGITS.spec, **options | changes, cohort=0)
+    return FederatedGmm(DIGITS.spec, **options | changes, participation=1)
 
 
 def test_the_mixture_does_not_depend_on_the_partition(runtime):
