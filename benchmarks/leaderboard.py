@@ -108,7 +108,18 @@ def _beside(
                 f"Some runs of {run.benchmark} have no published rows beside them, since they have "
                 f"{'; '.join(differences)}."
             )
-    return [run for run in published if ranking.rules(run) in wanted]
+    guarantees = set(map(ranking.guarantee_of, results))
+    return [
+        run
+        for run in published
+        if ranking.rules(run) in wanted
+        and (run.reference or ranking.guarantee_of(run) in guarantees or _one_budget(run))
+    ]
+
+
+def _one_budget(run: Result) -> bool:
+    """Whether its benchmark's rules include the budget, as on tables."""
+    return "privacy.epsilon" in run.layout["benchmark_settings"]
 
 
 def _filtered(options: flags.FlagValues, results: list[Result]) -> list[Result]:

@@ -34,8 +34,27 @@ def _dense_trunk() -> list[tf.keras.layers.Layer]:
     return [*convolutions, layers.Flatten(), layers.Dense(64, **_HIDDEN)]
 
 
+def _large_trunk() -> list[tf.keras.layers.Layer]:
+    """Ends in a wide dense layer, and trains with dropout."""
+    return [
+        layers.Conv2D(16, 5, 2, "same", **_HIDDEN),
+        layers.Conv2D(32, 3, **_HIDDEN),
+        layers.MaxPool2D(padding="same"),
+        layers.Flatten(),
+        layers.Dense(128, **_HIDDEN),
+    ]
+
+
+_TRUNKS = {
+    "centered": _centered_trunk,
+    "pooled": _pooled_trunk,
+    "dense": _dense_trunk,
+    "large": _large_trunk,
+}
+
+
 class Classifier(Model):
-    """A `centered`, `pooled` or `dense` trunk under one linear layer.
+    """A `centered`, `pooled`, `dense` or `large` trunk under one linear layer.
 
     Args:
       spec: Describes the data.
@@ -47,15 +66,18 @@ class Classifier(Model):
     def __init__(self, spec: Any, *, architecture: str, heads: Sequence[int] = ()) -> None:
         super().__init__()
         self._heads = tuple(heads) or (spec.classes,)
-        trunks = {"centered": _centered_trunk, "pooled": _pooled_trunk, "dense": _dense_trunk}
-        self.trunk = tf.keras.Sequential(trunks[architecture]())
+        self._dropout = 0.3 if architecture == "large" else 0.0
+        self.trunk = tf.keras.Sequential(_TRUNKS[architecture]())
         self.head = layers.Dense(sum(self._heads), kernel_initializer="he_normal")
 
     def features(self, batch: Batch) -> tf.Tensor:
         return self.trunk(batch.images)
 
-    def _logits(self, batch: Batch) -> list[tf.Tensor]:
-        return tf.split(self.head(self.features(batch)), self._heads, axis=1)
+    def _logits(self, batch: Batch, dropout: float = 0.0) -> list[tf.Tensor]:
+        features = self.features(batch)
+        if dropout:
+            features = tf.nn.experimental.stateless_dropout(features, dropout, batch.seed)
+        return tf.split(self.head(features), self._heads, axis=1)
 
     def predict(self, batch: Batch) -> tf.Tensor:
         """The likeliest class under each head, of shape (examples, heads)."""
@@ -63,7 +85,8 @@ class Classifier(Model):
 
     def loss(self, batch: Batch) -> tf.Tensor:
         total, labels = 0.0, batch.labels
-        for classes, logits in reversed(list(zip(self._heads, self._logits(batch), strict=True))):
+        heads = zip(self._heads, self._logits(batch, self._dropout), strict=True)
+        for classes, logits in reversed(list(heads)):
             total += tf.nn.sparse_softmax_cross_entropy_with_logits(labels % classes, logits)
             labels //= classes
         return tf.reduce_mean(total)

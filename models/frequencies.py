@@ -1,12 +1,17 @@
 """The lowest spatial frequencies of images, as vectors of a bounded length."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import fft
 
+from fedgenbench.models import saturation
+from fedgenbench.models.base import chunks
+
 _AXES = 1, 2, 3
+_VALUES_AT_ONCE = 2**21
 _COLOUR_PENALTY = 2.0  # Colour varies more slowly than brightness.
 
 
@@ -16,7 +21,7 @@ class Frequencies:
     They are scaled so that an image has about the same ones at any resolution.
     """
 
-    def __init__(self, shape: Sequence[int], count: int) -> None:
+    def __init__(self, shape: Sequence[int], count: int = 4096) -> None:
         self._shape = tuple(shape)
         row, column, channel = np.indices(self._shape).reshape(3, -1)
         pitch = np.hypot(row / shape[0], column / shape[1])
@@ -27,6 +32,11 @@ class Frequencies:
     def of(self, images: np.ndarray) -> np.ndarray:
         flat = fft.dctn(images, axes=_AXES, norm="ortho").reshape(len(images), len(self._order))
         return flat[:, self._order[: self.count]] * self._scale
+
+    def in_pieces(self, examples: Any, margin: float) -> Iterator[np.ndarray]:
+        """Those of `saturation.widened` examples. There is at least one piece."""
+        for part in chunks(max(1, len(examples)), max(1, _VALUES_AT_ONCE // len(self._order))):
+            yield self.of(saturation.widened(examples[part].images, margin))
 
     def images(self, coefficients: np.ndarray) -> np.ndarray:
         flat = np.zeros((len(coefficients), len(self._order)), np.float32)

@@ -15,7 +15,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, leaderboard
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import load_result
-from fedgenbench.benchmarks.core.settings import IMPLIED
+from fedgenbench.benchmarks.core.settings import in_effect
 from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.reporting import markup
 from fedgenbench.benchmarks.sweeps import planning, sweep_file
@@ -43,9 +43,11 @@ def with_tables(text: str) -> str:
 
 
 def _place(job: Job) -> Path:
-    """A data set is named unless it is the benchmark's default."""
+    """A data set is named unless it is the benchmark's default; a budget, if one is set."""
     dataset = f"-{job.dataset}" * (job.dataset != next(iter(job.benchmark.datasets)))
-    name = f"{job.generator.name}{dataset}-{job.preset}-seed{job.seed}"
+    asked = "privacy.epsilon" in job.overridden and job.settings.get("privacy.epsilon")
+    budget = f"-{job.settings['privacy.unit']}{asked:g}" if asked else ""
+    name = f"{job.generator.name}{dataset}{budget}-{job.preset}-seed{job.seed}"
     return RESULTS / job.benchmark.name / name
 
 
@@ -56,7 +58,7 @@ def _stands(job: Job) -> bool:
     return (
         stored.status != "failed"
         and stored.benchmark_version == job.benchmark.version
-        and IMPLIED | stored.settings == IMPLIED | dict(job.settings)
+        and in_effect(stored.settings) == in_effect(job.settings)
         and stored.provenance["data_hash"] == job.data.fingerprint
         and job.generator.has_code_of(stored.provenance)
     )
@@ -87,7 +89,7 @@ def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 def main(argv: Sequence[str]) -> int:
     options = flags.FlagValues()
     flags.DEFINE_string(
-        "only", "", "A regular expression for BENCHMARK/NAME[-DATASET]-PRESET-seedN.", options
+        "only", "", "A regular expression for the runs' folders below results/.", options
     )
     cli.define_run_flags(options, "How many runs are made at once. Default: one a core.")
     return cli.execute(_publish, options, __doc__, argv)

@@ -69,6 +69,12 @@ def _sample_chosen(
     if benchmark.kind == "tables":
         raise InputError("A table's rows are drawn whole. Leave --labels and --client out.")
     holdings = benchmark.holdings(run)
+    if benchmark.hides_labels(run.job):
+        if labels is None or client is not None:
+            raise InputError("Private samples belong to no client. Leave --client out.")
+        wanted = np.resize(_class_indices(stored, labels), count)
+        samples = benchmark.generate_by_user(run, trained, [count], [wanted])
+        return dict(benchmark.export(run, samples))
     if client is not None:
         client = stored_run.checked_index("client", client, len(holdings))
         if not len(holdings[client]):

@@ -22,6 +22,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.metrics.membership import least_epsilon
 from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.privacy.noise import Key, Noise, SeededNoise
@@ -126,6 +127,12 @@ class _SameAnswers(SeededNoise):
         return self.answers.setdefault((key, len(scores)), super().noisy_max(scores, scale, key))
 
 
+def _stripes(spec: DataSpec) -> Examples:
+    """A canary that is unlike any real image: black and white, in broad stripes."""
+    rows = np.indices((1, *spec.shape))[1]
+    return Examples.from_images(spec, 4 * rows // spec.shape[0] % 2, np.zeros(1))
+
+
 class _Trials:
     def __init__(self, job: Job, runtime: Runtime) -> None:
         self._benchmark = registry.implementation(job.benchmark)
@@ -156,6 +163,8 @@ class _Trials:
         if self._tabular:
             copies = each if self.budget.unit == "client" else self.budget.rows_per_unit
             present[place] = np.concatenate([without[place], np.tile(self._canary, (copies, 1))])
+        elif self.budget.unit == "image":
+            present[place] = concatenate([_stripes(without[place].spec), without[place]])
         return without, present
 
     def pair(self, number: int) -> list[Observation]:

@@ -47,7 +47,16 @@ NO_STAGES: Mapping[str, Any] = {
     "privacy.clip_norm": 0.1,
 }
 
-IMPLIED = {**NO_STAGES, **LATER_SETTINGS}
+LATER_FOR_IMAGES: Mapping[str, Any] = {
+    "privacy.unit": "client",
+    "privacy.release": False,
+    "images.classes": "",
+    "images.sites": "",
+    "evaluation.classifier": "small",
+}
+"""Like `LATER_SETTINGS`, though tables had some of them from the start."""
+
+IMPLIED = {**NO_STAGES, **LATER_SETTINGS, **LATER_FOR_IMAGES}
 """What a stored run acted by, where it is older than a setting of its generator."""
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -147,7 +156,7 @@ def with_full_names(
 
     The `later` names yield to others, as `LATER_SETTINGS` do.
     """
-    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *later}
+    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *LATER_FOR_IMAGES, *later}
     result = {}
     for short, value in overrides.items():
         matches = [name for name in names if short in (name, last_part(name))]
@@ -179,6 +188,14 @@ def resolve(
         default = setting.datasets.get(dataset, preset_value(setting, preset))
         values[name] = parse(name, setting, overrides.get(name, default))
     return values
+
+
+def in_effect(values: Settings) -> dict[str, Any]:
+    """With what they imply, and without the details of a privacy that is off."""
+    private = values.get("privacy.epsilon")
+    return {
+        n: v for n, v in {**IMPLIED, **values}.items() if private or not n.startswith("privacy.")
+    }
 
 
 def scope(settings: Settings, prefix: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from fedgenbench.benchmarks.core.settings import Setting, Settings
+from fedgenbench.benchmarks.core.settings import Setting, Settings, resolve
 from fedgenbench.data.errors import InputError
 
 KINDS = {"images": "images", "tasks": "a stream of tasks", "tables": "a table"}
@@ -136,11 +136,12 @@ class Generator:
       reference: Whether it only frames the other generators, and so is shown but never ranked.
       pooled: What it is handed together that others get apart: the data of all `clients`, all
         `tasks` of a client, or a client's `past_tasks`. Only reference generators are.
-      privacy_units: On tables, what it can protect. Empty if it is not private by design.
-      can_release: Whether it can publish a table with noise that nobody can repeat.
+      privacy_units: What it can protect, where the benchmark has the budget. Empty for nothing.
+      can_release: Whether it can publish its samples with noise that nobody can repeat.
       most_pixels: The largest image that it takes, if there is a limit.
       origin: The plug-in, if it is one.
       renamed_from: Its usual name, if `name` is one that the user chose for the row.
+      when_private: For a unit of privacy, the settings that have other defaults under it.
       earlier: The row as a release had it, if its model was another. Stored runs need it.
     """
 
@@ -157,6 +158,15 @@ class Generator:
     origin: Plugin | None = None
     renamed_from: str = ""
     earlier: "Generator | None" = None
+    when_private: Mapping[str, Mapping[str, Setting]] = dataclasses.field(default_factory=dict)
+
+    def values(self, preset: str, dataset: str, overrides: Settings) -> dict[str, Any]:
+        """Those of all its settings."""
+        values = resolve(self.settings, preset, dataset, overrides)
+        private = self.when_private.get(values.get("privacy.unit", ""), {})
+        return values | resolve(
+            private if values.get("privacy.epsilon") else {}, preset, dataset, overrides
+        )
 
     @property
     def later_settings(self) -> set[str]:

@@ -49,22 +49,18 @@ def plan(
 
     def values(like: str) -> list[Settings]:
         """Only a built-in row takes the defaults of another data set."""
-        return [
-            shared | settings.resolve(g.settings, preset, dataset if g.origin else like, overrides)
-            for g in chosen
-        ]
+        return [shared | g.values(preset, dataset if g.origin else like, overrides) for g in chosen]
 
     values(dataset)  # A bad value is refused before any data is read.
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
     data = load(benchmark, shared, dataset, folder)
+    pairs = list(zip(chosen, values(benchmark.resembles(dataset, data)), strict=True))
     planned = [
         Job(
             benchmark, generator, preset, int(seed), its_values, dataset, data, frozenset(overrides)
         )
         for seed in dict.fromkeys(seeds)
-        for generator, its_values in zip(
-            chosen, values(benchmark.resembles(dataset, data)), strict=True
-        )
+        for generator, its_values in pairs
     ]
     for job in planned[: len(chosen)]:  # A generator's other seeds have the same settings and data.
         benchmark.check(job)

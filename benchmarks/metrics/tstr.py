@@ -26,11 +26,9 @@ def score(
     factory = classifiers.factory_of(run.data.spec, architecture)
     steps = run.settings["evaluation.classifier_steps"]
     rounds = -(-steps // 250)  # Short ones, since a round's images are all in memory at once.
-    method = Local(
-        KerasTrainer(
-            factory, Adam(2e-3, cosine=annealed), ClientWork(rounds, 32, -(-steps // rounds))
-        )
-    )
+    rate, batch_size = (3e-3, 64) if architecture == "large" else (2e-3, 32)
+    work = ClientWork(rounds, batch_size, -(-steps // rounds))
+    method = Local(KerasTrainer(factory, Adam(rate, cosine=annealed), work))
     population = run.population("fresh classifiers", [synthetic, real])
     Loop(run.runtime, recorded=False).rounds(Meter.SCORING, method, population)
     on_synthetic, on_real = (

@@ -27,64 +27,65 @@ _PUBLIC_CLIENTS = (
     "The number of clients is public: ε hides a client's data, and not that it took part."
 )
 _AS_DEALT = (
-    "The split and the partition depend on the rows, so ε holds for the clients' rows as they were "
-    "dealt, and not for the table."
+    "The split and the partition depend on the {0.examples}, so ε holds for the clients' "
+    "{0.examples} as they were dealt, and not for the {0.whole}."
 )
+_PUBLIC_FORM = (
+    "Taken to be public: the classes, the clients, the images' shape, whether they are binary, and "
+    "their rough number, which may choose a row's defaults."
+)
+_DECLARED_FORM = "The declared classes, sites, size and colour are public."
 _PUBLIC_SIZE = "The table's exact size is taken to be public."
 _TOUCHED = {"examples": "a client's data", "state": "a client's private state"}
 
 
-def client_ledger(run: Run, clients: int) -> Ledger | None:
-    """A ledger whose unit is the client, if the settings ask for privacy."""
-    if not run.settings.get("privacy.epsilon"):
+def image_ledger(run: Run, clients: int, hides_labels: bool) -> Ledger | None:
+    """None unless the settings ask for privacy."""
+    privacy = scope(run.settings, "privacy")
+    if not privacy.get("epsilon"):
         return None
-    budget = Budget(run.settings["privacy.epsilon"], run.settings["privacy.delta"], "client")
-    ledger = Ledger(budget, SeededNoise(run.job.seed), clients)
-    not_covered = [_ONLY_WEIGHTS, _PUBLIC_CLIENTS, SEEDED_CAVEAT]
-    run.privacy = lambda: ledger.report() | {"not_covered": not_covered}
-    return ledger
+    budget = Budget(privacy["epsilon"], privacy["delta"], privacy.get("unit", "client"))
+    form = _DECLARED_FORM if privacy.get("release") else _PUBLIC_FORM
+    return _opened(run, budget, clients, [form if hides_labels else _ONLY_WEIGHTS])
 
 
 def table_ledger(run: Run, clients: int) -> Ledger:
     privacy, data, name = scope(run.settings, "privacy"), run.data, run.job.generator.name
     unit = "person" if data.by_person else privacy["unit"]
     budget = Budget(privacy["epsilon"], privacy["delta"], unit, privacy["rows_per_person"])
-    noise: Noise = SeededNoise(run.job.seed)
-    details: dict[str, Any] = {
-        "release": privacy["release"],
-        "not_covered": [],
-        "safe_to_share": [],
-    }
     for note in data.notes:
         run.note(note)
-    if data.schema.rows:
-        details["not_covered"].append("The schema's `rows` is taken to be public.")
-    elif data.spec.rows and not data.schema.inferred:
-        details["not_covered"].append(_PUBLIC_SIZE)
-    if unit == "client":
-        details["not_covered"].append(_PUBLIC_CLIENTS)
-    if data.schema.inferred:
-        details["not_covered"].append(_INFERRED)
-    if privacy["release"]:
-        run.repeatable, noise = False, ReleaseNoise(release.journal(run.folder))
-        details |= {
-            "safe_to_share": list(release.SAFE_TO_SHARE),
-            "table_total": _record_release(run, budget),
-        }
-    else:
-        details["not_covered"] += [_AS_DEALT, SEEDED_CAVEAT]
-
-    ledger = Ledger(budget, noise, clients)
     if not run.job.generator.privacy_units:
         run.note(f"{name} is NOT PRIVATE.")
+        return Ledger(budget, SeededNoise(run.job.seed), clients)
+    not_covered = [_INFERRED] * data.schema.inferred
+    if data.schema.rows:
+        not_covered.append("The schema's `rows` is taken to be public.")
+    elif data.spec.rows and not data.schema.inferred:
+        not_covered.append(_PUBLIC_SIZE)
+    return _opened(run, budget, clients, not_covered)
+
+
+def _opened(run: Run, budget: Budget, clients: int, not_covered: list[str]) -> Ledger:
+    """Draws from the seed, unless the run is a release."""
+    product, released = release.product(run.job), run.settings.get("privacy.release", False)
+    not_covered = not_covered + [_PUBLIC_CLIENTS] * (budget.unit == "client")
+    details: dict[str, Any] = {"release": released, "not_covered": not_covered, "safe_to_share": []}
+    noise: Noise = SeededNoise(run.job.seed)
+    if released:
+        run.repeatable, noise = False, ReleaseNoise(release.journal(run.folder))
+        details["safe_to_share"] = list(product.safe_to_share)
+        details[f"{product.whole}_total"] = _record_release(run, budget, product)
     else:
-        run.privacy = lambda: ledger.report() | details
+        not_covered += [_AS_DEALT.format(product), SEEDED_CAVEAT]
+    ledger = Ledger(budget, noise, clients)
+    run.privacy = lambda: ledger.report() | details
     return ledger
 
 
-def _record_release(run: Run, budget: Budget) -> dict[str, float]:
-    files.write_text(run.folder / "SHARING.txt", release.SHARING_NOTE)
-    person = name_key(run.settings["table.person_column"])
+def _record_release(run: Run, budget: Budget, product: release.Product) -> dict[str, float]:
+    files.write_text(run.folder / "SHARING.txt", product.sharing_note)
+    person = name_key(run.settings.get("table.person_column", ""))
     unit = f"person ({person})" if person else budget.unit
     releases = release.record(run.job, run.folder, unit, rho_of(budget.epsilon, budget.delta))
     earlier = [entry for entry in releases if entry["unit"] == unit]
@@ -93,8 +94,9 @@ def _record_release(run: Run, budget: Budget) -> dict[str, float]:
     rho = math.fsum(entry["rho"] for entry in earlier)
     epsilon = epsilon_of(rho, budget.delta)
     run.note(
-        f"With this release, number {len(earlier)}, the table has spent ε = {epsilon:.3g} in all. "
-        f"Safe to share: {', '.join(release.SAFE_TO_SHARE)}. Not safe: these scores, and all else."
+        f"With this release, number {len(earlier)}, the {product.whole} has spent "
+        f"ε = {epsilon:.3g} in all. Safe to share: {', '.join(product.safe_to_share)}. Not safe: "
+        "these scores, and all else."
     )
     total = {"releases": len(earlier), "rho": rho, "epsilon": epsilon, "delta": budget.delta}
     return total | {"releases_for_other_units": others}
@@ -148,10 +150,10 @@ def announce(run: Run) -> None:
     for caveat in _ONLY_WEIGHTS, _INFERRED:
         if caveat in privacy["not_covered"]:
             run.note(caveat)
-    own_table = (
-        run.job.benchmark.kind == "tables" and run.job.dataset not in run.job.benchmark.datasets
+    own_data = (
+        "privacy.release" in run.settings and run.job.dataset not in run.job.benchmark.datasets
     )
-    if own_table and run.repeatable:
-        run.note(f"{SEEDED_CAVEAT} To publish a table, use --set privacy.release=true.")
+    if own_data and run.repeatable:
+        run.note(f"{SEEDED_CAVEAT} To publish the samples, use --set privacy.release=true.")
     if privacy.get("claim") == "self-declared":
         run.note(f"The ε of {name} is self-declared: its own code bounds what it sends.")

@@ -1,11 +1,11 @@
-"""Release mode: noise that is drawn once, and a running total of what each table has spent."""
+"""Release mode: noise that is drawn once, and a running total of what each data set has spent."""
 
 import datetime
 import json
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import filelock
 import numpy as np
@@ -15,38 +15,54 @@ from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import folders
 from fedgenbench.data.tables import user_tables
 
 FORMAT_VERSION = 1
-SAFE_TO_SHARE = ("synthetic.csv", "schema.toml", "privacy.json")
+_MOST_IMAGE_DIGESTS = 64
 
-SHARING_NOTE = f"""\
-Safe to share, under the guarantee in privacy.json: {", ".join(SAFE_TO_SHARE)}.
 
-NOT safe to share: everything else here, and this folder's name. The scores, history and pictures
-are computed on the real rows, and a checkpoint can hold exact counts.
-"""
+class Product(NamedTuple):
+    """What a release of one kind of data is made of, and the words for it."""
+
+    safe_to_share: Sequence[str]
+    whole: str
+    examples: str
+    generator: str
+
+    @property
+    def sharing_note(self) -> str:
+        return (
+            f"Safe to share, under the guarantee in privacy.json: {', '.join(self.safe_to_share)}."
+            "\n\nNOT safe to share: everything else here, and this folder's name. The scores, "
+            f"history and pictures\nare computed on the real {self.examples}, and a checkpoint can "
+            "hold exact counts.\n"
+        )
+
+
+_TABLE = Product(("synthetic.csv", "schema.toml", "privacy.json"), "table", "rows", "pooled_aim")
+_IMAGES = Product(
+    ("synthetic.npz", "synthetic/", "privacy.json"), "collection", "images", "dp_mixture"
+)
+
+
+def product(job: Job) -> Product:
+    return _TABLE if job.benchmark.kind == "tables" else _IMAGES
 
 
 def check_request(jobs: Sequence[Job]) -> None:
     job = jobs[0]
-    if not job.settings["privacy.release"]:
+    if not job.settings.get("privacy.release"):
         return
     if len(jobs) > 1 or job.seed:
         raise InputError(
             "Every release spends budget, so it takes one generator and no --seed. Choose it, as "
-            "in --generator=pooled_aim."
+            f"in --generator={product(job).generator}."
         )
     if not job.generator.can_release:
         raise InputError(
             f"{job.generator.name} cannot make a release: that is for the built-in private methods "
-            "that measure whole counts, such as pooled_aim."
-        )
-    if job.data.schema.inferred:
-        raise InputError(
-            "A release needs a schema of public categories and bounds. Edit the schema.toml of an "
-            "ordinary run, delete its line `inferred = true`, and give it as "
-            "--set table.schema=FILE."
+            f"that measure whole counts or sums, such as {product(job).generator}."
         )
     _read_accounts(accounts_path())
 
@@ -78,25 +94,24 @@ def _read_accounts(path: Path) -> list[dict[str, Any]]:
     except (OSError, json.JSONDecodeError, UnicodeError, KeyError, TypeError) as error:
         raise InputError(
             f"{path}, the record of earlier releases, is damaged ({error}). Restore it. Without "
-            "it, what your tables have spent is unknown."
+            "it, what your data has spent is unknown."
         ) from None
 
 
 def record(job: Job, folder: Path, unit: str, rho: float) -> list[dict[str, Any]]:
-    """Records the whole budget before any noise is drawn, and returns this table's releases.
+    """Records the whole budget before any noise is drawn, and returns this data's releases.
 
-    A table is the same if it lies at the same path, or has a file with the same bytes. The ticket
+    Data is the same if it lies at the same path, or has a file with the same bytes. The ticket
     lies with the noise, so a run that has lost its noise is recorded again.
     """
     ticket, path = folder / "noise" / "ticket", accounts_path()
     if not ticket.exists():
         files.write_text(ticket, uuid.uuid4().hex)
-    sources = user_tables.table_files(Path(job.dataset))
     entry = {
         "ticket": ticket.read_text(),
         "date": datetime.date.today().isoformat(),
         "table": job.dataset,
-        "identities": [job.dataset, *map(files.digest, sources)],
+        "identities": [job.dataset, *_digests(job)],
         "generator": job.generator.name,
         "epsilon": job.settings["privacy.epsilon"],
         "delta": job.settings["privacy.delta"],
@@ -113,8 +128,17 @@ def record(job: Job, folder: Path, unit: str, rho: float) -> list[dict[str, Any]
     return _related(releases, set(entry["identities"]))
 
 
+def _digests(job: Job) -> list[str]:
+    """Of many images only the least are kept, some of which outlast all but a wholesale change."""
+    path = Path(job.dataset)
+    if job.benchmark.kind == "tables":
+        return list(map(files.digest, user_tables.table_files(path)))
+    sources = folders.image_files(path) if path.is_dir() else [path]
+    return sorted(set(map(files.digest, sources)))[:_MOST_IMAGE_DIGESTS]
+
+
 def _related(releases: list[dict[str, Any]], identities: set[str]) -> list[dict[str, Any]]:
-    """Follows a table through edits and moves."""
+    """Follows data through edits and moves."""
     related = [release for release in releases if identities.intersection(release["identities"])]
     wider = identities.union(*(release["identities"] for release in related))
     return related if wider == identities else _related(releases, wider)

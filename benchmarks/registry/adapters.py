@@ -52,7 +52,9 @@ def generator(
         raise InputError(f"{name} is the name of a built-in generator. Rename your class.")
     declared, summary = _model_settings(cls), first_line(cls, "Your own generator.")
     if not issubclass(cls, GradientTrained | Averaging):
-        return Generator(name, summary, cls, settings=declared, origin=plugin)
+        return Generator(
+            name, summary, cls, settings=declared | _budget(cls, benchmark), origin=plugin
+        )
 
     strategy, model = (cls, cls.trains) if issubclass(cls, Averaging) else ("", cls)
     shared = dict(benchmark.model_settings)
@@ -73,6 +75,16 @@ def generator(
     return Generator(
         name, summary, strategy, model or "", declared, privacy_units=units, origin=plugin
     )
+
+
+def _budget(cls: Any, benchmark: BenchmarkSpec) -> dict[str, Setting]:
+    """The settings of a private protocol on images."""
+    if not cls.privacy_units or benchmark.kind == "tables":
+        return {}
+    if not set(cls.privacy_units) <= set(hyperparameters.IMAGE_UNITS):
+        raise InputError(f'{cls.__name__}.privacy_units must list "image", "client" or both.')
+    budget = hyperparameters.always_private(*cls.privacy_units)
+    return budget | {"privacy.delta": benchmark.model_settings["privacy.delta"]}
 
 
 def _model_settings(cls: Any) -> dict[str, Setting]:

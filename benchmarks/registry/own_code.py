@@ -15,6 +15,7 @@ import fedgenbench
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.registry import fingerprints
+from fedgenbench.benchmarks.training import hyperparameters
 
 _PACKAGE = Path(fedgenbench.__file__).parent
 _TRAINING = (
@@ -42,7 +43,7 @@ def of_training(job: Job) -> str:
         roots.add("fedgenbench.federated.client.torch_trainer")
     elif generator.model:
         roots.add("fedgenbench.federated.client.keras_trainer")
-    if "privacy.private" in job.settings:  # On tables, that can choose DP-SGD.
+    if hyperparameters.by_dp_sgd(job.settings):
         roots |= set(_modules_used(STRATEGIES["dp_sgd"]))
     return _digest(frozenset(roots), _TRAINING)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.settings import IMPLIED, last_part
+from fedgenbench.benchmarks.core.settings import LATER_FOR_IMAGES, in_effect, last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
@@ -130,7 +130,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list
 
 
 def _shared(run: Result) -> dict[str, Any]:
-    return {name: run.settings[name] for name in run.layout["benchmark_settings"]}
+    return {**LATER_FOR_IMAGES, **{n: run.settings[n] for n in run.layout["benchmark_settings"]}}
 
 
 def rules(run: Result) -> str:
@@ -139,7 +139,7 @@ def rules(run: Result) -> str:
     return json.dumps([*names, _shared(run)], sort_keys=True)
 
 
-def _guarantee(run: Result) -> Guarantee:
+def guarantee_of(run: Result) -> Guarantee:
     if run.privacy:
         return run.privacy["epsilon"], run.privacy["delta"], run.privacy["unit"]
     asked = run.settings
@@ -176,10 +176,10 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
     boards = []
     for runs in _grouped(results, rules).values():
         # A reference without privacy frames the private rows too, since it is never ranked.
-        frames = [run for run in runs if run.reference and not _guarantee(run)]
+        frames = [run for run in runs if run.reference and not guarantee_of(run)]
         others = _grouped(
-            (run for run in runs if not run.reference or _guarantee(run)),
-            lambda run: (_guarantee(run), run.personalised),
+            (run for run in runs if not run.reference or guarantee_of(run)),
+            lambda run: (guarantee_of(run), run.personalised),
         )
         boards += [
             _board([*ranked, *frames], *key)
@@ -208,7 +208,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
         usual_name = run.provenance.get("renamed_from", run.generator)
         aside = run.layout.get("side_settings", ())
         settings = {name: value for name, value in run.settings.items() if name not in aside}
-        return {**IMPLIED, **settings} | {"generator": usual_name, "code": code[:6]}
+        return in_effect(settings) | {"generator": usual_name, "code": code[:6]}
 
     board = Board([], guarantee, personalised)
     for (name, ours), named in _grouped(

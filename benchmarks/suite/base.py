@@ -203,7 +203,8 @@ class Benchmark(BenchmarkSpec):
         Returns:
           A new protocol, the same whenever the run starts, resumes or is restored.
         """
-        recipe, strategy = self.recipe(job), job.generator.strategy
+        recipe = self.recipe(job)
+        strategy = "dp_sgd" if hyperparameters.by_dp_sgd(job.settings) else job.generator.strategy
         if not isinstance(strategy, type):
             return recipe.build(strategy)
         # A user's constructor may make layers, which draw from the global generators.
@@ -228,7 +229,11 @@ class Benchmark(BenchmarkSpec):
         return population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
-        return guarantee.client_ledger(run, clients)
+        return guarantee.image_ledger(run, clients, self.hides_labels(run.job))
+
+    def hides_labels(self, job: Job) -> bool:
+        """Whether its samples follow no client's size or labels, so that an ε covers them whole."""
+        return False
 
     def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
         """A finished run's generator, as it was after this share of training."""

@@ -54,12 +54,15 @@ STAGES = {
     ),
     **scoped(
         "privacy",
-        epsilon=Setting(0.0, "The ε for each client; 0 for no privacy.", minimum=0, maximum=1000),
+        epsilon=Setting(0.0, "The ε of the guarantee; 0 for no privacy.", minimum=0, maximum=1000),
         delta=Setting(1e-5, "Its δ.", minimum=1e-30, maximum=0.1),
-        clip_norm=Setting(0.1, "The longest change that a private client may send.", above=0),
+        clip_norm=Setting(0.1, "The longest gradient or change under privacy.", above=0),
     ),
 }
 """For every row whose clients average one model's weights."""
+
+IMAGE_UNITS = "image", "client"
+_LOCAL_WORK = "training.local_steps", "training.local_epochs", "training.batch_size"
 
 AVERAGING = "fedavg", "fedprox", "scaffold", "feddyn"
 """The strategies that train one shared model, and suit any."""
@@ -105,6 +108,28 @@ def for_user_model(*strategies: str) -> dict[str, Setting]:
     }
 
 
+def privacy_unit(*units: str) -> dict[str, Setting]:
+    """The first is the default."""
+    return scoped("privacy", unit=Setting(units[0], "What the guarantee hides.", choices=units))
+
+
+def private_training(*units: str) -> dict[str, Setting]:
+    """For a model of images, which trains by DP-SGD for each image, or else by DP-FedAvg."""
+    sampling = Setting(0.05, "DP-SGD's chance that an image joins a batch.", above=0, maximum=1)
+    return privacy_unit(*units) | scoped("privacy", sampling=sampling)
+
+
+def always_private(*units: str) -> dict[str, Setting]:
+    epsilon = Setting(1.0, "The ε of the guarantee.", minimum=0.01, maximum=1000)
+    return scoped("privacy", epsilon=epsilon, delta=STAGES["privacy.delta"]) | privacy_unit(*units)
+
+
+def by_dp_sgd(settings: Settings) -> bool:
+    private = settings.get("privacy.private", settings.get("privacy.epsilon"))
+    trains = "privacy.sampling" in settings
+    return bool(private and trains and settings["privacy.unit"] != "client")
+
+
 def declare(prefix: str, **values: object) -> dict[str, Setting]:
     """Declares the named settings. A value is one for all presets, or (smoke, quick, paper)."""
     declared = {}
@@ -136,7 +161,7 @@ def check_pooled_work(generator: Generator, settings: Settings) -> None:
 
 def stages_in_use(settings: Settings) -> list[str]:
     used = [name for name, value in NO_STAGES.items() if settings.get(name, value) != value]
-    return [name for name in used if name != "training.participation" or settings[name]]
+    return [name for name in used if settings[name] and name != "privacy.delta"]
 
 
 def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
@@ -156,12 +181,14 @@ def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
     if used and settings.get("training.form") == "one_batch":
         raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
     epsilon = settings.get("privacy.epsilon", 0)
-    if not epsilon and (idle := [name for name in used if name.startswith("privacy.")]):
+    own = {name: generator.settings[name].default for name in given & generator.settings.keys()}
+    asked = sorted(n for n in own if n.startswith("privacy.") and settings[n] != own[n])
+    if not epsilon and (idle := asked):
         raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
     if 0 < epsilon < 0.01:
         raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")
     if epsilon:
-        check_can_be_private(generator, strategy)
+        check_private_training(generator, settings, given)
 
 
 def _check_cohort(generator: Generator, settings: Settings, given: Set[str]) -> None:
@@ -173,7 +200,22 @@ def _check_cohort(generator: Generator, settings: Settings, given: Set[str]) -> 
         )
 
 
-def check_can_be_private(generator: Generator, strategy: str | type) -> None:
+def check_private_training(generator: Generator, settings: Settings, given: Set[str]) -> None:
+    unit = settings.get("privacy.unit", "client")
+    strategy = settings.get("training.strategy", generator.strategy)
+    if by_dp_sgd(settings):
+        staged = [name for name in stages_in_use(settings) if name.startswith("stages.")]
+        other = [strategy if isinstance(strategy, str) else "its own round"] * (
+            strategy != "fedavg"
+        )
+        if idle := [*staged, *sorted(given & {*_LOCAL_WORK}), *other]:
+            raise InputError(
+                f"By {unit}, {generator.name} trains by DP-SGD: one step a round, on {unit}s drawn "
+                f"by privacy.sampling. That has no place for {idle[0]}. Try "
+                "--set privacy.unit=client."
+            )
+    elif "privacy.sampling" in given & settings.keys():
+        raise InputError("privacy.sampling is for DP-SGD, which unit=client does not use.")
     if reason := _NEVER_PRIVATE.get(str(strategy)):
         name = strategy if generator.origin else generator.name
         raise InputError(

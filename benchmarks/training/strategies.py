@@ -26,8 +26,11 @@ from fedgenbench.federated.algorithms.continual.ewc import Ewc
 from fedgenbench.federated.algorithms.continual.fedcurv import FedCurv
 from fedgenbench.federated.algorithms.continual.fedweit import FedWeit, Masking
 from fedgenbench.federated.algorithms.continual.task_mixture import TaskMixture
+from fedgenbench.federated.algorithms.dp_sgd import DpSgd
 from fedgenbench.federated.algorithms.federated_pca import FederatedPca
 from fedgenbench.federated.algorithms.images.class_means import ClassMeans
+from fedgenbench.federated.algorithms.images.dp_merf import DpMerf
+from fedgenbench.federated.algorithms.images.dp_mixture import DpMixture
 from fedgenbench.federated.algorithms.images.ensemble import Ensemble
 from fedgenbench.federated.algorithms.images.gmm import FederatedGmm
 from fedgenbench.federated.algorithms.local import Local
@@ -36,7 +39,6 @@ from fedgenbench.federated.algorithms.tabular.aim import LocalAim
 from fedgenbench.federated.algorithms.tabular.augflaim import OracleFlaim, PrivateFlaim
 from fedgenbench.federated.algorithms.tabular.distaim import DistAim
 from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
-from fedgenbench.federated.algorithms.tabular.dp_sgd import DpSgd
 from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
 from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, Plan
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
@@ -56,6 +58,7 @@ from fedgenbench.models.centered_vae import CenteredVae
 from fedgenbench.models.classifiers import Classifier
 from fedgenbench.models.conditional_vae import ConditionalVae
 from fedgenbench.models.decomposition import Penalty
+from fedgenbench.models.feature_matcher import FeatureMatcher
 from fedgenbench.models.flow import Flow
 from fedgenbench.models.made import Made
 from fedgenbench.models.patch_gan import PatchGan
@@ -68,6 +71,7 @@ MODELS: Mapping[str, type] = {
     "centered_vae": CenteredVae,
     "classifier": Classifier,
     "conditional_vae": ConditionalVae,
+    "feature_matcher": FeatureMatcher,
     "flow": Flow,
     "made": Made,
     "patch_gan": PatchGan,
@@ -203,11 +207,21 @@ def _dp_sgd(recipe: Recipe) -> Protocol:
         raise ValueError("DP-SGD steps all groups together. Leave `group_every` out.")
     if recipe.trainer.factory.prototype.updated:
         raise InterfaceError(
-            "loss", "counts in a variable, which DP-SGD resets for each row. Use `batch.progress`."
+            "loss",
+            "changes a variable, which DP-SGD resets for each example. Count by `batch.progress`, "
+            "and use layer normalisation in place of batch normalisation.",
         )
-    privacy = {name: recipe.settings[f"privacy.{name}"] for name in ("sampling", "clip_norm")}
-    options = {"participation": recipe.participation, "ema_decay": recipe.ema_decay}
-    return DpSgd(recipe.trainer, rows=recipe.spec.rows, **options, **privacy)
+    if recipe.trainer.factory.prototype.learns_locally:
+        raise InterfaceError("local_variables", "cannot be trained by DP-SGD. Try unit=client.")
+    return DpSgd(
+        dataclasses.replace(recipe.trainer, jit_compile=recipe.model == "flow"),
+        rows=getattr(recipe.spec, "rows", None),
+        participation=recipe.participation,
+        sampling=recipe.settings["privacy.sampling"],
+        clip_norm=recipe.settings["privacy.clip_norm"],
+        sampling_rule=recipe.sampling_rule,
+        ema_decay=recipe.ema_decay,
+    )
 
 
 def _averaging(kind: type[FedAvg], recipe: Recipe, **options: Any) -> FedAvg:
@@ -303,6 +317,8 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
         rounds=r.settings["training.rounds"],
         participation=r.participation,
     ),
+    "dp_mixture": lambda r: r.build(DpMixture),
+    "dp_merf": lambda r: DpMerf(r.trainer, r.spec.classes),
     "class_means": lambda r: r.build(ClassMeans),
     "clustered": lambda r: _two_levels(Clustered, r, r.clusters),
     "auto_clustered": lambda r: _two_levels(AutoClustered, r, _cluster_count(r)),

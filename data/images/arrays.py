@@ -124,7 +124,11 @@ def _collected(
     options: ImageOptions | None,
     notes: Sequence[str],
 ) -> Collection:
-    whole = pixels.as_bytes(_channels_last(images))
+    whole = _channels_last(images)
+    if not (options and options.release):
+        whole = pixels.as_bytes(whole)
+    elif whole.dtype != np.uint8:  # Any other range would be guessed from the brightest image.
+        raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {whole.dtype}.")
     changes: list[str] = []
     too_large = options and max(whole.shape[1:3]) > pixels.LARGEST_KEPT_SIDE
     reshaped = options and (options.size or options.colour != "auto")
@@ -136,7 +140,9 @@ def _collected(
         whole, changes = pixels.stacked(pictures, options or ImageOptions())
     labels = _per_image(labels, "labels", len(whole))
     clients = _per_image(clients, "clients", len(whole))
-    return Collection.of(description, whole, labels, clients, [*notes, *changes])
+    return Collection.of(
+        description, whole, labels, clients, [*notes, *changes], options or ImageOptions()
+    )
 
 
 def _channels_last(images: np.ndarray) -> np.ndarray:

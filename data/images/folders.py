@@ -1,14 +1,17 @@
-"""Reads folders of image files: flat, by class, by client, or by client and then class."""
+"""Folders of image files: flat, by class, by client, or by client and then class."""
 
 import os
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
+from PIL import Image
+
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples
 from fedgenbench.data.images import pixels
 from fedgenbench.data.images.collection import Collection
 from fedgenbench.data.images.pixels import ImageOptions, Picture
@@ -23,16 +26,38 @@ _MOST_NAMED = 5
 
 def read(folder: Path, options: ImageOptions) -> Collection:
     every = list(_walk(folder, set()))
-    paths = [path for path in every if path.suffix.lower() in SUFFIXES]
+    paths = list(filter(_is_image, every))
     notes = []
     if others := [_relative(folder, path) for path in sorted(set(every) - set(paths))]:
         notes.append(f"Not read, being no images: {_some(others)}.")
     if not paths:
         raise InputError(" ".join([f"{folder} holds no PNG or JPEG file.", *notes]))
     pictures = _pictures(paths, options, notes)
-    labels, clients = _labels_and_clients(folder, list(pictures), options.folders, notes)
+    if declared := options.declared:
+        labels, clients = _as_declared(folder, list(pictures), declared)
+    else:
+        labels, clients = _labels_and_clients(folder, list(pictures), options.folders, notes)
     stacked, changes = pixels.stacked(list(pictures.values()), options)
-    return Collection.of(f"the folder {folder.name}", stacked, labels, clients, notes + changes)
+    description = f"the folder {folder.name}"
+    return Collection.of(description, stacked, labels, clients, notes + changes, options)
+
+
+def write(folder: Path, examples: Examples, class_names: Sequence[str]) -> None:
+    """A PNG file for each image, in a folder for each class if there are any."""
+    digits = len(str(len(examples) - 1))
+    for index, (image, label) in enumerate(zip(examples.pixels, examples.labels, strict=True)):
+        place = folder / class_names[label] if class_names else folder
+        place.mkdir(parents=True, exist_ok=True)
+        plane = image[..., 0] if image.shape[-1] == 1 else image
+        Image.fromarray(plane).save(place / f"{index:0{digits}}.png")
+
+
+def image_files(folder: Path) -> list[Path]:
+    return list(filter(_is_image, _walk(folder, set())))
+
+
+def _is_image(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
 
 
 def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
@@ -78,6 +103,23 @@ def _pictures(
             )
         notes.append(f"Left out, being damaged: {_some(damaged)}.")
     return {path: result for path, result in results.items() if isinstance(result, Picture)}
+
+
+def _as_declared(
+    folder: Path, paths: Sequence[Path], declared: Mapping[str, Sequence[str]]
+) -> tuple[Sequence[str] | None, Sequence[str] | None]:
+    """Each image's label and client, from its own path alone."""
+    kinds = [kind for kind in ("sites", "classes") if declared[kind]]
+    places = {path: Path(_relative(folder, path)).parts[:-1] for path in paths}
+    if odd := [_relative(folder, path) for path, p in places.items() if len(p) != len(kinds)]:
+        form = "/".join([*({"sites": "SITE", "classes": "CLASS"}[kind] for kind in kinds), "IMAGE"])
+        raise InputError(
+            f"By what is declared, the images in {folder} lie at {form}, but not {_some(odd)}. "
+            "Declare each level of folders, as in --set images.sites=north,south "
+            "--set images.classes=cat,dog."
+        )
+    levels = dict(zip(kinds, zip(*places.values(), strict=True), strict=True))
+    return levels.get("classes"), levels.get("sites")
 
 
 def _labels_and_clients(

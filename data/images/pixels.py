@@ -16,13 +16,40 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 @dataclasses.dataclass(frozen=True)
 class ImageOptions:
-    """The `images.*` settings."""
+    """The `images.*` settings, and whether the images are for a private release."""
 
     size: int = 0
     colour: str = "auto"
     background: str = "white"
     folders: str = "auto"
     skip_damaged: bool = False
+    classes: str = ""
+    sites: str = ""
+    release: bool = False
+
+    @property
+    def declared(self) -> dict[str, list[str]] | None:
+        """The names of the `sites` and the `classes`, unless they are to be read off the data."""
+        if not (self.release or self.sites or self.classes):
+            return None
+        lists = {"sites": self.sites, "classes": self.classes}
+        return {kind: [n.strip() for n in text.split(",") if text] for kind, text in lists.items()}
+
+    def check(self) -> None:
+        if self.release and (not self.size or self.colour == "auto"):
+            raise InputError(
+                "In a release, no image may decide how the others are read. Declare their form, "
+                "as in --set images.size=32 --set images.colour=rgb."
+            )
+        if self.declared and self.folders != "auto":
+            raise InputError("images.folders has no effect once sites and classes are declared.")
+        for kind, names in (self.declared or {}).items():
+            unfit = [name for name in names if not name or name[0] == "." or "/" in name]
+            if unfit or len(set(names)) < len(names):
+                raise InputError(
+                    f"images.{kind} takes distinct names that could be folders', parted by "
+                    f"commas; got {names}."
+                )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -44,6 +44,21 @@ class HasServerModel(typing.Protocol):
 
 
 @typing.runtime_checkable
+class WeighsLabels(typing.Protocol):
+    """Estimates the classes' sizes privately. Without it, private samples have even classes."""
+
+    def label_weights(self, published: Tree) -> np.ndarray:
+        """Gives the estimates, which must be as private as the rest of the state.
+
+        Args:
+          published: The result of `Protocol.publish`.
+
+        Returns:
+          A positive number for each class, in proportion to its size.
+        """
+
+
+@typing.runtime_checkable
 class HasTableModel(typing.Protocol):
     """Fits a model with exact marginals, so the curve of `workload_error` needs no sampling."""
 

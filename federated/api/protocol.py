@@ -29,6 +29,10 @@ class Protocol:
     takes: ClassVar[Sequence[str]] = ()
     """Which of `images`, `tasks` and `tables` it accepts. By default, inferred from its methods."""
 
+    privacy_units: ClassVar[Sequence[str]] = ()
+    """Which of `image` and `client` it protects, the default first. With any, it gets the settings
+    `privacy.epsilon`, `.delta` and `.unit` on images, and a ledger. On tables it always has one."""
+
     rounds: int = 1
     """How many times `round` is called; in a stream of tasks, for each task."""
 

@@ -9,6 +9,8 @@ from fedgenbench.federated.runtime import seeds
 
 Key = tuple[int, ...]
 
+_GRID = -50  # Its power of 2. Rounding to it lengthens a sum of 10⁷ numbers by under 10⁻¹¹.
+
 SEEDED_CAVEAT = "The noise follows from the seed, so whoever knows that can subtract it."
 
 
@@ -50,10 +52,15 @@ class ReleaseNoise:
 
     def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
         dp = self._dp
-        whole = values.astype(np.int64, casting="safe").tolist()
-        space = dp.vector_domain(dp.atom_domain(T="i64")), dp.l2_distance(T="i64")
-        mechanism = dp.m.make_gaussian(*space, scale=float(sigma))
-        return self._recorded(key, lambda: np.array(mechanism(whole), np.float64))
+        if values.dtype.kind == "f":  # OpenDP rounds these to a grid, and adds whole steps of it.
+            kind, grid, flat = "f64", {"k": _GRID}, values.ravel().tolist()
+            atom = dp.atom_domain(T=kind, nan=False)
+        else:
+            kind, grid, flat = "i64", {}, values.ravel().astype(np.int64, casting="safe").tolist()
+            atom = dp.atom_domain(T=kind)
+        space = dp.vector_domain(atom, len(flat)), dp.l2_distance(T=kind)
+        mechanism = dp.m.make_gaussian(*space, scale=float(sigma), **grid)
+        return self._recorded(key, lambda: np.array(mechanism(flat), float).reshape(values.shape))
 
     def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
         dp = self._dp

@@ -1,18 +1,25 @@
 """How `custom_images` runs."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.privacy import release
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.suite.custom_images.spec import PARTITION, CustomImagesSpec
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
+from fedgenbench.benchmarks.training.hyperparameters import by_dp_sgd
+from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.data.images import folders
 
 _CROSS_DEVICE = 100  # Clients.
 _FEW_IMAGES = 5000
+_SPLITTING = {*PARTITION, "evaluation.split"}
 
 
 class CustomImages(CustomImagesSpec, ImageBenchmark):
@@ -28,8 +35,23 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
 
     def check(self, job: Job) -> None:
         super().check(job)
+        if job.settings.get("privacy.release") and (idle := sorted(job.overridden & _SPLITTING)):
+            raise InputError(f"{idle[0]} has no effect on a release, which divides nothing anew.")
         if job.data.came_divided and (idle := sorted(job.overridden.intersection(PARTITION))):
             raise InputError(f"{idle[0]} has no effect, since your images come divided by client.")
+
+    def check_together(self, jobs: Sequence[Job]) -> None:
+        release.check_request(jobs)
+
+    def hides_labels(self, job: Job) -> bool:
+        """Privacy by client for a model asks for the clients' own labels, as it always has."""
+        by_averaging = "privacy.clip_norm" in job.settings and not by_dp_sgd(job.settings)
+        return super().hides_labels(job) and not by_averaging
+
+    def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
+        super().plot(run, trained, samples)
+        if run.settings.get("privacy.release"):
+            folders.write(run.folder / "synthetic", concatenate(samples), run.data.class_names)
 
     def on_server(self, trained: TrainedGenerator) -> bool:
         return trained.personalised is False

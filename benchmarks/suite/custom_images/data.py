@@ -19,11 +19,13 @@ _MOST_CLASSES = 1000
 
 
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
-    options, path = ImageOptions(**scope(settings, "images")), Path(dataset)
+    options = ImageOptions(**scope(settings, "images"), release=settings["privacy.release"])
+    path = Path(dataset)
     if path.is_absolute():
+        options.check()
         collection = (folders if path.is_dir() else arrays).read(path, options)
     elif options != ImageOptions():
-        raise InputError(f"The images.* settings are for your own --dataset, not {dataset}.")
+        raise InputError(f"images.* and privacy.release are for your own --dataset, not {dataset}.")
     else:
         published = labelled_images.load(dataset, data_dir)
         everything = examples.concatenate([published.train, published.test])
@@ -61,13 +63,19 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
             f"{len(collection.class_names)} different labels are too many for {len(everything)} "
             "images. Give classes, or no labels."
         )
-    if owners is None:
+    released = settings.get("privacy.release", False)
+    if owners is None and released:
+        owners, names = np.zeros(len(everything), np.int32), ["all"]
+    elif owners is None:
         owners = _owners(collection, settings)
         names = [f"client {index}" for index in range(settings["clients.count"])]
     # Counting through the clients in turn holds out a sixth of each, however small they are.
     shuffled = np.random.RandomState(0).permutation(len(everything))
     kept = shuffled[np.argsort(owners[shuffled], kind="stable")]
-    for _ in range(1 + (settings["evaluation.split"] == "validation")):
+    held_out = kept[
+        :0
+    ]  # A release uses all, since one more image would move others across a split.
+    for _ in range(0 if released else 1 + (settings["evaluation.split"] == "validation")):
         held = np.arange(len(kept)) % _HELD_OUT_PART == _HELD_OUT_PART - 1
         kept, held_out = kept[~held], kept[held]
 

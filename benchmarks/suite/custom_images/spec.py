@@ -2,12 +2,13 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Self
 
-from fedgenbench.benchmarks.core.settings import Setting, scoped
+from fedgenbench.benchmarks.core.settings import Setting, Settings, parse, scoped
 from fedgenbench.benchmarks.core.specs import Generator, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
-from fedgenbench.benchmarks.suite.images import spec
-from fedgenbench.benchmarks.training.hyperparameters import STAGES, sampling_rule
+from fedgenbench.benchmarks.suite.images import private_rows, spec
+from fedgenbench.benchmarks.training.hyperparameters import STAGES, privacy_unit, sampling_rule
 
 PARTITION = scoped(
     "clients",
@@ -30,6 +31,11 @@ _READING = scoped(
     background=Setting("white", "What shows through transparency.", choices=("white", "black")),
     folders=Setting("auto", "What the outer folders are.", choices=("auto", "classes", "clients")),
     skip_damaged=Setting(False, "Leave out files that cannot be read, and name them."),
+    classes=Setting("", "Declares the classes, parted by commas, so that none is guessed."),
+    sites=Setting("", "Declares the clients likewise."),
+)
+_RELEASE = scoped(
+    "privacy", release=Setting(False, "Draw noise that nobody can repeat, to publish the samples.")
 )
 
 
@@ -41,6 +47,10 @@ def _with_earlier(row: Generator, extra: Mapping[str, Setting]) -> Generator:
     return dataclasses.replace(row, earlier=earlier)
 
 
+# Its ε stays one for each client, as programs may rely on that.
+_FEDAVG_VAE = dataclasses.replace(
+    spec.FEDAVG_VAE, settings={**spec.FEDAVG_VAE.settings, **privacy_unit("client", "image")}
+)
 _LOCAL = Generator(
     "local",
     "That VAE on each client alone, for as many steps in all.",
@@ -79,13 +89,14 @@ class CustomImagesSpec(spec.ImageSpec):
     }
     offline_dataset = "digits"
     user_data = "a folder of PNG and JPEG files, or an npz file of images, labels and clients"
-    settings = _READING | PARTITION | spec.SCORING
+    settings = _READING | PARTITION | spec.SCORING | _RELEASE
     generators = (
         *spec.ROWS,
-        _with_earlier(spec.FEDAVG_VAE, STAGES),
+        _with_earlier(_FEDAVG_VAE, STAGES),
         _with_earlier(_LOCAL, {}),
         _with_earlier(_CENTRALIZED, {}),
         _PCA,
+        *private_rows.ROWS,
         spec.REAL_DATA,
     )
     default_generators: Sequence[str] = (
@@ -103,3 +114,15 @@ class CustomImagesSpec(spec.ImageSpec):
         MEMORISATION_COLUMN,
         MetricColumn("copy_rate", "copies", ".2f"),
     )
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """Under privacy, the line-up has the private mixture; in a release, nothing else."""
+        released = (overrides[name] for name in ("release", "privacy.release") if name in overrides)
+        if self.origin:
+            return self
+        if any(parse("privacy.release", _RELEASE["privacy.release"], value) for value in released):
+            return self.replace(default_generators=["dp_mixture"])
+        if not spec.asks_for_privacy(overrides):
+            return self
+        line_up = ["dp_mixture" if n == "federated_gmm" else n for n in self.default_generators]
+        return self.replace(default_generators=line_up)

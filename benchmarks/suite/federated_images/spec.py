@@ -1,8 +1,43 @@
 """The data sets, rows and columns of `federated_images`."""
 
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
 from fedgenbench.benchmarks.core.specs import MetricColumn
 from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
-from fedgenbench.benchmarks.suite.images import spec
+from fedgenbench.benchmarks.suite.images import private_rows, spec
+from fedgenbench.benchmarks.training.hyperparameters import IMAGE_UNITS, privacy_unit
+
+_TRAINING_IMAGES = {
+    "fashion_mnist": 55_000,
+    "mnist": 55_000,
+    "mnist_writers": 60_000,
+    "eurosat": 7000,
+}
+
+# At `paper`, accuracy is measured much as DPImageBench does.
+_SETTINGS = {
+    **spec.SCORING,
+    "synthetic.count": dataclasses.replace(spec.SCORING["synthetic.count"], paper=60_000),
+    **scoped(
+        "evaluation",
+        classifier=Setting(
+            "small", "Behind the accuracies.", choices=("small", "large"), paper="large"
+        ),
+    ),
+}
+
+
+def _with_delta(settings: Mapping[str, Setting]) -> dict[str, Setting]:
+    """δ is 1/(N ln N) for N training images, as in DPImageBench."""
+    deltas = {name: float(f"{1 / (n * math.log(n)):.3g}") for name, n in _TRAINING_IMAGES.items()}
+    return {
+        name: dataclasses.replace(setting, datasets=deltas) if name == "privacy.delta" else setting
+        for name, setting in settings.items()
+    }
 
 
 class FederatedImagesSpec(spec.ImageSpec):
@@ -16,9 +51,13 @@ class FederatedImagesSpec(spec.ImageSpec):
     }
     offline_dataset = "fashion_mnist"
     refused_datasets = {"digits": "it has no fixed protocol here, but custom_images takes it"}
-    settings = spec.SCORING
-    generators = (*spec.ROWS, spec.FEDAVG_VAE, spec.REAL_DATA)
-    default_generators = (
+    settings = _SETTINGS
+    generators = tuple(
+        dataclasses.replace(row, settings=_with_delta(row.settings))
+        for row in (*spec.ROWS, spec.FEDAVG_VAE, *private_rows.ROWS, spec.REAL_DATA)
+    )
+    model_settings = _with_delta(spec.ImageSpec.model_settings) | privacy_unit(*IMAGE_UNITS)
+    default_generators: Sequence[str] = (
         "federated_gmm",
         "fedavg_diffusion",
         "fedavg_vae",
@@ -37,3 +76,11 @@ class FederatedImagesSpec(spec.ImageSpec):
     )
     curve = "frechet_distance"
     sampling_rules = ("model", "gaussian", "mixture")
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """With a budget, the line-up is that of the private rows."""
+        given = {last_part(name): value for name, value in overrides.items()}
+        if not spec.asks_for_privacy(overrides):
+            return self
+        trained = "fedavg_gan" if given.get("unit") == "client" else "fedavg_diffusion"
+        return self.replace(default_generators=("dp_mixture", "dp_merf", trained, "real_data"))

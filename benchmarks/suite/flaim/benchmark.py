@@ -24,14 +24,12 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import cells, schema_file
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
-from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.models import marginals
 from fedgenbench.models.base import apply_in_batches
 
 _CURVE_ROWS = 5000
 _DRAWS = 20  # For a model whose likelihood is an estimate.
-_LOCAL_WORK = "training.local_steps", "training.local_epochs", "training.batch_size"
 
 
 class Flaim(FlaimSpec, Benchmark):
@@ -45,12 +43,15 @@ class Flaim(FlaimSpec, Benchmark):
 
     def check_together(self, jobs: Sequence[Job]) -> None:
         release.check_request(jobs)
+        if jobs[0].settings["privacy.release"] and jobs[0].data.schema.inferred:
+            raise InputError(
+                "A release needs a schema of public categories and bounds. Edit the schema.toml of "
+                "an ordinary run, delete its line `inferred = true`, and give it as "
+                "--set table.schema=FILE."
+            )
 
     def clients(self, run: Run) -> Sequence[np.ndarray]:
         return [run.data.train] if run.job.generator.pooled else run.data.clients
-
-    def build(self, job: Job) -> Protocol:
-        return self.recipe(job).build("dp_sgd") if _by_dp_sgd(job) else super().build(job)
 
     def holdings(self, run: Run) -> Sequence[np.ndarray]:
         return run.data.clients
@@ -156,35 +157,20 @@ class _RowLikelihood:
         return apply_in_batches(lambda batch: model.log_likelihood(batch, _DRAWS), rows, rng, 1000)
 
 
-def _by_dp_sgd(job: Job) -> bool:
-    return job.settings.get("privacy.private", False) and job.settings["privacy.unit"] == "row"
-
-
 def _check_training(job: Job) -> None:
     """For a generator that is trained by gradients, or averages weights."""
     settings, name = job.settings, job.generator.name
     hyperparameters.check_local_work(settings, "training")
-    strategy = settings.get("training.strategy", "its own round")
-    if _by_dp_sgd(job):
-        staged = [n for n in hyperparameters.stages_in_use(settings) if n.startswith("stages.")]
-        local_work = sorted(job.overridden.intersection(_LOCAL_WORK))
-        if idle := [*staged, *local_work, *[strategy] * (strategy != "fedavg")]:
-            raise InputError(
-                f"By row, {name} trains by DP-SGD: one step a round, on rows drawn by "
-                f"privacy.sampling. That has no place for {idle[0]}. Try --set privacy.unit=client."
-            )
-        return
     asked = sorted(n for n in job.overridden if n.startswith("privacy."))
     if settings["privacy.private"]:
-        hyperparameters.check_can_be_private(job.generator, strategy)
-        if "privacy.sampling" in asked:
-            raise InputError("privacy.sampling draws rows for DP-SGD, so it needs unit=row.")
+        hyperparameters.check_private_training(job.generator, settings, job.overridden)
     elif asked and "privacy.private" not in asked:
         raise InputError(
             f"{asked[0]} has no effect on {name}, which adds no noise by default. Add "
             "--set privacy.private=true, or false to run it without privacy."
         )
-    if not (job.data.spec.rows or settings["synthetic.rows"]):
+    knows_size = job.data.spec.rows or hyperparameters.by_dp_sgd(settings)
+    if not (knows_size or settings["synthetic.rows"]):
         raise InputError(
             f"{name} cannot tell the size. Give the schema `rows`, or set synthetic.rows."
         )

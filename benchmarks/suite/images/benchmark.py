@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.images import metrics, plots
 from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples
+from fedgenbench.federated.api.abilities import WeighsLabels
+from fedgenbench.federated.api.errors import InterfaceError
 
 _ONE_COHORT = "local", "ensemble", "federated_gmm"
 
@@ -31,6 +34,16 @@ class ImageBenchmark(Benchmark):
         """Whether the server draws the samples, with no client in reach."""
         raise NotImplementedError
 
+    def hides_labels(self, job: Job) -> bool:
+        return bool(job.settings.get("privacy.epsilon"))
+
+    def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
+        counts = super().sample_counts(job, count)
+        if not self.hides_labels(job):
+            return counts
+        even = sampling.even_counts(sum(counts), len(self.members(job)))
+        return even + [0] * (len(counts) - len(even))
+
     def generate(
         self, run: Run, trained: TrainedGenerator, count: int | None = None
     ) -> list[Examples]:
@@ -44,6 +57,9 @@ class ImageBenchmark(Benchmark):
         labels: Sequence[np.ndarray] = (),
     ) -> list[Examples]:
         on_server = self.on_server(trained)
+        if not labels and self.hides_labels(run.job):
+            weights, rng = _label_weights(trained, run.data.spec.classes), run.rng("labels")
+            labels = [rng.choice(len(weights), count, p=weights).astype("i") for count in counts]
         if run.job.first_release or not (on_server or run.job.generator.pooled):
             return trained.sample(counts, examples=run.data.train, labels=labels)
         # One model serves all, so it draws in one go, however many the clients are.
@@ -58,15 +74,30 @@ class ImageBenchmark(Benchmark):
         return [drawn[part] for part in np.split(np.arange(len(drawn)), np.cumsum(counts)[:-1])]
 
     def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
-        arrays = sampling.as_arrays(samples) | {"client_names": np.array(run.data.names)}
+        hidden = ("clients", "client_names") if self.hides_labels(run.job) else ()
+        return {n: array for n, array in self.export_real(run, samples).items() if n not in hidden}
+
+    def export_real(self, run: Run, parts: Sequence[Examples]) -> Arrays:
+        arrays = sampling.as_arrays(parts) | {"client_names": np.array(run.data.names)}
         if not run.data.class_names:
             del arrays["labels"]
             return arrays
         return arrays | {"class_names": np.array(run.data.class_names)}
 
     def scorers(self, run: Run) -> Sequence[Scorer]:
+        omitted = [metrics.omit_worst_client] * self.hides_labels(run.job)
         own = metrics.score_quality, metrics.score_usefulness, metrics.score_copies
-        return *own, metrics.score_likelihood, *super().scorers(run)
+        return *omitted, *own, metrics.score_likelihood, *super().scorers(run)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, samples)
+
+
+def _label_weights(trained: TrainedGenerator, classes: int) -> np.ndarray:
+    protocol, published = trained.protocol, trained.protocol.publish(trained.state)
+    if not isinstance(protocol, WeighsLabels):
+        return np.full(classes, 1 / classes)
+    weights = np.asarray(protocol.label_weights(published), float)
+    if weights.shape != (classes,) or not (weights.min() >= 0 and 0 < weights.sum() < np.inf):
+        raise InterfaceError("label_weights", f"must return {classes} numbers, none negative.")
+    return weights / weights.sum()

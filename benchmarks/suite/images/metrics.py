@@ -30,6 +30,10 @@ def score_quality(
     return quality.compare(run, sides, features, np.arange(len(parts.train)))
 
 
+def omit_worst_client() -> Scores:
+    return dict.fromkeys(specs.names(specs.WORST_CLIENT), "private samples belong to no client")
+
+
 def score_copies(*, run: Run, parts: Parts) -> Scores:
     samples = _mixed(run, "samples", parts.samples, _MOST_SEARCHED)
     unseen = _mixed(run, "held", parts.held_out, _MOST_SEARCHED)
@@ -41,10 +45,13 @@ def score_copies(*, run: Run, parts: Parts) -> Scores:
 def score_usefulness(*, run: Run, parts: Parts) -> Scores:
     if run.data.spec.classes == 1:
         return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
+    if not any(map(len, parts.held_out)):
+        return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "nothing is held out")
     samples = joined(parts.samples)
     real = _mixed(run, "train", parts.train, len(samples))
     held_out = _mixed(run, "held", parts.held_out, _MOST_TESTED)
-    return tstr.score(run, samples, real, held_out, "dense", annealed=True)
+    large = run.settings.get("evaluation.classifier") == "large"
+    return tstr.score(run, samples, real, held_out, "large" if large else "dense", annealed=True)
 
 
 def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:

@@ -7,6 +7,7 @@ from typing import Any
 from fedgenbench.benchmarks.core.settings import (
     Setting,
     Settings,
+    parse,
     scoped,
     with_defaults,
     with_full_names,
@@ -24,10 +25,13 @@ from fedgenbench.benchmarks.metrics.specs import (
 from fedgenbench.benchmarks.training.hyperparameters import (
     AVERAGING,
     CONTROLS,
+    IMAGE_UNITS,
     SPLIT,
     STAGES,
     declare,
     for_user_model,
+    privacy_unit,
+    private_training,
     sampling_rule,
 )
 
@@ -98,7 +102,32 @@ def _stages(cohort: int, **defaults: Any) -> dict[str, Setting]:
     return with_defaults(STAGES, **defaults) | _cohort(cohort)
 
 
-def _network(**others: Setting) -> dict[str, Setting]:
+def _changed(row: Generator, **defaults: Any) -> dict[str, Setting]:
+    """Those of a row's settings that are named. A tuple has the values of `quick` and `paper`."""
+    changed = {}
+    for name, value in with_full_names(defaults, row.settings).items():
+        quick, paper = value if isinstance(value, tuple) else (value, None)
+        changed[name] = dataclasses.replace(
+            row.settings[name], default=quick, paper=paper, datasets={}
+        )
+    return changed
+
+
+def _with_dp_sgd(row: Generator, **defaults: Any) -> Generator:
+    """Noise calls for a small network, and for few steps on large batches."""
+    row = dataclasses.replace(row, settings={**row.settings, **private_training(*IMAGE_UNITS)})
+    plain = {"compression": "none", "server_optimizer": "sgd", "server_momentum": 0.9, "cohort": 0}
+    schedule = {"rounds": (200, 1500), "learning_rate": 1e-2, "rate_decay": 0.5, "sampling": 0.03}
+    private = _tuned(
+        _changed(row, **plain | schedule | {"hidden_size": 64} | defaults),
+        mnist_writers={"cohort": 20, "sampling": 0.8},
+        eurosat={"sampling": 0.1},
+        digits={"sampling": 0.3},
+    )
+    return dataclasses.replace(row, when_private={"image": private})
+
+
+def network(**others: Setting) -> dict[str, Setting]:
     return scoped(
         "model",
         width=Setting(16, "Channels for each patch of the image.", minimum=1),
@@ -107,17 +136,17 @@ def _network(**others: Setting) -> dict[str, Setting]:
     )
 
 
-_MARGIN = Setting(0.3, "How far pure black and white move outwards.", minimum=0, maximum=1)
-_FLOW = _network(
+MARGIN = Setting(0.3, "How far pure black and white move outwards.", minimum=0, maximum=1)
+_FLOW = network(
     blocks=Setting(3, "Residual blocks between them.", minimum=1, smoke=1),
     steps=Setting(20, "Steps from noise to a sample.", minimum=1, smoke=2),
-    margin=_MARGIN,
+    margin=MARGIN,
 )
-_GAN = _network(
+_GAN = network(
     latent_size=Setting(32, "The length of the noise.", minimum=1),
     gamma=Setting(0.3, "The weight of the penalty on the critic's slope.", minimum=0),
 )
-_VAE = _network(
+_VAE = network(
     latent_size=Setting(16, "The length of a code.", minimum=1),
     components=Setting(10, "Of each class's prior.", minimum=1),
     beta=Setting(0.3, "The weight of the KL term.", minimum=0),
@@ -127,7 +156,7 @@ GMM = _tuned(
         "model",
         code_size=Setting(128, "Principal axes.", minimum=1, maximum=4096, smoke=16, paper=256),
         components=Setting(100, "Of all classes' mixtures together.", minimum=1, paper=400),
-        margin=_MARGIN,
+        margin=MARGIN,
         texture=Setting(0.0, "The share of the finer detail to add.", minimum=0, maximum=1),
     )
     | scoped(
@@ -166,7 +195,7 @@ def vae(steps: int, on_digits: int) -> dict[str, Setting]:
     return _vae((80, 1400), steps, on_digits) | sampling_rule("model", "gaussian", "mixture")
 
 
-FEDAVG_VAE = Generator(
+_FEDAVG_VAE = Generator(
     "fedavg_vae",
     "One VAE with a prior for each class, by FedAvg.",
     "fedavg",
@@ -174,42 +203,59 @@ FEDAVG_VAE = Generator(
     _tuned(vae(40, 10) | _stages(3, **_MOMENTUM), mnist_writers=_MANY_CLIENTS),
 )
 
-ROWS = (
-    Generator(
-        "fedavg_diffusion",
-        "One flow from noise to images, by FedAvg, with a moving average of its weights.",
-        "fedavg",
-        "flow",
-        _tuned(_flow(40, 15) | _stages(3, **_MOMENTUM), mnist_writers=_MANY_CLIENTS),
+FEDAVG_VAE = _with_dp_sgd(_FEDAVG_VAE)
+_DIFFUSION = Generator(
+    "fedavg_diffusion",
+    "One flow from noise to images, by FedAvg, with a moving average of its weights.",
+    "fedavg",
+    "flow",
+    _tuned(_flow(40, 15) | _stages(3, **_MOMENTUM), mnist_writers=_MANY_CLIENTS),
+)
+_FEDGAN = Generator(
+    "fedgan",
+    "FedGAN: clients train both players of a GAN, and both are averaged.",
+    "fedavg",
+    "patch_gan",
+    _tuned(
+        _GAN
+        | training((150, 2500), 20, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.9)
+        | _stages(2, compression="int8"),
+        mnist_writers={"cohort": 4, "local_steps": 10},
+        digits={"local_steps": 10},
     ),
+)
+_FEDAVG_GAN = Generator(
+    "fedavg_gan",
+    "FedAvg-GAN: clients train the critic, and the server the generator.",
+    "server_generator",
+    "patch_gan",
+    _GAN
+    | training((420, 7000), 6, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.97)
+    | _SERVER_STEPS
+    | privacy_unit("client")
+    | _stages(2, compression="int8"),
+)
+_DP_FEDAVG_GAN = {
+    "rounds": (200, 2000),
+    "cohort": 30,
+    "local_steps": 1,
+    "server_steps": 4,
+    "width": 8,
+    "hidden_size": 64,
+    "ema_decay": 0.9,
+}
+
+ROWS = (
+    _with_dp_sgd(_DIFFUSION, blocks=2),
     Generator(
         "federated_gmm",
         "A Gaussian mixture for each class, on principal axes, from sums alone.",
         "federated_gmm",
         settings=GMM,
     ),
-    Generator(
-        "fedgan",
-        "FedGAN: clients train both players of a GAN, and both are averaged.",
-        "fedavg",
-        "patch_gan",
-        _tuned(
-            _GAN
-            | training((150, 2500), 20, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.9)
-            | _stages(2, compression="int8"),
-            mnist_writers={"cohort": 4, "local_steps": 10},
-            digits={"local_steps": 10},
-        ),
-    ),
-    Generator(
-        "fedavg_gan",
-        "FedAvg-GAN: clients train the critic, and the server the generator.",
-        "server_generator",
-        "patch_gan",
-        _GAN
-        | training((420, 7000), 6, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.97)
-        | _SERVER_STEPS
-        | _stages(2, compression="int8"),
+    _with_dp_sgd(_FEDGAN),
+    dataclasses.replace(
+        _FEDAVG_GAN, when_private={"client": _changed(_FEDAVG_GAN, **_DP_FEDAVG_GAN)}
     ),
     Generator(
         "fedcvae",
@@ -250,9 +296,15 @@ REAL_DATA = Generator(
 USER_TRAINING = training((40, 200), 20, 32, 2e-3)
 
 
+def asks_for_privacy(overrides: Settings) -> bool:
+    given = [overrides[name] for name in ("epsilon", "privacy.epsilon") if name in overrides]
+    return any(parse("privacy.epsilon", STAGES["privacy.epsilon"], value) for value in given)
+
+
 class ImageSpec(BenchmarkSpec):
     scoring_settings = ("evaluation.", "synthetic.")
     side_settings = (
+        "evaluation.classifier",
         "evaluation.classifier_steps",
         "evaluation.importance_draws",
         "evaluation.likelihood_images",
@@ -271,4 +323,5 @@ class ImageSpec(BenchmarkSpec):
         | for_user_model(*AVERAGING, "local", "server_generator", "ensemble")
         | _SERVER_STEPS
         | _cohort(10)
+        | private_training("client", "image")
     )

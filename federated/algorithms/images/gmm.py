@@ -10,18 +10,16 @@ import tensorflow as tf
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.models import latent_density, saturation
+from fedgenbench.models import latent_density
 from fedgenbench.models.base import chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture, Sums, expectation, maximisation
 from fedgenbench.models.latent_density import Mixture
 
-_FREQUENCIES = 4096
 _PCA_FREQUENCIES = 1024
 _EM_SIZE = 12
 _FEWEST_IMAGES = 50  # For each component.
 _FIRST_SPREAD = 0.5
-_VALUES_AT_ONCE = 2**21
 
 
 class FederatedGmm(Protocol):
@@ -56,7 +54,7 @@ class FederatedGmm(Protocol):
     ) -> None:
         super().__init__(spec)
         self.rounds = rounds
-        self._frequencies = Frequencies(spec.shape, _FREQUENCIES)
+        self._frequencies = Frequencies(spec.shape)
         self._code_size, self._components = code_size, components
         self._margin, self._texture, self._participation = margin, texture, participation
 
@@ -75,10 +73,7 @@ class FederatedGmm(Protocol):
         return state | {"mixtures": [list(maximisation(total)) for total in totals]}
 
     def _vectors(self, examples: Any) -> Iterator[np.ndarray]:
-        """In pieces, of which there is at least one."""
-        size = max(1, _VALUES_AT_ONCE // np.prod(self.spec.shape))
-        for part in chunks(max(1, len(examples)), size):
-            yield self._frequencies.of(saturation.widened(examples[part].images, self._margin))
+        return self._frequencies.in_pieces(examples, self._margin)
 
     def _by_class(self, client: Client) -> Iterator[Iterator[np.ndarray]]:
         labels = client.examples.labels

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedgenbench.federated.aggregators.server_optimizers import ServerAdam
-from fedgenbench.federated.algorithms.tabular.dp_sgd import spend_on_gradients
+from fedgenbench.federated.algorithms.dp_sgd import spend_on_gradients
 from fedgenbench.federated.algorithms.tabular.marginal_method import COUNT_BITS
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation

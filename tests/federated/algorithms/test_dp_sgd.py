@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from fedgenbench.federated.algorithms.tabular.dp_sgd import DpSgd
+from fedgenbench.federated.algorithms.dp_sgd import DpSgd
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.client.batching import ClientWork

@@ -1,6 +1,8 @@
-"""DP-SGD (Abadi et al., 2016) across clients, for a model of tables. It protects each row."""
+"""DP-SGD (Abadi et al., 2016) across clients. It protects each row or image."""
 
 import collections
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,14 +34,14 @@ def spend_on_gradients(
 
 
 class DpSgd(Strategy):
-    """Each round is one step of the server's optimiser, on a noisy sum of single rows' gradients.
+    """Each round is one step of the server's optimiser, on a noisy sum of clipped gradients.
 
     Args:
       trainer: The model, its optimiser and the number of rounds.
-      rows: The number of rows of all clients, if it is public.
+      rows: The number of examples of all clients, if it is public.
       participation: The fraction of the clients in a cohort.
-      sampling: The chance that a row joins its client's batch.
-      clip_norm: The longest that one row's gradient may be.
+      sampling: The chance that an example joins its client's batch.
+      clip_norm: The longest that one example's gradient may be.
       **options: See `Strategy`.
     """
 
@@ -54,6 +56,7 @@ class DpSgd(Strategy):
         **options: Any,
     ) -> None:
         super().__init__(trainer, **options)
+        self.personalised = self.sampling_rule != "model"
         self._rows = rows
         self._participation = participation
         self._sampling = sampling
@@ -65,9 +68,8 @@ class DpSgd(Strategy):
             sigma = noise_scales(_SIZE_SHARE * ledger.budget.rho, 1, 0, 1.0)[0]
             with federation.phase("start_up"):
                 exact = federation.sum(lambda client, _: np.int32(len(client.examples)))
-            noisy = ledger.gaussian("the number of rows", sigma).add_noise(
-                exact, federation.members
-            )
+            what = f"the number of {'rows' if self.trainer.factory.tabular else 'images'}"
+            noisy = ledger.gaussian(what, sigma).add_noise(exact, federation.members)
             rows = max(1.0, float(noisy))
         spend_on_gradients(federation, _STEP, self.rounds, self._participation, self._sampling)
         weights = self.trainer.factory.initial_weights(federation.rng)
@@ -105,6 +107,13 @@ class DpSgd(Strategy):
 
     def weights(self, published: Tree, client: Client) -> Weights:
         return published
+
+    def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
+        """One example's gradient is taken to cost as much as a step on a batch of one."""
+        work = dataclasses.replace(self.trainer.work, batch_size=1, local_steps=1, local_epochs=0)
+        single = Strategy(dataclasses.replace(self.trainer, work=work))
+        examples = self._participation * self._sampling * sum(sizes)
+        return examples * single.estimate_seconds([1], 1) / min(workers, len(sizes))
 
     def estimated_rows(self, state: Tree) -> float:
         return state["rows"]

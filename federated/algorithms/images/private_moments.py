@@ -1,0 +1,129 @@
+"""Private means and covariances of groups of points, with no clipping norm to choose.
+
+A point x enters a sum as its direction: (s, x) scaled to length 1, for a public scale s. So one
+image moves a sum by exactly 1. The first entry sums to the points' total weight, and dividing by it
+gives a weighted mean, in which far points count for less. Under privacy by client, each client's
+whole sum is scaled to length 1 as well, which leaves such ratios as they are.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.federation import Federation
+
+View = Callable[[Client, Tree], Iterable[tuple[np.ndarray, np.ndarray]]]
+"""Yields a client's points and the group of each, in at least one piece.
+
+A point and its group must depend on nothing but one image and the message.
+"""
+
+_LEAST_WEIGHT = 3  # In deviations of the noise. Dividing by less would magnify it.
+_SMOOTHING = 2  # The same, for the density of eigenvalues.
+
+
+class Means(NamedTuple):
+    """For each group: its noisy total weight, which may be negative, and its weighted mean."""
+
+    weights: np.ndarray
+    means: np.ndarray
+
+
+class Gaussians(NamedTuple):
+    """For each group: its noisy size, its mean, and its variances along axes, the largest first."""
+
+    sizes: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+    axes: np.ndarray
+
+
+def means(
+    federation: Federation,
+    view: View,
+    message: Tree = (),
+    *,
+    groups: int,
+    scale: float,
+    share: float,
+    what: str,
+) -> Means:
+    """Spends a `share` of the budget on one sum. `scale` should be below the points' length."""
+    sums, sigma = _noisy_sums(federation, _sum, view, message, groups, scale, share, what)
+    return Means(sums[:, 0], scale * sums[:, 1:] / sums[:, :1].clip(_LEAST_WEIGHT * sigma))
+
+
+def gaussians(
+    federation: Federation,
+    view: View,
+    message: Tree = (),
+    *,
+    groups: int,
+    scale: float,
+    share: float,
+    what: str,
+) -> Gaussians:
+    """Like `means`, with a sum of the directions' outer products."""
+    sums, sigma = _noisy_sums(federation, _products, view, message, groups, scale, share, what)
+    products = np.array(list(map(_unpacked, sums)))
+    weights = products[:, :1, 0].clip(_LEAST_WEIGHT * sigma)
+    centres = products[:, 0, 1:] / weights
+    scatter = products[:, 1:, 1:] - weights[:, None] * centres[:, None] * centres[:, :, None]
+    values, axes = np.linalg.eigh(scatter)
+    variances = without_noise(values, sigma / math.sqrt(2)).clip(0) * scale**2 / weights
+    sizes = np.trace(products, axis1=1, axis2=2)
+    return Gaussians(sizes, scale * centres, variances[:, ::-1], axes[:, :, ::-1])
+
+
+def without_noise(values: np.ndarray, sigma: float) -> np.ndarray:
+    """The best eigenvalues for the eigenvectors of a symmetric matrix with noise on its entries.
+
+    Noise pushes eigenvalues apart. This undoes that (Bun, Allez, Bouchaud and Potters, 2016).
+    """
+    gaps = values[..., :, None] - values[..., None, :]
+    return values - 2 * sigma**2 * np.sum(gaps / (gaps**2 + (_SMOOTHING * sigma) ** 2), axis=-1)
+
+
+def _noisy_sums(
+    federation: Federation,
+    summed: Callable[[np.ndarray], np.ndarray],
+    view: View,
+    message: Tree,
+    groups: int,
+    scale: float,
+    share: float,
+    what: str,
+) -> tuple[np.ndarray, float]:
+    """A row for each group, and the deviation of the noise."""
+    budget = federation.ledger.budget
+
+    def step(client: Client, received: Tree) -> np.ndarray:
+        total = np.zeros(())
+        for points, group in view(client, received[1]):
+            lifted = np.hstack([np.full((len(points), 1), received[0]), points], dtype=np.float64)
+            directions = lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
+            total = total + [summed(directions[group == index]) for index in range(groups)]
+        return total / (np.linalg.norm(total) or 1) if budget.unit == "client" else total
+
+    noisy = federation._noisy_sum(step, (np.float64(scale), message), 1.0, share, what)
+    return noisy, 1 / math.sqrt(2 * share * budget.rho)
+
+
+def _sum(directions: np.ndarray) -> np.ndarray:
+    return directions.sum(axis=0)
+
+
+def _products(directions: np.ndarray) -> np.ndarray:
+    """The upper triangle. An entry that stands for two grows by √2, which keeps the length 1."""
+    rows, columns = np.triu_indices(directions.shape[1])
+    return (directions.T @ directions)[rows, columns] * np.where(rows == columns, 1, math.sqrt(2))
+
+
+def _unpacked(triangle: np.ndarray) -> np.ndarray:
+    size = math.isqrt(2 * len(triangle))
+    upper = np.zeros((size, size))
+    upper[np.triu_indices(size)] = triangle
+    return (upper + upper.T) / np.where(np.eye(size), 2, math.sqrt(2))
