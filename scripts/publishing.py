@@ -42,7 +42,7 @@ def with_tables(text: str) -> str:
     return _TABLE.sub(filled, text)
 
 
-def _place(job: Job) -> Path:
+def place(job: Job) -> Path:
     """A data set is named unless it is the benchmark's default; a budget, if one is set."""
     dataset = f"-{job.dataset}" * (job.dataset != next(iter(job.benchmark.datasets)))
     asked = "privacy.epsilon" in job.overridden and job.settings.get("privacy.epsilon")
@@ -52,9 +52,9 @@ def _place(job: Job) -> Path:
 
 
 def _stands(job: Job) -> bool:
-    if not _place(job).exists():
+    if not place(job).exists():
         return False
-    stored = load_result(_place(job))
+    stored = load_result(place(job))
     return (
         stored.status != "failed"
         and stored.benchmark_version == job.benchmark.version
@@ -72,13 +72,13 @@ def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         sweep_file.read(str(RESULTS / "published.toml")), output, options.data_dir
     )
     missing = [job for job in planned if not _stands(job)]
-    wanted = [job for job in missing if re.search(chosen, str(_place(job).relative_to(RESULTS)))]
+    wanted = [job for job in missing if re.search(chosen, str(place(job).relative_to(RESULTS)))]
     try:
         runner.run_jobs(wanted, output, cli.resources(options), side_by_side=True)
     finally:  # Even after Ctrl-C, keep what has been finished.
         for job in missing:
             if (made := job.folder(output) / "result.json").exists():
-                files.write_text(_place(job) / "result.json", made.read_text())
+                files.write_text(place(job) / "result.json", made.read_text())
     for page in pages(Path()):
         files.write_text(page, with_tables(page.read_text()))
     left = sum(not _stands(job) for job in missing)

@@ -214,7 +214,7 @@ def _dp_sgd(recipe: Recipe) -> Protocol:
     if recipe.trainer.factory.prototype.learns_locally:
         raise InterfaceError("local_variables", "cannot be trained by DP-SGD. Try unit=client.")
     return DpSgd(
-        dataclasses.replace(recipe.trainer, jit_compile=recipe.model == "flow"),
+        recipe.trainer,
         rows=getattr(recipe.spec, "rows", None),
         participation=recipe.participation,
         sampling=recipe.settings["privacy.sampling"],

@@ -230,20 +230,15 @@ class KerasTrainer(Trainer):
     ) -> tuple[list[tf.Tensor], ClientMetrics]:
         model, totals = self.factory.prototype.in_graph(), list(map(blank_variable, weights))
 
-        def add(batch: Any) -> tf.Tensor:
+        def iterate(index: tf.Tensor, summed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            # Every time, so that no batch leaves anything behind for the next one's gradient.
+            tf.nest.map_structure(_assign, model.variables, list(weights))
+            batch = self._batch(batches, index)
             losses, gradients = model.loss_and_gradients(batch, tuple(self.groups))
             clipped = tf.clip_by_global_norm(list(gradients.values()), norm)[0]
             for position, gradient in zip(gradients, clipped, strict=True):
                 totals[position].assign_add(gradient, read_value=False)
-            return losses
-
-        if self.jit_compile:
-            add = tf.function(add, autograph=False, jit_compile=True)
-
-        def iterate(index: tf.Tensor, summed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            # Every time, so that no batch leaves anything behind for the next one's gradient.
-            tf.nest.map_structure(_assign, model.variables, list(weights))
-            return index + 1, summed + add(self._batch(batches, index))
+            return index + 1, summed + losses
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], ClientMetrics]:

@@ -85,6 +85,8 @@ class ImageBenchmark(Benchmark):
         return arrays | {"class_names": np.array(run.data.class_names)}
 
     def scorers(self, run: Run) -> Sequence[Scorer]:
+        if not any(map(len, run.data.held_out)):
+            return metrics.omit_all_comparisons, *super().scorers(run)
         omitted = [metrics.omit_worst_client] * self.hides_labels(run.job)
         own = metrics.score_quality, metrics.score_usefulness, metrics.score_copies
         return *omitted, *own, metrics.score_likelihood, *super().scorers(run)

@@ -30,6 +30,11 @@ def score_quality(
     return quality.compare(run, sides, features, np.arange(len(parts.train)))
 
 
+def omit_all_comparisons() -> Scores:
+    compared = specs.SAMPLE_QUALITY + specs.TRAINED_ON_SAMPLES + specs.WORST_CLIENT + specs.COPYING
+    return dict.fromkeys([*specs.names(compared), "nll"], "nothing is held out")
+
+
 def omit_worst_client() -> Scores:
     return dict.fromkeys(specs.names(specs.WORST_CLIENT), "private samples belong to no client")
 
@@ -45,8 +50,6 @@ def score_copies(*, run: Run, parts: Parts) -> Scores:
 def score_usefulness(*, run: Run, parts: Parts) -> Scores:
     if run.data.spec.classes == 1:
         return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
-    if not any(map(len, parts.held_out)):
-        return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "nothing is held out")
     samples = joined(parts.samples)
     real = _mixed(run, "train", parts.train, len(samples))
     held_out = _mixed(run, "held", parts.held_out, _MOST_TESTED)

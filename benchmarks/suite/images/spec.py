@@ -117,11 +117,11 @@ def _with_dp_sgd(row: Generator, **defaults: Any) -> Generator:
     """Noise calls for a small network, and for few steps on large batches."""
     row = dataclasses.replace(row, settings={**row.settings, **private_training(*IMAGE_UNITS)})
     plain = {"compression": "none", "server_optimizer": "sgd", "server_momentum": 0.9, "cohort": 0}
-    schedule = {"rounds": (200, 1500), "learning_rate": 1e-2, "rate_decay": 0.5, "sampling": 0.03}
+    schedule = {"rounds": (300, 2000), "sampling": (0.007, 0.02), "learning_rate": 2.5e-3}
     private = _tuned(
-        _changed(row, **plain | schedule | {"hidden_size": 64} | defaults),
-        mnist_writers={"cohort": 20, "sampling": 0.8},
-        eurosat={"sampling": 0.1},
+        _changed(row, **plain | schedule | {"rate_decay": 0.5, "hidden_size": 64} | defaults),
+        mnist_writers={"cohort": 20, "sampling": 0.2},
+        eurosat={"sampling": 0.05},
         digits={"sampling": 0.3},
     )
     return dataclasses.replace(row, when_private={"image": private})
@@ -218,7 +218,7 @@ _FEDGAN = Generator(
     "patch_gan",
     _tuned(
         _GAN
-        | training((150, 2500), 20, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.9)
+        | training((150, 900), 20, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.9)
         | _stages(2, compression="int8"),
         mnist_writers={"cohort": 4, "local_steps": 10},
         digits={"local_steps": 10},
@@ -230,23 +230,25 @@ _FEDAVG_GAN = Generator(
     "server_generator",
     "patch_gan",
     _GAN
-    | training((420, 7000), 6, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.97)
+    | training((420, 2500), 6, 64, 3e-3, **_ADVERSARIAL, ema_decay=0.97)
     | _SERVER_STEPS
     | privacy_unit("client")
     | _stages(2, compression="int8"),
 )
 _DP_FEDAVG_GAN = {
-    "rounds": (200, 2000),
-    "cohort": 30,
+    "rounds": (300, 2000),
+    "cohort": 20,
     "local_steps": 1,
-    "server_steps": 4,
+    "server_steps": 1,
+    "learning_rate": 1e-3,
+    "clip_norm": 0.15,
     "width": 8,
     "hidden_size": 64,
     "ema_decay": 0.9,
 }
 
 ROWS = (
-    _with_dp_sgd(_DIFFUSION, blocks=2),
+    _with_dp_sgd(_DIFFUSION, blocks=1, steps=10),
     Generator(
         "federated_gmm",
         "A Gaussian mixture for each class, on principal axes, from sums alone.",

@@ -144,6 +144,9 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
         *([name] for name in ("aim", "local_aim", "distaim", "naive_flaim", "augflaim_private")),
         *([name] for name in ("pooled_aim", "random_marginals", "independent", "dp_ctgan")),
         ["fedavg_vae", "--set=epsilon=1", "--set=width=2"],
+        ["dp_mixture"],
+        ["dp_merf", "--set=width=2"],
+        ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
         ["examples/tvae.py:Tvae", "--set=private=true"],
     ],
     ids=lambda flags: flags[0],
@@ -153,7 +156,8 @@ def test_a_built_in_method_passes_the_audit_unless_its_noise_is_broken(runtime, 
 
     options = check.define_flags()
     small = ["--set=federation.clients=2", "--set=workload.size=2"]
-    options(["", *flags[1:], *([] if flags[0] == "fedavg_vae" else small)])
+    of_images = flags[0].startswith(("fedavg_", "dp_m"))
+    options(["", *flags[1:], *(["--benchmark=custom_images"] if of_images else small)])
     job = check._job(options, flags[0])
     assert "prove only" in audit.check(job, runtime)
 

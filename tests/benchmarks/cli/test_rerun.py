@@ -5,10 +5,12 @@ import shutil
 import pytest
 
 from fedgenbench.benchmarks import leaderboard, registry, rerun
-from fedgenbench.benchmarks.core.settings import IMPLIED
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.settings import in_effect, resolve
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
+from scripts import publishing
 
 NAME = "custom_images/federated_pca-paper-seed0"
 
@@ -17,27 +19,34 @@ def test_every_published_result_reads_and_holds_no_local_path():
     results, notes = finding.read([ranking.PUBLISHED])
     assert len(results) == len(list(ranking.PUBLISHED.glob("*/*/result.json"))) > 0 and not notes
     for result in results:
-        name = result.folder.name.replace(f"-{result.dataset}-", "-")
-        assert name == f"{result.generator}-{result.preset}-seed{result.seed}"
+        assert result.folder.name.startswith(result.generator)
+        assert result.folder.name.endswith(f"-{result.preset}-seed{result.seed}")
         assert "=/" not in result.provenance["command"]
 
 
 def test_every_row_is_published_as_its_version_has_it():
     runs, _ = finding.read([ranking.PUBLISHED])
-    published = {(r.benchmark, r.dataset, r.generator, r.preset, r.seed): r for r in runs}
+    published, listed = {(r.benchmark, r.folder.name): r for r in runs}, set()
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
         if part.preset == "quick":
-            assert all(row in rows for row in benchmark.generators) and len(part.seeds) >= 3
+            assert len(part.seeds) >= 3
+            listed |= {(benchmark.name, row.name) for row in rows}
         dataset = planning.locate_dataset(benchmark, part.dataset)
-        for row, seed in itertools.product(rows, part.seeds):
-            run = published.pop((benchmark.name, dataset, row.name, part.preset, seed))
+        for row, seed, point in itertools.product(rows, part.seeds, part.points):
+            shared = resolve(benchmark.settings, part.preset, dataset, point)
+            values = shared | row.values(part.preset, dataset, point)
+            job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
+            run = published.pop(publishing.place(job).parts[1:])
+            assert (run.dataset, run.generator) == (dataset, row.name)
             assert run.status != "failed" and run.benchmark_version <= benchmark.version
             if run.benchmark_version == benchmark.version:
-                defaults = planning.defaults(benchmark, row, part.preset, run.dataset)
-                assert IMPLIED | run.settings == IMPLIED | defaults
+                assert in_effect(run.settings) == in_effect(values)
             assert row.has_code_of(run.provenance)
+    # The private rows need more images than custom_images' digits are.
+    unlisted = {(b.name, row.name) for b in registry.BUILT_IN for row in b.generators} - listed
+    assert unlisted == {("custom_images", "dp_mixture"), ("custom_images", "dp_merf")}
     assert not published
 
 
