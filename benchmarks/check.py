@@ -60,6 +60,9 @@ def _job(options: flags.FlagValues, reference: str) -> Job:
     dataset = options.dataset or benchmark.offline_dataset
     (job,) = planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, options.data_dir)
 
+    if job.settings.get("privacy.release"):
+        raise InputError("A release spends budget, so it cannot be checked. Leave release out.")
+
     from fedgenbench.benchmarks.checks.checks import is_private
 
     if not (generator.origin or is_private(job)):

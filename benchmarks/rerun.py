@@ -82,9 +82,8 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
         return planning.plan(benchmark, *request, dataset, data_dir, names)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
-    usual = planning.defaults(benchmark, generator, stored.preset, stored.dataset)
     wanted = settings_of(stored)
-    changed = {name: value for name, value in wanted.items() if usual.get(name) != value}
+    changed = planning.departures(benchmark, generator, stored.preset, stored.dataset, wanted)
     job = planned(changed)
     if rest := {name: value for name, value in wanted.items() if job.settings[name] != value}:
         job = planned(changed | rest)

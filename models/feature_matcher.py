@@ -22,7 +22,7 @@ class FeatureMatcher(Model):
       latent_size: The length of the noise.
       width: Channels for each patch.
       hidden_size: Units in the dense layer.
-      features: Their number, half of them sines and half cosines.
+      random_features: Their number, half of them sines and half cosines.
       bandwidth: The variance of their Gaussian kernel, for each value of an image.
     """
 
@@ -33,7 +33,7 @@ class FeatureMatcher(Model):
         latent_size: int,
         width: int,
         hidden_size: int,
-        features: int,
+        random_features: int,
         bandwidth: float,
     ) -> None:
         super().__init__()
@@ -41,10 +41,10 @@ class FeatureMatcher(Model):
         self._stride = math.ceil(max(self._sides) / _LONGEST_SIDE)
         small = *(math.ceil(side / self._stride) for side in self._sides), spec.shape[2]
         values = math.prod(small)
-        waves = np.random.RandomState(0).standard_normal((values, features // 2))
+        waves = np.random.RandomState(0).standard_normal((values, random_features // 2))
         self._waves = (waves / math.sqrt(bandwidth * values)).astype(np.float32)
         self.generator = patches.decoder(small, width, hidden_size)
-        self.target = tf.Variable(tf.zeros((spec.classes, features // 2 * 2)), trainable=False)
+        self.target = tf.Variable(tf.zeros((spec.classes, 2 * waves.shape[1])), trainable=False)
 
     def features_of(self, images: np.ndarray) -> np.ndarray:
         """Each has length 1."""

@@ -35,6 +35,8 @@ def write(path: Path, model: Any, result: Result, client: int, task: int | None)
         "client": client,
         "task": task,
     }
+    if result.seed is None:  # A release. These two are hashes of the real data.
+        del metadata["run"], metadata["data_hash"]
     texts = {name: str(value) for name, value in metadata.items() if value is not None}
     with files.atomic_write(path) as file:
         file.write(safetensors.numpy.save(arrays, texts))

@@ -131,6 +131,17 @@ def defaults(benchmark: BenchmarkSpec, generator: Generator, preset: str, datase
     return settings.resolve({**benchmark.settings, **generator.settings}, preset, dataset, {})
 
 
+def departures(
+    benchmark: BenchmarkSpec, generator: Generator, preset: str, dataset: str, values: Settings
+) -> dict[str, Any]:
+    """What must be set to get these values. The choice of privacy brings defaults of its own."""
+    plain = defaults(benchmark, generator, preset, dataset)
+    chosen = {n: values[n] for n in ("privacy.epsilon", "privacy.unit") if n in values}
+    usual = {**plain, **generator.values(preset, dataset, chosen)}
+    usual |= {name: plain.get(name) for name in chosen}
+    return {name: value for name, value in values.items() if usual.get(name) != value}
+
+
 def command(job: Job) -> str:
     """Repeats the run. A plug-in that has no file stands as FILE.py:Name."""
 
@@ -147,9 +158,11 @@ def command(job: Job) -> str:
         "preset": job.preset,
         "seed": str(job.seed),
     }
-    usual = defaults(benchmark, generator, job.preset, job.dataset)
+    like = registry.implementation(benchmark).resembles(job.dataset, job.data)
+    dataset = job.dataset if generator.origin else like
+    changed = departures(benchmark, generator, job.preset, dataset, job.settings)
     words = [f"--{name}={value}" for name, value in flags.items() if value]
-    words += [f"--set={n}={v}" for n, v in job.settings.items() if v != usual[n]]
+    words += [f"--set={n}={v}" for n, v in changed.items()]
     return shlex.join(["fedgenbench", "run", *words])
 
 

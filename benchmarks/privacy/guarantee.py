@@ -117,6 +117,7 @@ def settle(run: Run, trained: TrainedGenerator) -> None:
         run.note(f"{run.job.generator.name} drew no noise from the ledger, so it is NOT PRIVATE.")
     if not run.repeatable:
         statement = {"format_version": release.FORMAT_VERSION, **(run.privacy() or {})}
+        statement.pop("collection_total", None)  # One shared image can link two releases.
         files.write_text(run.folder / "privacy.json", json.dumps(statement, indent=2) + "\n")
 
 

@@ -19,7 +19,7 @@ from fedgenbench.data.images import folders
 from fedgenbench.data.tables import user_tables
 
 FORMAT_VERSION = 1
-_MOST_IMAGE_DIGESTS = 64
+_IMAGE_DIGITS = 12  # Of each image's digest, since there are many.
 
 
 class Product(NamedTuple):
@@ -129,12 +129,11 @@ def record(job: Job, folder: Path, unit: str, rho: float) -> list[dict[str, Any]
 
 
 def _digests(job: Job) -> list[str]:
-    """Of many images only the least are kept, some of which outlast all but a wholesale change."""
     path = Path(job.dataset)
     if job.benchmark.kind == "tables":
         return list(map(files.digest, user_tables.table_files(path)))
     sources = folders.image_files(path) if path.is_dir() else [path]
-    return sorted(set(map(files.digest, sources)))[:_MOST_IMAGE_DIGESTS]
+    return sorted({files.digest(source)[:_IMAGE_DIGITS] for source in sources})
 
 
 def _related(releases: list[dict[str, Any]], identities: set[str]) -> list[dict[str, Any]]:

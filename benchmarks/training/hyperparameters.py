@@ -183,7 +183,7 @@ def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
     epsilon = settings.get("privacy.epsilon", 0)
     own = {name: generator.settings[name].default for name in given & generator.settings.keys()}
     asked = sorted(n for n in own if n.startswith("privacy.") and settings[n] != own[n])
-    if not epsilon and (idle := asked):
+    if not epsilon and (idle := [name for name in asked if name != "privacy.epsilon"]):
         raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
     if 0 < epsilon < 0.01:
         raise InputError(f"privacy.epsilon is 0, for no privacy, or at least 0.01; not {epsilon}.")

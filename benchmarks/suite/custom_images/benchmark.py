@@ -42,6 +42,13 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
 
     def check_together(self, jobs: Sequence[Job]) -> None:
         release.check_request(jobs)
+        values = jobs[0].settings
+        if (
+            values.get("privacy.release")
+            and values["privacy.unit"] == "client"
+            and not values["images.sites"]
+        ):
+            raise InputError("A release by client needs its clients. Declare them in images.sites.")
 
     def hides_labels(self, job: Job) -> bool:
         """Privacy by client for a model asks for the clients' own labels, as it always has."""

@@ -124,5 +124,4 @@ class CustomImagesSpec(spec.ImageSpec):
             return self.replace(default_generators=["dp_mixture"])
         if not spec.asks_for_privacy(overrides):
             return self
-        line_up = ["dp_mixture" if n == "federated_gmm" else n for n in self.default_generators]
-        return self.replace(default_generators=line_up)
+        return self.replace(default_generators=["fedavg_vae", "dp_mixture", "local", "real_data"])

@@ -15,7 +15,9 @@ _MIXTURE = scoped(
 )
 _MERF = spec.network(
     latent_size=Setting(16, "The length of the noise.", minimum=1),
-    features=Setting(4000, "Random features.", minimum=2, maximum=50_000, smoke=100, paper=10_000),
+    random_features=Setting(
+        4000, "Random features.", minimum=2, maximum=50_000, smoke=100, paper=10_000
+    ),
     bandwidth=Setting(0.05, "Their kernel's variance, for each value of an image.", above=0),
 ) | declare(
     "training",

@@ -80,6 +80,11 @@ def _tuned(settings: Mapping[str, Setting], **by_dataset: Settings) -> dict[str,
     return tuned
 
 
+def _at_paper(settings: Mapping[str, Setting], **values: Any) -> dict[str, Setting]:
+    named = with_full_names(values, settings).items()
+    return {**settings, **{n: dataclasses.replace(settings[n], paper=value) for n, value in named}}
+
+
 def training(
     rounds: tuple[int, int], steps: int, batch_size: int, rate: float, **controls: Any
 ) -> dict[str, Setting]:
@@ -124,7 +129,8 @@ def _with_dp_sgd(row: Generator, **defaults: Any) -> Generator:
         eurosat={"sampling": 0.05},
         digits={"sampling": 0.3},
     )
-    return dataclasses.replace(row, when_private={"image": private})
+    idle = _changed(row, local_steps=row.settings["training.local_steps"].default)
+    return dataclasses.replace(row, when_private={"image": private | idle})
 
 
 def network(**others: Setting) -> dict[str, Setting]:
@@ -179,9 +185,11 @@ ALONE = _tuned(_taking_part(30), mnist_writers={"cohort": 10})
 
 def _flow(steps: int, on_digits: int) -> dict[str, Setting]:
     """A wide network would learn few images by heart."""
-    schedule = training((100, 1500), steps, 64, 1.5e-3, beta2=0.99, ema_decay=0.85)
+    schedule = training((100, 300), steps, 64, 1.5e-3, beta2=0.99, ema_decay=0.85)
     few_images = {"local_steps": on_digits, "hidden_size": 64}
-    return _tuned(_FLOW | with_defaults(schedule, rate_decay=0.6), digits=few_images)
+    larger = {"hidden_size": 512, "steps": 30, "learning_rate": 1e-3, "ema_decay": 0.95}
+    settings = _at_paper(_FLOW | with_defaults(schedule, rate_decay=0.6), **larger)
+    return _tuned(settings, digits=few_images)
 
 
 def _vae(rounds: tuple[int, int], steps: int, on_digits: int) -> dict[str, Setting]:
@@ -209,7 +217,10 @@ _DIFFUSION = Generator(
     "One flow from noise to images, by FedAvg, with a moving average of its weights.",
     "fedavg",
     "flow",
-    _tuned(_flow(40, 15) | _stages(3, **_MOMENTUM), mnist_writers=_MANY_CLIENTS),
+    _tuned(
+        _flow(40, 15) | _at_paper(_stages(3, **_MOMENTUM), cohort=4, compression="float16"),
+        mnist_writers=_MANY_CLIENTS,
+    ),
 )
 _FEDGAN = Generator(
     "fedgan",

@@ -1,16 +1,19 @@
 import json
 import math
+import shlex
 
 import dp_accounting
 import numpy as np
 import pytest
+import safetensors
 from PIL import Image
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks import check, export, registry
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data import labelled_images
 from fedgenbench.federated.privacy.noise import ReleaseNoise
+from tests.benchmarks.plugin_generators import PixelCoins
 
 DIGITS = labelled_images.load("digits", None).train
 DECLARED = {"sites": "a, b, c, idle", "classes": "2,1,0,unseen", "size": 8, "colour": "grey"}
@@ -78,9 +81,12 @@ def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_p
 
 
 def test_epsilon_keeps_its_meaning_for_a_released_row_and_changes_the_line_up():
-    units = {job.generator.name: job.settings.get("privacy.unit") for job in plan([], epsilon=3)}
+    units = {
+        job.generator.name: job.settings.get("privacy.unit")
+        for job in plan([], epsilon=3, local_steps=5)
+    }
     assert units == {
-        **{"fedavg_vae": "client", "fedavg_diffusion": "image", "dp_mixture": "image"},
+        **{"fedavg_vae": "client", "dp_mixture": "image"},
         **{"local": None, "real_data": None},
     }
 
@@ -159,7 +165,8 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
             smoke(tmp_path / "first", None, sites, release=True, **DECLARED)
         (first,) = smoke(tmp_path / "first", None, sites, release=True, **DECLARED)
     statement = json.loads((first.folder / "privacy.json").read_text())
-    assert first.seed is None and statement["collection_total"]["releases"] == 1
+    assert first.seed is None and first.privacy["collection_total"]["releases"] == 1
+    assert statement["epsilon"] == 1 and "collection_total" not in statement
     assert all((first.folder / name).exists() for name in statement["safe_to_share"])
     with np.load(first.folder / "synthetic.npz") as samples:
         assert set(samples) == {"format_version", "images", "labels", "class_names"}
@@ -171,7 +178,29 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
             assert np.allclose(Image.open(path), 255 * image)
 
     moved = sites.rename(tmp_path / "moved")
-    next(moved.rglob("*.png")).unlink()
+    for path in sorted(moved.rglob("*.png"))[12:]:
+        path.unlink()
     (second,) = smoke(tmp_path / "second", "dp_merf", moved, release=True, **DECLARED)
     assert second.privacy["collection_total"]["epsilon"] == pytest.approx(1.46, abs=0.01)
     assert len(fgb.sample(second.folder, 5)["images"]) == 5
+    assert export.main([str(second.folder), f"--output={tmp_path}/weights.safetensors"]) == 0
+    with safetensors.safe_open(tmp_path / "weights.safetensors", "np") as weights:
+        assert not {"data_hash", "run"} & weights.metadata().keys()
+    declared = [f"--set={name}={value}" for name, value in DECLARED.items()]
+    asked = ["dp_mixture", "--benchmark=custom_images", f"--dataset={moved}", "--set=release=true"]
+    assert check.main([*asked, *declared]) == 2
+
+
+@pytest.mark.parametrize("settings", [{}, {"rounds": 100, "blocks": 3}, {"hidden_size": 256}])
+def test_the_recorded_command_gives_the_same_settings(sites, settings):
+    (job,) = plan(["fedavg_diffusion"], dataset=sites, epsilon=1, **settings)
+    words = [word.split("=")[1:] for word in shlex.split(job.command) if word.startswith("--set")]
+    assert len(words) == 1 + len(settings)
+    assert plan(["fedavg_diffusion"], dataset=sites, **dict(words))[0].settings == job.settings
+
+
+def test_a_private_default_can_be_turned_off():
+    class Private(PixelCoins):
+        defaults = {"privacy.epsilon": 3.0}
+
+    assert plan([Private], epsilon=0)[0].settings["privacy.epsilon"] == 0

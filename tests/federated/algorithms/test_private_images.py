@@ -52,7 +52,9 @@ def mixture(**changes):
 
 
 def matcher():
-    return FeatureMatcher(SPEC, latent_size=2, width=2, hidden_size=8, features=400, bandwidth=0.05)
+    return FeatureMatcher(
+        SPEC, latent_size=2, width=2, hidden_size=8, random_features=400, bandwidth=0.05
+    )
 
 
 def merf():
