@@ -24,12 +24,22 @@ def define_flags() -> flags.FlagValues:
     flags.DEFINE_integer(
         "client", None, "The one client that draws them. Default: all.", flag_values=options
     )
+    flags.DEFINE_multi_string(
+        "where", [], "column=value or column=LOW..HIGH, for a table.", options
+    )
     flags.DEFINE_integer("seed", 0, "Another seed gives other examples.", flag_values=options)
     flags.DEFINE_float(
         "checkpoint", None, "A kept share of training. Default: the last.", flag_values=options
     )
     cli.define_stored_run_flags(options)
     return options
+
+
+def _conditions(texts: Sequence[str]) -> dict[str, str]:
+    conditions = dict(text.partition("=")[::2] for text in texts if "=" in text)
+    if len(conditions) < len(texts):
+        raise InputError(f"--where takes column=value, once for a column; got {', '.join(texts)}.")
+    return conditions
 
 
 def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
@@ -43,6 +53,7 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         options.count,
         labels=options.labels,
         client=options.client,
+        where=_conditions(options.where),
         seed=options.seed,
         checkpoint=options.checkpoint,
         **cli.stored_run_options(options),

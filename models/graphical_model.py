@@ -86,6 +86,7 @@ def _product(first: _Factor, second: _Factor, kept: set[int]) -> _Factor:
 
 
 _ONE = _Factor((), np.ones(()))
+_RULED_OUT = -1e6  # Its exponential is 0, but unlike −∞ it can be subtracted from itself.
 
 
 class GraphicalModel:
@@ -105,6 +106,11 @@ class GraphicalModel:
             if node.parent is not None:
                 self._children[node.parent].append(idx)
                 self._reach[node.parent] |= self._reach[idx]
+
+    def given(self, column: int, allowed: np.ndarray) -> "GraphicalModel":
+        """The distribution of the rows whose `column` has one of the `allowed` codes."""
+        theta = self._parameters.get((column,), 0) + np.where(allowed, 0, _RULED_OUT)
+        return GraphicalModel(self.sizes, {**self._parameters, (column,): theta})
 
     def marginal(self, marginal: Marginal) -> np.ndarray:
         """The flat probabilities of any marginal, by variable elimination along the forest."""

@@ -1,6 +1,6 @@
 """Draws more synthetic data from a finished run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ def sample(
     *,
     labels: Label | Iterable[Label] | None = None,
     client: int | None = None,
+    where: Mapping[str, Any] | None = None,
     seed: int = 0,
     checkpoint: float | None = None,
     generator: str | type | None = None,
@@ -38,6 +39,7 @@ def sample(
         default, they follow each client's own.
       client: The index of the one client that draws the images. Without it, each label is drawn by
         the clients that hold it.
+      where: For a table, what some columns must hold, as in `{"sex": "F", "age": "30..50"}`.
       seed: Another seed gives other examples.
       checkpoint: A share of training at which the run kept its generator; by default, the last.
       generator: The plug-in that the run used, if any. A run's folder never makes code load.
@@ -56,7 +58,13 @@ def sample(
     with stored_run.restored(
         result, generator, benchmark, dataset, data_dir, seed=fresh, checkpoint=checkpoint
     ) as stored:
+        if where and stored.benchmark.kind != "tables":
+            raise InputError("--where is for tables. Choose images with --labels or --client.")
         if labels is None and client is None:
+            if where:
+                from fedgenbench.benchmarks.api import conditional_rows
+
+                return conditional_rows.sample(stored, count, where)
             samples = stored.benchmark.generate(stored.run, stored.trained, count)
             return dict(stored.benchmark.export(stored.run, samples))
         return _sample_chosen(stored, count, labels, client)
@@ -67,7 +75,9 @@ def _sample_chosen(
 ) -> dict[str, Any]:
     benchmark, run, trained = stored
     if benchmark.kind == "tables":
-        raise InputError("A table's rows are drawn whole. Leave --labels and --client out.")
+        raise InputError(
+            "A table's rows are drawn whole. Leave --labels and --client out, or use --where."
+        )
     holdings = benchmark.holdings(run)
     if benchmark.hides_labels(run.job):
         if labels is None or client is not None:

@@ -47,16 +47,18 @@ NO_STAGES: Mapping[str, Any] = {
     "privacy.clip_norm": 0.1,
 }
 
-LATER_FOR_IMAGES: Mapping[str, Any] = {
+LATER_RULES: Mapping[str, Any] = {
     "privacy.unit": "client",
     "privacy.release": False,
     "images.classes": "",
     "images.sites": "",
     "evaluation.classifier": "small",
+    "table.encoding": "",
+    "table.coding": 1,
 }
-"""Like `LATER_SETTINGS`, though tables had some of them from the start."""
+"""Like `LATER_SETTINGS`, but they part no tables, and some benchmarks had them from the start."""
 
-IMPLIED = {**NO_STAGES, **LATER_SETTINGS, **LATER_FOR_IMAGES}
+IMPLIED = {**NO_STAGES, **LATER_SETTINGS, **LATER_RULES}
 """What a stored run acted by, where it is older than a setting of its generator."""
 
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -156,7 +158,7 @@ def with_full_names(
 
     The `later` names yield to others, as `LATER_SETTINGS` do.
     """
-    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *LATER_FOR_IMAGES, *later}
+    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *LATER_RULES, *later}
     result = {}
     for short, value in overrides.items():
         matches = [name for name in names if short in (name, last_part(name))]

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.settings import LATER_FOR_IMAGES, in_effect, last_part
+from fedgenbench.benchmarks.core.settings import LATER_RULES, in_effect, last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
@@ -130,7 +130,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list
 
 
 def _shared(run: Result) -> dict[str, Any]:
-    return {**LATER_FOR_IMAGES, **{n: run.settings[n] for n in run.layout["benchmark_settings"]}}
+    return {**LATER_RULES, **{n: run.settings[n] for n in run.layout["benchmark_settings"]}}
 
 
 def rules(run: Result) -> str:

@@ -167,8 +167,8 @@ def stages_in_use(settings: Settings) -> list[str]:
 def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
     """Refuses training settings that contradict each other, or that would have no effect."""
     check_local_work(settings, "training")
-    if "training.cohort" in given and "training.cohort" in settings:
-        _check_cohort(generator, settings, given)
+    if "training.cohort" in (given := _changed(generator, settings, given)):
+        _check_cohort(generator, settings)
     used, strategy = stages_in_use(settings), settings.get("training.strategy", generator.strategy)
     if used and strategy == "local":
         raise InputError(f"{used[0]} needs --set training.strategy=fedavg: local sends nothing.")
@@ -181,8 +181,7 @@ def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
     if used and settings.get("training.form") == "one_batch":
         raise InputError(f"{used[0]} needs training.form=local_epoch, in which weights travel.")
     epsilon = settings.get("privacy.epsilon", 0)
-    own = {name: generator.settings[name].default for name in given & generator.settings.keys()}
-    asked = sorted(n for n in own if n.startswith("privacy.") and settings[n] != own[n])
+    asked = sorted(name for name in given if name.startswith("privacy."))
     if not epsilon and (idle := [name for name in asked if name != "privacy.epsilon"]):
         raise InputError(f"{idle[0]} gives no privacy without --set privacy.epsilon=NUMBER.")
     if 0 < epsilon < 0.01:
@@ -191,8 +190,18 @@ def check(generator: Generator, settings: Settings, given: Set[str]) -> None:
         check_private_training(generator, settings, given)
 
 
-def _check_cohort(generator: Generator, settings: Settings, given: Set[str]) -> None:
-    if "training.participation" in given and settings.get("training.participation"):
+def _changed(generator: Generator, settings: Settings, given: Set[str]) -> set[str]:
+    """Leaves out defaults, so that all the settings of a result can be given again."""
+
+    def defaults(setting: Setting) -> list[object]:
+        return [setting.default, setting.smoke, setting.paper, *setting.datasets.values()]
+
+    own = generator.settings
+    return {name for name in given & own.keys() if settings[name] not in defaults(own[name])}
+
+
+def _check_cohort(generator: Generator, settings: Settings) -> None:
+    if settings.get("training.participation"):
         raise InputError("Set training.cohort or training.participation, and not both.")
     if settings.get("training.strategy") == "local":
         raise InputError(

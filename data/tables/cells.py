@@ -56,9 +56,9 @@ class Sheet:
     delimiter: str
 
 
-def read_sheet(path: Path, sheet_name: str = "") -> Sheet:
+def read_sheet(path: Path, sheet_name: str = "", encoding: str = "") -> Sheet:
     try:
-        delimiter, lines = read_lines(path, sheet_name)
+        delimiter, lines = read_lines(path, sheet_name, encoding)
         return Sheet(path, _columns(path, lines, ragged=not delimiter), delimiter)
     except InputError:
         raise

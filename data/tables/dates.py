@@ -9,6 +9,7 @@ import pandas as pd
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables.cells import Cells
+from fedgenbench.data.tables.schema import DURATION
 from fedgenbench.data.tables.values import Parsed, ParseOptions, non_missing
 
 _DAYS = (
@@ -29,6 +30,13 @@ _FORMATS = (
     *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in (".%f", "%z", ".%f%z")),
     *_CLOCKS,
 )
+_LATER_FORMATS = (
+    *(f"{day}, {clock}" for day in _DAYS for clock in _CLOCKS),
+    *(f"%Y-%m-%d {clock} UTC" for clock in (*_CLOCKS[:2], "%H:%M:%S.%f")),
+    *("%d%b%Y", "%d%b%Y:%H:%M:%S", DURATION),
+)
+_DURATION = r"\d+ days? \d\d?:\d\d:\d\d"
+_LATER_LIKE = re.compile(rf"\d\d[A-Za-z]{{3}}\d{{4}}|{_DURATION}")
 _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
 )
@@ -38,6 +46,9 @@ _CENTURY = pd.DateOffset(years=100)
 
 
 def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
+    if form == DURATION:
+        lengths = [text if re.fullmatch(_DURATION, text) else None for text in texts]
+        return pd.to_timedelta(lengths, errors="coerce").total_seconds().to_numpy()
     dates = pd.to_datetime(pd.Series(texts, dtype=object), format=form, errors="coerce", utc=True)
     return np.floor((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy())
 
@@ -50,13 +61,15 @@ def _puts_day_first(form: str) -> bool | None:
 
 def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parsed:
     """Parses each text with the first format that fits it, starting with a schema's `expected`."""
-    texts = non_missing(cells)
+    later = parsing.coding > 1
+    texts = non_missing(cells, later)
     # Formats are tried on a few texts of each shape, and only those that fit on all.
     shapes: dict[str, list[str]] = {}
-    for text in filter(_DATE_LIKE.match, texts):
+    for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
         shapes.setdefault(text.translate(_SHAPE), []).append(text)
     samples = [text for alike in shapes.values() for text in alike[:20]]
-    formats = [form for form in _FORMATS if samples and np.isfinite(_seconds(samples, form)).any()]
+    known = *_FORMATS, *_LATER_FORMATS * later
+    formats = [form for form in known if samples and np.isfinite(_seconds(samples, form)).any()]
     by_format = {form: _seconds(cells.texts, form) for form in filter(None, [expected, *formats])}
 
     day_first = parsing.day_first

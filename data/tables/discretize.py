@@ -1,4 +1,4 @@
-"""Turns a column's cells into codes under a schema, and infers that schema where there is none."""
+"""Turns a column's cells into codes under a schema, and infers the plain schema of equal bins."""
 
 import collections
 import dataclasses
@@ -21,6 +21,10 @@ _FEWEST_IDENTIFIERS = 20
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
 
 
+class TooManyCategoriesError(InputError):
+    """A column of texts has more than fit into its codes."""
+
+
 class FileColumn(NamedTuple):
     """One column of one file, and how to parse it."""
 
@@ -38,24 +42,46 @@ def is_missing(text: str) -> bool:
     return text.casefold() in values.MISSING
 
 
-def encode(column: Column, part: FileColumn) -> np.ndarray:
+def encode(column: Column, part: FileColumn, starts: np.ndarray | None = None) -> np.ndarray:
+    """`starts` has each row's earlier date, for a column that comes `after` one."""
     cells = part.cells
     if column.kind == "category":
-        codes = _category_codes(column, cells.texts)
+        codes = _category_codes(column, cells.texts)[cells.ids]
         cure = "List it among the column's categories, or give the column an `other`"
     else:
-        parsed = _read(column, part)
-        known = np.isfinite(parsed.numbers)
-        codes = np.full(len(cells.texts), column.size - 1 if column.missing else -1)
-        codes[known] = column.number_codes(parsed.numbers[known])
-        codes[np.isin(np.array(cells.texts, object), parsed.unparsed)] = -1
+        codes = _number_codes(column, part, starts)
         example = column.show([*column.values, column.minimum][0])
         cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
+        if column.after:
+            cure = f"It must be a date at a listed gap from its row's {column.after}"
+        cure += ", or among its `markers`"
     if (codes < 0).any():
-        text = cells.texts[np.argmax(codes < 0)]
+        row = np.argmax(codes < 0)
+        text, place = cells.texts[cells.ids[row]], cells.rows([row])
         cure = "Give the column `missing = true`" if is_missing(text) else cure
-        raise InputError(f"{cells.place(text)} holds {text!r}, which the schema rules out. {cure}.")
-    return codes.astype(np.int16)[cells.ids]
+        raise InputError(f"{place.place(text)} holds {text!r}, which the schema rules out. {cure}.")
+    return codes.astype(np.int16)
+
+
+def numbers(column: Column, part: FileColumn) -> np.ndarray:
+    """Each row's number or date; NaN where it has none."""
+    return _read(column, part).numbers[part.cells.ids]
+
+
+def _number_codes(column: Column, part: FileColumn, starts: np.ndarray | None) -> np.ndarray:
+    parsed, cells = _read(column, part), part.cells
+    # A listed value is known by its text too, even a date that lies too far off to be parsed.
+    names = [*column.categories, *map(column.show, () if column.after else column.values)]
+    listed = {text: code for code, text in enumerate(names)}
+    unread = {text: listed.get(text, -1) for text in parsed.unparsed}
+    unread |= {text: listed[text] for text in column.categories}
+    missing = column.size - 1 if column.missing else -1
+    codes = np.array([unread.get(text, missing) for text in cells.texts], np.int64)[cells.ids]
+    amounts = np.where(np.isin(cells.texts, column.categories), np.nan, parsed.numbers)[cells.ids]
+    codes[np.isfinite(amounts)] = -1
+    known = np.isfinite(amounts := amounts - (0 if starts is None else starts))
+    codes[known] = column.number_codes(amounts[known])
+    return codes
 
 
 def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
@@ -98,7 +124,7 @@ def infer(parts: Sequence[FileColumn], plain_bins: bool = False) -> Column:
             ]
             unparsed = [(c, t) for c, p in zip(cells, parsed, strict=True) for t in p.unparsed]
             if not unparsed:
-                return _numeric_column(Column(name, kind), cells, parsed, plain_bins)
+                return numeric_column(Column(name, kind), cells, parsed, plain_bins)
             unread = len({text for _, text in unparsed})
             if len(distinct) >= _FEWEST_IDENTIFIERS and 3 * unread < len(distinct):
                 file, text = unparsed[0]
@@ -106,10 +132,10 @@ def infer(parts: Sequence[FileColumn], plain_bins: bool = False) -> Column:
                     f"{file.place(text)} holds {text!r} among {kind}s. Mend it, empty it, or "
                     "declare the column a category in a schema."
                 )
-    return _category_column(name, cells)
+    return category_column(name, cells)
 
 
-def _category_column(name: str, cells: Sequence[Cells]) -> Column:
+def category_column(name: str, cells: Sequence[Cells]) -> Column:
     """Spellings that differ in case or a full stop are one category, unless a file has both."""
     counts: collections.Counter[str] = collections.Counter()
     apart = set()
@@ -124,7 +150,7 @@ def _category_column(name: str, cells: Sequence[Cells]) -> Column:
     if all_distinct or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):
         return Column(name, "identifier")
     if len(merged) >= MOST_CODES:
-        raise InputError(
+        raise TooManyCategoriesError(
             f"{cells[0].path}, column {name} has {len(merged)} categories, and the limit is "
             f"{MOST_CODES - 1}. Leave it out with --set table.identifiers={name}."
         )
@@ -133,7 +159,7 @@ def _category_column(name: str, cells: Sequence[Cells]) -> Column:
     )
 
 
-def _numeric_column(
+def numeric_column(
     column: Column, cells: Sequence[Cells], parsed: Sequence[Parsed], plain_bins: bool
 ) -> Column:
     numbers = np.concatenate([p.numbers[file.ids] for file, p in zip(cells, parsed, strict=True)])

@@ -27,7 +27,7 @@ BLOCK = 20_000
 Line = tuple[int, Sequence[str]]
 
 
-def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
+def read_lines(path: Path, sheet_name: str, encoding: str) -> tuple[str, Iterator[Line]]:
     """The delimiter, if the file is text, and the lines."""
     suffix = path.suffix.lower()
     if suffix == ".xls":
@@ -36,12 +36,30 @@ def read_lines(path: Path, sheet_name: str) -> tuple[str, Iterator[Line]]:
         return "", _workbook_lines(path, sheet_name)
     if suffix in (".parquet", ".pq"):
         return "", _parquet_lines(path)
-    return _text_lines(path)
+    return _text_lines(path, encoding)
 
 
-def _text_lines(path: Path) -> tuple[str, Iterator[Line]]:
+def _content(path: Path) -> bytes:
     content = path.read_bytes()
-    text = files.decoded(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+    return gzip.decompress(content) if path.suffix.lower() == ".gz" else content
+
+
+def is_1252(path: Path) -> bool:
+    """Whether a text file is in neither UTF-8 nor UTF-16."""
+    if path.suffix.lower() in set(SUFFIXES) - set(_TEXT_SUFFIXES):
+        return False
+    content = _content(path)
+    return b"\0" not in content and content.decode(errors="ignore").encode() != content
+
+
+def _text_lines(path: Path, encoding: str) -> tuple[str, Iterator[Line]]:
+    content = _content(path)
+    try:
+        text = (
+            content.decode(encoding).removeprefix("\ufeff") if encoding else files.decoded(content)
+        )
+    except (LookupError, UnicodeError) as error:
+        raise InputError(f"table.encoding does not suit {path}: {error}.") from None
     if "\0" in text:
         raise ValueError("it is not text")
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")

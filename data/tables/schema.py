@@ -11,26 +11,37 @@ MOST_CODES = 1000
 """The most codes that one column can have."""
 
 DAY = 86_400
+DURATION = "duration"
+"""The `format` of a length of time, as in `1 days 04:05:11`."""
+
+_CANDIDATES = 60  # Moments of a bin, among which the hours and weekdays choose.
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
-    """One column. Its codes are its `categories` or `values`, then its bins, then "missing".
+    """One column. Its codes are its `categories`, its `values`, its bins, and then "missing".
 
     Attributes:
       name: As in the header.
       kind: `category`, `number`, `date`, or `identifier`, which is not modelled.
-      categories: The texts of a category.
+      categories: The texts of a category; among numbers or dates, markers such as `>89`.
       other: The category that takes all texts not listed. Without one, they are refused.
       values: Numbers or dates that have a code to themselves. Dates are seconds since 1970.
       minimum: The lower end of the binned range. Values outside the range are clipped.
       maximum: Its upper end.
-      bins: How many equal parts the range has; 0 if there are only `values`.
+      bins: How many parts the range has; 0 if there are only `values`.
       decimals: A number's decimal places.
       prefix: What stands before a number, such as a currency.
       suffix: What stands after it.
       format: A date's `strftime` format.
       missing: Whether a cell can be empty.
+      scale: On which the parts are equal: `linear`, or `log`, which also takes 0 and below.
+      edges: Where the bins after the first start, in place of equal parts.
+      step: Binned values lie a whole number of these from the minimum. For dates, in seconds.
+      monthly: Whether binned dates are the first of a month.
+      hours: How likely each of the 24 is within a bin, if they are not alike.
+      weekdays: The same for the days from Monday on.
+      after: Names an earlier date. All amounts of this column are then gaps from that.
     """
 
     name: str
@@ -46,22 +57,48 @@ class Column:
     suffix: str = ""
     format: str = ""
     missing: bool = True
+    scale: str = "linear"
+    edges: Sequence[float] = ()
+    step: float = 0.0
+    monthly: bool = False
+    hours: Sequence[float] = ()
+    weekdays: Sequence[float] = ()
+    after: str = ""
 
     @property
-    def _step(self) -> float:
+    def resolution(self) -> float:
+        """The least difference that its texts can show."""
         if self.kind == "date":
-            return 1 if "%S" in self.format else 60 if "%M" in self.format else DAY
+            seconds = "%S" in self.format or self.format == DURATION
+            return 1 if seconds else 60 if "%M" in self.format else DAY
         return 10.0**-self.decimals
+
+    def _steps_to(self, numbers: np.ndarray) -> np.ndarray:
+        """From the minimum."""
+        if self.monthly:
+            return (_months(numbers) - _months(self.minimum)).astype(float)
+        return np.rint((numbers - self.minimum) / (self.step or self.resolution))
+
+    def _at(self, steps: np.ndarray) -> np.ndarray:
+        if self.monthly:
+            return (_months(self.minimum) + steps.astype(int)).astype("M8[s]").astype(float)
+        return np.minimum(self.minimum + steps * (self.step or self.resolution), self.maximum)
 
     @functools.cached_property
     def _edges(self) -> np.ndarray:
         """The bins' ends, in steps from the minimum. A range of few steps has a bin for each."""
-        points = round((self.maximum - self.minimum) / self._step) + 1
-        return (
-            np.unique(np.ceil(np.linspace(0, points, self.bins + 1).round(6)))
-            if self.bins
-            else np.zeros(1)
-        )
+        if not self.bins:
+            return np.zeros(1)
+        points = self._steps_to(np.array(self.maximum)) + 1
+        if self.edges or self.scale == "log":
+            inner = self._steps_to(np.array(self.edges) if self.edges else self._log_edges())
+            return np.unique([0, *inner, points])
+        return np.unique(np.ceil(np.linspace(0, points, self.bins + 1).round(6)))
+
+    def _log_edges(self) -> np.ndarray:
+        unit = self.step or self.resolution
+        low, high = np.arcsinh(np.array([self.minimum, self.maximum]) / unit)
+        return unit * np.sinh(np.linspace(low, high, self.bins + 1)[1:-1])
 
     @property
     def size(self) -> int:
@@ -71,28 +108,58 @@ class Column:
         """The codes of finite numbers; −1 for one that has none."""
         codes = np.full(len(numbers), -1)
         if self.bins:
-            steps = np.rint((numbers.clip(self.minimum, self.maximum) - self.minimum) / self._step)
+            steps = self._steps_to(numbers.clip(self.minimum, self.maximum))
             codes = len(self.values) + np.searchsorted(self._edges[1:-1], steps, "right")
-        listed = pd.Index(np.rint(np.array(self.values, float) / self._step))
-        exact = listed.get_indexer(np.rint(numbers / self._step))
-        return np.where(exact >= 0, exact, codes)
+        listed = pd.Index(np.rint(np.array(self.values, float) / self.resolution))
+        exact = listed.get_indexer(np.rint(numbers / self.resolution))
+        codes = np.where(exact >= 0, exact, codes)
+        return np.where(codes < 0, -1, len(self.categories) + codes)
 
-    def texts(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Decodes `codes` to the table's texts. A bin gives a value drawn uniformly from it."""
-        if self.kind == "category":
-            return np.array([*self.categories, ""], object)[codes]
-        numbers = np.array([*self.values, *[np.nan] * self.size])[codes]
-        bins = codes - len(self.values)
+    def numbers(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Decodes `codes`, to NaN for texts. A bin gives a value drawn from it."""
+        texts = [np.nan] * len(self.categories)
+        numbers = np.array([*texts, *self.values, *[np.nan] * self.size])[codes]
+        bins = codes - len(self.categories) - len(self.values)
         binned = (bins >= 0) & (bins < len(self._edges) - 1)
         low, high = self._edges[bins[binned]], self._edges[bins[binned] + 1]
-        steps = np.floor(low + rng.random(len(low)) * (high - low))
-        numbers[binned] = np.minimum(self.minimum + steps * self._step, self.maximum)
+
+        def uniform() -> np.ndarray:
+            return self._at(np.floor(low + rng.random(len(low)) * (high - low)))
+
+        drawn, total = uniform(), np.zeros(len(low))
+        for _ in range(_CANDIDATES if self.hours or self.weekdays else 0):
+            weight = self._weight(candidate := uniform())
+            total += weight
+            drawn = np.where(rng.random(len(low)) * total < weight, candidate, drawn)
+        numbers[binned] = drawn
+        return numbers
+
+    def code_ranges(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest number of each code; NaN for a text."""
+        texts, missing = [np.nan] * len(self.categories), [np.nan] * self.missing
+        ends = self._at(self._edges[:-1]), self._at(self._edges[1:] - 1)
+        least, most = (np.array([*texts, *self.values, *end, *missing]) for end in ends)
+        return least, most
+
+    def _weight(self, seconds: np.ndarray) -> np.ndarray:
+        days, hours = np.divmod((seconds // 3600).astype(np.int64), 24)
+        thursday = 3  # The first day of 1970.
+        by_day = np.take(self.weekdays or [1] * 7, (days + thursday) % 7)
+        return by_day * np.take(self.hours or [1] * 24, hours)
+
+    def texts(self, codes: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        """The table's texts, for codes and their decoded `numbers`."""
         distinct, ids = np.unique(numbers, return_inverse=True)
-        return np.array(list(map(self.show, distinct)), object)[ids]
+        texts = np.array(list(map(self.show, distinct)), object)[ids]
+        listed = codes < len(self.categories)
+        texts[listed] = np.array(self.categories, object)[codes[listed]]
+        return texts
 
     def show(self, number: float) -> str:
         if np.isnan(number):
             return ""
+        if self.format == DURATION:
+            return str(pd.Timedelta(seconds=round(number)))
         if self.kind == "date":
             return pd.Timestamp(round(number), unit="s").strftime(self.format)
         sign = "-" * bool(round(number, self.decimals) < 0)
@@ -100,13 +167,13 @@ class Column:
 
     def code_names(self) -> list[str]:
         """A short name for each code, for plots."""
-        starts = [f"{self.show(self.minimum + edge * self._step)}…" for edge in self._edges[:-1]]
-        return [
-            *self.categories,
-            *map(self.show, self.values),
-            *starts,
-            *["missing"] * self.missing,
-        ]
+        show = (lambda gap: f"+{gap / DAY:.3g} days") if self.after else self.show
+        starts = [f"{show(start)}…" for start in self._at(self._edges[:-1])]
+        return [*self.categories, *map(show, self.values), *starts, *["missing"] * self.missing]
+
+
+def _months(seconds: np.ndarray | float) -> np.ndarray:
+    return np.asarray(seconds).astype(np.int64).astype("M8[s]").astype("M8[M]")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,12 +200,24 @@ class Schema:
 
     def decode(self, rows: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
         """Each column's texts. Identifiers are numbered afresh."""
-        codes = iter(rows.T.astype(np.int64))
+        return self.texts(rows, self.numbers(rows, rng))
+
+    def numbers(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A number or date for each code, or NaN."""
+        pairs = zip(self.modelled, rows.T.astype(np.int64), strict=True)
+        drawn = {column.name: column.numbers(codes, rng) for column, codes in pairs}
+        starts = {column.name: column.after for column in self.modelled}
+
+        def whole(name: str) -> np.ndarray:
+            return drawn[name] + whole(starts[name]) if starts[name] else drawn[name]
+
+        return np.array(list(map(whole, drawn))).T
+
+    def texts(self, rows: np.ndarray, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        cells = zip(self.modelled, rows.T, numbers.T, strict=True)
+        texts = {column.name: column.texts(codes, amounts) for column, codes, amounts in cells}
         fresh = np.arange(1, len(rows) + 1).astype(str).astype(object)
-        return {
-            column.name: fresh if column.kind == "identifier" else column.texts(next(codes), rng)
-            for column in self.columns
-        }
+        return {column.name: texts.get(column.name, fresh) for column in self.columns}
 
 
 def coded_column(name: str, size: int) -> Column:

@@ -9,10 +9,17 @@ import pandas as pd
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.files import visible
-from fedgenbench.data.tables import cells, discretize, headers, schema_file, values
+from fedgenbench.data.tables import (
+    cells,
+    discretize,
+    headers,
+    inference,
+    lines,
+    schema_file,
+    values,
+)
 from fedgenbench.data.tables.discretize import FileColumn
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.lines import SUFFIXES
 from fedgenbench.data.tables.schema import Column, Schema
 
 _File = Mapping[str, FileColumn]
@@ -31,6 +38,8 @@ class TableOptions:
     decimal: str = "auto"
     dates: str = "auto"
     sheet: str = ""
+    encoding: str = ""
+    coding: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +68,7 @@ class Table:
 def read_columns(
     path: Path, options: TableOptions, expected: Sequence[str] = (), cell_by_cell: bool = False
 ) -> _File:
-    sheet = cells.read_sheet(path, options.sheet)
+    sheet = cells.read_sheet(path, options.sheet, options.encoding)
     mark = {"point": ".", "comma": ","}.get(options.decimal, "")
     binding = mark if sheet.delimiter else ""  # Typed numbers always arrive with a point.
     parsing = values.ParseOptions(
@@ -69,17 +78,21 @@ def read_columns(
         delimiter=sheet.delimiter,
         declared=bool(options.schema),
         cell_by_cell=cell_by_cell,
+        coding=2 if options.schema else options.coding,
     )
     named = headers.named_columns(sheet, options.header, expected)
     return {key: FileColumn(column, parsing) for key, column in named.items()}
 
 
 def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
-    columns = [
-        np.concatenate([discretize.encode(column, file[name_key(column.name)]) for file in files])
-        for column in schema.modelled
-    ]
-    return np.array(columns).T
+    by_name = {column.name: column for column in schema.modelled}
+
+    def codes(column: Column, file: _File) -> np.ndarray:
+        start = by_name.get(column.after)
+        starts = discretize.numbers(start, file[name_key(start.name)]) if start else None
+        return discretize.encode(column, file[name_key(column.name)], starts)
+
+    return np.array([np.concatenate([codes(c, file) for file in files]) for c in schema.modelled]).T
 
 
 def read_samples(path: Path, schema: Schema) -> np.ndarray:
@@ -119,7 +132,7 @@ def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
     client, person = (key_of(s, getattr(options, s)) for s in ("client_column", "person_column"))
     unmodelled = {key_of("identifiers", name) for name in options.identifiers.split(",")} | {person}
     label = key_of("label", options.label or (declared.label if declared else ""))
-    schema = _schema(files, declared, unmodelled - {""}, client, label)
+    schema = _schema(files, declared, unmodelled - {""}, client, label, options.coding)
 
     site_names: list[str] = []
     sites = None
@@ -141,7 +154,20 @@ def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
         sites = np.repeat(np.arange(len(paths)), counts)
     persons = _groups(files, person)[1] if person else None
     rows = encode(schema, files)
-    return Table(description, schema, rows, site_names, sites, persons, _notes(schema, files))
+    notes = _notes(schema, files) + _encoding_notes(paths, options)
+    if not declared and options.coding > 1:
+        columns = {name_key(column.name): column for column in schema.modelled}
+        notes += inference.notes(columns, {key: [file[key] for file in files] for key in columns})
+    return Table(description, schema, rows, site_names, sites, persons, notes)
+
+
+def _encoding_notes(paths: Sequence[Path], options: TableOptions) -> list[str]:
+    if options.encoding or not (names := [path.name for path in paths if lines.is_1252(path)]):
+        return []
+    return [
+        f"Not UTF-8, and so read as Windows-1252: {', '.join(names)}. If that garbles letters, "
+        "name the right one, as in --set table.encoding=cp1251."
+    ]
 
 
 def _notes(schema: Schema, files: Sequence[_File]) -> list[str]:
@@ -158,7 +184,7 @@ def table_files(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
     files = (p for p in visible(path) if p.is_file() and p.stem.lower() != "readme")
-    return [p for p in files if p.suffix.lower() in SUFFIXES]
+    return [p for p in files if p.suffix.lower() in lines.SUFFIXES]
 
 
 def _paths(path: Path, schema: Path) -> tuple[list[Path], str]:
@@ -191,7 +217,12 @@ def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
 
 
 def _schema(
-    files: Sequence[_File], declared: Schema | None, unmodelled: set[str], client: str, label: str
+    files: Sequence[_File],
+    declared: Schema | None,
+    unmodelled: set[str],
+    client: str,
+    label: str,
+    coding: int,
 ) -> Schema:
     """Builds the schema, without the client column: one synthetic table serves all sites."""
     names = {key: name for key, name in _names(files[0]).items() if key != client}
@@ -202,12 +233,20 @@ def _schema(
         wanted |= {key: names[key] for key in unmodelled - {client} if key not in wanted}
         _check_columns({key: files[0][key] for key in names}, wanted, "the schema")
         names = wanted
-    columns = {
-        key: Column(name, "identifier")
-        if key in unmodelled
-        else listed.get(key) or discretize.infer([file[key] for file in files])
-        for key, name in names.items()
+    unknown = {
+        key: [file[key] for file in files] for key in names if key not in {*unmodelled, *listed}
     }
+    if coding == 1:
+        listed |= {key: discretize.infer(parts) for key, parts in unknown.items()}
+    elif unknown:
+        listed |= inference.columns_of(unknown)
+    columns = {
+        k: Column(n, "identifier") if k in unmodelled else listed[k] for k, n in names.items()
+    }
+    if lost := [
+        c for c in columns.values() if c.after and name_key(c.after) in {*unmodelled, client}
+    ]:
+        raise InputError(f"{lost[0].name} comes after {lost[0].after}, so that must be modelled.")
     modelled = [key for key, column in columns.items() if column.kind != "identifier"]
     if not modelled:
         raise InputError("Every column is an identifier, so there is nothing to model.")

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import decimal
 import re
+import statistics
 from collections.abc import Iterable
 
 import numpy as np
@@ -15,8 +16,10 @@ MISSING = frozenset({"", "?", "n/a", "#n/a", "nan", "null"})
 """Missing in any column. `NA` and `None` can be categories, so only `_NO_VALUE` has them."""
 
 _NO_VALUE = MISSING | {"na", "none", "-", "--", "–", "—", ".", "nat"}
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
+_ACCOUNTING = re.compile(r"([$€£¥₹] ?) *(?:\((.*)\)|-)")
 _AMOUNT = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+−]?)(?P<prefix>(?:[$€£¥₹]|[A-Z]{3} ) ?)?(?P<inner>[-−]?)"
+    r"(?P<open>\()?(?P<sign>[-+−]?)(?P<prefix>(?:[A-Z]{0,2}\$|[€£¥₹]|[A-Z]{3} ) ?)?(?P<inner>[-−]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,'’ ]*\d)?)(?P<exponent>[eE][-+]?\d{1,2})?"
     r"(?P<suffix> ?[%$€£¥₹]| ?[^\W\d_][^\s\d.,]{0,7}| ?°\w?)?(?(open)\))"
 )
@@ -39,6 +42,7 @@ class Parsed:
       prefix: The usual unit before a number, such as a currency.
       suffix: The usual unit after it.
       date_format: The `strftime` format for writing the dates back.
+      usual_decimals: How many are most often written, closing zeros included.
     """
 
     numbers: np.ndarray
@@ -47,11 +51,24 @@ class Parsed:
     prefix: str = ""
     suffix: str = ""
     date_format: str = ""
+    usual_decimals: int = 0
 
 
-def _amounts(texts: Iterable[str]) -> _Amounts:
-    spaced = ((text, text.replace("\u00a0", " ").replace("\u202f", " ")) for text in texts)
-    return {text: match for text, plain in spaced if (match := _AMOUNT.fullmatch(plain))}
+def _amounts(texts: Iterable[str], coding: int = 1) -> _Amounts:
+    def plain(text: str) -> str:
+        text = text.replace("\u00a0", " ").replace("\u202f", " ")
+        if coding == 1:
+            return "" if re.search(r"[A-Z]\$", text) else text
+        if booked := _ACCOUNTING.fullmatch(text):  # A dash stands for nothing owed.
+            return f"({booked[1]}{booked[2]})" if booked[2] else f"{booked[1]}0"
+        return text.translate(_FULL_WIDTH)
+
+    return {text: match for text in texts if (match := _AMOUNT.fullmatch(plain(text)))}
+
+
+def is_word(text: str) -> bool:
+    """Whether it is neither an amount, nor missing, nor a bound such as `<5`."""
+    return not (_amounts([text], 2) or text.casefold() in _NO_VALUE or text[0] in "<>≤≥\\")
 
 
 def _marks(digits: str) -> set[str]:
@@ -79,6 +96,7 @@ class ParseOptions:
       delimiter: The delimiter of a text file, or "".
       declared: Whether the user wrote the schema, so that its date formats apply.
       cell_by_cell: Whether no cell may affect how another is parsed, as privacy requires.
+      coding: 1 knows fewer ways to write a value, so that stored runs infer what they did.
     """
 
     decimal: str
@@ -87,6 +105,7 @@ class ParseOptions:
     delimiter: str
     declared: bool
     cell_by_cell: bool
+    coding: int = 1
 
 
 def looks_like_ids(cells: Cells) -> bool:
@@ -94,32 +113,39 @@ def looks_like_ids(cells: Cells) -> bool:
     return any(map(_ID_DIGITS.fullmatch, cells.texts))
 
 
-def non_missing(cells: Cells) -> list[str]:
-    return [text for text in cells.texts if text.casefold() not in _NO_VALUE]
+def non_missing(cells: Cells, sql: bool = False) -> list[str]:
+    """With `sql`, a database's \\N is missing too."""
+    missing = _NO_VALUE | ({"\\n"} if sql else set())
+    return [text for text in cells.texts if text.casefold() not in missing]
 
 
 def read_numbers(cells: Cells, parsing: ParseOptions, unit: str | None = None) -> Parsed:
     """Parses numbers that are bare or carry `unit`, by default the column's most common unit."""
-    texts = non_missing(cells)
-    amounts = _amounts(texts)
+    texts = non_missing(cells, parsing.coding > 1)
+    amounts = _amounts(texts, parsing.coding)
     marks = {text: _marks(match["digits"]) for text, match in amounts.items()}
     units = collections.Counter((m["prefix"] or "", m["suffix"] or "") for m in amounts.values())
     # A unit that few cells have is more likely a slip, as in 1O.
-    usual = (pair for pair, count in units.most_common() if any(pair) and 3 * count >= len(amounts))
-    prefix, suffix = next(usual, ("", ""))
+    common = (
+        pair for pair, count in units.most_common() if any(pair) and 3 * count >= len(amounts)
+    )
+    prefix, suffix = next(common, ("", ""))
     unit = (prefix + suffix if unit is None else unit).strip()
     mark = parsing.decimal or _column_mark(cells, parsing, amounts, marks)
-    parsed, decimals = {}, 0
+    parsed, decimals, written = {}, 0, [0]
     for text, match in amounts.items():
         cell_unit = ((match["prefix"] or "") + (match["suffix"] or "")).strip()
         if mark in marks[text] and cell_unit in ("", unit):
             digits = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".")
-            exact = decimal.Decimal(digits + (match["exponent"] or "")).normalize()
+            exact = decimal.Decimal(digits + (match["exponent"] or ""))
+            written.append(max(0, -int(exact.as_tuple().exponent)))
+            exact = exact.normalize()
             negative = match["open"] or match["inner"] or match["sign"] in ("-", "−")
             parsed[text] = float(-exact if negative else exact)
             decimals = max(decimals, -int(exact.as_tuple().exponent))
     numbers = np.array([parsed.get(text, np.nan) for text in cells.texts])
-    return Parsed(numbers, [t for t in texts if t not in parsed], decimals, prefix, suffix)
+    unparsed, usual = [t for t in texts if t not in parsed], statistics.mode(reversed(written))
+    return Parsed(numbers, unparsed, decimals, prefix, suffix, usual_decimals=usual)
 
 
 def _column_mark(

@@ -13,7 +13,8 @@ from fedgenbench.data import files
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r\n]")
 _SIGNED_NUMBER = re.compile(
-    r"[-+][$€£¥₹]?\d+(\.\d+)?([eE][-+]?\d+)?( ?[%$€£¥₹]| ?°\w?| ?[^\W\d_][\w/]{0,7})?|-"
+    r"[-+]([A-Z]{0,2}\$ ?|[€£¥₹] ?)?\d+(\.\d+)?([eE][-+]?\d+)?"
+    r"( ?[%$€£¥₹]| ?°\w?| ?[^\W\d_][\w/]{0,7})?|-"
 )
 # A spreadsheet that splits on semicolons or tabs would start a new cell here.
 _INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[\s\"]*[=+\-@])")

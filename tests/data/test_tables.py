@@ -201,7 +201,7 @@ TEXTS = st.text(st.characters(exclude_categories=["Cs"]), min_size=1).map(str.st
 @given(NUMBER_COLUMNS, st.lists(TEXTS, unique=True))
 def test_codes_survive_decoding_and_schemas_survive_their_file(tmp_path_factory, column, texts):
     codes = np.repeat(np.arange(column.size - 1), 3)
-    numbers = column.texts(codes, np.random.default_rng(0)).astype(float)
+    numbers = column.texts(codes, column.numbers(codes, np.random.default_rng(0))).astype(float)
     np.testing.assert_array_equal(column.number_codes(numbers), codes)
     day = Column(
         "d", "date", values=[], minimum=-86_400, maximum=61, bins=2, format="%d.%m.%Y %H:%M:%S"
@@ -258,7 +258,7 @@ def test_a_declared_schema_decides_the_codes(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("version = 1", "version = 2", "Upgrade"),
+        ("version = 1", "version = 3", "Upgrade"),
         ("bins = 5", "bins = 1000000000", "1 to 1000 bins"),
         ("decimals = 0", "", "needs `decimals`"),
         ("bins", "bin", "has the key `bin`"),

@@ -85,3 +85,13 @@ def test_the_sparse_distance_equals_the_dense_one(count, q, total):
     shares = rng.dirichlet([1] * marginals.cells(SIZES, q))
     dense = abs(marginals.counts(rows, SIZES, q) - total * shares).sum()
     assert marginals.distance(rows, SIZES, q, shares, total) == pytest.approx(dense)
+
+
+@given(st.sets(SUBSETS, max_size=7) | st.just(CYCLE))
+def test_a_model_given_some_codes_equals_brute_force(measured):
+    model, log_joint = random_model(sorted(measured), 0)
+    model = model.given(3, np.array([0, 1, 0, 1], bool)).given(0, np.array([1, 0], bool))
+    joint = np.exp(log_joint) * (EVERYTHING[:, 3] % 2 == 1) * (EVERYTHING[:, 0] == 0)
+    np.testing.assert_allclose(model.marginal(tuple(range(6))), joint / joint.sum(), atol=1e-8)
+    rows = model.sample(200, np.random.default_rng(0))
+    assert set(rows[:, 3]) <= {1, 3} and not rows[:, 0].any()

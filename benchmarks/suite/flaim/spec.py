@@ -57,6 +57,10 @@ _SETTINGS = {
         decimal=Setting("auto", "Their decimal mark.", choices=("auto", "point", "comma")),
         dates=Setting("auto", "Their dates' order.", choices=("auto", "day_first", "month_first")),
         sheet=Setting("", "The sheet to read, if a workbook has several."),
+        encoding=Setting("", "That of your text files, such as cp1251 or shift_jis."),
+        coding=Setting(
+            1, "How a schema is inferred: 2 for your table; 1 for equal bins.", choices=(1, 2)
+        ),
     ),
     **scoped(
         "workload",
@@ -230,7 +234,7 @@ class FlaimSpec(BenchmarkSpec):
     user_data = "a CSV, TSV, Excel or Parquet file, or a folder with one for each site"
     settings = _SETTINGS
     scoring_settings = ("evaluation.", "synthetic.")
-    side_settings = ("evaluation.auc",)
+    side_settings = ("evaluation.auc", "table.coding")  # Other codes are other data anyway.
     generators = _GENERATORS
     default_generators = ("aim", "distaim", "naive_flaim", "augflaim_private", "pooled_aim")
     metrics = (
@@ -271,6 +275,7 @@ class FlaimSpec(BenchmarkSpec):
         named = {last_part(name) for name, value in overrides.items() if value}
         has_sites = Path(dataset).is_dir() or "client_column" in named
         defaults: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
+        defaults["table.coding"] = 2
         if "label" not in named:
             defaults["clients.partition"] = "iid"
         settings = dict(self.settings)

@@ -212,3 +212,29 @@ def test_a_plug_in_is_private_only_if_it_draws_from_the_ledger(tmp_path):
     noisy, plain = smoke(tmp_path, [NoisyColumns, Noiseless]).values()
     assert noisy.privacy["spent"][0]["uses"] == 10 and plain.privacy is None
     assert noisy.metrics["workload_error_1way"] < plain.metrics["workload_error_1way"] / 3
+
+
+@pytest.mark.slow
+def test_a_skewed_column_keeps_its_deciles_and_rows_come_under_conditions(tmp_path, capsys):
+    rng = np.random.default_rng(0)
+    rare = np.arange(3000) < 30
+    cost = (rng.lognormal(4, 1.2, 3000) * np.where(rare, 30, 1)).round(2)
+    pd.DataFrame({"kind": np.where(rare, "rare", "usual"), "cost": cost}).to_csv(
+        tmp_path / "costs.csv", index=False
+    )
+    rows = smoke(
+        tmp_path, "pooled_aim,local_aim", tmp_path / "costs.csv", epsilon=1000, final_iterations=300
+    )
+    for result in rows.values():
+        made = pd.read_csv(result.folder / "synthetic.csv").cost
+        levels = [0.1, 0.5, 0.9]
+        assert made.quantile(levels).tolist() == pytest.approx(np.quantile(cost, levels), rel=0.2)
+        drawn = fgb.sample(result.folder, 300, where={"kind": "usual", "cost": "50.5..60"})
+        assert set(drawn["kind"]) == {"usual"} and len(drawn["cost"]) == 300
+        assert pd.Series(drawn["cost"], dtype=float).between(50.5, 60).all()
+
+    folder, output = str(rows["pooled_aim"].folder), f"--output={tmp_path}/rare.csv"
+    assert sample.main([folder, "--where=kind=rare", "--where=kind=usual", output]) == 2
+    assert "once for a column" in capsys.readouterr().err
+    assert sample.main([folder, "--where=kind=rare", "--count=500", output]) == 0
+    assert pd.read_csv(tmp_path / "rare.csv").cost.median() > 5 * np.median(cost)

@@ -1,0 +1,185 @@
+"""Reads a schema off a table: what each column holds, and what should stop the run or be noted."""
+
+import collections
+import dataclasses
+import itertools
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import coding, dates, discretize, values
+from fedgenbench.data.tables.discretize import FileColumn, TooManyCategoriesError
+from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.schema import MOST_CODES, Column
+from fedgenbench.data.tables.schema_file import DEFAULT_BINS
+from fedgenbench.data.tables.values import Parsed
+
+_MANY = 20  # Distinct values.
+_MOST_MARKERS = 5
+_BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|[-+]?inf(inity)?|(9999|0001).*", re.I)
+_EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
+_PERSON = "patient|person|customer|client|user|member|subject|employee|student|participant|account"
+_PERSON_NAME = re.compile(
+    rf"({_PERSON}) ?(id|no|nr|number|name)|(first|last|full|sur) ?name"
+    r"|mrn|ssn|e ?mail|phone( number)?"
+)
+_CODE_NAME = re.compile(r"(.* )?((zip|post|postal) ?(code)?|code|id|icd ?\d*|sku|isbn)( \d+)?")
+_EIGHT_DIGITS = re.compile(r"(19|20)\d{6}")
+
+
+def columns_of(parts: Mapping[str, Sequence[FileColumn]]) -> dict[str, Column]:
+    """Takes each column's cells in every file."""
+    _refuse_misread_lines(list(parts.values()))
+    columns, wide = {}, []
+    for key, cells in parts.items():
+        try:
+            columns[key] = _column(cells)
+        except TooManyCategoriesError:
+            wide.append(cells[0].cells.name)
+    if wide:
+        raise InputError(
+            f"In {next(iter(parts.values()))[0].cells.path}, {' and '.join(wide)} "
+            f"{'has' if len(wide) == 1 else 'have'} over {MOST_CODES - 1} categories, which is the "
+            f"limit. Add to the columns to leave out: --set table.identifiers={','.join(wide)}."
+        )
+    seconds = {
+        key: np.concatenate([discretize.numbers(column, part) for part in parts[key]])
+        for key, column in columns.items()
+        if column.kind == "date"
+    }
+    return coding.with_gaps(columns, seconds)
+
+
+def _refuse_misread_lines(columns: Sequence[Sequence[FileColumn]]) -> None:
+    for file in zip(*([part.cells for part in column] for column in columns), strict=True):
+        if len(file[0].ids) < _MANY:
+            continue
+        words = {len(text.split()) for text in [file[0].name, *file[0].texts]}
+        if len(file) == 1 and columns[0][0].parsing.delimiter and words != {1} and len(words) == 1:
+            raise InputError(
+                f"{file[0].path} has no comma, semicolon, tab or bar between its columns. Save it "
+                "with one of them. If it has only one column, declare that in a schema."
+            )
+        first = [cells.texts[cells.ids[0]] for cells in file]
+        alone = all(np.count_nonzero(cells.ids == cells.ids[0]) == 1 for cells in file)
+        words_only = all(text and not text[0].isdigit() for text in first)
+        above_numbers = any(
+            all(cells.texts[i][:1].isdigit() for i in np.unique(cells.ids[3:]))
+            and values.is_word(text)
+            for cells, text in zip(file, first, strict=True)
+        )
+        if alone and words_only and above_numbers:
+            raise InputError(
+                f"{file[0].place(first[0])} holds {first[0]!r}, and that line looks like a second "
+                "header. Delete the lines between the header and the records."
+            )
+
+
+def _column(parts: Sequence[FileColumn]) -> Column:
+    name, counts = parts[0].cells.name, collections.Counter[str]()
+    for cells, _ in parts:
+        present = dict(zip(cells.texts, np.bincount(cells.ids).tolist(), strict=True))
+        counts.update({text: present[text] for text in values.non_missing(cells, True)})
+    words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(words, counts)):
+        return Column(name, "identifier")
+    if _CODE_NAME.fullmatch(words) and (len(counts) > DEFAULT_BINS or "." in "".join(counts)):
+        return _category(parts)
+    if not counts or any(values.looks_like_ids(part.cells) for part in parts) or _lettered(counts):
+        return _category(parts)
+    compact = "%Y%m%d" * (len(counts) > 2 and all(map(_EIGHT_DIGITS.fullmatch, counts)))
+    for kind in "date", "number":
+        parsed = [
+            dates.read_dates(*part, compact) if kind == "date" else values.read_numbers(*part)
+            for part in parts
+        ]
+        unread = sorted({text for each in parsed for text in each.unparsed})
+        mostly = len(counts) >= _MANY and 3 * len(unread) < len(counts)
+        if compact and unread:
+            continue
+        strays = [text for text in unread if counts[text] < 2 and not _BOUND.fullmatch(text)]
+        if not unread or (mostly and not strays and len(unread) <= _MOST_MARKERS):
+            return _numeric(Column(name, kind, unread), parts, parsed)
+        if mostly and (len(unread) <= _MOST_MARKERS or len(counts) <= 0.9 * counts.total()):
+            text = [*strays, *unread][0]
+            cells = next(part.cells for part in parts if text in part.cells.texts)
+            raise InputError(
+                f"{cells.place(text)} holds {text!r} among {kind}s. Mend it, empty it, list it "
+                "among the column's `markers` in a schema, or leave the column out with "
+                f"--set table.identifiers={name}."
+            )
+    return _category(parts)
+
+
+def _is_person(words: str, counts: Mapping[str, int]) -> bool:
+    """With two values, a column called `email` says yes or no."""
+    return bool(_PERSON_NAME.fullmatch(words)) and len(counts) > 2
+
+
+def _lettered(counts: Mapping[str, int]) -> bool:
+    """Whether a few values hold the like of both 1 and 1A."""
+    lettered = (text for text in counts if re.fullmatch(r"\d+[A-Za-z]", text))
+    return len(counts) <= DEFAULT_BINS and any(text[:-1] in counts for text in lettered)
+
+
+def _category(parts: Sequence[FileColumn]) -> Column:
+    column = discretize.category_column(parts[0].cells.name, [part.cells for part in parts])
+    composed = {unicodedata.normalize("NFC", text) for text in column.categories}
+    return dataclasses.replace(column, categories=sorted(composed))
+
+
+def _numeric(column: Column, parts: Sequence[FileColumn], parsed: Sequence[Parsed]) -> Column:
+    cells = [part.cells for part in parts]
+    filled = [(c, p) for c, p in zip(cells, parsed, strict=True) if np.isfinite(p.numbers).any()]
+    for (one, ours), (other, theirs) in itertools.permutations(filled, 2):
+        if (unit := ours.prefix + ours.suffix) and not theirs.prefix + theirs.suffix:
+            raise InputError(
+                f"The column {column.name} has the unit {unit.strip()} in {one.path}, and none in "
+                f"{other.path}. If they are on one scale, give both the unit, or declare it in a "
+                "schema."
+            )
+    plain = discretize.numeric_column(column, cells, parsed, False)
+    if plain.kind == "identifier":
+        return plain
+    numbers = np.concatenate(
+        [each.numbers[file.ids] for file, each in zip(cells, parsed, strict=True)]
+    )
+    finite = numbers[np.isfinite(numbers)]
+    marked = sum(np.isin(file.texts, column.categories)[file.ids].sum() for file in cells)
+    decimals = _decimals(finite, max(each.usual_decimals for each in parsed))
+    missing = bool(len(finite) + marked < len(numbers))
+    plain = dataclasses.replace(plain, decimals=decimals, missing=missing)
+    return coding.fitted(plain, finite.round(decimals))
+
+
+def _decimals(numbers: np.ndarray, usual: int) -> int:
+    """Those that are usually written, or needed. The last digits of a float are only noise."""
+    distinct = np.unique(numbers)
+    room = max(0, 13 - int(np.floor(np.log10(abs(distinct).max() or 1))))
+    exact = (d for d in range(room) if np.allclose(distinct.round(d), distinct, 1e-13, 0))
+    return max(next(exact, room), min(usual, room))
+
+
+def notes(columns: Mapping[str, Column], parts: Mapping[str, Sequence[FileColumn]]) -> list[str]:
+    """What was inferred that the user may not expect."""
+    said = []
+    for key, column in columns.items():
+        if column.after:
+            said.append(f"{column.name} is modelled as its gap from {column.after}.")
+        if column.kind != "category":
+            continue
+        if len(column.categories) > DEFAULT_BINS and _CODE_NAME.fullmatch(name_key(column.name)):
+            said.append(
+                f"{column.name} is a category, so its real values come back. If they name people, "
+                "use table.person_column or table.identifiers."
+            )
+        held = {c.path.name: set(map(discretize.spelling_key, c.texts)) for c, _ in parts[key]}
+        pairs = itertools.combinations((n for n, texts in held.items() if len(texts) > 1), 2)
+        if apart := next((pair for pair in pairs if held[pair[0]].isdisjoint(held[pair[1]])), ()):
+            said.append(
+                f"{' and '.join(apart)} share no value of {column.name}. Is it coded alike?"
+            )
+    return said

@@ -1,0 +1,270 @@
+"""What an inferred or declared coding keeps, judged on the written values."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import coding, conditions, schema_file, user_tables
+from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.user_tables import TableOptions
+
+ROWS = 600
+DAYS = pd.Timestamp("2022-01-03") + pd.to_timedelta(np.arange(ROWS) * 37 % 700, "D")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def table(options=None, encoding="utf-8", **columns):
+        frame = pd.DataFrame(columns)
+        frame.insert(0, "ward", np.resize(["north", "south", "west"], len(frame)))
+        frame.to_csv(tmp_path / "t.csv", index=False, encoding=encoding)
+        return user_tables.load(
+            tmp_path / "t.csv", TableOptions(**{"coding": 2, **(options or {})})
+        )
+
+    return table
+
+
+@pytest.fixture
+def through(read, tmp_path, rng):
+    """The columns as they come back. The written schema must give the same codes."""
+
+    def decoded(**columns):
+        table = read(**columns)
+        (tmp_path / "schema.toml").write_text(schema_file.as_text(table.schema))
+        again = read({"schema": str(tmp_path / "schema.toml")}, **columns)
+        assert np.array_equal(again.rows, table.rows)
+        return pd.DataFrame(again.schema.decode(again.rows, rng))
+
+    return decoded
+
+
+@pytest.mark.parametrize("sigma", [0.5, 1.2, 3])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_skewed_amounts_keep_their_deciles(through, rng, sigma, sign):
+    cost = sign * rng.lognormal(4, sigma, ROWS).round(2)
+    deciles = np.quantile(through(cost=cost).cost.astype(float), [0.1, 0.5, 0.9])
+    assert deciles == pytest.approx(np.quantile(cost, [0.1, 0.5, 0.9]), rel=0.15)
+
+
+def test_a_log_scale_keeps_deciles_from_public_bounds_alone(rng):
+    column = Column("cost", "number", maximum=1e6, bins=64, decimals=2, scale="log")
+    cost = rng.lognormal(4, 1.2, 5000).round(2)
+    back = column.numbers(column.number_codes(cost), rng)
+    assert np.quantile(back, [0.1, 0.5, 0.9]) == pytest.approx(
+        np.quantile(cost, [0.1, 0.5, 0.9]), 0.1
+    )
+
+
+def test_placeholders_and_zeros_stay_apart(through, rng):
+    age, copay = rng.integers(18, 90, ROWS), rng.uniform(5, 400, ROWS).round(2)
+    age[:12], age[12:15], copay[:40] = 9999, -999, 0
+    seen = DAYS.where(np.arange(ROWS) > 9, pd.Timestamp("1900-01-01"))
+    back = through(age=age, copay=copay, seen=seen)
+    assert back.age[:15].tolist() == ["9999"] * 12 + ["-999"] * 3
+    assert back.age[15:].astype(int).between(18, 89).all()
+    assert np.array_equal(back.copay == "0.00", copay == 0)
+    assert set(back.seen.str[:4]) == {"1900", "2022", "2023"}
+
+
+@pytest.mark.parametrize(
+    ("others", "odd", "back"),
+    [
+        *(("{}", marker, marker) for marker in (">89", "<0.10", "inf", "N")),
+        ("{}", "\\N", ""),
+        ("$ {}.50", "$ -", "$ 0.00"),
+        ("$ {}.50", "$ (300.50)", "-$ 300.50"),
+        ("19{}-02-01", "9999-12-31", "9999-12-31"),
+    ],
+)
+def test_a_marker_among_numbers_comes_back(through, others, odd, back):
+    cells = [odd] * 3 + [others.format(number) for number in range(30, 90)]
+    column = through(x=cells).x
+    assert column[:3].tolist() == [back] * 3 and back not in column[3:].tolist()
+
+
+def test_a_grain_is_kept(through, rng):
+    weekdays = DAYS[DAYS.weekday < 5][rng.integers(400, size=ROWS)]
+    back = through(
+        salary=1000 * rng.integers(30, 200, ROWS),
+        fee=[f"${fee:,}.00" for fee in rng.integers(900, 9000, ROWS)],
+        total=[0.1 + 0.2, *rng.uniform(1, 99, ROWS - 1).round(2)],
+        charge=[f"{charge:.2f}e-19" for charge in rng.uniform(1, 9, ROWS)],
+        booked=weekdays + pd.to_timedelta(15 * rng.integers(32, 68, ROWS), "min"),
+        born=(DAYS - pd.Timedelta(9000, "D")).strftime("%Y-%m-%d 00:00:00"),
+        billed=[
+            f"{1970 + month // 12}-{month % 12 + 1:02}-01" for month in rng.integers(99, size=ROWS)
+        ],
+    )
+    forms = {"salary": r"\d+000", "fee": r"\$\d+\.00", "total": r"\d+\.\d\d"}
+    for name, form in (forms | {"born": ".* 00:00:00", "billed": r"197\d-\d\d-01"}).items():
+        assert back[name].str.fullmatch(form).all(), name
+    assert back.charge.astype(float).between(1e-19, 9e-19).all() and back.charge.nunique() > 100
+    booked = pd.to_datetime(back.booked).dt
+    assert (set(booked.hour), set(booked.weekday)) == ({*range(8, 17)}, {*range(5)})
+    assert set(booked.minute) == {0, 15, 30, 45}
+
+
+def test_dates_keep_their_order_and_gaps(through, rng):
+    stay, wait = (pd.to_timedelta(rng.integers(most, size=ROWS), "D") for most in (6, 90))
+    paid = (DAYS + stay + wait).where(np.arange(ROWS) % 7 > 0)
+    back = through(paid=paid, admitted=DAYS, left=DAYS + stay, also=DAYS)
+    back = back.drop(columns="ward").apply(pd.to_datetime)
+    assert np.array_equal(back.left - back.admitted, stay) and back.also.equals(back.admitted)
+    assert np.array_equal(back.paid.isna(), paid.isna())
+    assert (back.paid - back.left).dropna().dt.days.between(0, 89).all()
+
+
+@pytest.mark.parametrize(
+    "form", ["%Y%m%d", "%Y-%m-%d %H:%M:%S UTC", "%m/%d/%Y, %I:%M:%S %p", "%d%b%Y"]
+)
+def test_more_kinds_of_dates_come_back_as_dates(through, form):
+    back = pd.to_datetime(through(seen=DAYS.strftime(form).str.upper()).seen, format=form)
+    assert abs(back - DAYS).max() < pd.Timedelta(23, "D")
+
+
+def test_durations_and_more_kinds_of_numbers(through, rng):
+    waited, amounts = pd.to_timedelta(rng.integers(300_000, size=ROWS), "s"), np.arange(ROWS) + 0.5
+    wide = str.maketrans("0123456789.", "０１２３４５６７８９．")
+    back = through(
+        waited=waited,
+        price=[f"R$ {x}" for x in amounts],
+        x=[str(x).translate(wide) for x in amounts],
+    )
+    assert abs(pd.to_timedelta(back.waited) - waited).max() < pd.Timedelta(3, "h")
+    for cells in back.price.str.removeprefix("R$ "), back.x:
+        assert np.allclose(cells.astype(float), amounts, atol=19)
+
+
+def test_codes_stay_codes_and_people_are_left_out(through, rng):
+    people = rng.integers(80, size=ROWS)
+    kept = {
+        "zipCode": (10_000 + 997 * people).astype(str),
+        "icd9": np.resize(["250.0", "250.00", "401.9"], ROWS),
+        "stage": np.resize(["1", "1A", "2", "2A"], ROWS),
+    }
+    left_out = {
+        "patient_id": 7000 + people,
+        "contact": [f"person{number}@example.org" for number in people],
+        "ticket": [f"{'QX ' * (row % 4 == 0)}{30_000 + 7 * row}" for row in range(ROWS)],
+    }
+    back = through(**kept, **left_out, city=np.resize(["Gen\u00e8ve", "Gene\u0300ve"], ROWS))
+    assert all(np.array_equal(back[name], cells) for name, cells in kept.items())
+    assert all(back[name].tolist() == [str(n + 1) for n in range(ROWS)] for name in left_out)
+    assert set(back.city) == {"Gen\u00e8ve"}
+
+
+def test_another_code_page_is_noted_and_can_be_named(read):
+    cities = {"city": ["Москва", "Тула"] * 5, "encoding": "cp1251"}
+    assert "table.encoding" in read(**cities).notes[0]
+    named = read({"encoding": "cp1251"}, **cities)
+    assert named.schema.columns[1].categories == ["Москва", "Тула"] and not named.notes
+    for wrong in "utf-8", "no-such":
+        with pytest.raises(InputError, match=r"table\.encoding does not suit"):
+            read({"encoding": wrong}, **cities)
+
+
+@pytest.mark.parametrize(
+    ("texts", "cause"),
+    [
+        (["Q1,Q2\nHow satisfied?,Again?\n(1 to 5),(yes or no)\n" + "1,yes\n4,no\n" * 15], "line 2"),
+        (["ward visits\n" + "north 6\nwest 7\n" * 15], "no comma, semicolon"),
+        (
+            ["x,y\n55%,a\n61%,b\n", "x,y\n0.55,a\n0.4,b\n"],
+            r"unit % in .*0.csv, and none in .*1.csv",
+        ),
+        (["a,b\n" + "".join(f"s{n},i{n}\n" for n in [*range(1000)] * 2)], "identifiers=a,b"),
+        (["x,y\n1O,a\n" + "".join(f"{n},a\n" for n in range(40))], "line 2.*identifiers=x"),
+    ],
+)
+def test_a_likely_misread_stops_the_run(tmp_path, texts, cause):
+    for site, text in enumerate(texts):
+        (tmp_path / f"{site}.csv").write_text(text)
+    with pytest.raises(InputError, match=cause):
+        user_tables.load(tmp_path, TableOptions(coding=2, header="yes"))
+
+
+def test_sites_that_code_a_column_differently_are_noted(tmp_path):
+    (tmp_path / "a.csv").write_text("smoker,ward\nTrue,x\nFalse,y\n")
+    (tmp_path / "b.csv").write_text("smoker,ward\n1,x\n0,y\n")
+    (note,) = user_tables.load(tmp_path, TableOptions(coding=2, header="yes")).notes
+    assert note.startswith("a.csv and b.csv share no value of smoker")
+
+
+def test_the_first_coding_has_equal_bins_and_the_first_format(read, rng):
+    schema = read(
+        {"coding": 1}, cost=rng.lognormal(4, 2, ROWS).round(2), visit=DAYS.strftime("%Y%m%d")
+    ).schema
+    assert [(column.kind, column.size) for column in schema.columns[1:]] == [("number", 32)] * 2
+    assert schema_file.as_text(schema).startswith("format_version = 1\n")
+
+
+@pytest.mark.parametrize(
+    ("keys", "cause"),
+    [
+        ('kind="number"\ndecimals=0\nminimum=0\nmaximum=9\nedges=[5, 3]', "rising `edges`"),
+        ('kind="number"\ndecimals=0\nminimum=0\nmaximum=9\nedges=[3]\nbins=4', "no bins"),
+        ('kind="number"\ndecimals=0\nminimum=0\nmaximum=9\nstep=0', "above 0"),
+        ('kind="number"\ndecimals=2\nminimum=0\nmaximum=9\nstep=0.001', "finer"),
+        ('kind="date"\nminimum=0\nmaximum=9\nafter="x"', "no ring"),
+        ('kind="date"\nminimum=2020-01-01\nmaximum=2021-01-01\nafter="y"', "number of days"),
+        ('kind="date"\nminimum=2020-01-01\nmaximum=2021-01-01\nhours=[1]', "24 weights"),
+    ],
+)
+def test_a_faulty_coding_is_named(tmp_path, keys, cause):
+    (tmp_path / "s.toml").write_text(f'format_version = 2\n[[column]]\nname="x"\n{keys}')
+    with pytest.raises(InputError, match=cause):
+        schema_file.read(tmp_path / "s.toml")
+
+
+@given(
+    st.lists(st.integers(-(10**7), 10**9) | st.integers(-3, 40), min_size=1, max_size=120),
+    st.sampled_from([1, 5, 1000]),
+    st.integers(0, 3),
+)
+def test_every_number_decodes_into_its_own_code(whole, step, decimals):
+    numbers = (np.array(whole) * step / 10**decimals).round(decimals)
+    column = coding.fitted(Column("x", "number", decimals=decimals), numbers)
+    codes = column.number_codes(numbers)
+    least, most = column.code_ranges()
+    assert (codes >= 0).all()
+    assert (least[codes] - 1e-4 <= numbers).all() and (numbers <= most[codes] + 1e-4).all()
+    back = column.number_codes(column.numbers(codes, np.random.default_rng(0)))
+    assert ((back == codes) | (back < len(column.values))).all()  # A bin may hold a listed value.
+
+
+AGE = Column("age", "number", [">89"], values=[0], minimum=10, maximum=89, bins=8)
+SCHEMA = Schema([Column("Sex", "category", ["F", "M"], missing=False), AGE])
+
+
+@pytest.mark.parametrize(
+    ("text", "codes"),
+    [(">89", [0]), ("0", [1]), ("25..41", [3, 4, 5]), ("..10", [1, 2]), ("85..", [9]), ("", [10])],
+)
+def test_a_condition_allows_the_codes_that_overlap_it(text, codes):
+    (condition,) = conditions.parse(SCHEMA, {"AGE": text})
+    assert np.flatnonzero(condition.codes).tolist() == codes
+
+
+@pytest.mark.parametrize(
+    ("where", "cause"),
+    [
+        ({"sex": "X"}, "never holds 'X'"),
+        ({"sex": ""}, "never holds"),
+        ({"age": "5"}, "never holds 5"),
+        ({"age": "44..41"}, "never holds"),
+        ({"age": "old"}, "LOW..HIGH"),
+        ({"height": "5"}, "no column 'height'"),
+    ],
+)
+def test_an_impossible_condition_is_named(where, cause):
+    with pytest.raises(InputError, match=cause):
+        conditions.parse(SCHEMA, where)
