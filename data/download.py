@@ -32,11 +32,12 @@ class RemoteFile:
       path: Its place below the data folder.
       urls: Mirrors, tried in turn.
       checksum: "algorithm:hex digest". For a .gz file it is that of the unpacked bytes, since
-        mirrors and Linux distributions pack the same content differently. None if nobody has
-        recorded one.
+        mirrors and Linux distributions pack the same content differently. None if we know of
+        none; then only a web page is refused.
       system_folders: Where operating-system packages put it.
       hint: Another way to get it.
       members: Where it lies in the zip file that the mirrors serve, and in each zip file within.
+      packed: Whether the checksum is that of a .gz file as it is.
     """
 
     path: str
@@ -45,14 +46,16 @@ class RemoteFile:
     system_folders: Sequence[str] = ()
     hint: str = ""
     members: Sequence[str] = ()
+    packed: bool = False
 
     def matches(self, file: IO[bytes]) -> bool:
         """Whether the content of `file` has the expected checksum."""
-        if self.checksum is None:
-            return True
         file.seek(0)
+        if self.checksum is None:  # A server may send its error page as if it were the file.
+            return not file.read(100).lstrip().startswith(b"<")
         algorithm, expected = self.checksum.split(":")
-        content: Any = gzip.GzipFile(fileobj=file) if self.path.endswith(".gz") else file
+        unpack = self.path.endswith(".gz") and not self.packed
+        content: Any = gzip.GzipFile(fileobj=file) if unpack else file
         try:
             return hashlib.file_digest(content, algorithm).hexdigest() == expected
         except (gzip.BadGzipFile, EOFError, zlib.error):
@@ -81,8 +84,9 @@ def fetch(remote: RemoteFile, data_dir: Path) -> Path:
             with place.open("rb") as file:
                 if remote.matches(file):
                     return place
+            fault = f"its checksum is not {remote.checksum}" if remote.checksum else "a web page"
             raise InputError(
-                f"{place} is damaged or is another file: its checksum is not {remote.checksum}. "
+                f"{place} is damaged or is another file: {fault}. "
                 "Move it away, and it will be downloaded again."
             )
     with tempfile.TemporaryFile() as scratch:
@@ -115,7 +119,7 @@ def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> Any:
                     content = zipfile.ZipFile(content).open(member)  # noqa: SIM115
                 if remote.matches(content):
                     return content
-                failures[url] = "wrong checksum"
+                failures[url] = "wrong checksum" if remote.checksum else "a web page"
             except (*files.READ_ERRORS, KeyError) as error:
                 cause: Any = error
                 while cause.__context__ not in (None, outer_error):  # The root cause is clearest.

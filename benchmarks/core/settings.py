@@ -23,6 +23,7 @@ LATER_SETTINGS: Mapping[str, Any] = {
     "training.ema_decay": 0.0,
     "training.cohort": 0,
     "training.server_steps": 6,
+    "training.for_label": False,
     "penalty.alpha": 0.01,
     "privacy.private": False,
     "privacy.sampling": 0.1,

@@ -41,6 +41,7 @@ from fedgenbench.federated.algorithms.tabular.distaim import DistAim
 from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
 from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
 from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, Plan
+from fedgenbench.federated.algorithms.tabular.mst import Mst
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
 from fedgenbench.federated.api.errors import InterfaceError
@@ -333,6 +334,7 @@ STRATEGIES: Mapping[str, Callable[[Recipe], Protocol]] = {
     "aim": lambda r: _marginal_method(LocalAim, r),
     "distaim": lambda r: _marginal_method(DistAim, r),
     "pooled_aim": lambda r: _marginal_method(PooledAim, r),
+    "mst": lambda r: _marginal_method(Mst, r),
     "naive_flaim": lambda r: _marginal_method(NaiveFlaim, r),
     "augflaim_private": lambda r: _marginal_method(PrivateFlaim, r),
     "augflaim_oracle": lambda r: _marginal_method(OracleFlaim, r),

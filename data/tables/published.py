@@ -40,9 +40,9 @@ class _TableSource:
     fraction: float = 1.0
 
 
-def _remote(path: str, url: str, sha256: str | None, *members: str) -> download.RemoteFile:
+def _remote(path: str, url: str, sha256: str, *members: str) -> download.RemoteFile:
     hint = "Or use --dataset=synthfs, which needs no file."
-    return download.RemoteFile(path, [url], sha256 and f"sha256:{sha256}", (), hint, members)
+    return download.RemoteFile(path, [url], f"sha256:{sha256}", (), hint, members)
 
 
 def _from_sdv(name: str, fraction: float) -> _TableSource:
@@ -124,7 +124,12 @@ TABLES = {
     ),
     "covtype": _TableSource(
         "Covertype",
-        _remote("covtype/covtype.data.gz", f"{_FILES}/covtype/covtype.data.gz", None),
+        download.RemoteFile(
+            "covtype/covtype.data.gz",
+            ["https://ndownloader.figshare.com/files/5976039", f"{_FILES}/covtype/covtype.data.gz"],
+            "sha256:614360d0257557dd1792834a85a1cdebfadc3c4f30b011d56afee7ffb5b15771",
+            packed=True,
+        ),
         "cover_type",
         _COVTYPE_NAMES,
         dict.fromkeys(_HILLSHADES, 256),
@@ -158,11 +163,16 @@ def load(name: str, data_dir: Path) -> Table:
     columns = list(map(column, file.values()))
     label = file[name_key(table.label)].cells.name
     schema = Schema(columns, label, inferred=len(table.sizes) < len(columns))
-    rows = user_tables.encode(schema, [file])
+    whole = user_tables.encoded(table.description, schema, [file])
+    kept = np.arange(len(whole.rows))
     if table.fraction < 1:
-        order = np.random.RandomState(_SAMPLE_SEED).permutation(len(rows))
-        rows = rows[order[: round(table.fraction * len(rows))]]
-    return Table(f"{table.description}, {len(rows)} rows", schema, rows)
+        kept = np.random.RandomState(_SAMPLE_SEED).permutation(kept)[
+            : round(table.fraction * len(kept))
+        ]
+    amounts = {position: numbers[kept] for position, numbers in whole.amounts.items()}
+    return Table(
+        f"{table.description}, {len(kept)} rows", schema, whole.rows[kept], amounts=amounts
+    )
 
 
 def synthfs(clients: int, skew: float, seed: int) -> Table:

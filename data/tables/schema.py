@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -202,11 +202,20 @@ class Schema:
         """Each column's texts. Identifiers are numbered afresh."""
         return self.texts(rows, self.numbers(rows, rng))
 
-    def numbers(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A number or date for each code, or NaN."""
+    def numbers(
+        self,
+        rows: np.ndarray,
+        rng: np.random.Generator,
+        known: Mapping[int, np.ndarray] | None = None,
+    ) -> np.ndarray:
+        """A number or date for each code, or NaN. Some columns' may be `known`, by position."""
         pairs = zip(self.modelled, rows.T.astype(np.int64), strict=True)
         drawn = {column.name: column.numbers(codes, rng) for column, codes in pairs}
         starts = {column.name: column.after for column in self.modelled}
+
+        for position, amounts in (known or {}).items():
+            name = self.modelled[position].name
+            drawn[name], starts[name] = amounts, ""
 
         def whole(name: str) -> np.ndarray:
             return drawn[name] + whole(starts[name]) if starts[name] else drawn[name]

@@ -54,6 +54,7 @@ class Table:
       sites: Each row's position among those, or among a data set's own clients.
       persons: A number for each row's person, if the table names them.
       notes: What the user should know about how it was read.
+      amounts: For the position of each column with bins, its numbers as they were written, or NaN.
     """
 
     description: str
@@ -63,6 +64,7 @@ class Table:
     sites: np.ndarray | None = None
     persons: np.ndarray | None = None
     notes: Sequence[str] = ()
+    amounts: Mapping[int, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
 def read_columns(
@@ -93,6 +95,15 @@ def encode(schema: Schema, files: Sequence[_File]) -> np.ndarray:
         return discretize.encode(column, file[name_key(column.name)], starts)
 
     return np.array([np.concatenate([codes(c, file) for file in files]) for c in schema.modelled]).T
+
+
+def encoded(description: str, schema: Schema, files: Sequence[_File]) -> Table:
+    def amounts(column: Column) -> np.ndarray:
+        return np.concatenate([discretize.numbers(column, f[name_key(column.name)]) for f in files])
+
+    rows = encode(schema, files)
+    binned = {place: amounts(column) for place, column in enumerate(schema.modelled) if column.bins}
+    return Table(description, schema, rows, amounts=binned)
 
 
 def read_samples(path: Path, schema: Schema) -> np.ndarray:
@@ -147,18 +158,20 @@ def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
                 "schema, as a category."
             )
         else:
-            site_names, sites = _groups(files, client)
+            site_names, sites = groups(files, client)
     elif path.is_dir():
         stems = [p.stem for p in paths]
         site_names = stems if len(set(stems)) == len(stems) else [p.name for p in paths]
         sites = np.repeat(np.arange(len(paths)), counts)
-    persons = _groups(files, person)[1] if person else None
-    rows = encode(schema, files)
+    persons = groups(files, person)[1] if person else None
+    table = encoded(description, schema, files)
     notes = _notes(schema, files) + _encoding_notes(paths, options)
     if not declared and options.coding > 1:
         columns = {name_key(column.name): column for column in schema.modelled}
         notes += inference.notes(columns, {key: [file[key] for file in files] for key in columns})
-    return Table(description, schema, rows, site_names, sites, persons, notes)
+    return dataclasses.replace(
+        table, site_names=site_names, sites=sites, persons=persons, notes=notes
+    )
 
 
 def _encoding_notes(paths: Sequence[Path], options: TableOptions) -> list[str]:
@@ -258,7 +271,7 @@ def _schema(
     return dataclasses.replace(base, columns=list(columns.values()), label=names.get(label, ""))
 
 
-def _groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
+def groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
     """The names of the groups that a column makes, and each row's position among them.
 
     Any spelling of a name counts as that name, or one person could pass for several.

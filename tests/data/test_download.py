@@ -144,3 +144,13 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
         file.write(b"ne")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_without_a_checksum_is_no_web_page_and_a_packed_one_is_checked_as_it_is():
+    unverified = download.RemoteFile("a.gz", [], None)
+    assert not unverified.matches(io.BytesIO(b"\n<!DOCTYPE html>"))
+    packed = gzip.compress(b"1,2")
+    assert unverified.matches(io.BytesIO(packed))
+    checksum = f"sha256:{hashlib.sha256(packed).hexdigest()}"
+    assert download.RemoteFile("a.gz", [], checksum, packed=True).matches(io.BytesIO(packed))
+    assert not download.RemoteFile("a.gz", [], checksum).matches(io.BytesIO(packed))

@@ -115,7 +115,8 @@ class Flaim(FlaimSpec, Benchmark):
         return run.data.schema.decode(samples.rows, run.rng("values"))
 
     def export_real(self, run: Run, parts: Sequence[np.ndarray]) -> Arrays:
-        return run.data.schema.decode(np.concatenate(parts), run.rng("real"))
+        rows = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return run.data.schema.texts(rows, run.data.numbers(rows, run.rng("real")))
 
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         return [

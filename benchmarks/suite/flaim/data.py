@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings, scope
 from fedgenbench.data import partitions
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import clustering, published, schema_file, user_tables
+from fedgenbench.data.tables import clustering, federations, published, schema_file, user_tables
 from fedgenbench.data.tables.schema import Schema, TableSpec
 from fedgenbench.data.tables.user_tables import Table, TableOptions
 from fedgenbench.models import marginals
@@ -38,6 +38,8 @@ class TableClients:
       held_out_sites: Then, the site of each held-out row.
       by_person: Whether persons are known, and their rows capped.
       notes: What the user should know about how the rows were read.
+      train_amounts: The `Table.amounts` of the training rows.
+      held_out_amounts: Those of the held-out rows.
     """
 
     source: str
@@ -49,6 +51,15 @@ class TableClients:
     held_out_sites: np.ndarray
     by_person: bool
     notes: Sequence[str]
+    train_amounts: Mapping[int, np.ndarray]
+    held_out_amounts: Mapping[int, np.ndarray]
+
+    def numbers(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Those of `train` and `held_out` as they were written; those of other rows, decoded."""
+        written = self.train_amounts if rows is self.train else {}
+        return self.schema.numbers(
+            rows, rng, self.held_out_amounts if rows is self.held_out else written
+        )
 
     @functools.cached_property
     def train(self) -> np.ndarray:
@@ -73,7 +84,7 @@ def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
         return published.synthfs(
             settings["federation.clients"], clients["feature_skew"], clients["partition_seed"]
         )
-    return published.load(dataset, data_dir)
+    return (federations if dataset in federations.NAMES else published).load(dataset, data_dir)
 
 
 def _split(table: Table, settings: Settings) -> tuple[np.ndarray, np.ndarray, int]:
@@ -146,7 +157,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
         notes.append(f"{capped} rows beyond a person's first {most} are left out.")
     owners, count = _owners(table, train, spec.label, settings)
     ends = np.bincount(owners, minlength=count).cumsum()
-    groups = np.split(train[np.argsort(owners, kind="stable")], ends[:-1])
+    train = train[np.argsort(owners, kind="stable")]
+    groups = np.split(train, ends[:-1])
     clients = [np.asfortranarray(table.rows[group]) for group in groups]
     for rows in clients:
         rows.flags.writeable = False
@@ -161,6 +173,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
         sites,
         table.persons is not None,
         notes,
+        {position: numbers[train] for position, numbers in table.amounts.items()},
+        {position: numbers[held_out] for position, numbers in table.amounts.items()},
     )
 
 
@@ -168,6 +182,8 @@ def check(job: Job) -> None:
     settings, data = job.settings, job.data
     if settings["privacy.rows_per_person"] > 1 and not data.by_person:
         raise InputError("privacy.rows_per_person needs --set table.person_column=COLUMN.")
+    if settings.get("training.for_label") and data.spec.label is None:
+        raise InputError("training.for_label needs --set table.label=COLUMN.")
     if settings["privacy.unit"] == "client":
         if "client" not in job.generator.privacy_units or data.by_person:
             raise InputError(

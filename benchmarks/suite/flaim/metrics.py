@@ -84,7 +84,13 @@ def model_error(run: Run, model: Any) -> float:
 
 def score(*, run: Run, trained: TrainedGenerator, samples: Synthetic) -> Scores:
     """The classifier is by far the slowest, so the rest runs beside it."""
-    steps = _score_predictions, _score_marginals, _score_membership, _score_heterogeneity
+    steps = (
+        _score_predictions,
+        _score_marginals,
+        _score_values,
+        _score_membership,
+        _score_heterogeneity,
+    )
     with trained.population.taking_turns():  # Several scores call the table's model.
         each = run.runtime.pool.map(lambda step: step(run, samples), steps)
     return {name: value for scores in each for name, value in scores.items()}
@@ -105,6 +111,13 @@ def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
         return scores | {"unseen_workload_error": "the workload has every triple of columns"}
     gaps = errors(run, data.train, synthetic.rows, marginals.closure(unseen))
     return scores | {"unseen_workload_error": gaps.mean()}
+
+
+def _score_values(run: Run, synthetic: Synthetic) -> Scores:
+    """The synthetic numbers are those of `synthetic.csv`."""
+    both = run.data.train, synthetic.rows
+    numbers = [run.data.numbers(rows, run.rng("values")) for rows in both]
+    return {"k_marginal": tables.k_marginal(*tables.by_percentile(run.data.schema, both, numbers))}
 
 
 def _why_no_auc(run: Run) -> str:

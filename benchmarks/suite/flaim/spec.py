@@ -91,7 +91,12 @@ _ROUNDS = {
         iterations=Setting(50, "Of the fit after each round.", minimum=1, smoke=10),
         model_megabytes=Setting(80.0, "The cap on its size, in MiB.", above=0, maximum=2048),
     ),
-    **scoped("training", rounds=Setting(10, "0 to anneal the noise instead.", minimum=0, smoke=3)),
+    **scoped(
+        "training",
+        rounds=Setting(
+            10, "0 to anneal the noise instead.", minimum=0, smoke=3, datasets={"nist_acs_ten": 15}
+        ),
+    ),
 }
 _CHOOSING = _ROUNDS | scoped(
     "training",
@@ -139,7 +144,16 @@ _GENERATORS = (
         "pooled_aim",
         "Ours: pools small marginals over all cohorts, and then runs AIM on them.",
         _CHOOSING
-        | scoped("training", upload_kilobytes=Setting(90.0, "A client's one upload.", above=0)),
+        | scoped(
+            "training",
+            upload_kilobytes=Setting(90.0, "A client's one upload.", above=0),
+            for_label=Setting(False, "Spend the budget on marginals that hold the label."),
+        ),
+    ),
+    _method(
+        "mst",
+        "MST on all pairs' counts, pooled over all cohorts.",
+        _FITTING | scoped("training", rounds=Setting(10, "Cohorts to pool.", minimum=1, smoke=3)),
     ),
     _method(
         "augflaim_oracle",
@@ -206,6 +220,13 @@ HETEROGENEITY = tuple(
 )
 
 
+_REAL_SITES = {
+    "nist_acs": "NIST's census excerpts, in 20 areas: found in the data folder, or downloaded.",
+    "nist_acs_ten": "The same, with the ten columns of NIST's sample reports.",
+    "heart": "Heart disease at four hospitals: found in the data folder, or downloaded.",
+}
+
+
 class FlaimSpec(BenchmarkSpec):
     name = "flaim"
     version = 2
@@ -228,6 +249,7 @@ class FlaimSpec(BenchmarkSpec):
             name: f"SDV's demo table, which you save as {name}/{name}.csv in the data folder."
             for name in ("credit", "census", "intrusion")
         },
+        **_REAL_SITES,
         "synthfs": "Generated clients with skewed features; needs no download.",
     }
     offline_dataset = "synthfs"
@@ -242,6 +264,9 @@ class FlaimSpec(BenchmarkSpec):
         *BY_ORDER,
         Metric(
             "unseen_workload_error", "lower", "The same on triples that no generator is told of."
+        ),
+        Metric(
+            "k_marginal", "higher", "NIST's score of all pairs of columns, on the written values."
         ),
         Metric("nll", "lower", "Nats for each held-out row."),
         Metric("auc", "higher", "Of boosted trees that learn the label from synthetic rows."),
@@ -269,14 +294,17 @@ class FlaimSpec(BenchmarkSpec):
     model_settings = _MODEL_SETTINGS
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
-        """A user's own table has other defaults."""
-        if dataset in self.datasets:
-            return self
+        """Real sites and a user's own table have other defaults."""
+        own = dataset not in self.datasets
         named = {last_part(name) for name, value in overrides.items() if value}
-        has_sites = Path(dataset).is_dir() or "client_column" in named
+        in_parts = own and (Path(dataset).is_dir() or "client_column" in named)
+        has_sites = in_parts or dataset in _REAL_SITES
+        if not (own or has_sites):
+            return self
         defaults: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
-        defaults["table.coding"] = 2
-        if "label" not in named:
+        if own:
+            defaults["table.coding"] = 2
+        if own and "label" not in named:
             defaults["clients.partition"] = "iid"
         settings = dict(self.settings)
         for name, default in defaults.items():

@@ -1,5 +1,6 @@
 """Our own method: pool a few kilobytes from every client that is met, and only then run AIM."""
 
+import dataclasses
 from typing import Any
 
 from fedgenbench.federated.algorithms.tabular.distaim import PoolMethod
@@ -7,7 +8,7 @@ from fedgenbench.federated.algorithms.tabular.marginal_method import COUNT_BITS,
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.privacy.ledger import Step
-from fedgenbench.models.marginals import Marginal, cells
+from fedgenbench.models.marginals import Marginal, cells, closure, draw_workload
 
 
 class PooledAim(PoolMethod):
@@ -16,15 +17,25 @@ class PooledAim(PoolMethod):
     A client uploads once: its counts of every column, and of the smallest candidates that fit in
     `upload_kilobytes`. Larger marginals would drown in noise anyway. That choice depends on no
     data, so the run is central AIM on the pooled clients' rows, with the same guarantee.
+
+    With `for_label`, its workload is every triple that holds the label, and at the start it
+    measures each column together with the label.
     """
 
-    def __init__(self, spec: Any, plan: Plan, *, upload_kilobytes: float) -> None:
+    def __init__(
+        self, spec: Any, plan: Plan, *, upload_kilobytes: float, for_label: bool = False
+    ) -> None:
+        if for_label:
+            triples = draw_workload(len(spec.sizes), len(spec.sizes) ** 2, 0, spec.label)
+            spec = dataclasses.replace(spec, workload=tuple(triples))
         super().__init__(spec, plan)
-        room = upload_kilobytes * 8000 / COUNT_BITS - sum(self.sizes)
-        chosen: set[Marginal] = {q for q in self.candidates if len(q) == 1}
+        if for_label:
+            self.columns = [tuple(sorted({*column, spec.label})) for column in self.columns]
+        chosen: set[Marginal] = set(closure(self.columns))
+        room = upload_kilobytes * 8000 / COUNT_BITS - sum(cells(self.sizes, q) for q in chosen)
         # Subsets come before their supersets, so the choice is closed downwards.
         for q in sorted(self.candidates, key=lambda q: (cells(self.sizes, q), len(q))):
-            if len(q) > 1 and (room := room - cells(self.sizes, q)) >= 0:
+            if q not in chosen and (room := room - cells(self.sizes, q)) >= 0:
                 chosen.add(q)
         self.candidates = [q for q in self.candidates if q in chosen]
 

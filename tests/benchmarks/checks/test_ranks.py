@@ -142,7 +142,7 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
     "flags",
     [
         *([name] for name in ("aim", "local_aim", "distaim", "naive_flaim", "augflaim_private")),
-        *([name] for name in ("pooled_aim", "random_marginals", "independent", "dp_ctgan")),
+        *([name] for name in ("pooled_aim", "mst", "random_marginals", "independent", "dp_ctgan")),
         ["fedavg_vae", "--set=epsilon=1", "--set=width=2"],
         ["dp_mixture"],
         ["dp_merf", "--set=width=2"],

@@ -12,6 +12,7 @@ from sklearn import metrics
 import fedgenbench as fgb
 from fedgenbench.benchmarks import rerun, sample
 from fedgenbench.benchmarks.metrics import tables
+from fedgenbench.data.tables import federations
 from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
@@ -238,3 +239,50 @@ def test_a_skewed_column_keeps_its_deciles_and_rows_come_under_conditions(tmp_pa
     assert "once for a column" in capsys.readouterr().err
     assert sample.main([folder, "--where=kind=rare", "--count=500", output]) == 0
     assert pd.read_csv(tmp_path / "rare.csv").cost.median() > 5 * np.median(cost)
+
+
+def test_k_marginal_gives_nists_figures_for_real_subsamples(real_data):
+    table = federations.load("nist_acs_ten", real_data("nist_acs").parent)
+    assert (len(table.rows), len(table.site_names)) == (27_253, 20)
+    rng = np.random.default_rng(0)
+    numbers = table.schema.numbers(table.rows, rng, table.amounts)
+
+    def score(share):
+        part = rng.permutation(len(numbers))[: round(share * len(numbers))]
+        both = [table.rows, table.rows[part]], [numbers, numbers[part]]
+        return tables.k_marginal(*tables.by_percentile(table.schema, *both))
+
+    means = [np.mean([score(share) for _ in range(5)]) for share in (0.1, 0.2, 0.4)]
+    assert means == pytest.approx([969, 977, 987], abs=2.5)
+
+
+def test_the_real_federations_are_read_whole(real_data):
+    census = federations.load("nist_acs", real_data("nist_acs").parent)
+    written = pd.read_csv(real_data("nist_acs/national2019.csv"), dtype=str)
+    rng = np.random.default_rng(0)
+    cells = census.schema.texts(
+        census.rows, census.schema.numbers(census.rows, rng, census.amounts)
+    )
+    assert ["PUMA", *cells] == list(written)
+    for name, texts in cells.items():
+        ours, theirs = (pd.to_numeric(x, errors="coerce") for x in (texts, written[name]))
+        np.testing.assert_allclose(ours, theirs, atol=0.5)
+
+    heart = federations.load("heart", real_data("heart").parent)
+    assert np.bincount(heart.sites).tolist() == [303, 294, 123, 200]
+    ill = np.bincount(heart.sites, heart.rows[:, -1]) / np.bincount(heart.sites)
+    assert ill == pytest.approx([0.46, 0.36, 0.93, 0.74], abs=0.006)
+
+
+@pytest.mark.slow
+def test_a_metric_gets_the_real_numbers_as_they_were_written(tmp_path):
+    cost = np.random.default_rng(0).uniform(1, 900, 400).round(2)
+    pd.DataFrame({"kind": ["a", "b"] * 200, "cost": cost}).to_csv(tmp_path / "t.csv", index=False)
+
+    def known(synthetic, real, train):
+        return sorted(map(float, [*real["cost"], *train["cost"]])) == sorted(cost)
+
+    options = {"dataset": tmp_path / "t.csv", "preset": "smoke", "output_dir": tmp_path}
+    metric = fgb.Metric("known", "higher", "", known, takes=["tables"])
+    (result,) = fgb.run("flaim", "independent", metrics=[metric], **options)
+    assert result.metrics["known"] == 1

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -12,6 +13,7 @@ from fedgenbench.federated.algorithms.tabular.distaim import DistAim
 from fedgenbench.federated.algorithms.tabular.dp_ctgan import DpCtgan
 from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
 from fedgenbench.federated.algorithms.tabular.marginal_method import ANNEALED, Plan, with_counts
+from fedgenbench.federated.algorithms.tabular.mst import Mst
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
 from fedgenbench.federated.api.federation import Federation
@@ -67,6 +69,22 @@ def test_spends_exactly_its_budget_and_finds_the_dependence(runtime, name, round
     rows = method.sample_rows(state, 1000, np.random.default_rng(0))
     assert np.mean(rows[:, 0] == rows[:, 1]) > 0.85
     assert 1500 < method.estimated_rows(state) < 3500 and not state.get("pool")
+
+
+def test_mst_measures_a_spanning_tree_that_holds_the_dependence(runtime):
+    state, population = play(runtime, Mst(SPEC, Plan(3, final_iterations=50)))
+    edges = [q for q in state["fit"] if len(q) == 2]
+    assert (0, 1) in edges and len(edges) == 3 and set().union(*edges) == {0, 1, 2, 3}
+    shares = [entry["rho"] / population.ledger.budget.rho for entry in population.ledger.entries]
+    assert shares == pytest.approx([2 / 3 * 4 / 7, 1 / 3, 2 / 3 * 3 / 7])
+
+
+def test_for_the_label_every_column_is_measured_with_it(runtime):
+    spec, plan = dataclasses.replace(SPEC, label=2), Plan(2, iterations=5, final_iterations=5)
+    state, population = play(runtime, PooledAim(spec, plan, upload_kilobytes=90, for_label=True))
+    assert {(0, 2), (1, 2), (2,), (2, 3)} <= state["fit"].keys()
+    assert all(2 in q for q in state["fit"] if len(q) == 3)
+    assert population.ledger.rho_spent == pytest.approx(population.ledger.budget.rho)
 
 
 def test_annealing_halves_the_noise_and_so_ends_early(runtime):
