@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -50,8 +51,7 @@ def _special(distinct: np.ndarray, counts: np.ndarray) -> np.ndarray:
 
 def _with_grain(column: Column, numbers: np.ndarray) -> Column:
     if column.kind == "number":
-        whole = np.rint(numbers / column.resolution).astype(np.int64)
-        common = int(np.gcd.reduce(whole))
+        common = math.gcd(*map(int, np.unique(np.rint(numbers / column.resolution))))
         step = round(common * column.resolution, column.decimals)
         return dataclasses.replace(column, step=step) if common > 1 else column
     step = next((step for step in _CLOCK_STEPS if not (numbers % step).any()), 0)
@@ -96,6 +96,7 @@ def with_gaps(columns: Mapping[str, Column], dates: Mapping[str, np.ndarray]) ->
             starts[later] = {earlier, *starts[earlier]}
             starts = {k: s | starts[later] if later in s else s for k, s in starts.items()}
             own = {key: getattr(columns[later], key) for key in ("format", "missing", "categories")}
+            own["missing"] |= columns[earlier].missing or bool(columns[earlier].categories)
             blank = Column(columns[later].name, "date", after=columns[earlier].name, **own)
             changed[later] = fitted(blank, gaps[later, earlier])
     return changed

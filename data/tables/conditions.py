@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables.discretize import spelling_key
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import DURATION, Column, Schema
+from fedgenbench.data.tables.schema import DAY, DURATION, Column, Schema
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +55,10 @@ def _condition(position: int, column: Column, text: str) -> Condition:
         raise InputError(f"{column.name} never holds {text!r}.{hint}")
     first, dots, last = text.partition("..")
     low = _amount(column, first, -math.inf) - column.resolution / 1000
-    high = _amount(column, last if dots else first, math.inf) + column.resolution / 1000
+    end = last if dots else first
+    high = _amount(column, end, math.inf) + column.resolution / 1000
+    if column.kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", end.strip()):
+        high += DAY - column.resolution  # The whole of that day.
     least, most = column.code_ranges()
     codes = np.isfinite(least) if column.after else (least <= high) & (most >= low)
     if low > high or not codes.any():
@@ -67,12 +71,15 @@ def _amount(column: Column, text: str, open_end: float) -> float:
         return open_end
     try:
         if column.format == DURATION:
-            return pd.Timedelta(text).total_seconds()
+            return pd.Timedelta(text).total_seconds() if ":" in text else float(text) * DAY
+        if column.is_clock:
+            text = f"1900-01-01 {text.strip()}"
         if column.kind == "date":
             return pd.to_datetime(text.strip(), format="ISO8601", utc=True).timestamp()
         return float(text)
     except ValueError:
-        example = "2024-01-31" if column.kind == "date" else "17.5"
+        dated = column.kind == "date" and column.format != DURATION
+        example = "09:30" if column.is_clock else "2024-01-31" if dated else "17.5"
         raise InputError(
-            f"{column.name} takes a {column.kind} like {example}, or LOW..HIGH; not {text!r}."
+            f"{column.name} takes the like of {example}, or LOW..HIGH; not {text!r}."
         ) from None

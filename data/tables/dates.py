@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,10 +34,10 @@ _FORMATS = (
 _LATER_FORMATS = (
     *(f"{day}, {clock}" for day in _DAYS for clock in _CLOCKS),
     *(f"%Y-%m-%d {clock} UTC" for clock in (*_CLOCKS[:2], "%H:%M:%S.%f")),
-    *("%d%b%Y", "%d%b%Y:%H:%M:%S", DURATION),
+    *("%d%b%Y", "%d%b%Y:%H:%M:%S"),
 )
-_DURATION = r"\d+ days? \d\d?:\d\d:\d\d"
-_LATER_LIKE = re.compile(rf"\d\d[A-Za-z]{{3}}\d{{4}}|{_DURATION}")
+_DURATION = r"(\d+ days? )?\d\d?:\d\d:\d\d"
+_LATER_LIKE = re.compile(r"\d\d?[A-Za-z]{3}\d{4}")
 _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
 )
@@ -63,6 +64,11 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     """Parses each text with the first format that fits it, starting with a schema's `expected`."""
     later = parsing.coding > 1
     texts = non_missing(cells, later)
+    in_days = later and not expected and any(re.match(r"\d+ days? ", text) for text in texts)
+    if expected == DURATION or in_days:  # Then 04:05:11 is no time of day.
+        seconds = _seconds(cells.texts, DURATION)
+        unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
+        return Parsed(seconds, [text for text in texts if text in unread], date_format=DURATION)
     # Formats are tried on a few texts of each shape, and only those that fit on all.
     shapes: dict[str, list[str]] = {}
     for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
@@ -108,7 +114,7 @@ def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:
     )
 
 
-def within_century(seconds: np.ndarray, first: float, last: float) -> np.ndarray:
+def within_century(seconds: np.ndarray, first: Any, last: Any) -> np.ndarray:
     """Moves dates with two-digit years a hundred years back, if that is nearer to the range."""
     earlier = pd.to_datetime(seconds, unit="s") - _CENTURY - pd.Timestamp(0)
     back = earlier.total_seconds().to_numpy()

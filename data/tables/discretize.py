@@ -73,13 +73,17 @@ def _number_codes(column: Column, part: FileColumn, starts: np.ndarray | None) -
     # A listed value is known by its text too, even a date that lies too far off to be parsed.
     names = [*column.categories, *map(column.show, () if column.after else column.values)]
     listed = {text: code for code, text in enumerate(names)}
-    unread = {text: listed.get(text, -1) for text in parsed.unparsed}
+    unread = {text: listed.get(text.removeprefix("'"), -1) for text in parsed.unparsed}
     unread |= {text: listed[text] for text in column.categories}
     missing = column.size - 1 if column.missing else -1
     codes = np.array([unread.get(text, missing) for text in cells.texts], np.int64)[cells.ids]
     amounts = np.where(np.isin(cells.texts, column.categories), np.nan, parsed.numbers)[cells.ids]
     codes[np.isfinite(amounts)] = -1
-    known = np.isfinite(amounts := amounts - (0 if starts is None else starts))
+    if starts is not None:
+        if "%y" in column.format:
+            amounts = dates.within_century(amounts, starts, starts + column.maximum)
+        amounts = amounts - starts
+    known = np.isfinite(amounts)
     codes[known] = column.number_codes(amounts[known])
     return codes
 
@@ -101,7 +105,7 @@ def _read(column: Column, part: FileColumn) -> Parsed:
     if column.kind == "number":
         return values.read_numbers(*part, column.prefix + column.suffix)
     parsed = dates.read_dates(*part, column.format)
-    if "%y" not in column.format or not (part.parsing.declared and column.bins):
+    if "%y" not in column.format or column.after or not (part.parsing.declared and column.bins):
         return parsed
     return dataclasses.replace(
         parsed, numbers=dates.within_century(parsed.numbers, column.minimum, column.maximum)

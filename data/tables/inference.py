@@ -11,6 +11,7 @@ import numpy as np
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import coding, dates, discretize, values
+from fedgenbench.data.tables.cells import Cells
 from fedgenbench.data.tables.discretize import FileColumn, TooManyCategoriesError
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import MOST_CODES, Column
@@ -23,16 +24,20 @@ _BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|[-+]?inf(inity)?|(9999|000
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _PERSON = "patient|person|customer|client|user|member|subject|employee|student|participant|account"
 _PERSON_NAME = re.compile(
-    rf"({_PERSON}) ?(id|no|nr|number|name)|(first|last|full|sur) ?name"
-    r"|mrn|ssn|e ?mail|phone( number)?"
+    rf"({_PERSON}) ?(id|no|nr|number|name)|(first|last|full|sur) ?name|mrn|ssn"
 )
-_CODE_NAME = re.compile(r"(.* )?((zip|post|postal) ?(code)?|code|id|icd ?\d*|sku|isbn)( \d+)?")
-_EIGHT_DIGITS = re.compile(r"(19|20)\d{6}")
+_PHONE = re.compile(r"(.* )?(tele)?phone( number| no)?")
+_CODE_NAME = re.compile(r"(?!.* of )(.* )?(zip|(zip|post|postal)?code|id|icd ?\d*|sku|isbn)( \d+)?")
+_EIGHT_DIGITS = re.compile(r"(19|20|99)\d{6}")
 
 
-def columns_of(parts: Mapping[str, Sequence[FileColumn]]) -> dict[str, Column]:
-    """Takes each column's cells in every file."""
-    _refuse_misread_lines(list(parts.values()))
+def columns_of(parts: Mapping[str, Sequence[FileColumn]], width: int) -> dict[str, Column]:
+    """Takes some columns' cells in every file, of `width` columns in all."""
+    for file in zip(*parts.values(), strict=True):
+        if len(file[0].cells.ids) >= _MANY:
+            _refuse_a_second_header([part.cells for part in file])
+            if width == 1 and file[0].parsing.delimiter:
+                _refuse_spaces(file[0].cells)
     columns, wide = {}, []
     for key, cells in parts.items():
         try:
@@ -53,29 +58,27 @@ def columns_of(parts: Mapping[str, Sequence[FileColumn]]) -> dict[str, Column]:
     return coding.with_gaps(columns, seconds)
 
 
-def _refuse_misread_lines(columns: Sequence[Sequence[FileColumn]]) -> None:
-    for file in zip(*([part.cells for part in column] for column in columns), strict=True):
-        if len(file[0].ids) < _MANY:
-            continue
-        words = {len(text.split()) for text in [file[0].name, *file[0].texts]}
-        if len(file) == 1 and columns[0][0].parsing.delimiter and words != {1} and len(words) == 1:
-            raise InputError(
-                f"{file[0].path} has no comma, semicolon, tab or bar between its columns. Save it "
-                "with one of them. If it has only one column, declare that in a schema."
-            )
-        first = [cells.texts[cells.ids[0]] for cells in file]
-        alone = all(np.count_nonzero(cells.ids == cells.ids[0]) == 1 for cells in file)
-        words_only = all(text and not text[0].isdigit() for text in first)
-        above_numbers = any(
-            all(cells.texts[i][:1].isdigit() for i in np.unique(cells.ids[3:]))
-            and values.is_word(text)
-            for cells, text in zip(file, first, strict=True)
+def _refuse_spaces(cells: Cells) -> None:
+    words = {len(text.split()) for text in [cells.name, *cells.texts]}
+    if words != {1} and len(words) == 1 and ":" not in cells.texts[0]:  # Or it is a timestamp.
+        raise InputError(
+            f"{cells.path} has no comma, semicolon, tab or bar between its columns. Save it with "
+            "one of them. If it has only one column, declare that in a schema."
         )
-        if alone and words_only and above_numbers:
-            raise InputError(
-                f"{file[0].place(first[0])} holds {first[0]!r}, and that line looks like a second "
-                "header. Delete the lines between the header and the records."
-            )
+
+
+def _refuse_a_second_header(file: Sequence[Cells]) -> None:
+    """Its words occur nowhere else, and stand above numbers and above texts that repeat."""
+    first = [cells.texts[cells.ids[0]] for cells in file]
+    if not all(map(values.is_word, first)) or any(sum(c.ids == c.ids[0]) > 1 for c in file):
+        return
+    numeric = [not any(values.is_word(c.texts[i]) for i in np.unique(c.ids[3:])) for c in file]
+    odd = [above or 2 * len(c.texts) < len(c.ids) for above, c in zip(numeric, file, strict=True)]
+    if any(numeric) and sum(odd) > 1:
+        raise InputError(
+            f"{file[0].place(first[0])} holds {first[0]!r}, and that line looks like a second "
+            "header. Delete the lines between the header and the records."
+        )
 
 
 def _column(parts: Sequence[FileColumn]) -> Column:
@@ -86,7 +89,8 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
     if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(words, counts)):
         return Column(name, "identifier")
-    if _CODE_NAME.fullmatch(words) and (len(counts) > DEFAULT_BINS or "." in "".join(counts)):
+    zeros_differ = len({text.rstrip("0") if "." in text else text for text in counts}) < len(counts)
+    if _CODE_NAME.fullmatch(words) and (len(counts) > DEFAULT_BINS or zeros_differ):
         return _category(parts)
     if not counts or any(values.looks_like_ids(part.cells) for part in parts) or _lettered(counts):
         return _category(parts)
@@ -98,12 +102,18 @@ def _column(parts: Sequence[FileColumn]) -> Column:
         ]
         unread = sorted({text for each in parsed for text in each.unparsed})
         mostly = len(counts) >= _MANY and 3 * len(unread) < len(counts)
-        if compact and unread:
+        others = [text for text in unread if not _BOUND.fullmatch(text)]
+        if compact and others:
             continue
-        strays = [text for text in unread if counts[text] < 2 and not _BOUND.fullmatch(text)]
-        if not unread or (mostly and not strays and len(unread) <= _MOST_MARKERS):
+        strays = [text for text in others if counts[text] < 2]
+        few = len(others) <= _MOST_MARKERS and len(unread) <= _MANY
+        if not unread or (mostly and few and not strays):
             return _numeric(Column(name, kind, unread), parts, parsed)
-        if mostly and (len(unread) <= _MOST_MARKERS or len(counts) <= 0.9 * counts.total()):
+        tickets = (
+            len(others) > max(_MOST_MARKERS, len(counts) / 10)
+            and len(counts) > 0.9 * counts.total()
+        )
+        if mostly and not tickets:
             text = [*strays, *unread][0]
             cells = next(part.cells for part in parts if text in part.cells.texts)
             raise InputError(
@@ -115,8 +125,9 @@ def _column(parts: Sequence[FileColumn]) -> Column:
 
 
 def _is_person(words: str, counts: Mapping[str, int]) -> bool:
-    """With two values, a column called `email` says yes or no."""
-    return bool(_PERSON_NAME.fullmatch(words)) and len(counts) > 2
+    """A short text under `phone` is an answer, and no number."""
+    phones = _PHONE.fullmatch(words) and all(sum(map(str.isdigit, t)) > 6 for t in counts)
+    return bool(phones or (_PERSON_NAME.fullmatch(words) and len(counts) > 2))
 
 
 def _lettered(counts: Mapping[str, int]) -> bool:
@@ -152,13 +163,14 @@ def _numeric(column: Column, parts: Sequence[FileColumn], parsed: Sequence[Parse
     decimals = _decimals(finite, max(each.usual_decimals for each in parsed))
     missing = bool(len(finite) + marked < len(numbers))
     plain = dataclasses.replace(plain, decimals=decimals, missing=missing)
-    return coding.fitted(plain, finite.round(decimals))
+    rounded = np.rint(finite / plain.resolution) * plain.resolution  # As `number_codes` rounds.
+    return coding.fitted(plain, rounded.round(decimals))
 
 
 def _decimals(numbers: np.ndarray, usual: int) -> int:
     """Those that are usually written, or needed. The last digits of a float are only noise."""
     distinct = np.unique(numbers)
-    room = max(0, 13 - int(np.floor(np.log10(abs(distinct).max() or 1))))
+    room = max(0, 14 - int(np.floor(np.log10(abs(distinct).max() or 1))))
     exact = (d for d in range(room) if np.allclose(distinct.round(d), distinct, 1e-13, 0))
     return max(next(exact, room), min(usual, room))
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,9 @@ DURATION = "duration"
 """The `format` of a length of time, as in `1 days 04:05:11`."""
 
 _CANDIDATES = 60  # Moments of a bin, among which the hours and weekdays choose.
+_MOST_CANDIDATES = 2000  # While none has any weight.
+MIDNIGHT = -2_208_988_800
+"""Times of day lie on the first day of 1900."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,6 +77,11 @@ class Column:
             return 1 if seconds else 60 if "%M" in self.format else DAY
         return 10.0**-self.decimals
 
+    @property
+    def is_clock(self) -> bool:
+        """Whether it holds times of day."""
+        return "%M" in self.format and not any(day in self.format for day in ("%d", "%j"))
+
     def _steps_to(self, numbers: np.ndarray) -> np.ndarray:
         """From the minimum."""
         if self.monthly:
@@ -123,14 +132,18 @@ class Column:
         binned = (bins >= 0) & (bins < len(self._edges) - 1)
         low, high = self._edges[bins[binned]], self._edges[bins[binned] + 1]
 
-        def uniform() -> np.ndarray:
-            return self._at(np.floor(low + rng.random(len(low)) * (high - low)))
+        def uniform(rows: Any) -> np.ndarray:
+            spans = (high - low)[rows]
+            return self._at(np.floor(low[rows] + rng.random(len(spans)) * spans))
 
-        drawn, total = uniform(), np.zeros(len(low))
-        for _ in range(_CANDIDATES if self.hours or self.weekdays else 0):
-            weight = self._weight(candidate := uniform())
-            total += weight
-            drawn = np.where(rng.random(len(low)) * total < weight, candidate, drawn)
+        drawn, total = uniform(slice(None)), np.zeros(len(low))
+        for attempt in range(_MOST_CANDIDATES if self.hours or self.weekdays else 0):
+            if not len(rows := np.flatnonzero((total == 0) | (attempt < _CANDIDATES))):
+                break
+            weight = self._weight(candidate := uniform(rows))
+            total[rows] += weight
+            taken = rng.random(len(rows)) * total[rows] < weight
+            drawn[rows[taken]] = candidate[taken]
         numbers[binned] = drawn
         return numbers
 
@@ -213,12 +226,15 @@ class Schema:
         drawn = {column.name: column.numbers(codes, rng) for column, codes in pairs}
         starts = {column.name: column.after for column in self.modelled}
 
+        ends = {c.name: MIDNIGHT + DAY - c.resolution for c in self.modelled if c.is_clock}
         for position, amounts in (known or {}).items():
             name = self.modelled[position].name
             drawn[name], starts[name] = amounts, ""
 
         def whole(name: str) -> np.ndarray:
-            return drawn[name] + whole(starts[name]) if starts[name] else drawn[name]
+            if not starts[name]:
+                return drawn[name]
+            return np.minimum(drawn[name] + whole(starts[name]), ends.get(name, np.inf))
 
         return np.array(list(map(whole, drawn))).T
 

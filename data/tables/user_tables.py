@@ -252,7 +252,7 @@ def _schema(
     if coding == 1:
         listed |= {key: discretize.infer(parts) for key, parts in unknown.items()}
     elif unknown:
-        listed |= inference.columns_of(unknown)
+        listed |= inference.columns_of(unknown, len(files[0]))
     columns = {
         k: Column(n, "identifier") if k in unmodelled else listed[k] for k, n in names.items()
     }

@@ -68,7 +68,7 @@ def _amounts(texts: Iterable[str], coding: int = 1) -> _Amounts:
 
 def is_word(text: str) -> bool:
     """Whether it is neither an amount, nor missing, nor a bound such as `<5`."""
-    return not (_amounts([text], 2) or text.casefold() in _NO_VALUE or text[0] in "<>≤≥\\")
+    return not (text.casefold() in _NO_VALUE or _amounts([text], 2) or text[0] in "<>≤≥\\")
 
 
 def _marks(digits: str) -> set[str]:

@@ -162,6 +162,55 @@ def test_codes_stay_codes_and_people_are_left_out(through, rng):
     assert set(back.city) == {"Gen\u00e8ve"}
 
 
+def test_a_name_alone_makes_no_measurement_a_code_and_no_answer_a_person(read, rng):
+    table = read(
+        score_post=rng.integers(10, 51, ROWS) / 10,
+        lines_of_code=rng.integers(9000, size=ROWS),
+        email=np.resize(["yes", "no", "unknown"], ROWS),
+        phone=rng.integers(4, size=ROWS),
+    )
+    assert [c.kind for c in table.schema.columns[1:]] == ["number", "number", "category", "number"]
+
+
+def test_odd_cells_do_not_change_what_a_column_is(through, rng):
+    bounds = ["<0.1", "<0.2", "<0.5", "<1", ">100", "-inf"]
+    back = through(
+        lab=[*bounds, *rng.uniform(1, 99, ROWS - 6).round(2)],
+        until=["99991231", *DAYS[1:].strftime("%Y%m%d")],
+        waited=["04:05:11", *(f"{day % 9 + 1} days 07:44:09" for day in range(ROWS - 1))],
+        share=np.resize([f"{100 * k / 19:.15g}" for k in range(1, 19)], ROWS),
+        huge=rng.integers(1, 900, ROWS) * 1e19,
+    )
+    assert back.lab[:6].tolist() == bounds and back.until[0] == "99991231"
+    assert pd.to_datetime(back.until[1:], format="%Y%m%d").dt.year.isin([2022, 2023]).all()
+    assert back.waited[:2].tolist() == ["0 days 04:05:11", "1 days 07:44:09"]
+
+
+def test_gaps_of_short_years_and_of_clocks_and_a_rare_hour(through, rng):
+    first = rng.integers(1440, size=ROWS)
+    last = np.minimum(first + rng.integers(200, size=ROWS), 1439)
+    start, end = pd.to_timedelta(first, "min"), pd.to_timedelta(last, "min")
+    later = DAYS + pd.to_timedelta(rng.integers(90, size=ROWS), "D")
+    back = through(a=DAYS.strftime("%d/%m/%y"), b=later.strftime("%d/%m/%y"))
+    a, b = (pd.to_datetime(back[name], format="%d/%m/%y") for name in "ab")
+    assert (b - a).dt.days.between(0, 89).all() and (b - a).dt.days.mean() > 35
+    back = through(start=(DAYS + start).strftime("%H:%M"), end=(DAYS + end).strftime("%H:%M"))
+    assert (back.start <= back.end).all()
+    mondays = pd.date_range("2022-01-03 08:00", periods=ROWS, freq="7D")
+    assert set(pd.to_datetime(through(at=mondays)["at"]).dt.strftime("%a %H")) == {"Mon 08"}
+
+
+def test_an_ordinary_first_row_and_timestamps_are_no_misread(tmp_path):
+    (path := tmp_path / "t.csv").write_text(
+        "pid,band\nP,Unknown\n" + "".join(f"P{n},{n % 3}\n" for n in range(30))
+    )
+    assert len(user_tables.load(path, TableOptions(coding=2, header="yes")).rows) == 31
+    path.write_text("visit time\n" + "".join(f"2020-02-{n:02} 20:03\n" for n in range(1, 29)))
+    (column,) = user_tables.load(path, TableOptions(coding=2)).schema.columns
+    (condition,) = conditions.parse(Schema([column]), {"visit time": "2020-02-03"})
+    assert condition.holds(np.array([2]), np.array([pd.Timestamp("2020-02-03 20:03").timestamp()]))
+
+
 def test_another_code_page_is_noted_and_can_be_named(read):
     cities = {"city": ["Москва", "Тула"] * 5, "encoding": "cp1251"}
     assert "table.encoding" in read(**cities).notes[0]
