@@ -224,7 +224,8 @@ def check_private_training(generator: Generator, settings: Settings, given: Set[
                 "--set privacy.unit=client."
             )
     elif "privacy.sampling" in given & settings.keys():
-        raise InputError("privacy.sampling is for DP-SGD, which unit=client does not use.")
+        example = "row" if "privacy.private" in settings else "image"
+        raise InputError(f"privacy.sampling is for DP-SGD, so it needs unit={example}.")
     if reason := _NEVER_PRIVATE.get(str(strategy)):
         name = strategy if generator.origin else generator.name
         raise InputError(

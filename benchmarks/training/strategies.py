@@ -209,8 +209,8 @@ def _dp_sgd(recipe: Recipe) -> Protocol:
     if recipe.trainer.factory.prototype.updated:
         raise InterfaceError(
             "loss",
-            "changes a variable, which DP-SGD resets for each example. Count by `batch.progress`, "
-            "and use layer normalisation in place of batch normalisation.",
+            "changes a variable, which DP-SGD resets for each example. Use `batch.progress` to "
+            "count, and layer normalisation in place of batch normalisation.",
         )
     if recipe.trainer.factory.prototype.learns_locally:
         raise InterfaceError("local_variables", "cannot be trained by DP-SGD. Try unit=client.")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgenbench.data import partitions
+from fedgenbench.data import download, partitions
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import clustering, published, user_tables
 from fedgenbench.data.tables.user_tables import TableOptions
@@ -67,7 +67,7 @@ def test_adults_workload_is_the_published_one(real_data):
     assert max(marginals.weight(q, workload) for q in closure) == 51
 
 
-def test_tables_that_were_never_met_load_from_files_in_their_documented_form(tmp_path):
+def test_tables_that_were_never_met_load_from_files_in_their_documented_form(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     for name in ("covtype", "census"):
         (tmp_path / name).mkdir()
@@ -75,6 +75,9 @@ def test_tables_that_were_never_met_load_from_files_in_their_documented_form(tmp
     np.savetxt(
         tmp_path / "covtype/covtype.data.gz", np.c_[cover, np.arange(200) % 7 + 1], "%d", ","
     )
+    with pytest.raises(InputError, match="checksum"):
+        published.load("covtype", tmp_path)
+    monkeypatch.setattr(download.RemoteFile, "matches", lambda self, file: True)
     table = published.load("covtype", tmp_path)
     assert [c.size for c in table.schema.columns] == [32] * 6 + [256] * 3 + [32] + [2] * 44 + [7]
     with pytest.raises(InputError, match=r"census/census\.csv"):

@@ -35,7 +35,8 @@ def test_every_row_is_published_as_its_version_has_it():
             listed |= {(benchmark.name, row.name) for row in rows}
         dataset = planning.locate_dataset(benchmark, part.dataset)
         for row, seed, point in itertools.product(rows, part.seeds, part.points):
-            shared = resolve(benchmark.settings, part.preset, dataset, point)
+            declared = benchmark.with_dataset_defaults(dataset, point).settings
+            shared = resolve(declared, part.preset, dataset, point)
             values = shared | row.values(part.preset, dataset, point)
             job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
             run = published.pop(publishing.place(job).parts[1:])

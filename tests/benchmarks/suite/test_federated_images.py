@@ -82,7 +82,7 @@ def test_the_server_samples_unless_a_generator_is_personalised(smoke, tmp_path, 
 
 @pytest.mark.slow
 def test_statistics_that_privacy_keeps_on_clients_make_a_row_personalised(smoke):
-    (result,) = smoke(RunningMean, epsilon=1)
+    (result,) = smoke(RunningMean, epsilon=1, unit="client")
     assert result.personalised and result.flags == ["epsilon"]
 
 

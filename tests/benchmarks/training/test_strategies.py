@@ -169,7 +169,7 @@ def test_a_short_name_keeps_the_meaning_that_it_had(tmp_path):
     assert (job.settings["privacy.clip_norm"], job.settings["training.clip_norm"]) == (2, 0)
     defaults = planned(tmp_path, "custom_images", PixelCoins).settings
     moved = {name for name, value in IMPLIED.items() if defaults.get(name, value) != value}
-    assert moved == {"training.cohort", "training.participation"}
+    assert moved == {"training.cohort", "training.participation", "privacy.sampling"}
 
 
 def test_without_pytorch_the_error_names_the_cure(monkeypatch, tmp_path):
