@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from fedgenbench.benchmarks.core.settings import Setting, Settings, parse, scoped
+from fedgenbench.benchmarks.core.settings import Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.images import private_rows, spec
@@ -117,10 +117,9 @@ class CustomImagesSpec(spec.ImageSpec):
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
         """Under privacy, the line-up has the private mixture; in a release, nothing else."""
-        released = (overrides[name] for name in ("release", "privacy.release") if name in overrides)
         if self.origin:
             return self
-        if any(parse("privacy.release", _RELEASE["privacy.release"], value) for value in released):
+        if spec.turns_on(overrides, "privacy.release", _RELEASE["privacy.release"]):
             return self.replace(default_generators=["dp_mixture"])
         if not spec.asks_for_privacy(overrides):
             return self

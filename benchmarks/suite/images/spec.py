@@ -1,5 +1,6 @@
 """The rows, settings and metrics that the two image benchmarks share."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from fedgenbench.benchmarks.core.settings import (
     Setting,
     Settings,
+    last_part,
     parse,
     scoped,
     with_defaults,
@@ -34,6 +36,7 @@ from fedgenbench.benchmarks.training.hyperparameters import (
     private_training,
     sampling_rule,
 )
+from fedgenbench.data.errors import InputError
 
 SCORING = {
     **scoped(
@@ -309,9 +312,16 @@ REAL_DATA = Generator(
 USER_TRAINING = training((40, 200), 20, 32, 2e-3)
 
 
+def turns_on(overrides: Settings, name: str, setting: Setting) -> bool:
+    """A value that does not fit is refused later, unless it is for a plug-in's own setting."""
+    with contextlib.suppress(InputError):
+        given = (overrides[key] for key in (name, last_part(name)) if key in overrides)
+        return any(parse(name, setting, value) for value in given)
+    return False
+
+
 def asks_for_privacy(overrides: Settings) -> bool:
-    given = [overrides[name] for name in ("epsilon", "privacy.epsilon") if name in overrides]
-    return any(parse("privacy.epsilon", STAGES["privacy.epsilon"], value) for value in given)
+    return turns_on(overrides, "privacy.epsilon", STAGES["privacy.epsilon"])
 
 
 class ImageSpec(BenchmarkSpec):

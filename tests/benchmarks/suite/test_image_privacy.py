@@ -204,3 +204,13 @@ def test_a_private_default_can_be_turned_off():
         defaults = {"privacy.epsilon": 3.0}
 
     assert plan([Private], epsilon=0)[0].settings["privacy.epsilon"] == 0
+
+
+def test_a_plug_ins_own_epsilon_is_not_the_budget():
+    class Own(NoisyMeans):
+        privacy_units, settings = (), {"epsilon": 1.0}
+
+        def __init__(self, spec, epsilon):
+            super().__init__(spec)
+
+    assert plan([Own], epsilon=5000)[0].settings["model.epsilon"] == 5000
