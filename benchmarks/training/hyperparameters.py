@@ -126,8 +126,8 @@ def always_private(*units: str) -> dict[str, Setting]:
 
 def by_dp_sgd(settings: Settings) -> bool:
     private = settings.get("privacy.private", settings.get("privacy.epsilon"))
-    trains = "privacy.sampling" in settings
-    return bool(private and trains and settings["privacy.unit"] != "client")
+    clips = "privacy.clip_norm" in settings  # Clipping a client's change would not hide one row.
+    return bool(private and clips and settings.get("privacy.unit", "client") != "client")
 
 
 def declare(prefix: str, **values: object) -> dict[str, Setting]:

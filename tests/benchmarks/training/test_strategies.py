@@ -157,6 +157,14 @@ def test_a_protocol_without_a_model_gets_the_stages(train):
     assert total(run, "bytes_up") == 3 * (2 * 64 + 4) and "training.rounds" not in run.settings
 
 
+def test_averaging_without_a_model_cannot_claim_privacy_by_row(tmp_path):
+    class MeanRows(MeanPixels):
+        takes = ("tables",)
+
+    with pytest.raises(fgb.InputError, match="no place for its own round"):
+        planned(tmp_path, "flaim", MeanRows, private=True)
+
+
 def test_a_short_name_keeps_the_meaning_that_it_had(tmp_path):
     class Decayed(PixelCoins):
         settings = {"start": 0.0, "weight_decay": 0.1}
