@@ -66,9 +66,7 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     texts = non_missing(cells, later)
     in_days = later and not expected and any(re.match(r"\d+ days? ", text) for text in texts)
     if expected == DURATION or in_days:  # Then 04:05:11 is no time of day.
-        seconds = _seconds(cells.texts, DURATION)
-        unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
-        return Parsed(seconds, [text for text in texts if text in unread], date_format=DURATION)
+        return _parsed(cells, texts, _seconds(cells.texts, DURATION), DURATION)
     # Formats are tried on a few texts of each shape, and only those that fit on all.
     shapes: dict[str, list[str]] = {}
     for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
@@ -92,9 +90,13 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
         # A spreadsheet leaves out the time at midnight, so a format with one wins.
         return ":" in form, np.isfinite(by_format[form]).sum()
 
-    unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
     written = max(kept, key=preference, default="").replace("%z", "Z")
-    return Parsed(seconds, [text for text in texts if text in unread], date_format=written)
+    return _parsed(cells, texts, seconds, written)
+
+
+def _parsed(cells: Cells, filled: Sequence[str], seconds: np.ndarray, form: str) -> Parsed:
+    unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
+    return Parsed(seconds, [text for text in filled if text in unread], date_format=form)
 
 
 def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:

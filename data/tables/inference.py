@@ -70,7 +70,7 @@ def _refuse_spaces(cells: Cells) -> None:
 def _refuse_a_second_header(file: Sequence[Cells]) -> None:
     """Its words occur nowhere else, and stand above numbers and above texts that repeat."""
     first = [cells.texts[cells.ids[0]] for cells in file]
-    if not all(map(values.is_word, first)) or any(sum(c.ids == c.ids[0]) > 1 for c in file):
+    if not all(map(values.is_word, first)) or any((c.ids == c.ids[0]).sum() > 1 for c in file):
         return
     numeric = [not any(values.is_word(c.texts[i]) for i in np.unique(c.ids[3:])) for c in file]
     odd = [above or 2 * len(c.texts) < len(c.ids) for above, c in zip(numeric, file, strict=True)]
