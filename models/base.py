@@ -1,13 +1,12 @@
 """What a gradient-trained model provides, and how its methods are applied to many examples."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-_SMALL_IMAGE = 64 * 64 * 3
+from fedgenbench.models.chunking import at_once, chunks
 
 
 class Batch(NamedTuple):
@@ -144,16 +143,6 @@ class Model(tf.Module, GradientTrained):
 def draw_seed(rng: np.random.Generator) -> np.ndarray:
     """A seed for TensorFlow's stateless random operations."""
     return rng.integers(2**31, size=2, dtype=np.int32)
-
-
-def at_once(shape: Sequence[int], usual: int = 250) -> int:
-    """How many images take the memory of the `usual` number of small ones, at most."""
-    return min(usual, max(1, usual * _SMALL_IMAGE // math.prod(shape)))
-
-
-def chunks(count: int, size: int = 250) -> list[slice]:
-    """Cuts `count` examples into pieces small enough to pass through a network at once."""
-    return [slice(start, start + size) for start in range(0, count, size)]
 
 
 def batches(examples: Any, rng: np.random.Generator, size: int = 250) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import fft
 
 from fedgenbench.models import saturation
-from fedgenbench.models.base import chunks
+from fedgenbench.models.chunking import chunks
 
 _AXES = 1, 2, 3
 _VALUES_AT_ONCE = 2**21

@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from fedgenbench.models import latent_density
-from fedgenbench.models.base import apply_in_batches, chunks, draw_seed
+from fedgenbench.models.base import apply_in_batches, draw_seed
+from fedgenbench.models.chunking import chunks
 
 _MIXTURE_COMPONENTS = 10
 _EM_STEPS = 25

@@ -1,15 +1,15 @@
-"""Runs the recorder in tests/released/, which is frozen, on today's package.
+"""Lists the names that a release promises.
 
-  python -m tests.interface tests/released/NEW_VERSION
-
-The recorder imports our folders by their bare names, as the first release had them.
+The first release's recorder in tests/released/ is frozen. It imports our folders by their bare
+names, as that release had them, and knows only the kinds of names that it had.
 """
 
-import importlib
+import contextlib
+import importlib.util
+import pkgutil
 import sys
-import tempfile
-from pathlib import Path
 
+import fedgenbench as fgb
 from fedgenbench.__main__ import COMMANDS
 from fedgenbench.federated.runtime import startup
 
@@ -25,24 +25,41 @@ _BARE_NAMES = [
     "federated.runtime",
     "federated.runtime.handles",
 ]
+# Of these classes, only the members that the manual names are public.
+_PARTLY_PUBLIC = {
+    "fedgenbench:Benchmark": ("load", "clients", "train", "generate", "evaluate", "plot"),
+    "fedgenbench:Examples": ("images", "labels", "from_images"),
+    "fedgenbench.benchmarks.metrics.parts:Parts": ("samples", "train", "held_out"),
+    "fedgenbench.benchmarks.training.loop:Run": (
+        *("data", "settings", "folder"),
+        *("record", "omit", "rng", "note"),
+    ),
+    "fedgenbench.benchmarks.training.sampling:TrainedGenerator": ("sample", "map_models"),
+}
 
 
-def _call_recorder(function, *arguments):
+@contextlib.contextmanager
+def first_recorder():
     startup.load_tensorflow()
     modules = {name: importlib.import_module(f"fedgenbench.{name}") for name in _BARE_NAMES}
     sys.modules.update(modules)
     try:
-        return getattr(importlib.import_module("tests.released.record"), function)(*arguments)
+        yield importlib.import_module("tests.released.record")
     finally:
         for name in modules:
             del sys.modules[name]
 
 
 def current():
-    """Every name that a program or a command line can rely on today."""
-    return _call_recorder("interface")
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory(prefix="example-") as temporary:
-        _call_recorder("record", Path(sys.argv[1]), Path(temporary))
+    """Every name that a program or a command line can rely on today, by its home."""
+    with first_recorder() as recorder:
+        found = recorder.interface()
+    if importlib.util.find_spec("torch"):
+        found |= recorder._members(fgb.TorchModel)
+    for home, public in _PARTLY_PUBLIC.items():
+        kind = pkgutil.resolve_name(home)
+        found = {key: own for key, own in found.items() if not key.startswith(f"{kind.__name__}.")}
+        for key, names in recorder._members(kind, public).items():
+            # The manual gives none of their keyword-only arguments.
+            found[key] = [name for name in names if key.endswith(".") or " at " in name]
+    return found

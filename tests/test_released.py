@@ -1,5 +1,6 @@
 """What users have stored with a release still opens, and what they have written still runs."""
 
+import importlib.util
 import json
 import os
 import re
@@ -9,15 +10,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 
 import fedgenbench as fgb
-from fedgenbench.benchmarks import leaderboard, registry, sweep
+from fedgenbench.benchmarks import export, leaderboard, registry, sweep
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.tables import schema_file
-from tests import interface
+from tests import interface, recording
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
+LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
 DRAWN = 24
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"
 
@@ -27,14 +30,21 @@ def stored(request):
     return request.param
 
 
-def test_the_first_release_is_kept():
-    assert RELEASES[0].name == "0.1.0"
+@pytest.fixture(params=RELEASES[1:], ids=lambda path: path.name)
+def later(request):
+    return request.param
+
+
+def test_every_release_is_kept():
+    assert [release.name for release in RELEASES[:2]] == ["0.1.0", "0.2.0"]
+    assert RELEASES[-1].name == fgb.__version__
 
 
 def test_every_name_argument_flag_and_setting_is_still_there(stored):
     now = interface.current()
     for home, names in json.loads((stored / "interface.json").read_text()).items():
-        assert set(names) - set(now[home]) == set(), home
+        if not home.startswith("TorchModel.") or importlib.util.find_spec("torch"):
+            assert set(names) - set(now[home]) == set(), home
 
 
 def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
@@ -77,14 +87,17 @@ def test_optional_methods_are_called_as_the_release_called_them(tmp_path):
 
 
 def test_results_and_histories_open_whole(stored, capsys):
-    for path in stored.glob("*/result.json"):
+    benchmarks = set()
+    for path in stored.rglob("result.json"):
         fields, result = json.loads(path.read_text()), fgb.load_result(path)
         del fields["format_version"]
         assert {name: getattr(result, name) for name in fields} == fields
-        assert sum(n["bytes_up"] for n in result.history()) == fields["communication"]["bytes_up"]
+        sent = sum(line["bytes_up"] for line in result.history())
+        assert sent == (0 if result.external else fields["communication"]["bytes_up"])
+        benchmarks.add(result.benchmark)
     assert leaderboard.main([str(stored), "--format=json"]) == 0
     shown = json.loads(capsys.readouterr().out)
-    assert {entry["benchmark"] for entry in shown["boards"]} == {*IMAGES, "flaim"}
+    assert {entry["benchmark"] for entry in shown["boards"]} == benchmarks >= {*IMAGES, "flaim"}
     assert not shown["notes"]
 
 
@@ -95,16 +108,53 @@ def test_a_newer_history_is_refused(stored, tmp_path):
         fgb.load_result(tmp_path).history()
 
 
+def assert_same_images(drawn, folder):
+    with npz.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as synthetic:
+        assert set(then) == set(synthetic) == {*drawn, "format_version"}
+        for name in drawn.keys() - {"images"}:
+            assert np.array_equal(drawn[name], then[name])
+        # Another processor may round a pixel the other way.
+        assert np.isclose(drawn["images"], then["images"], atol=0.005).mean() > 0.995
+
+
+def assert_same_rows(drawn, folder):
+    then = pd.read_csv(folder / "more.csv", dtype=str, keep_default_na=False)
+    assert {name: list(cells) for name, cells in drawn.items()} == then.to_dict("list")
+
+
 @pytest.mark.parametrize("benchmark", IMAGES)
 def test_a_checkpoint_draws_the_images_that_it_drew(stored, benchmark):
     folder = stored / benchmark
     dataset = folder / "tasks.npz" if benchmark == "confedmade" else None
-    drawn = fgb.sample(folder, DRAWN, dataset=dataset)
-    with npz.opened(folder / "more.npz") as then, np.load(folder / "synthetic.npz") as synthetic:
-        assert set(then) == set(synthetic) == {*drawn, "format_version"}
-        assert np.array_equal(drawn["clients"], then["clients"])
-        # Another processor may round a pixel the other way.
-        assert np.isclose(drawn["images"], then["images"], atol=0.005).mean() > 0.995
+    assert_same_images(fgb.sample(folder, DRAWN, dataset=dataset), folder)
+
+
+@pytest.mark.parametrize("folder", LATER_RUNS, ids=lambda run: f"{run.parts[-3]}-{run.name}")
+def test_each_later_model_and_a_plug_in_of_that_time_draw_what_they_drew(folder):
+    result, options = fgb.load_result(folder), {}
+    if (name := Path(result.dataset)).suffix:
+        options["dataset"] = next(folder.parents[1].rglob(name.name))
+    if result.provenance["plug_in"]:
+        options["benchmark"] = f"{folder}/source/benchmark/denoising_benchmark.py:Denoising"
+        options["generator"] = f"{folder}/source/generator/conditional_vae.py:DenseVae"
+    assert_same = assert_same_rows if result.benchmark == "flaim" else assert_same_images
+    assert_same(fgb.sample(folder, DRAWN, **options), folder)
+
+
+def test_exported_weights_keep_their_names(later, tmp_path):
+    assert export.main([f"{later}/custom_images", f"--output={tmp_path}/model.safetensors"]) == 0
+    then, now = (safetensors.numpy.load_file(f / "model.safetensors") for f in (later, tmp_path))
+    np.testing.assert_equal(now, then)
+
+
+def test_exported_clients_are_still_those_that_samples_are_scored_against(later, tmp_path):
+    request = ["--benchmark=custom_images", "--preset=smoke", f"--dataset={later}/scans.npz"]
+    assert export.main([*request, f"--output={tmp_path}/clients"]) == 0
+    then, now = (json.loads((f / "clients/manifest.json").read_text()) for f in (later, tmp_path))
+    assert then.keys() <= now.keys() and then["train"] == now["train"]
+    for name in then["train"]:
+        with np.load(later / "clients" / name) as old, np.load(tmp_path / "clients" / name) as new:
+            np.testing.assert_equal(dict(new), dict(old))
 
 
 def test_the_fedssyn_data_set_opens(stored):
@@ -122,8 +172,7 @@ def test_a_released_table_is_drawn_from_after_its_files_have_moved(stored):
         stored / "schema.toml"
     )
     drawn = fgb.sample(stored / "flaim", DRAWN, dataset=stored / "visits.csv")
-    then = pd.read_csv(stored / "flaim/more.csv", dtype=str, keep_default_na=False)
-    assert {name: list(cells) for name, cells in drawn.items()} == then.to_dict("list")
+    assert_same_rows(drawn, stored / "flaim")
     noise = [npz.load(path) for path in (stored / "flaim/noise").glob("*.npz")]
     assert noise and all(np.isfinite(answer).all() for answer in noise)
 
@@ -136,6 +185,14 @@ def test_what_a_table_has_spent_is_remembered(stored, tmp_path):
     (result,) = fgb.run("flaim", "independent", preset="smoke", **options)
     first = json.loads((stored / "flaim/privacy.json").read_text())
     assert result.privacy["table_total"]["rho"] == pytest.approx(2 * first["rho"])
+
+
+def test_what_a_collection_of_images_has_spent_is_remembered(later, tmp_path):
+    (home := Path(os.environ["XDG_DATA_HOME"], "fedgenbench")).mkdir()
+    shutil.copy(later / "releases.json", home)
+    options = {"dataset": later / "scans.npz", "preset": "smoke", "output_dir": tmp_path}
+    (result,) = fgb.run("custom_images", "dp_mixture", settings=recording.IMAGE_RELEASE, **options)
+    assert result.privacy["collection_total"]["releases"] == 2
 
 
 @pytest.mark.parametrize(("flags", "runs"), [([], 10), (["--reduced"], 5)])

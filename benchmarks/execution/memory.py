@@ -16,13 +16,13 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime.pool import available_cores
+from fedgenbench.models.chunking import SMALL_IMAGE
 
 _A_RECORD = 500  # The bytes of one round of the history, or of one entry of a ledger.
 _A_CELL = 30  # Those of a table's cell, as it is decoded and written.
 _COPIES_OF_WEIGHTS = 6  # The server's, a client's, their gradients and the optimiser's state.
 _A_PIXEL_IN_A_STEP = 50
 _FOR_STEPS = 400_000_000
-_SMALL_IMAGE = 64 * 64 * 3
 _SAMPLE_COUNTS = "synthetic.count", "synthetic.rows", "evaluation.samples"
 
 
@@ -41,7 +41,7 @@ def available() -> int:
 
 
 def has_large_images(job: Job) -> bool:
-    return not _is_table(job) and _example_bytes(job) > _SMALL_IMAGE
+    return not _is_table(job) and _example_bytes(job) > SMALL_IMAGE
 
 
 def affordable_workers(job: Job) -> int:

@@ -17,7 +17,8 @@ from fedgenbench.federated.client.model_factory import ModelFactory, Weights
 from fedgenbench.federated.client.optimizers import Adam
 from fedgenbench.federated.runtime.context import Runtime
 from fedgenbench.federated.runtime.pool import Pool
-from fedgenbench.models.base import apply_in_batches, at_once, chunks
+from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.chunking import at_once, chunks
 from fedgenbench.models.classifiers import Classifier
 
 BATCH_SIZE = 64

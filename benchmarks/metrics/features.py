@@ -18,7 +18,7 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.models import random_features
-from fedgenbench.models.base import at_once, chunks
+from fedgenbench.models.chunking import at_once, chunks
 
 WEIGHTS = Path(__file__).parent / "weights"
 

@@ -11,7 +11,8 @@ from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.client import Client
 from fedgenbench.federated.runtime.meter import Meter
-from fedgenbench.models.base import Batch, chunks
+from fedgenbench.models.base import Batch
+from fedgenbench.models.chunking import chunks
 
 _MOST_NOISE_BATCHES = 32
 

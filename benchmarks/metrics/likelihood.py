@@ -19,7 +19,8 @@ from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import DataSpec, Examples
-from fedgenbench.models.base import Batch, TableBatch, at_once, chunks, draw_seed
+from fedgenbench.models.base import Batch, TableBatch, draw_seed
+from fedgenbench.models.chunking import at_once, chunks
 
 LogLikelihood = Callable[[np.ndarray], np.ndarray]
 """Takes flat examples: codes, or grey levels from 0 to 256."""

@@ -12,7 +12,7 @@ from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined, o
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.federated.runtime.pool import Pool
-from fedgenbench.models.base import at_once, chunks
+from fedgenbench.models.chunking import at_once, chunks
 
 FLAG_FROM = 0.5
 RISK = 1e-4

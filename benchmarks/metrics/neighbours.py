@@ -11,7 +11,7 @@ from scipy import sparse
 
 from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.federated.runtime.pool import Pool
-from fedgenbench.models.base import at_once, chunks
+from fedgenbench.models.chunking import at_once, chunks
 
 _ROUGH_VALUES, _FINE_VALUES = 64, 256  # Of a thumbnail.
 _SHORTLIST = 256

@@ -8,7 +8,7 @@ import numpy as np
 from fedgenbench.data import sprite_renderer
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.runtime.pool import Pool
-from fedgenbench.models.base import chunks
+from fedgenbench.models.chunking import chunks
 
 LEAST_OVERLAP = 0.9
 _WINDOW = 32

@@ -200,14 +200,7 @@ class Benchmark(BenchmarkSpec):
         return job.data.train[: most or None]
 
     def build(self, job: Job) -> Protocol:
-        """Makes the untrained generator.
-
-        Args:
-          job: Names the generator, its settings and the seed.
-
-        Returns:
-          A new protocol, the same whenever the run starts, resumes or is restored.
-        """
+        """The untrained generator, the same whenever the run starts, resumes or is restored."""
         recipe = self.recipe(job)
         strategy = "dp_sgd" if hyperparameters.by_dp_sgd(job.settings) else job.generator.strategy
         if not isinstance(strategy, type):

@@ -17,7 +17,7 @@ from fedgenbench.federated.api.client import Client, Server, Tree, WatchedClient
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.models.base import at_once, chunks
+from fedgenbench.models.chunking import at_once, chunks
 
 T = TypeVar("T")
 _PARTS_AT_ONCE = 16
@@ -97,18 +97,18 @@ class TrainedGenerator:
             function, [user % len(self.population) for user in users]
         )
 
-    def map_models(self, function: Callable[[Any, int], T], users: Sequence[int]) -> list[T]:
+    def map_models(self, function: Callable[[Any, int], T], clients: Sequence[int]) -> list[T]:
         """Scores the model that serves each client, in parallel.
 
         Args:
           function: Takes the model and the client's index. The model has any of `Model`'s optional
             methods, or is None. It must not be kept.
-          users: The clients' indices.
+          clients: Their indices.
 
         Returns:
           What `function` returned for each of them.
         """
-        return self.map_users(lambda i: function(self.model(users[i]), users[i]), users)
+        return self.map_users(lambda i: function(self.model(clients[i]), clients[i]), clients)
 
     def query_model(self, query: Callable[[Any], T]) -> T:
         """Something about the first user's model."""

@@ -22,7 +22,8 @@ from fedgenbench.federated.client.trainer import (
 from fedgenbench.federated.runtime import exchanges
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models import sampling
-from fedgenbench.models.base import chunks, draw_seed
+from fedgenbench.models.base import draw_seed
+from fedgenbench.models.chunking import chunks
 
 
 class Strategy(Protocol):

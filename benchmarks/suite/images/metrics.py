@@ -11,7 +11,8 @@ from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples, Joined
-from fedgenbench.models.base import apply_in_batches, at_once
+from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.chunking import at_once
 
 _MOST_COMPARED = 2000
 _MOST_TESTED = 10_000

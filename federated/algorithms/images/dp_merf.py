@@ -11,7 +11,7 @@ from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role, Weights
 from fedgenbench.federated.client.trainer import OptimizerState, Trainer
-from fedgenbench.models.base import chunks
+from fedgenbench.models.chunking import chunks
 
 _SCALE = 0.15  # So the classes' sizes take 2% of the budget.
 

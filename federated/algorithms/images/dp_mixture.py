@@ -11,7 +11,7 @@ from fedgenbench.federated.algorithms.images import private_moments
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.models.base import chunks
+from fedgenbench.models.chunking import chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture
 

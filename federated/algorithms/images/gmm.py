@@ -11,7 +11,7 @@ from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.models import latent_density
-from fedgenbench.models.base import chunks
+from fedgenbench.models.chunking import chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture, Sums, expectation, maximisation
 from fedgenbench.models.latent_density import Mixture

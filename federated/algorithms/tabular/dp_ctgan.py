@@ -13,7 +13,8 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.budget import noise_scales
 from fedgenbench.models import marginals
-from fedgenbench.models.base import chunks, draw_seed
+from fedgenbench.models.base import draw_seed
+from fedgenbench.models.chunking import chunks
 from fedgenbench.models.ctgan import Ctgan
 
 _CONDITION_SHARE = 0.1  # Of the budget in zCDP, for the columns' shares.
