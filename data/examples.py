@@ -25,6 +25,9 @@ class DataSpec:
     classes: int
     binary: bool
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "shape", tuple(self.shape))  # A list could not be hashed.
+
 
 @dataclasses.dataclass(frozen=True)
 class Examples:

@@ -29,7 +29,7 @@ from fedgenbench.data.errors import InputError
 
 RESULTS = Path("results")
 _CURVE_POINTS = 20
-_PICTURE_SIDE = 1100
+_PICTURE_SIDE = 1000
 _TABLE = re.compile(r"(<!-- leaderboard (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
@@ -89,7 +89,7 @@ def keep(run: Result, folder: Path) -> None:
             files.atomic_write(folder / results.PUBLISHED_PICTURE) as file,
         ):
             image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS)
-            image.convert("RGB").save(file, "webp", quality=60, method=6)
+            image.convert("RGB").save(file, "webp", quality=45, method=6)
     files.write_text(folder / "result.json", (run.folder / "result.json").read_text())
 
 

@@ -33,6 +33,16 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("home")))
 
 
+@pytest.fixture(autouse=True)
+def one_worker(request, monkeypatch):
+    """Each worker builds its own graphs, which is most of a smoke run.
+
+    A file's shared runs, `check`, subprocesses and tests marked `all_cores` keep the real default.
+    """
+    if not request.node.get_closest_marker("all_cores"):
+        monkeypatch.setattr("fedgenbench.benchmarks.execution.memory.available_cores", lambda: 1)
+
+
 @pytest.fixture(autouse=True, scope="module")
 def few_pictures():
     """Rendering takes most of a smoke run. So a file of tests renders each kind of picture once."""

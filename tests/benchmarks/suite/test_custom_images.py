@@ -24,6 +24,7 @@ def planned(tmp_path, dataset, **settings):
 
 
 @pytest.mark.slow
+@pytest.mark.all_cores
 def test_a_folder_of_colour_photos_gives_a_table_pictures_and_images(tmp_path, capsys):
     for index, (image, label) in enumerate(zip(DIGITS.pixels[:90], DIGITS.labels, strict=False)):
         path = tmp_path / "photos" / ("Oslo", "東京")[index % 2] / ("even", "odd")[label % 2]

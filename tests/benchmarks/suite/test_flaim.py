@@ -24,6 +24,7 @@ def smoke(output_dir, generator, dataset="synthfs", **settings):
 
 
 @pytest.mark.slow
+@pytest.mark.all_cores
 def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
     names = (
         "aim,distaim,naive_flaim,augflaim_private,pooled_aim,random_marginals,independent,local_aim"
