@@ -126,6 +126,7 @@ def test_a_wheel_holds_the_package_and_only_the_commands_beside_it(wheel):
             if path.is_file() and path.suffix not in (".pyc", ".bazel"):
                 assert (wheel / "fedgenbench" / path.relative_to(ROOT)).exists(), path
     assert list(wheel.glob("fedgenbench/benchmarks/published/*/*/result.json"))
+    assert sum(path.stat().st_size for path in wheel.rglob("*.*")) < 15_000_000
 
 
 @pytest.mark.slow

@@ -19,7 +19,8 @@ from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
-from fedgenbench.federated.api.federation import Federation, check_numbers
+from fedgenbench.federated.api.federation import Federation
+from fedgenbench.federated.api.messages import check_numbers
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.runtime import seeds

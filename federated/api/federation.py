@@ -12,7 +12,7 @@ import tree
 
 from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
-from fedgenbench.federated.api.errors import DivergenceError
+from fedgenbench.federated.api.messages import arrays_like, as_arrays, check_numbers, read_only
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.privacy import clipping
 from fedgenbench.federated.privacy.ledger import Ledger
@@ -153,8 +153,8 @@ class Federation:
 
         def add(replies: AtClients, first: Tree) -> Tree:
             if decode:
-                return list(exchanges.decoded_total(replies, _arrays(first), decode))
-            return tree.unflatten_as(first, exchanges.total(replies, _arrays(first)))
+                return list(exchanges.decoded_total(replies, as_arrays(first), decode))
+            return tree.unflatten_as(first, exchanges.total(replies, as_arrays(first)))
 
         return self._aggregate(self._steps(step, message, messages), add, same_shapes=True)
 
@@ -265,7 +265,9 @@ class Federation:
         """
 
         def join(replies: AtClients, first: Tree) -> list[Tree]:
-            return [tree.unflatten_as(first, r) for r in exchanges.collect(replies, _arrays(first))]
+            return [
+                tree.unflatten_as(first, r) for r in exchanges.collect(replies, as_arrays(first))
+            ]
 
         if not self.members:
             return []
@@ -355,14 +357,14 @@ class Federation:
                 raise ValueError(f"Give one `message`, or {len(self)} `messages`: one a member.")
             message = messages[0]
             delivered = exchanges.scatter(
-                [_arrays_like(m, message, False) for m in messages], clients
+                [arrays_like(m, message, False) for m in messages], clients
             )
         elif message is None or not tree.flatten(message):
             return handles.like(clients, lambda position: message)
         else:
-            delivered = exchanges.broadcast(_arrays(message), clients)
+            delivered = exchanges.broadcast(as_arrays(message), clients)
         # Clients share the memory of what they receive, so none may write to it.
-        return delivered.map(lambda got: tree.unflatten_as(message, list(map(_read_only, got))))
+        return delivered.map(lambda got: tree.unflatten_as(message, list(map(read_only, got))))
 
     def _aggregate(
         self, results: AtClients, aggregate: Callable[[AtClients, Tree], Any], same_shapes: bool
@@ -379,7 +381,7 @@ class Federation:
 
         def reply(position: int) -> list[np.ndarray]:
             value = early.pop(position) if position in head else open_at(results, position)
-            return _arrays_like(value, first, same_shapes)
+            return arrays_like(value, first, same_shapes)
 
         aggregated = aggregate(handles.like(results, reply), first)
         self._population.settle_ledger()
@@ -388,38 +390,3 @@ class Federation:
 
 def _only(values: dict[int, Tree], position: int) -> list[Tree]:
     return [values[position]] if position in values else []
-
-
-def _arrays(message: Tree) -> list[np.ndarray]:
-    arrays = [np.asarray(leaf) for leaf in tree.flatten(message)]
-    for leaf, array in zip(tree.flatten(message), arrays, strict=True):
-        if array.dtype.kind not in "biuf":
-            raise TypeError(f"Only numbers and arrays of them can be sent, not {leaf!r:.80}.")
-    return arrays
-
-
-def _arrays_like(message: Tree, like: Tree, same_shapes: bool) -> list[np.ndarray]:
-    tree.assert_same_structure(like, message)
-    arrays = _arrays(message)
-    for got, want in zip(arrays, _arrays(like), strict=True):
-        shapes_agree = got.shape == want.shape if same_shapes else got.ndim == want.ndim
-        if got.dtype != want.dtype or not shapes_agree:
-            raise ValueError(
-                f"The clients' messages must be alike, but one holds {want.dtype}{want.shape} "
-                f"where another holds {got.dtype}{got.shape}."
-            )
-    return arrays
-
-
-def _read_only(value: Any) -> Any:
-    if isinstance(value, np.ndarray):
-        value = value.view()
-        value.flags.writeable = False
-    return value
-
-
-def check_numbers(values: Tree, what: str) -> None:
-    """Raises `DivergenceError` if there is a NaN among `values`."""
-    for array in map(np.asarray, tree.flatten(values)):
-        if array.dtype.kind == "f" and np.isnan(array).any():
-            raise DivergenceError(f"NaN in {what}")
