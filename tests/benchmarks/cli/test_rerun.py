@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +13,8 @@ from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
 from scripts import publishing
 
-NAME = "custom_images/federated_pca-paper-seed0"
+NAME = "custom_images/federated_pca-quick-seed0"
+OF_VERSION_1 = Path(__file__).parent / "of_version_1"
 
 
 def test_every_published_result_reads_and_holds_no_local_path():
@@ -24,14 +26,14 @@ def test_every_published_result_reads_and_holds_no_local_path():
         assert "=/" not in result.provenance["command"]
 
 
-def test_every_row_is_published_as_its_version_has_it():
+def test_every_row_is_published_with_todays_version_and_settings():
     runs, _ = finding.read([ranking.PUBLISHED])
     published, listed = {(r.benchmark, r.folder.name): r for r in runs}, set()
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
+        assert len(part.seeds) >= 3
         if part.preset == "quick":
-            assert len(part.seeds) >= 3
             listed |= {(benchmark.name, row.name) for row in rows}
         dataset = planning.locate_dataset(benchmark, part.dataset)
         for row, seed, point in itertools.product(rows, part.seeds, part.points):
@@ -41,9 +43,9 @@ def test_every_row_is_published_as_its_version_has_it():
             job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
             run = published.pop(publishing.place(job).parts[1:])
             assert (run.dataset, run.generator) == (dataset, row.name)
-            assert run.status != "failed" and run.benchmark_version <= benchmark.version
-            if run.benchmark_version == benchmark.version:
-                assert in_effect(run.settings) == in_effect(values)
+            assert run.status != "failed" and run.benchmark_version == benchmark.version
+            assert in_effect(run.settings) == in_effect(values)
+            assert seed or (run.folder / "history.jsonl").exists()
             assert row.has_code_of(run.provenance)
     # The private rows need more images than custom_images' digits are.
     unlisted = {(b.name, row.name) for b in registry.BUILT_IN for row in b.generators} - listed
@@ -64,15 +66,14 @@ def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, caps
 
 @pytest.mark.slow
 def test_a_row_of_an_older_version_is_made_again_and_shown_apart(tmp_path, capsys):
-    rerun.main([NAME, f"--output_dir={tmp_path}"])
+    rerun.main([str(OF_VERSION_1), f"--output_dir={tmp_path}"])
     printed = capsys.readouterr()
     verdicts = {line.split()[0]: line for line in printed.out.splitlines()}
     assert verdicts["bytes_up"].endswith("equal") and verdicts["copy_rate"].endswith("equal")
     assert "of version 1 of custom_images" in printed.err
-    assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
+    assert leaderboard.main([str(tmp_path), str(OF_VERSION_1), "--format=json"]) == 0
     boards = json.loads(capsys.readouterr().out)["boards"]
-    older, newer = ({row["name"] for row in board["rows"]} for board in boards)
-    assert newer == {"federated_pca"} and {"federated_pca", "fedavg_vae"} <= older
+    assert [[row["name"] for row in board["rows"]] for board in boards] == [["federated_pca"]] * 2
 
 
 @pytest.mark.slow
