@@ -56,7 +56,7 @@ def _gathered(asked: Selection) -> tuple[list[Result], list[str]]:
 def _beside(
     results: Sequence[Result], published: Sequence[Result], notes: list[str]
 ) -> list[Result]:
-    """The published runs under the same rules, or failing that under an older version of them."""
+    """The published runs under the same rules. A note says why any runs have none."""
     wanted = set()
     tables = list({ranking.rules(run): run for run in published}.values())
     for run in {ranking.rules(run): run for run in results}.values():
@@ -68,12 +68,9 @@ def _beside(
             alike,
             key=lambda other: (other.preset != run.preset, len(ranking.kept_apart(run, other))),
         )
-        same_data = (run.preset, run.dataset) == (nearest.preset, nearest.dataset)
-        if not (differences := ranking.kept_apart(run, nearest)) or (
-            same_data and nearest.benchmark_version < run.benchmark_version
-        ):
+        if not (differences := ranking.kept_apart(run, nearest)):
             wanted.add(ranking.rules(nearest))
-        if differences:
+        else:
             notes.append(
                 f"Some runs of {run.benchmark} have no published rows beside them, since they have "
                 f"{'; '.join(differences)}."
