@@ -199,7 +199,7 @@ class Benchmark(BenchmarkSpec):
         most = job.settings.get("training.cohort") if job.generator.strategy == "local" else None
         return job.data.train[: most or None]
 
-    def build(self, job: Job) -> Protocol:
+    def _build(self, job: Job) -> Protocol:
         """The untrained generator, the same whenever the run starts, resumes or is restored."""
         recipe = self.recipe(job)
         strategy = "dp_sgd" if hyperparameters.by_dp_sgd(job.settings) else job.generator.strategy
@@ -212,7 +212,7 @@ class Benchmark(BenchmarkSpec):
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:
         """The untrained generator, and its clients."""
-        protocol = self.build(run.job)
+        protocol = self._build(run.job)
         return protocol, self.population_of(run, protocol, self.clients(run))
 
     def population_of(self, run: Run, protocol: Protocol, clients: Sequence[Any]) -> Population:
