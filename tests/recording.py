@@ -20,7 +20,7 @@ from fedgenbench.benchmarks import export, registry, sample
 from tests import interface
 
 _EXAMPLES = Path(__file__).parents[1] / "examples"
-_DRAWN = 24
+DRAWN = 24
 _SMALL = {"width": 1, "hidden_size": 2}
 _FEW = {"synthetic.count": 24}
 IMAGE_RELEASE = {"release": True, "sites": "a,b", "classes": "0,1", "size": 8, "colour": "grey"}
@@ -66,7 +66,7 @@ def _record_runs(target, scratch):
         options = {"dataset": dataset, "settings": settings, "output_dir": scratch / "runs"}
         (result,) = fgb.run(benchmark, row, preset="smoke", **options)
         more = _keep(result, target) / f"more{registry.find_benchmark(benchmark).sample_suffix}"
-        flags = [f"--count={_DRAWN}", f"--output={more}"]
+        flags = [f"--count={DRAWN}", f"--output={more}"]
         flags += [f"--benchmark={benchmark}", f"--generator={row}"] * plugs_in
         assert sample.main([str(result.folder), *flags]) == 0
 

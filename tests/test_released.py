@@ -21,7 +21,6 @@ from tests import interface, recording
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
-DRAWN = 24
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"
 
 
@@ -126,7 +125,7 @@ def assert_same_rows(drawn, folder):
 def test_a_checkpoint_draws_the_images_that_it_drew(stored, benchmark):
     folder = stored / benchmark
     dataset = folder / "tasks.npz" if benchmark == "confedmade" else None
-    assert_same_images(fgb.sample(folder, DRAWN, dataset=dataset), folder)
+    assert_same_images(fgb.sample(folder, recording.DRAWN, dataset=dataset), folder)
 
 
 @pytest.mark.parametrize("folder", LATER_RUNS, ids=lambda run: f"{run.parts[-3]}-{run.name}")
@@ -138,7 +137,7 @@ def test_each_later_model_and_a_plug_in_of_that_time_draw_what_they_drew(folder)
         options["benchmark"] = f"{folder}/source/benchmark/denoising_benchmark.py:Denoising"
         options["generator"] = f"{folder}/source/generator/conditional_vae.py:DenseVae"
     assert_same = assert_same_rows if result.benchmark == "flaim" else assert_same_images
-    assert_same(fgb.sample(folder, DRAWN, **options), folder)
+    assert_same(fgb.sample(folder, recording.DRAWN, **options), folder)
 
 
 def test_exported_weights_keep_their_names(later, tmp_path):
@@ -171,7 +170,7 @@ def test_a_released_table_is_drawn_from_after_its_files_have_moved(stored):
     assert schema_file.read(stored / "flaim/schema.toml") == schema_file.read(
         stored / "schema.toml"
     )
-    drawn = fgb.sample(stored / "flaim", DRAWN, dataset=stored / "visits.csv")
+    drawn = fgb.sample(stored / "flaim", recording.DRAWN, dataset=stored / "visits.csv")
     assert_same_rows(drawn, stored / "flaim")
     noise = [npz.load(path) for path in (stored / "flaim/noise").glob("*.npz")]
     assert noise and all(np.isfinite(answer).all() for answer in noise)
