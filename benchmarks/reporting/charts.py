@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
-from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.reporting.ranking import Row
 from fedgenbench.benchmarks.reporting.view import View, metric_field
 
 _MARKERS = "os^Dv"
-_MOST_TICKS = 5
 _LETTERS_AN_INCH = 13
 
 Panel = Callable[[Axes, View], bool]
@@ -26,27 +24,6 @@ Panel = Callable[[Axes, View], bool]
 def _style(index: int, row: Row) -> dict[str, Any]:
     hollow = {"markerfacecolor": "white"} if row.runs[0].reference else {}
     return {"color": f"C{index}", "marker": _MARKERS[index // 10 % 5], "gid": row.name, **hollow}
-
-
-def _bytes_axis(axes: Axes, traffic: Sequence[float], label: str, y_label: str) -> None:
-    if sent := [count for count in traffic if count]:
-        low, high = math.floor(math.log10(min(sent))), math.ceil(math.log10(1.2 * max(sent)))
-        silent = len(sent) < len(traffic)
-        step = math.ceil((high - low + 1) / _MOST_TICKS)
-        # Linear near 0, for the rows that send nothing.
-        axes.set_xscale("symlog", linthresh=10.0**low, linscale=step)
-        axes.set_xlim((-0.2 if silent else 0.9) * 10.0**low, 10.0**high)
-        axes.set_xticks([0] * silent + [10.0**power for power in range(low, high + 1, step)])
-        axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
-    plots.style_curves(axes, label, y_label)
-
-
-def _spread_out(axes: Axes, values: Sequence[float]) -> None:
-    """So that one poor row does not squash the good ones together."""
-    if values and 0 < 20 * min(values) < max(values):
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter("{x:g}")
 
 
 def pareto(axes: Axes, view: View) -> bool:
@@ -62,9 +39,9 @@ def pareto(axes: Axes, view: View) -> bool:
     for index, row, traffic, cell in cells:
         axes.errorbar(traffic, cell.mean, cell.sd, fmt="none", color=f"C{index}")
         axes.plot(traffic, cell.mean, linestyle="", **_style(index, row))
-    _spread_out(axes, [cell.mean or 0 for *_, cell in cells])
+    plots.spread_out(axes, [cell.mean or 0 for *_, cell in cells])
     sent = [traffic for _, _, traffic, _ in cells]
-    _bytes_axis(axes, sent, "the generator's traffic, both ways", field.title)
+    plots.bytes_axis(axes, sent, "the generator's traffic, both ways", field.title)
     if front := sorted((traffic, cell.mean) for _, row, traffic, cell in cells if row.on_front):
         steps = zip(*front, (axes.get_xlim()[1], front[-1][1]), strict=True)
         axes.step(*steps, ":", where="post", color="grey", gid="Pareto front", zorder=1)
@@ -95,11 +72,11 @@ def _curves(axes: Axes, view: View, by_traffic: bool) -> bool:
             every = {"markevery": max(1, len(values) // 10)}
             axes.plot(sent if by_traffic else rounds, values, **line, **every, **_style(index, row))
             drawn += list(sent)
-    _spread_out(axes, [y for line in axes.lines for y in line.get_ydata()])
+    plots.spread_out(axes, [y for line in axes.lines for y in line.get_ydata()])
     named = (metric_field(view.board, c).title for c in view.board.columns() if c.metric == name)
     title = next(named, name.replace("_", " "))
     if by_traffic:
-        _bytes_axis(axes, drawn, "all traffic so far, both ways", title)
+        plots.bytes_axis(axes, drawn, "all traffic so far, both ways", title)
     else:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         plots.style_curves(axes, "round", title)

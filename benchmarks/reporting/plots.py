@@ -1,6 +1,7 @@
 """Drawing that several benchmarks share."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -11,13 +12,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import FuncFormatter, NullLocator
 
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.data import files
 from fedgenbench.data.examples import Examples, Joined
 
 _LONGEST_SIDE = 64  # Of an image in a grid, which shows no more.
+_MOST_TICKS = 5
 
 
 def figure(width: float, height: float, title: str) -> Figure:
@@ -143,6 +147,27 @@ def style_curves(axes: Axes, x_label: str, y_label: str) -> None:
     axes.set(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
+
+
+def bytes_axis(axes: Axes, traffic: Sequence[float], label: str, y_label: str) -> None:
+    if sent := [count for count in traffic if count]:
+        low, high = math.floor(math.log10(min(sent))), math.ceil(math.log10(1.2 * max(sent)))
+        silent = len(sent) < len(traffic)
+        step = math.ceil((high - low + 1) / _MOST_TICKS)
+        # Linear near 0, for the rows that send nothing.
+        axes.set_xscale("symlog", linthresh=10.0**low, linscale=step)
+        axes.set_xlim((-0.2 if silent else 0.9) * 10.0**low, 10.0**high)
+        axes.set_xticks([0] * silent + [10.0**power for power in range(low, high + 1, step)])
+        axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
+    style_curves(axes, label, y_label)
+
+
+def spread_out(axes: Axes, values: Sequence[float]) -> None:
+    """So that one poor row does not squash the good ones together."""
+    if values and 0 < 20 * min(values) < max(values):
+        axes.set_yscale("log")
+        axes.yaxis.set_major_formatter("{x:g}")
 
 
 def generator_curves(path: Path, name: str, history: Sequence[Mapping[str, Any]]) -> None:

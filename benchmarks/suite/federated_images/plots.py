@@ -5,11 +5,9 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import FuncFormatter
 
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
-from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
 from fedgenbench.benchmarks.training.loop import Run
@@ -20,20 +18,20 @@ _OF_EACH_CLASS = 2
 
 def _draw(axes: Axes, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) -> None:
     """A row that sends nothing is a level line."""
-    colours = plots.Colours()
+    colours, drawn = plots.Colours(), []
     for name, history in histories:
         sent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history])
         points = [
             (x, line[_CURVE]) for x, line in zip(sent, history, strict=True) if _CURVE in line
         ]
+        drawn += points
         if points and sent[-1]:
             axes.plot(*zip(*points, strict=True), marker="o", markersize=4, **colours.of(name))
         elif points:
             axes.axhline(points[-1][1], linestyle="--", linewidth=1, **colours.of(name))
-    axes.set(xscale="log", yscale="log")
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
-    axes.yaxis.set_major_formatter("{x:g}")
-    plots.style_curves(axes, "traffic so far, both ways", "Fréchet distance")
+    plots.spread_out(axes, [distance for _, distance in drawn])
+    traffic = [count for count, _ in drawn if count]
+    plots.bytes_axis(axes, traffic, "traffic so far, both ways", "Fréchet distance")
 
 
 def quality_by_traffic(run: Run) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.figure import FigureBase
+from matplotlib.ticker import MaxNLocator
 
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.reporting import plots
@@ -71,21 +72,21 @@ def accuracy_curves(path: Path, histories: Histories, target: float) -> None:
 def _draw_accuracy(canvas: FigureBase, histories: Histories, target: float) -> None:
     """Against rounds and against bytes."""
     by_round, by_bytes = canvas.subplots(1, 2, sharey=True)
-    colours = plots.Colours()
+    colours, traffic = plots.Colours(), []
     for name, history in histories:
-        spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history]) / 1e6
+        spent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history])
         scored = [index for index, line in enumerate(history) if line["stage"] == "downstream"]
         accuracy = [history[index]["accuracy"] for index in scored]
         style = colours.of(name)
         by_round.plot(range(1, len(scored) + 1), accuracy, lw=1.2, **style)
         by_bytes.plot(spent[scored], accuracy, lw=1.2, **style)
+        traffic += spent[scored].tolist()
     for axes in by_round, by_bytes:
         axes.axhline(target, color="grey", linestyle=":", label="target")
-    if by_bytes.dataLim.x0 > 0:
-        by_bytes.set_xscale("log")
     by_round.set_ylim(0.25, 1.02)
+    by_round.xaxis.set_major_locator(MaxNLocator(integer=True))
     plots.style_curves(by_round, "round", "held-out accuracy")
-    plots.style_curves(by_bytes, "MB sent so far, both ways, the generator's included", "")
+    plots.bytes_axis(by_bytes, traffic, "traffic so far, both ways, the generator's included", "")
     by_bytes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
 
