@@ -35,7 +35,7 @@ build_environment() {
   local base install
   if command -v uv >/dev/null; then
     uv venv --quiet --allow-existing --python 3.11 "$root/.venv"
-    install=(uv pip install --quiet --compile-bytecode --python "$python")
+    install=(env "UV_COMPILE_BYTECODE=${UV_COMPILE_BYTECODE:-1}" uv pip install --quiet --python "$python")
   else
     base=$(find_python) || exit
     "$base" -m venv "$root/.venv" ||

@@ -130,7 +130,15 @@ def test_a_wheel_holds_the_package_and_only_the_commands_beside_it(wheel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["script", "module", "module in the clone", "module of a wheel"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "script",
+        pytest.param("module", marks=pytest.mark.exhaustive),
+        "module in the clone",
+        "module of a wheel",
+    ],
+)
 def test_a_plug_in_imports_its_authors_data_and_models(request, tmp_path, how):
     (tmp_path / "models").mkdir()
     coins = (ROOT / "tests/benchmarks/plugin_generators.py").read_text()
