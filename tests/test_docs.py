@@ -1,5 +1,6 @@
 """The manual's examples run as they stand, and its links lead somewhere."""
 
+import functools
 import importlib
 import re
 import shlex
@@ -11,6 +12,7 @@ import pytest
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import sweep
+from fedgenbench.benchmarks.reporting import finding
 from fedgenbench.data.tables import schema_file
 from scripts import publishing, reference
 from tests.optional import import_torch
@@ -64,7 +66,9 @@ def test_the_example_files(tmp_path, capsys):
     assert "18 runs" in capsys.readouterr().out
 
 
-def test_the_tables_are_those_of_the_published_results():
+def test_the_tables_are_those_of_the_published_results(monkeypatch):
+    read = functools.cache(finding.read)  # Each table would read all published runs anew.
+    monkeypatch.setattr(finding, "read", lambda folders: tuple(map(list, read(tuple(folders)))))
     texts = [page.read_text() for page in publishing.pages(ROOT)]
     assert sum(text.count("<!-- leaderboard ") for text in texts) >= 4
     for text in texts:

@@ -19,6 +19,8 @@ from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.tables import schema_file
 from tests import interface, recording
 
+pytestmark = pytest.mark.optimised
+
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"

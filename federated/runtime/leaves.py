@@ -87,19 +87,7 @@ class _Session:
                 else:
                     fetches.append(tf.raw_ops.DatasetToGraphV2(input_dataset=tensor).name)
 
-        # Clients are the unit of parallelism, so a graph gets one thread, which also makes its
-        # sums independent of the number of cores. It is a thread of TensorFlow's rather than the
-        # caller, because only those flush the subnormal numbers that slow some processors down.
-        config = tf.compat.v1.ConfigProto(
-            intra_op_parallelism_threads=1,
-            inter_op_parallelism_threads=1,
-            use_per_session_threads=True,
-            allow_soft_placement=True,
-        )
-        rewrites = config.graph_options.rewrite_options
-        rewrites.meta_optimizer_iterations = rewrites.ONE  # A second pass only delays the start.
-        config.gpu_options.allow_growth = True
-        self._session = tf.compat.v1.Session(graph=graph, config=config)
+        self._session = tf.compat.v1.Session(graph=graph, config=_session_config())
         self._compute = self._callable(feed=feeds, fetch=fetches) if fetches else None
         self._initialize = None
         if leaf.initializer:
@@ -124,6 +112,22 @@ class _Session:
     def close(self) -> None:
         self._compute = self._initialize = None
         self._session.close()
+
+
+def _session_config() -> config_pb2.ConfigProto:
+    # Clients are the unit of parallelism, so a graph gets one thread, which also makes its
+    # sums independent of the number of cores. It is a thread of TensorFlow's rather than the
+    # caller, because only those flush the subnormal numbers that slow some processors down.
+    config = tf.compat.v1.ConfigProto(
+        intra_op_parallelism_threads=1,
+        inter_op_parallelism_threads=1,
+        use_per_session_threads=True,
+        allow_soft_placement=True,
+    )
+    rewrites = config.graph_options.rewrite_options
+    rewrites.meta_optimizer_iterations = rewrites.ONE  # A second pass only delays the start.
+    config.gpu_options.allow_growth = True
+    return config
 
 
 def _ancestors(operation: tf.Operation) -> set[str]:

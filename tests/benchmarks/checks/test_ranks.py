@@ -148,13 +148,13 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
                 *([name] for name in ("local_aim", "naive_flaim", "random_marginals")),
                 *([name] for name in ("independent", "dp_ctgan")),
                 ["fedtabdiff", "--set=private=true"],
+                ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
                 ["examples/tvae.py:Tvae", "--set=private=true"],
             )
         ),
         ["fedavg_vae", "--set=epsilon=1", "--set=width=2"],
         ["dp_mixture"],
         ["dp_merf", "--set=width=2"],
-        ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
     ],
     ids=lambda flags: flags[0],
 )

@@ -13,6 +13,8 @@ from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
 from scripts import publishing
 
+pytestmark = pytest.mark.optimised
+
 NAME = "custom_images/federated_pca-quick-seed0"
 OF_VERSION_1 = Path(__file__).parent / "of_version_1"
 
@@ -54,14 +56,23 @@ def test_every_row_is_published_with_todays_version_and_settings():
 
 
 @pytest.mark.slow
-def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
-    rerun.main(["fedssyn_dsprites/real_data-quick-seed0", f"--output_dir={tmp_path}"])
+@pytest.mark.parametrize(
+    ("benchmark", "other"),
+    [
+        ("custom_images", "federated_pca"),
+        pytest.param("fedssyn_dsprites", "beta_vae", marks=pytest.mark.exhaustive),
+    ],
+)
+def test_a_published_row_is_made_again_and_shown_among_the_others(
+    tmp_path, capsys, benchmark, other
+):
+    rerun.main([f"{benchmark}/real_data-quick-seed0", f"--output_dir={tmp_path}"])
     verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
     assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]
     assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
     (board,) = json.loads(capsys.readouterr().out)["boards"]
     names = {row["name"] for row in board["rows"]}
-    assert {"real_data", "real_data (published)", "beta_vae (published)"} <= names
+    assert {"real_data", "real_data (published)", f"{other} (published)"} <= names
 
 
 @pytest.mark.slow

@@ -23,6 +23,8 @@ from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_internals, ray_session
 from scripts.timing import stock
 
+pytestmark = pytest.mark.optimised
+
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
 OWN = """
@@ -119,7 +121,7 @@ def numbers(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [2, pytest.param(0, marks=pytest.mark.exhaustive)])
+@pytest.mark.parametrize("first", [3, pytest.param(0, marks=pytest.mark.exhaustive)])
 def test_clients_divided_between_two_nodes_give_the_local_numbers(
     two_nodes, plugin, tmp_path, first
 ):
@@ -226,6 +228,7 @@ def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'

@@ -14,7 +14,9 @@ from fedgenbench.benchmarks import registry, run
 from fedgenbench.benchmarks.execution import planning
 from tests.benchmarks import faults
 
-SLOWEST = "fedssyn_dsprites", "clustered_fashion_mnist"
+pytestmark = pytest.mark.optimised
+
+SLOWEST = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"
 CASES = [pytest.param(n, marks=[pytest.mark.exhaustive] * (n in SLOWEST)) for n in faults.FLAGS]
 
 

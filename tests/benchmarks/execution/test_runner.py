@@ -14,6 +14,8 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.reporting.text import closing_table
 from tests.benchmarks import faults
 
+pytestmark = pytest.mark.optimised
+
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 BENCHMARK = "fedssyn_dsprites"
 
@@ -64,6 +66,7 @@ def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_killed_run_resumes_and_a_damaged_checkpoint_is_redone(tmp_path, capsys, pytestconfig):
     (tmp_path / "switch").touch()
     program = (

@@ -47,7 +47,11 @@ def total(run, key):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("benchmark", "generator"),
-    [("clustered_fashion_mnist", "ifca"), ("confedmade", "fedcurv"), ("confedmade", "confedmade")],
+    [
+        ("clustered_fashion_mnist", "ifca"),
+        ("confedmade", "fedcurv"),
+        pytest.param("confedmade", "confedmade", marks=pytest.mark.exhaustive),
+    ],
 )
 def test_int8_halves_the_upload_and_leaves_the_loss(train, benchmark, generator):
     plain, small = (train(benchmark, generator, compression=c)[0] for c in ("none", "int8"))
