@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import NamedTuple
 
 from scipy import optimize
 
@@ -37,6 +38,20 @@ def epsilon_of(rho: float, delta: float) -> float:
     return optimize.bisect(lambda epsilon: delta_of(rho, epsilon) - delta, 0, simple_bound)
 
 
+class Charge(NamedTuple):
+    """A Gaussian mechanism that has read the data before a method starts.
+
+    Attributes:
+      what: Names it in the result's privacy report.
+      rho: Its cost in zCDP for one protected unit, however many rows that has.
+      delta: The chance that it fails, as when a threshold lets one unit's own value through.
+    """
+
+    what: str
+    rho: float
+    delta: float = 0.0
+
+
 @dataclasses.dataclass(frozen=True)
 class Budget:
     """An (ε, δ) guarantee of differential privacy for adding or removing one unit.
@@ -46,21 +61,38 @@ class Budget:
       delta: The guarantee's δ.
       unit: What is protected, such as a `"row"` or a `"client"`.
       rows_per_unit: The most rows that one unit can have.
+      spent_before: What the guarantee covers besides the method, such as learning a schema.
     """
 
     epsilon: float
     delta: float
     unit: str = "row"
     rows_per_unit: int = 1
+    spent_before: tuple[Charge, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not all(charge.rho >= 0 and charge.delta >= 0 for charge in self.spent_before):
+            raise ValueError(f"A charge's ρ and δ are at least 0, unlike in {self.spent_before}.")
+        if self.spent_before and not (self._delta_left > 0 and self.rho > 0):
+            raise ValueError(f"Nothing is left of the budget after {self.spent_before}.")
+
+    @property
+    def _delta_left(self) -> float:
+        return self.delta - math.fsum(charge.delta for charge in self.spent_before)
+
+    @property
+    def _rho_before(self) -> float:
+        return math.fsum(charge.rho for charge in self.spent_before)
 
     @property
     def rho(self) -> float:
-        """The budget in zCDP that mechanisms may spend on one row.
+        """The budget in zCDP that a method's mechanisms may spend on one row.
 
         Returns:
-          The ρ of (ε, δ), divided by k², since protecting k rows at once costs k² times as much.
+          The ρ of (ε, δ), less what was spent before. It is divided by k², since protecting k rows
+          at once costs k² times as much.
         """
-        return rho_of(self.epsilon, self.delta) / self.rows_per_unit**2
+        return (rho_of(self.epsilon, self._delta_left) - self._rho_before) / self.rows_per_unit**2
 
 
 def noise_scales(

@@ -12,7 +12,7 @@ from typing import Any
 import dp_accounting
 import numpy as np
 
-from fedgenbench.federated.privacy.budget import Budget
+from fedgenbench.federated.privacy.budget import Budget, rho_of
 from fedgenbench.federated.privacy.noise import Key, Noise
 
 _ROUNDING = 1e-12
@@ -162,9 +162,12 @@ class Ledger:
         # Subsampling is credited through Rényi curves, which hold for single rows only.
         if self.budget.rows_per_unit > 1 or all(entry["sampling"] == 1 for entry in entries):
             return False
-        event = dp_accounting.ComposedDpEvent(list(map(_event, entries)))
+        before = [
+            {"rho": c.rho, "uses": 1, "sampling": 1} for c in self.budget.spent_before if c.rho
+        ]
+        event = dp_accounting.ComposedDpEvent(list(map(_event, [*before, *entries])))
         accountant = dp_accounting.rdp.RdpAccountant(_ORDERS).compose(event)
-        return accountant.get_epsilon(self.budget.delta) <= self.budget.epsilon
+        return accountant.get_epsilon(self.budget._delta_left) <= self.budget.epsilon
 
     def _spend(self, entry: Entry) -> Step:
         if not self._fits([*self.entries, entry]):
@@ -176,7 +179,10 @@ class Ledger:
         return self.find_step(entry["what"])
 
     def report(self) -> dict[str, Any]:
-        """The guarantee and the cost of each kind of step. Each ρ is for one protected unit."""
+        """The guarantee and the cost of each kind of step. Each ρ is for one protected unit.
+
+        The whole `rho` holds unless a charge fails, whose chance is the `delta` of its line.
+        """
         budget = self.budget
         spent: dict[tuple[Any, ...], Entry] = {}
         for entry in self.entries:
@@ -186,12 +192,24 @@ class Ledger:
             total["rho"] += entry["rho"] * budget.rows_per_unit**2
         for total in spent.values():
             total["rho"] = total["rho"] if total["sampling"] == 1 else None  # zCDP cannot price it.
+        before = [
+            {
+                "what": charge.what,
+                "mechanism": "gaussian",
+                "scale": 1 / math.sqrt(2 * charge.rho) if charge.rho else None,
+                "sampling": 1.0,
+                "uses": 1,
+                "rho": charge.rho,
+                "delta": charge.delta,
+            }
+            for charge in budget.spent_before
+        ]
         sampled = any(entry["sampling"] < 1 for entry in self.entries)
         return {
             "epsilon": budget.epsilon,
             "delta": budget.delta,
             "unit": budget.unit,
             "rows_per_unit": budget.rows_per_unit,
-            "rho": None if sampled else budget.rho * budget.rows_per_unit**2,
-            "spent": list(spent.values()),
+            "rho": None if sampled else rho_of(budget.epsilon, budget._delta_left),
+            "spent": [*before, *spent.values()],
         }
