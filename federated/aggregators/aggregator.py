@@ -7,7 +7,6 @@ Under privacy they stay on the client, as local variables always do.
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -52,12 +51,12 @@ class Stages:
     def draw(self, participation: float, federation: Federation) -> Federation:
         """A round's cohort. Amplification by sampling needs independent draws."""
         if self.private:
-            return _each_with(participation, federation)
+            return federation._poisson_cohort(participation)
         return federation.random_cohort(participation)
 
     def answering(self, cohort: Federation) -> tuple[Federation, Federation]:
         """The members that answer, and those that drop out."""
-        answering = cohort if self == Stages() else _each_with(1 - self.dropout, cohort)
+        answering = cohort if self == Stages() else cohort._poisson_cohort(1 - self.dropout)
         return answering, cohort.cohort(sorted(set(cohort.members) - set(answering.members)))
 
 
@@ -318,8 +317,3 @@ def served_weights(state: Tree, of: str = "weights") -> Weights:
 
 def scratch_of(client: Client) -> dict[str, Tree]:
     return client.state.setdefault(SCRATCH, {})
-
-
-def _each_with(chance: float, federation: Federation) -> Federation:
-    joins = federation.rng.random(len(federation)) < chance
-    return federation.cohort(list(itertools.compress(federation.members, joins)))

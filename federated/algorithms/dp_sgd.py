@@ -81,8 +81,7 @@ class DpSgd(Strategy):
         trained = [position for position, role in enumerate(roles) if role is Role.TRAINABLE]
 
         def gradients(client: Client, weights: Weights) -> np.ndarray:
-            joins = client.rng.random(len(client.examples)) < self._sampling
-            one_each = trainer.batches_at(client, np.flatnonzero(joins)[:, None])
+            one_each = trainer.batches_at(client, client._poisson_sample(self._sampling)[:, None])
             # Otherwise a row's `progress`, and so its gradient, would depend on the other rows.
             one_each = one_each._replace(progress=one_each.progress[[1, 1]])
             total, client.state["metrics"] = trainer.clipped_gradients(

@@ -33,7 +33,7 @@ class Client:
     state: dict[str, Tree]
     round: int
     task: int
-    _seed: tuple[int, str]
+    _seed: tuple[seeds.Seed, str] = dataclasses.field(repr=False)
     _exchange: int | str
 
     @functools.cached_property
@@ -51,6 +51,11 @@ class Client:
           A new generator, which gives the same numbers for the same seed, client and path.
         """
         return seeds.generator(*self._seed, "client", self.index, *path)
+
+    def _poisson_sample(self, chance: float) -> np.ndarray:
+        """The indices of the examples that join a batch, each by its own coin. Once an exchange."""
+        coins = seeds.coins(self.rng, *self._seed, "client", self.index, self.round, self._exchange)
+        return np.flatnonzero(coins.random(len(self.examples)) < chance)
 
     def _keeps(self, name: str) -> bool:
         """Whether its state has this entry. Asking does not count as reading the state."""

@@ -50,6 +50,7 @@ class Federation:
         self.tasks = population.tasks
         self.members = tuple(range(len(population)))
         self.rng = seeds.generator(*population.seed, "server", round_number)
+        self._coins = seeds.coins(self.rng, *population.seed, "server", round_number)
         self._population = population
         self._exchanges = itertools.count()
         self._logged: dict[str, Any] = {}
@@ -324,6 +325,11 @@ class Federation:
         if not 0 < participation <= 1:
             raise ValueError(f"A cohort's share is above 0 and at most 1, not {participation}.")
         return max(math.ceil(round(participation * len(self), 9)), min(len(self), 1))
+
+    def _poisson_cohort(self, chance: float) -> "Federation":
+        """Each member joins by its own coin, so it may be empty, as amplification needs."""
+        joins = self._coins.random(len(self)) < chance
+        return self.cohort(list(itertools.compress(self.members, joins)))
 
     def _scoring(self) -> contextlib.AbstractContextManager[None]:
         """For traffic that only the simulation needs, which is not charged."""

@@ -10,6 +10,7 @@ import numpy as np
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.runtime.context import Runtime
+from fedgenbench.federated.runtime.seeds import Seed
 
 T = TypeVar("T")
 
@@ -20,13 +21,13 @@ class Population:
     Args:
       runtime: Runs the exchanges.
       examples: Each client's data.
-      seed: The run's seed.
+      seed: The run's seed, or its secret.
       name: Sets this population's random streams apart from those of others in the run.
     """
 
     tasks = 1
 
-    def __init__(self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str) -> None:
+    def __init__(self, runtime: Runtime, examples: Sequence[Any], seed: Seed, name: str) -> None:
         self.runtime = runtime
         self.examples = examples
         self.states: list[dict[str, Tree]] = [{} for _ in examples]
@@ -115,7 +116,7 @@ class TaskPopulation(Population):
     """Clients whose `examples` are lists of tasks. All move to the next task together."""
 
     def __init__(
-        self, runtime: Runtime, examples: Sequence[Any], seed: int, name: str, rounds_per_task: int
+        self, runtime: Runtime, examples: Sequence[Any], seed: Seed, name: str, rounds_per_task: int
     ) -> None:
         super().__init__(runtime, examples, seed, name)
         self.tasks = len(examples[0])

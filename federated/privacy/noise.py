@@ -1,15 +1,19 @@
 """Where a ledger's randomness comes from. Each draw has a key that no other draw of a run has."""
 
+import math
 import typing
 from collections.abc import Callable
 
 import numpy as np
+from scipy import special
 
 from fedgenbench.federated.runtime import seeds
 
 Key = tuple[int, ...]
 
 _GRID = -50  # Its power of 2. Rounding to it lengthens a sum of 10⁷ numbers by under 10⁻¹¹.
+
+_KEPT_BITS = 20  # Of a secret's noisy answer, below σ.
 
 SEEDED_CAVEAT = "The noise follows from the seed, so whoever knows that can subtract it."
 
@@ -23,16 +27,25 @@ class Noise(typing.Protocol):
 
 
 class SeededNoise:
-    """Repeatable, for experiments. Whoever knows the seed can subtract it."""
+    """Follows from the seed, so whoever knows that can subtract it. A secret's is cryptographic."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: seeds.Seed) -> None:
         self._seed = seed
 
     def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
-        return seeds.generator(self._seed, "noise", *key).normal(values, sigma)
+        if not isinstance(self._seed, bytes):
+            return seeds.generator(self._seed, "noise", *key).normal(values, sigma)
+        uniform = seeds.SecretStream(self._seed, "noise", *key).random(np.size(values))
+        noisy = values + sigma * special.ndtri(uniform).reshape(np.shape(values))
+        # The last bits of a floating-point sum can tell what the noise was added to.
+        grid = 2.0 ** (math.floor(math.log2(sigma)) - _KEPT_BITS)
+        return np.rint(noisy / grid) * grid
 
     def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:
-        return int(seeds.generator(self._seed, "noise", *key).gumbel(scores / scale).argmax())
+        if not isinstance(self._seed, bytes):
+            return int(seeds.generator(self._seed, "noise", *key).gumbel(scores / scale).argmax())
+        uniform = seeds.SecretStream(self._seed, "noise", *key).random(len(scores))
+        return int((scores / scale - np.log(-np.log(uniform))).argmax())
 
 
 class ReleaseNoise:

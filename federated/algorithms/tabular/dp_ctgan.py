@@ -90,7 +90,7 @@ class DpCtgan(Protocol):
         sampling = 1.0 if by_client else self._sampling
 
         def gradients(client: Client, critic: list[np.ndarray]) -> np.ndarray:
-            rows = client.examples[client.rng.random(len(client.examples)) < self._sampling]
+            rows = client.examples[client._poisson_sample(self._sampling)]
             inputs = gan.real_inputs(rows, client.rng)
             total = gan.clipped_gradients(
                 _tensors(critic), tf.constant(inputs), tf.ones(())

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from fedgenbench.federated.privacy.budget import Budget, epsilon_of, noise_scales, rho_of
+from fedgenbench.federated.privacy.budget import Budget, Charge, epsilon_of, noise_scales, rho_of
 from fedgenbench.federated.privacy.ledger import BudgetExceededError, Ledger
 from fedgenbench.federated.privacy.noise import ReleaseNoise, SeededNoise
 
-NOISES = [SeededNoise(0), ReleaseNoise(lambda key, draw: draw())]
+NOISES = [SeededNoise(0), ReleaseNoise(lambda key, draw: draw()), SeededNoise(bytes(32))]
 
 
 def ledger(epsilon=1.0, noise=NOISES[0], **unit):
@@ -52,6 +52,29 @@ def test_it_cannot_overspend_and_lists_what_it_spent():
     assert spent == [("counts", 3, pytest.approx(0.9)), ("choice", 1, pytest.approx(0.1))]
 
 
+def test_charges_and_the_method_together_spend_the_guarantee():
+    account = ledger(rows_per_unit=3, spent_before=(Charge("schema", 0.004, 5e-6),))
+    sigma = noise_scales(account.budget.rho, 1, 0, 1.0)[0]
+    account.gaussian("counts", sigma)
+    with pytest.raises(BudgetExceededError):
+        account.selection("one more", 1e-3)
+    accountant = dp_accounting.rdp.RdpAccountant(np.geomspace(2, 100, 300))
+    for multiplier in 0.008**-0.5, sigma / 3:
+        accountant.compose(dp_accounting.GaussianDpEvent(multiplier))
+    assert accountant.get_epsilon(1e-5 - 5e-6) == pytest.approx(1, rel=1e-4)
+    report = account.report()
+    schema, counts = report["spent"]
+    assert (schema["what"], schema["rho"], schema["delta"]) == ("schema", 0.004, 5e-6)
+    assert (report["epsilon"], report["delta"]) == (1, 1e-5)
+    assert report["rho"] == pytest.approx(0.004 + 9 / (2 * sigma**2)) == 0.004 + counts["rho"]
+
+
+@pytest.mark.parametrize("charge", [(0.031, 0), (0.001, 1e-5), (-0.001, 0), (0.001, math.nan)])
+def test_a_charge_must_leave_something(charge):
+    with pytest.raises(ValueError, match="schema"):
+        Budget(1, 1e-5, spent_before=(Charge("schema", *charge),))
+
+
 def test_a_person_of_three_rows_needs_three_times_the_noise():
     sigmas = [ledger(rows_per_unit=rows).least_sigma(1, 1.0) for rows in (1, 3)]
     assert sigmas[1] / sigmas[0] == pytest.approx(3, rel=0.02)
@@ -60,8 +83,7 @@ def test_a_person_of_three_rows_needs_three_times_the_noise():
 
 @pytest.mark.slow
 def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
-    account = ledger()
-    account.gaussian("counts", 15.0)
+    account = ledger(spent_before=(Charge("counts", 1 / (2 * 15**2), 5e-6),))
     sigma = account.least_sigma(uses=30, sampling=0.1)
     account.gaussian("gradients", sigma, 30, 0.1)
     with pytest.raises(BudgetExceededError):
@@ -69,7 +91,7 @@ def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
     sampled = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))
     accountant.compose(dp_accounting.GaussianDpEvent(15.0)).compose(sampled, 30)
-    assert 0.8 < accountant.get_epsilon(1e-5) <= 1
+    assert 0.8 < accountant.get_epsilon(5e-6) <= 1
 
 
 @pytest.mark.slow
