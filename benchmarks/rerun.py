@@ -54,6 +54,8 @@ def _stored(name: str) -> Result:
 def _job(options: flags.FlagValues, stored: Result) -> Job:
     if stored.seed is None:
         raise InputError("A release has no seed, and making it again would spend more privacy.")
+    if stored.privacy and stored.privacy.get("noise") == "secret":
+        raise InputError("Its noise was secret, so no run can repeat it. Use --set noise=seeded.")
     if stored.external:
         raise InputError("Its samples were made elsewhere. To score them again, use `evaluate`.")
     benchmark, generator = registry.parts_of(

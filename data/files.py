@@ -4,6 +4,7 @@ import codecs
 import contextlib
 import hashlib
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
@@ -15,6 +16,7 @@ import chardet
 import numpy as np
 
 PARTIAL_SUFFIX = ".partial"
+OWNER_ONLY = 0o700  # The mode of a folder.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 READ_ERRORS = OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error
@@ -39,6 +41,11 @@ def atomic_write(path: Path) -> Iterator[IO[bytes]]:
 def write_text(path: Path, text: str) -> None:
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def copy(source: Path, target: Path) -> None:
+    with source.open("rb") as old, atomic_write(target) as new:
+        shutil.copyfileobj(old, new)  # type: ignore[misc]
 
 
 def open_npz(path: Path) -> np.lib.npyio.NpzFile:

@@ -63,7 +63,7 @@ def _measure(case: str, seeds: int, data_dir: str | None) -> None:
 
     def scored(parts: Parts, rng: np.random.Generator) -> tuple[Any, bool]:
         run = Run(job, Path(), runtime)
-        run.privacy = lambda: _CLAIM
+        run.guarantee = lambda: _CLAIM
         membership.score(run=run, parts=parts, rng=rng)
         return memorisation.score(run=run, parts=parts, rng=rng)["memorisation"], bool(run.flags)
 

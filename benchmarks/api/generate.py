@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgenbench.benchmarks.api import stored_run
 from fedgenbench.benchmarks.api.stored_run import Restored
-from fedgenbench.benchmarks.core.results import load_result
+from fedgenbench.benchmarks.core.results import Result, load_result, on_own_data
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, unknown
 from fedgenbench.benchmarks.execution import memory
 from fedgenbench.benchmarks.execution.planning import AnyPath
@@ -54,6 +54,7 @@ def sample(
     if count < 1 or seed < 0:
         raise InputError(f"The count must be at least 1 and the seed at least 0: {count}, {seed}.")
     result = load_result(run)
+    _check_may_sample(result)
     # A stream of its own, or the default seed would repeat the run's own samples.
     fresh = int(seeds.generator(result.seed or 0, "more samples", seed).integers(2**63))
     with stored_run.restored(
@@ -70,6 +71,17 @@ def sample(
             samples = stored.benchmark.generate(stored.run, stored.trained, count)
             return _exported(stored, samples)
         return _sample_chosen(stored, count, labels, client)
+
+
+def _check_may_sample(result: Result) -> None:
+    """Whoever asks a reference model for samples knows that it has no privacy."""
+    if (
+        on_own_data(result)
+        and result.provenance.get("renamed_from", result.generator) == "real_data"
+    ):
+        raise InputError("real_data only copies your data, so it has nothing synthetic to draw.")
+    if (reason := result.provenance.get("withheld")) and (result.privacy or not result.reference):
+        raise InputError(f"{result.generator} gives no samples of your data: {reason}.")
 
 
 def _exported(stored: Restored, samples: Any) -> dict[str, Any]:

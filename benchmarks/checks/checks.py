@@ -42,12 +42,6 @@ _USE_THE_SEED = {
 }
 
 
-def is_private(job: Job) -> bool:
-    """Whether the run has a budget, and its generator is meant to use it."""
-    wanted = job.settings.get("privacy.private", True) and job.generator.privacy_units
-    return bool(wanted and job.settings.get("privacy.epsilon"))
-
-
 class Checks:
     def __init__(self, job: Job, runtime: Runtime, folder: Path) -> None:
         self._job = job
@@ -67,12 +61,12 @@ class Checks:
             yield from self._of_plug_in()
             yield "it does not copy", eligibility.does_not_copy, False
             yield "its likelihood is a true one", eligibility.has_a_likelihood, False
-        if is_private(self._job):
+        if self._job.privacy:
             yield "its ε covers its samples", eligibility.covered_by_epsilon, True
             yield "it passes a canary audit", self._audit, False
 
     def _audit(self) -> str:
-        if not self._first.run.privacy():
+        if not self._first.run.guarantee():
             return "there is nothing to audit"
         return audit.check(self._job, self._runtime)
 

@@ -49,7 +49,7 @@ class Eligibility:
 
     def covered_by_epsilon(self) -> str:
         self._passed(membership.score, "epsilon", "round")
-        privacy = self._run.privacy()
+        privacy = self._run.guarantee()
         return f"its ε is {privacy['claim']}" if privacy else "it draws no noise, and claims no ε"
 
     def has_a_likelihood(self) -> str | None:

@@ -77,12 +77,10 @@ def job_of(
     dataset = dataset or benchmark.offline_dataset
     (job,) = planning.plan(benchmark, [reference], "smoke", [0], layers, dataset, data_dir)
 
-    if job.settings.get("privacy.release"):
+    if job.privacy and job.privacy.release:
         raise InputError("A release spends budget, so it cannot be checked. Leave release out.")
 
-    from fedgenbench.benchmarks.checks.checks import is_private
-
-    if not (generator.origin or is_private(job)):
+    if not (generator.origin or job.privacy):
         raise InputError(
             f"{reference} is a built-in row, and only the private ones are checked. Give a "
             "class of your own as file.py:Name, or add --set epsilon=1."

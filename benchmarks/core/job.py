@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgenbench.benchmarks.core import provenance
+from fedgenbench.benchmarks.core.privacy import Privacy, asked_by
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin
 
@@ -52,6 +53,15 @@ class Job:
     stored_in: Path | None = None
     external: External | None = None
     point: str = ""
+
+    @functools.cached_property
+    def privacy(self) -> Privacy | None:
+        """None if the run is not private."""
+        return asked_by(self.settings) if self.generator.privacy_units else None
+
+    @property
+    def own_data(self) -> bool:
+        return self.benchmark.is_own(self.dataset)
 
     @property
     def plugins(self) -> list[Plugin]:

@@ -113,7 +113,14 @@ class Result:
         return f"<pre>{html.escape(repr(self))}</pre>{image}"
 
 
+def on_own_data(run: Result) -> bool:
+    return run.provenance.get("own_data", False) or os.path.isabs(run.dataset)
+
+
 def picture_of(run: Result) -> Path | None:
+    """The one for reports and notebooks. Own data has none, since its pictures show real data."""
+    if on_own_data(run):
+        return None
     return next((run.folder / name for name in _PICTURES if (run.folder / name).is_file()), None)
 
 

@@ -1,5 +1,6 @@
 """Declares settings, and turns `--set name=value` into checked values."""
 
+import contextlib
 import dataclasses
 import difflib
 import math
@@ -51,6 +52,8 @@ NO_STAGES: Mapping[str, Any] = {
 LATER_RULES: Mapping[str, Any] = {
     "privacy.unit": "client",
     "privacy.release": False,
+    "privacy.noise": "seeded",
+    "privacy.total_epsilon": 0.0,
     "images.classes": "",
     "images.sites": "",
     "images.bits": 0,
@@ -194,6 +197,14 @@ def resolve(
         default = setting.datasets.get(dataset, preset_value(setting, preset))
         values[name] = parse(name, setting, overrides.get(name, default))
     return values
+
+
+def turns_on(overrides: Settings, name: str, setting: Setting) -> bool:
+    """A value that does not fit is refused later, unless it is for a plug-in's own setting."""
+    with contextlib.suppress(InputError):
+        given = (overrides[key] for key in (name, last_part(name)) if key in overrides)
+        return any(parse(name, setting, value) for value in given)
+    return False
 
 
 def in_effect(values: Settings) -> dict[str, Any]:

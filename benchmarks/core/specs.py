@@ -226,7 +226,8 @@ class BenchmarkSpec:
       generators: The built-in ones.
       default_generators: The line-up, which runs when no generator is named.
       model_settings: The training settings that a user's `Model` gets.
-      sampling_rules: Those of a user's `Model` that can encode and decode, the default first.
+      sampling_rules: Those of a user's `Model` that can encode and decode. The first is the default
+        for one without a `sample`.
       weighted_mean: Whether FedAvg weights the clients by their sizes.
       metrics: Every run reports each of them, or why it cannot.
       columns: Those of the closing table. The first ranks the generators.
@@ -264,6 +265,10 @@ class BenchmarkSpec:
     def sample_suffix(self) -> str:
         """That of a file of its synthetic data."""
         return ".csv" if self.kind == "tables" else ".npz"
+
+    def is_own(self, dataset: str) -> bool:
+        """Whether the data is a user's, and so must be taken to be secret."""
+        return bool(self.origin) or dataset not in self.datasets
 
     def only_scores(self, setting: str) -> bool:
         """Whether a trained generator serves all values of this setting."""

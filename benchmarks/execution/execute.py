@@ -17,7 +17,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution import memory, supervisor
 from fedgenbench.benchmarks.execution.engine import Engine, Resources
-from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.privacy import guarantee, journal, own_data, release
 from fedgenbench.benchmarks.registry import own_code, source_copies
 from fedgenbench.benchmarks.suite import scoring
 from fedgenbench.benchmarks.suite.base import Benchmark
@@ -85,7 +85,8 @@ def _running(
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-        yield Run(job, folder, stack.enter_context(Runtime(workers, resources.gpus, group)))
+        runtime = stack.enter_context(Runtime(workers, resources.gpus, group))
+        yield Run(job, folder, runtime, journal.seed_of(job, folder))
 
 
 def train(
@@ -166,10 +167,18 @@ def _steps(benchmark: Benchmark, run: Run) -> None:
     release_memory()
     samples = job.external.samples if job.external else benchmark.generate(run, trained)
     synthetic, suffix = benchmark.export(run, samples), benchmark.sample_suffix
-    results.write_synthetic(run.folder / f"synthetic{suffix}", synthetic, suffix, run.provenance)
     scoring.score(scoring.Inputs(benchmark, run, trained, samples, synthetic))
     guarantee.announce(run)
     _check_complete(run)
+
+    run.activity = "saving"
+    if reason := own_data.why_no_samples(run):
+        run.provenance["withheld"] = reason
+        run.note(f"The samples of {job.generator.name} are scored, but not written: {reason}.")
+        return
+    results.write_synthetic(run.folder / f"synthetic{suffix}", synthetic, suffix, run.provenance)
+    if job.privacy and job.privacy.release:
+        release.share(run)
 
 
 def _check_complete(run: Run) -> None:
@@ -209,7 +218,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         reference=job.generator.reference,
         dataset=job.dataset,
         preset=job.preset,
-        seed=job.seed if run.repeatable else None,
+        seed=None if job.privacy and job.privacy.release else job.seed,
         status=status,
         error=error,
         settings=dict(job.settings),
@@ -218,7 +227,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             n: run.metric_notes.get(n, unfinished) for n in names if n not in run.metrics
         },
         communication=spent | (results.UNKNOWN_TRAFFIC if job.external else {}),
-        privacy=run.privacy(),
+        privacy=run.guarantee(),
         timing={name: round(value, 2) for name, value in timing.items() if math.isfinite(value)},
         provenance={
             **provenance.environment(),
@@ -229,6 +238,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             **({"samples_hash": job.external.digest} if job.external else {}),
             **job.generator.identity,
             "command": job.command,
+            **({"own_data": True} if job.own_data else {}),
             "data_source": job.data.source,
             "data_hash": job.data.fingerprint,
             **_machines(run.runtime),

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import error_format, settings
+from fedgenbench.benchmarks.core import error_format, privacy, settings
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import PRESETS, Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin, unknown
@@ -45,6 +45,9 @@ def plan(
     overrides: dict[str, Any] = {}
     for layer in layers:
         overrides |= settings.with_full_names(layer, known, later)
+    given = frozenset(overrides)
+    if benchmark.is_own(dataset):
+        overrides = _on_own_data(benchmark, chosen, preset, dataset, overrides)
     shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
 
     def values(like: str) -> list[Settings]:
@@ -56,16 +59,35 @@ def plan(
     data = load(benchmark, shared, dataset, folder)
     pairs = list(zip(chosen, values(benchmark.resembles(dataset, data)), strict=True))
     planned = [
-        Job(
-            benchmark, generator, preset, int(seed), its_values, dataset, data, frozenset(overrides)
-        )
+        Job(benchmark, generator, preset, int(seed), its_values, dataset, data, given)
         for seed in dict.fromkeys(seeds)
         for generator, its_values in pairs
     ]
+    _check_privacy(planned)
     for job in planned[: len(chosen)]:  # A generator's other seeds have the same settings and data.
         benchmark.check(job)
-    benchmark.check_together(planned)
     return [dataclasses.replace(j, command=command(j), keys=reuse.keys_of(j)) for j in planned]
+
+
+def _on_own_data(
+    benchmark: BenchmarkSpec,
+    chosen: Sequence[Generator],
+    preset: str,
+    dataset: str,
+    overrides: Settings,
+) -> dict[str, Any]:
+    """Every row that can be private is, and then the whole command's noise is secret."""
+    safe = {"privacy.private": True, **overrides}
+    shared = settings.resolve(benchmark.settings, preset, dataset, safe)
+    each = [shared, *(shared | generator.values(preset, dataset, safe) for generator in chosen)]
+    return {"privacy.noise": "secret"} | safe if any(map(privacy.asked_by, each)) else safe
+
+
+def _check_privacy(planned: Sequence[Job]) -> None:
+    from fedgenbench.benchmarks.privacy import own_data, release
+
+    release.check_request(planned)
+    own_data.check_request(planned)
 
 
 def _generators(

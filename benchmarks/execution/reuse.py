@@ -4,7 +4,6 @@ import functools
 import glob
 import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,6 +23,12 @@ def _key(digits: int, *identity: Any) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:digits]
 
 
+def _deciding(job: Job) -> dict[str, Any]:
+    """Its settings, less the total, and with a schema's content (in the data) for its path."""
+    paths = {"table.schema": bool(job.settings.get("table.schema"))}
+    return {n: paths.get(n, v) for n, v in job.settings.items() if n != "privacy.total_epsilon"}
+
+
 def keys_of(job: Job, stored: Result | None = None) -> Keys:
     """With `stored`, those of another scoring of that run."""
     benchmark, generator = job.benchmark, job.generator
@@ -34,7 +39,7 @@ def keys_of(job: Job, stored: Result | None = None) -> Keys:
     added = [metric.name for metric in benchmark.metrics if metric.score]
     return Keys(
         _stored_key(stored) if stored else _training_key(job),
-        _key(6, benchmark.version, job.preset, job.settings, data, code, origins, scores),
+        _key(6, benchmark.version, job.preset, _deciding(job), data, code, origins, scores),
         _key(6, added, [metric.key.hex() for metric in benchmark.added_metrics]),
     )
 
@@ -52,7 +57,7 @@ def _training_key(job: Job) -> str:
         benchmark.training_version or benchmark.version,
         generator.usual_name,
         job.seed,
-        {name: value for name, value in job.settings.items() if not benchmark.only_scores(name)},
+        {name: value for name, value in _deciding(job).items() if not benchmark.only_scores(name)},
         getattr(job.data, "training_fingerprint", job.data.fingerprint),
         own_code.of_training(job),
         [(origin.fingerprint or origin.digest).hex() for origin in origins if origin],
@@ -103,6 +108,11 @@ def relatives(job: Job, folder: Path) -> list[Path]:
     return sorted(path for path in folder.parent.glob(pattern) if path != folder and path.is_dir())
 
 
+def sources(job: Job, folder: Path) -> list[Path]:
+    """The run's folder, and all from which it can take work over."""
+    return [folder, *relatives(job, folder), *filter(None, [job.stored_in])]
+
+
 def trains(job: Job, folder: Path) -> bool:
     """Whether the job has any training left to do."""
     return not (job.stored_in or job.external or any(map(_ended, relatives(job, folder))))
@@ -135,8 +145,7 @@ def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
 
 def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
     for path in _files(source, patterns):
-        with (source / path).open("rb") as old, files.atomic_write(folder / path) as new:
-            shutil.copyfileobj(old, new)  # type: ignore[misc]
+        files.copy(source / path, folder / path)
 
 
 def _ended(folder: Path | None, status: str = "completed") -> Result | None:

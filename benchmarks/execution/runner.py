@@ -26,7 +26,9 @@ from fedgenbench.benchmarks.execution.engine import (
 )
 from fedgenbench.benchmarks.execution.engines import processes, ray_session, serialized_job
 from fedgenbench.benchmarks.execution.planning import AnyPath
+from fedgenbench.benchmarks.privacy import accounts, journal
 from fedgenbench.benchmarks.reporting.text import summary
+from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
 _TRIES = 3
@@ -104,7 +106,7 @@ def run(
     output = Path(output_dir).expanduser()
     fresh = unfinished(planned, output)
     results = run_jobs(planned, output, resources, side_by_side=False)
-    completed = [result for result in results if result.status == "completed"]
+    completed = [r for r in results if r.status == "completed" and "withheld" not in r.provenance]
     if fresh and len(completed) > 1:
         picture = output / spec.name / f"comparison-{preset}.png"
         try:
@@ -131,6 +133,9 @@ def run_jobs(
             'A worker is running your script. Put it below `if __name__ == "__main__":`.'
         )
     pending = unfinished(planned, output)
+    for job in pending:
+        if job.privacy and job.privacy.release:
+            accounts.check(job, reuse.sources(job, job.folder(output)))
     engine = (
         _open_engine(pending, output, resources, side_by_side) if pending else Engine(resources)
     )
@@ -143,7 +148,7 @@ def run_jobs(
         if engine.slots == 1:
             progress.say(f"{place} {job.label}")
         folder = job.folder(output)
-        with _logged(folder, output) if resources.tensorboard else contextlib.nullcontext():
+        with _logged(job, output) if resources.tensorboard else contextlib.nullcontext():
             result = _run_job(job, folder, engine, ending)
         heading = " " if engine.slots == 1 else f"{place} {job.point}".strip()
         progress.say(f"{heading} {summary(result)}")
@@ -161,10 +166,12 @@ def run_jobs(
             engine.interrupt()
 
 
-def _logged(folder: Path, output: Path) -> contextlib.AbstractContextManager[None]:
+def _logged(job: Job, output: Path) -> contextlib.AbstractContextManager[None]:
     from fedgenbench.benchmarks.reporting import tensorboard
 
-    return tensorboard.following(folder, output / "tensorboard" / folder.relative_to(output))
+    folder = job.folder(output)
+    destination = output / "tensorboard" / folder.relative_to(output)
+    return tensorboard.following(folder, destination, pictures=not job.own_data)
 
 
 def _open_engine(
@@ -232,9 +239,12 @@ def _run_job(job: Job, folder: Path, engine: Engine, ending: threading.Event) ->
     try:
         if (result := reuse.finished(folder)) is None:
             folder.mkdir(parents=True, exist_ok=True)
+            if job.own_data:
+                folder.chmod(files.OWNER_ONLY)
             with _locked_with_relatives(job, folder, ending) as others:
                 if (result := reuse.finished(folder)) is None:
                     reuse.take_over(job, folder, others)
+                    journal.seed_of(job, folder)  # Made here, so that all its processes get one.
                     return _with_retries(job, folder, engine, ending)
     except OSError as error:
         return _unattempted(job, folder, f"saving: {error}")

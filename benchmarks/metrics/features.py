@@ -109,7 +109,11 @@ def _own_classifier(run: Run, train: Examples) -> Extractor:
     steps = min(max(steps, least), most)
     identity = f"{examples.fingerprint([train])} {train.spec} {steps} {_RATES}"
     key = hashlib.sha256(identity.encode()).hexdigest()[:20]
-    path, pool = download.user_cache() / "features" / f"{key}.npz", run.runtime.pool
+    # It has learnt the images without noise, so that of own data stays beside their runs.
+    home = (
+        run.folder.parent / ".features" if run.job.own_data else download.user_cache() / "features"
+    )
+    path, pool = home / f"{key}.npz", run.runtime.pool
     factory = classifiers.factory_of(train.spec, "dense")
     try:
         weights: Weights = npz.load(path)
@@ -121,6 +125,7 @@ def _own_classifier(run: Run, train: Examples) -> Extractor:
         weights = classifiers.train_features(run.runtime, factory, small, _RATES, steps)
         weights = classifiers.at_unit_scale(pool, factory, weights, small[:2000])
         try:
+            home.mkdir(files.OWNER_ONLY, parents=True, exist_ok=True)
             npz.save(path, weights)
         except OSError as error:
             progress.say(f"  It cannot be cached ({error}), so the next run trains it again.")

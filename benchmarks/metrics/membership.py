@@ -37,7 +37,7 @@ def least_epsilon(
 
 def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
     """Guesses that an example was trained on if some sample is like it, and checks the run's ε."""
-    name, privacy = specs.LEAST_EPSILON.name, run.privacy()
+    name, privacy = specs.LEAST_EPSILON.name, run.guarantee()
     if not privacy:
         return {name: "the run claims no ε"}
     samples, *real = map(joined, parts)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
-from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core import privacy, settings
 from fedgenbench.benchmarks.core.settings import Setting, Settings
 from fedgenbench.benchmarks.core.specs import (
     KINDS,
@@ -62,6 +62,8 @@ def generator(
     shared = dict(benchmark.model_settings)
     if model and benchmark.kind != "tables":
         rules = benchmark.sampling_rules if hyperparameters.has_latents(model) else ["model"]
+        if _defines(model, "sample"):
+            rules = list(dict.fromkeys(["model", *rules]))
         shared |= hyperparameters.sampling_rule(*rules)
     if strategy:  # It is its own strategy, and without a model it has only the stages.
         kept = hyperparameters.STAGES.keys() | {"privacy.private", "training.cohort"}
@@ -127,7 +129,7 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
         summary=spec.summary or first_line(type(spec), "Your own benchmark."),
         datasets=datasets,
         offline_dataset=spec.offline_dataset or next(iter(datasets)),
-        settings=declared_settings(spec.name, spec.settings),
+        settings=privacy.NOISE | declared_settings(spec.name, spec.settings),
         generators=spec.generators or CustomImagesSpec.generators,
         default_generators=spec.default_generators or OWN_LINE_UP,
         model_settings=spec.model_settings or CustomImagesSpec.model_settings,

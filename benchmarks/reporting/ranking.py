@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_RULES, in_effect, last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
 
@@ -91,6 +91,8 @@ class Board:
             privacy = ", ε = {:g} and δ = {:g} for each {}".format(*self.guarantee)
             if not any(map(_holds_guarantee, self.rows)):
                 privacy = privacy.replace(",", ", no row holds its claim of", 1)
+            elif any(map(_only_simulates, self.runs)):
+                privacy = privacy.replace(",", ", simulated", 1)
         name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}"
         return (
             name
@@ -116,6 +118,12 @@ class Board:
 
 def _holds_guarantee(row: Row) -> bool:
     return row.status == "completed" and bool(row.runs[0].privacy) and "epsilon" not in row.flags
+
+
+def _only_simulates(run: Result) -> bool:
+    """On public data, seeded noise deceives nobody."""
+    privacy = run.privacy or {"release": True}
+    return on_own_data(run) and not (privacy["release"] or privacy.get("noise") == "secret")
 
 
 def is_published(run: Result) -> bool:
@@ -146,6 +154,11 @@ def guarantee_of(run: Result) -> Guarantee:
     if run.status != "completed" and asked.get("privacy.epsilon"):  # It never opened its ledger.
         return asked["privacy.epsilon"], asked["privacy.delta"], asked.get("privacy.unit", "client")
     return None
+
+
+def one_budget(run: Result) -> bool:
+    """Whether its benchmark's rules include the budget, as on tables."""
+    return "privacy.epsilon" in run.layout["benchmark_settings"]
 
 
 def _varied(each: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -185,6 +198,11 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
             _board([*ranked, *frames], *key)
             for key, ranked in (others or {(None, False): []}).items()
         ]
+    budgeted = {rules(board.first) for board in boards if board.guarantee}
+    for board in boards:
+        plain = [row.name for row in board.rows if not any(map(guarantee_of, row.runs))]
+        if plain and rules(board.first) in budgeted and not one_budget(board.first):
+            board.notes.append(f"NOT PRIVATE: {', '.join(plain)}.")
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [_shared(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike]
         texts = _differences(traits)

@@ -80,13 +80,8 @@ def _beside(
         run
         for run in published
         if ranking.rules(run) in wanted
-        and (run.reference or ranking.guarantee_of(run) in guarantees or _one_budget(run))
+        and (run.reference or ranking.guarantee_of(run) in guarantees or ranking.one_budget(run))
     ]
-
-
-def _one_budget(run: Result) -> bool:
-    """Whether its benchmark's rules include the budget, as on tables."""
-    return "privacy.epsilon" in run.layout["benchmark_settings"]
 
 
 def _filtered(asked: Selection, results: list[Result]) -> list[Result]:

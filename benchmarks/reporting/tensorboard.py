@@ -47,11 +47,11 @@ class _Log:
                 self._add_numbers(stage, number, record | {"bytes_so_far": self._bytes})
         self._writer.flush()
 
-    def close(self) -> None:
+    def close(self, pictures: bool) -> None:
         self.add_rounds()
         with contextlib.suppress(InputError):  # The run was interrupted.
             self._add_numbers("scores", 0, results.load_result(self._run).metrics)
-        for path in sorted(self._run.glob("*.png")):
+        for path in sorted(self._run.glob("*.png")) if pictures else ():
             with Image.open(path) as image:
                 size = {"width": image.width, "height": image.height, "colorspace": 4}
             picture = summary_pb2.Summary.Image(encoded_image_string=path.read_bytes(), **size)
@@ -60,7 +60,7 @@ class _Log:
 
 
 @contextlib.contextmanager
-def following(run: Path, destination: Path) -> Iterator[None]:
+def following(run: Path, destination: Path, *, pictures: bool) -> Iterator[None]:
     log, ended = _Log(run, destination), threading.Event()
 
     def follow() -> None:
@@ -73,4 +73,4 @@ def following(run: Path, destination: Path) -> Iterator[None]:
     finally:
         ended.set()
         thread.join()
-        log.close()
+        log.close(pictures)

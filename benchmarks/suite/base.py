@@ -182,9 +182,6 @@ class Benchmark(BenchmarkSpec):
         """Scores the generator while it trains."""
         return None
 
-    def check_together(self, jobs: Sequence[Job]) -> None:
-        """Raises `InputError` if the jobs of one request cannot all be run."""
-
     def recipe(self, job: Job) -> Recipe:
         parts = job.data.spec, job.settings, job.generator.model, self.weighted_mean
         clients = len(self.members(job)) if job.settings.get("training.cohort") else 0
@@ -217,7 +214,7 @@ class Benchmark(BenchmarkSpec):
 
     def population_of(self, run: Run, protocol: Protocol, clients: Sequence[Any]) -> Population:
         population = (
-            TaskPopulation(run.runtime, clients, run.job.seed, STAGE, protocol.rounds)
+            TaskPopulation(run.runtime, clients, run.seed, STAGE, protocol.rounds)
             if self.kind == "tasks"
             else run.population(STAGE, clients)
         )
@@ -227,7 +224,7 @@ class Benchmark(BenchmarkSpec):
         return population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
-        return guarantee.image_ledger(run, clients, self.hides_labels(run.job))
+        return guarantee.open_ledger(run, clients, not_covered=[guarantee.ONLY_WEIGHTS])
 
     def hides_labels(self, job: Job) -> bool:
         """Whether its samples follow no client's size or labels, so that an ε covers them whole."""

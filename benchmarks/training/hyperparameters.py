@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Set
 
+from fedgenbench.benchmarks.core import privacy
 from fedgenbench.benchmarks.core.settings import NO_STAGES, Setting, Settings, scoped
 from fedgenbench.benchmarks.core.specs import Generator
 from fedgenbench.data.errors import InputError
@@ -125,9 +126,9 @@ def always_private(*units: str) -> dict[str, Setting]:
 
 
 def by_dp_sgd(settings: Settings) -> bool:
-    private = settings.get("privacy.private", settings.get("privacy.epsilon"))
-    clips = "privacy.clip_norm" in settings  # Clipping a client's change would not hide one row.
-    return bool(private and clips and settings.get("privacy.unit", "client") != "client")
+    """Clipping a client's change would not hide one row."""
+    private = privacy.asked_by(settings)
+    return bool(private and private.unit != "client" and "privacy.clip_norm" in settings)
 
 
 def declare(prefix: str, **values: object) -> dict[str, Setting]:

@@ -227,9 +227,12 @@ class Run(Loop):
     data: Any
     folder: Path
 
-    def __init__(self, job: Job, folder: Path, runtime: Runtime) -> None:
+    def __init__(
+        self, job: Job, folder: Path, runtime: Runtime, seed: seeds.Seed | None = None
+    ) -> None:
         super().__init__(runtime, folder)
         self.job = job
+        self.seed = job.seed if seed is None else seed  # Of the generator's noise and coins.
         self.settings = job.settings
         self.data = job.data
         self.folder = folder
@@ -240,8 +243,8 @@ class Run(Loop):
         self.personalised = False
         self.parameters: int | None = None
         self.provenance: dict[str, Any] = {}
-        self.privacy: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.
-        self.repeatable = True
+        self.guarantee: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.
+        self.spent_in_all: dict[str, Any] = {}  # By the data's releases, if this is one.
 
     def rng(self, *path: int | str) -> np.random.Generator:
         """Randomness for the benchmark.
@@ -288,7 +291,8 @@ class Run(Loop):
             self.flags.setdefault(check, reason)
 
     def population(self, name: str, examples: Sequence[Any]) -> Population:
-        return Population(self.runtime, examples, self.job.seed, name)
+        seed = self.seed if name == STAGE else self.job.seed
+        return Population(self.runtime, examples, seed, name)
 
     def train_generator(
         self,

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from fedgenbench.benchmarks.core.privacy import asked_by
 from fedgenbench.benchmarks.core.settings import LATER_SETTINGS, Settings, scope
 from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS
 from fedgenbench.data.tables.schema import TableSpec
@@ -161,7 +162,7 @@ class Recipe:
 
             trainer = TorchTrainer(ModelFactory(make_model, shape, TorchInstance), optimizer, work)
         if trainer.factory.tabular:
-            _check_serves_tables(trainer.factory.prototype, self.settings["privacy.private"])
+            _check_serves_tables(trainer.factory.prototype, bool(asked_by(self.settings)))
         return trainer
 
     @property
@@ -183,16 +184,14 @@ class Recipe:
     def stages(self) -> Stages:
         if not (stages := self.scope("stages")):
             return Stages()
-        up, down, privacy = stages["compression"], stages["compression_down"], self.scope("privacy")
+        up, down = stages["compression"], stages["compression_down"]
         server = stages["server_optimizer"], stages["server_rate"], stages["server_momentum"]
         return Stages(
             up=codecs.named(up, stages["topk_share"]),
             down=codecs.named(up if down == "same" else down, stages["topk_share"]),
             server=server_optimizers.named(*server),
             dropout=stages["dropout"],
-            clip_norm=privacy["clip_norm"]
-            if privacy.get("private", privacy.get("epsilon"))
-            else 0.0,
+            clip_norm=self.settings["privacy.clip_norm"] if asked_by(self.settings) else 0.0,
         )
 
 

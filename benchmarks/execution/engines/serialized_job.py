@@ -63,7 +63,7 @@ def _holds(path: Path, content: bytes) -> bool:
 
 
 def check_portable(job: Job) -> None:
-    if job.settings.get("privacy.release"):
+    if job.privacy and job.privacy.release:
         raise InputError(
             "A release keeps its noise and its accounts on this machine. Leave --engine out, and "
             "in a sweep use --processes=1."

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from fedgenbench.benchmarks.core.privacy import NOISE
 from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.core.specs import (
     YES_OR_NO,
@@ -213,7 +214,7 @@ class ConfedmadeSpec(BenchmarkSpec):
     refused_datasets = {
         "non_iid_50": "it is FedWeIT's supervised benchmark of colour images, and no density task"
     }
-    settings = _SETTINGS
+    settings = _SETTINGS | NOISE
     side_settings = ("evaluation.features", "evaluation.samples")
     generators = _GENERATORS
     default_generators = ("task_mixture", "finetune", "fedavg", "confedmade", "fedweit_made")

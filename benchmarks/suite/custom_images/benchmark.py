@@ -1,16 +1,13 @@
 """How `custom_images` runs."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.privacy import release
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.suite.custom_images.spec import PARTITION, CustomImagesSpec
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
-from fedgenbench.benchmarks.training.hyperparameters import by_dp_sgd
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
@@ -40,16 +37,12 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
             raise InputError(f"{idle[0]} has no effect on a release, which divides nothing anew.")
         if job.data.came_divided and (idle := sorted(job.overridden.intersection(PARTITION))):
             raise InputError(f"{idle[0]} has no effect, since your images come divided by client.")
-
-    def check_together(self, jobs: Sequence[Job]) -> None:
-        release.check_request(jobs)
-        values = jobs[0].settings
-        if (
-            values.get("privacy.release")
-            and values["privacy.unit"] == "client"
-            and not values["images.sites"]
-        ):
-            raise InputError("A release by client needs its clients. Declare them in images.sites.")
+        by_client = job.privacy and job.privacy.unit == "client"
+        if by_client and job.own_data and not job.data.came_divided:
+            raise InputError(
+                "privacy.unit=client would protect clients that are made up, since your images do "
+                "not come divided. Use unit=image, or a folder for each site."
+            )
 
     def data_to_train(self, job: Job, machine: ProcessGroup) -> ImageClients | None:
         if job.generator.pooled:
@@ -57,14 +50,9 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
         clients = len(self.members(job))
         return job.data.with_pixels_of({i for i in range(clients) if machine.holds(i, clients)})
 
-    def hides_labels(self, job: Job) -> bool:
-        """Privacy by client for a model asks for the clients' own labels, as it always has."""
-        by_averaging = "privacy.clip_norm" in job.settings and not by_dp_sgd(job.settings)
-        return super().hides_labels(job) and not by_averaging
-
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         super().plot(run, trained, samples)
-        if run.settings.get("privacy.release"):
+        if run.job.privacy and run.job.privacy.release:
             folders.write(run.folder / "synthetic", concatenate(samples), run.data.class_names)
 
     def on_server(self, trained: TrainedGenerator) -> bool:

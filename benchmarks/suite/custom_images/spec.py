@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Self
 
-from fedgenbench.benchmarks.core.settings import Setting, Settings, scoped, with_defaults
+from fedgenbench.benchmarks.core.privacy import RELEASE
+from fedgenbench.benchmarks.core.settings import Setting, Settings, scoped, turns_on, with_defaults
 from fedgenbench.benchmarks.core.specs import Generator, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.images import private_rows, spec
-from fedgenbench.benchmarks.training.hyperparameters import STAGES, privacy_unit, sampling_rule
+from fedgenbench.benchmarks.training.hyperparameters import STAGES, sampling_rule
 
 PARTITION = scoped(
     "clients",
@@ -40,9 +41,6 @@ _READING = scoped(
     ),
     reading=Setting(1, "2 for your images; 1 reads them as version 1 did.", choices=(1, 2)),
 )
-_RELEASE = scoped(
-    "privacy", release=Setting(False, "Draw noise that nobody can repeat, to publish the samples.")
-)
 
 
 def _with_earlier(row: Generator, extra: Mapping[str, Setting]) -> Generator:
@@ -53,10 +51,6 @@ def _with_earlier(row: Generator, extra: Mapping[str, Setting]) -> Generator:
     return dataclasses.replace(row, earlier=earlier)
 
 
-# Its ε stays one for each client, as programs may rely on that.
-_FEDAVG_VAE = dataclasses.replace(
-    spec.FEDAVG_VAE, settings={**spec.FEDAVG_VAE.settings, **privacy_unit("client", "image")}
-)
 _LOCAL = Generator(
     "local",
     "That VAE on each client alone, for as many steps in all.",
@@ -95,12 +89,12 @@ class CustomImagesSpec(spec.ImageSpec):
     }
     offline_dataset = "digits"
     user_data = "a folder of PNG and JPEG files, or an npz or npy file of images"
-    settings = _READING | PARTITION | spec.SCORING | _RELEASE
+    settings = _READING | PARTITION | spec.SCORING | RELEASE
     # Where the reading matters, the data differs anyway.
     side_settings = (*spec.ImageSpec.side_settings, "images.reading")
     generators = (
         *spec.ROWS,
-        _with_earlier(_FEDAVG_VAE, STAGES),
+        _with_earlier(spec.FEDAVG_VAE, STAGES),
         _with_earlier(_LOCAL, {}),
         _with_earlier(_CENTRALIZED, {}),
         _PCA,
@@ -129,7 +123,7 @@ class CustomImagesSpec(spec.ImageSpec):
             return self
         if dataset not in self.datasets:
             self = self.replace(settings=with_defaults(self.settings, reading=2))
-        if spec.turns_on(overrides, "privacy.release", _RELEASE["privacy.release"]):
+        if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
             return self.replace(default_generators=["dp_mixture"])
         if not spec.asks_for_privacy(overrides):
             return self

@@ -9,7 +9,6 @@ from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, s
 from fedgenbench.benchmarks.core.specs import MetricColumn
 from fedgenbench.benchmarks.metrics.specs import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.images import private_rows, spec
-from fedgenbench.benchmarks.training.hyperparameters import IMAGE_UNITS, privacy_unit
 
 _TRAINING_IMAGES = {
     "fashion_mnist": 55_000,
@@ -56,7 +55,7 @@ class FederatedImagesSpec(spec.ImageSpec):
         dataclasses.replace(row, settings=_with_delta(row.settings))
         for row in (*spec.ROWS, spec.FEDAVG_VAE, *private_rows.ROWS, spec.REAL_DATA)
     )
-    model_settings = _with_delta(spec.ImageSpec.model_settings) | privacy_unit(*IMAGE_UNITS)
+    model_settings = _with_delta(spec.ImageSpec.model_settings)
     default_generators: Sequence[str] = (
         "federated_gmm",
         "fedavg_diffusion",

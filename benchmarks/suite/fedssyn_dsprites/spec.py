@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from fedgenbench.benchmarks.core.privacy import NOISE
 from fedgenbench.benchmarks.core.settings import Setting, scoped, with_defaults
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import (
@@ -288,7 +289,7 @@ class FedssynSpec(BenchmarkSpec):
     }
     offline_dataset = "rendered"
     user_data = "an npz file with the official arrays imgs and latents_classes"
-    settings = _SETTINGS
+    settings = _SETTINGS | NOISE
     scoring_settings = (
         "evaluation.",
         "downstream.",

@@ -11,7 +11,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.metrics.parts import Parts
-from fedgenbench.benchmarks.privacy import guarantee, release
+from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.flaim import data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
@@ -25,6 +25,7 @@ from fedgenbench.data.tables import lines, schema_file
 from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.privacy.budget import Budget
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.models import marginals
 from fedgenbench.models.base import apply_in_batches
@@ -41,15 +42,8 @@ class Flaim(FlaimSpec, Benchmark):
         data.check(job)
         if "privacy.private" in job.settings:
             _check_training(job)
-
-    def check_together(self, jobs: Sequence[Job]) -> None:
-        release.check_request(jobs)
-        if jobs[0].settings["privacy.release"] and jobs[0].data.schema.inferred:
-            raise InputError(
-                "A release needs a schema of public categories and bounds. Edit the schema.toml of "
-                "an ordinary run, delete its line `inferred = true`, and give it as "
-                "--set table.schema=FILE."
-            )
+        if job.settings["privacy.release"] and job.data.schema.inferred:
+            raise InputError("A release needs a schema. Give it as --set table.schema=FILE.")
 
     def clients(self, run: Run) -> Sequence[np.ndarray]:
         return [run.data.train] if run.job.generator.pooled else run.data.clients
@@ -58,7 +52,17 @@ class Flaim(FlaimSpec, Benchmark):
         return run.data.clients
 
     def open_ledger(self, run: Run, clients: int) -> Ledger:
-        return guarantee.table_ledger(run, clients)
+        data, privacy = run.data, run.settings
+        for note in data.notes:
+            run.note(note)
+        public = ["The schema was read off the data."] * data.schema.inferred
+        if data.schema.rows or (data.spec.rows and not data.schema.inferred):
+            public.append("The table's size is taken to be public.")
+        if ledger := guarantee.open_ledger(run, clients, not_covered=public):
+            return ledger
+        run.note(f"{run.job.generator.name} is NOT PRIVATE.")
+        budget = Budget(privacy["privacy.epsilon"], privacy["privacy.delta"])  # An oracle's noise.
+        return Ledger(budget, guarantee.noise(run), clients)
 
     def train(self, run: Run) -> TrainedGenerator:
         protocol, population = self.set_up(run)
@@ -166,8 +170,8 @@ def _check_training(job: Job) -> None:
     """For a generator that is trained by gradients, or averages weights."""
     settings, name = job.settings, job.generator.name
     hyperparameters.check_local_work(settings, "training")
-    asked = sorted(n for n in job.overridden if n.startswith("privacy."))
-    if settings["privacy.private"]:
+    asked = sorted(n for n in job.overridden - {"privacy.noise"} if n.startswith("privacy."))
+    if job.privacy:
         hyperparameters.check_private_training(job.generator, settings, job.overridden)
     elif asked and "privacy.private" not in asked:
         raise InputError(

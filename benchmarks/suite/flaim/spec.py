@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped
+from fedgenbench.benchmarks.core.privacy import RELEASE
+from fedgenbench.benchmarks.core.settings import Setting, Settings, last_part, scoped, turns_on
 from fedgenbench.benchmarks.core.specs import BYTES, BenchmarkSpec, Generator, Metric, MetricColumn
 from fedgenbench.benchmarks.metrics.specs import LEAST_EPSILON, MEMORISATION
 from fedgenbench.benchmarks.training.hyperparameters import (
@@ -24,8 +25,8 @@ _SETTINGS = {
             "row", "What it hides. Only gradient methods hide a client.", choices=("row", "client")
         ),
         rows_per_person=Setting(1, "With table.person_column, later rows are left out.", minimum=1),
-        release=Setting(False, "Draw noise that nobody can repeat, to publish the table."),
     ),
+    **RELEASE,
     **scoped(
         "federation",
         clients=Setting(100, "Unless the table has sites.", minimum=1, maximum=100_000, smoke=10),
@@ -151,7 +152,9 @@ _MODEL_SETTINGS = {
     **{name: s for name, s in for_user_model(*AVERAGING).items() if name not in _SHARED},
     **scoped(
         "privacy",
-        private=Setting(False, "Train by DP-SGD or, with unit=client, by DP-FedAvg."),
+        private=Setting(
+            False, "Train by DP-SGD or, with unit=client, by DP-FedAvg. True on your own table."
+        ),
         sampling=Setting(0.1, "DP-SGD's chance that a row joins a batch.", above=0, maximum=1),
         clip_norm=Setting(0.1, "The longest gradient of a row, or change of a client.", above=0),
     ),
@@ -215,7 +218,7 @@ _GENERATORS = (
     ),
     Generator(
         "fedtabdiff",
-        "A diffusion model by FedAvg. NOT PRIVATE without private=true.",
+        "A diffusion model by FedAvg. On a built-in table, NOT PRIVATE without private=true.",
         model="table_diffusion",
         settings=_DIFFUSION | _MODEL_SETTINGS,
         privacy_units=("row", "client"),
@@ -339,4 +342,6 @@ class FlaimSpec(BenchmarkSpec):
         for name, default in defaults.items():
             settings[name] = dataclasses.replace(settings[name], default=default, smoke=None)
         line_up = [*self.default_generators, *["local_aim"] * has_sites]
+        if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
+            line_up = ["pooled_aim"]
         return self.replace(settings=settings, default_generators=line_up)

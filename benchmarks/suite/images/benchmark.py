@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
 from fedgenbench.benchmarks.suite.images import metrics, plots
 from fedgenbench.benchmarks.training import sampling
@@ -14,7 +15,9 @@ from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.api.abilities import WeighsLabels
 from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.privacy.ledger import Ledger
 
+_PUBLIC_FORM = "The number of classes, and the images' size and colour, are taken to be public."
 _ONE_COHORT = "local", "ensemble", "federated_gmm"
 
 
@@ -36,7 +39,10 @@ class ImageBenchmark(Benchmark):
         raise NotImplementedError
 
     def hides_labels(self, job: Job) -> bool:
-        return bool(job.settings.get("privacy.epsilon"))
+        return bool(job.privacy)
+
+    def open_ledger(self, run: Run, clients: int) -> Ledger | None:
+        return guarantee.open_ledger(run, clients, not_covered=[_PUBLIC_FORM])
 
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         counts = super().sample_counts(job, count)

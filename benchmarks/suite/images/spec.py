@@ -1,6 +1,5 @@
 """The rows, settings and metrics that the two image benchmarks share."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,9 +7,8 @@ from typing import Any
 from fedgenbench.benchmarks.core.settings import (
     Setting,
     Settings,
-    last_part,
-    parse,
     scoped,
+    turns_on,
     with_defaults,
     with_full_names,
 )
@@ -36,7 +34,6 @@ from fedgenbench.benchmarks.training.hyperparameters import (
     private_training,
     sampling_rule,
 )
-from fedgenbench.data.errors import InputError
 
 SCORING = {
     **scoped(
@@ -314,14 +311,6 @@ REAL_DATA = Generator(
 USER_TRAINING = training((40, 200), 20, 32, 2e-3)
 
 
-def turns_on(overrides: Settings, name: str, setting: Setting) -> bool:
-    """A value that does not fit is refused later, unless it is for a plug-in's own setting."""
-    with contextlib.suppress(InputError):
-        given = (overrides[key] for key in (name, last_part(name)) if key in overrides)
-        return any(parse(name, setting, value) for value in given)
-    return False
-
-
 def asks_for_privacy(overrides: Settings) -> bool:
     return turns_on(overrides, "privacy.epsilon", STAGES["privacy.epsilon"])
 
@@ -348,5 +337,5 @@ class ImageSpec(BenchmarkSpec):
         | for_user_model(*AVERAGING, "local", "server_generator", "ensemble")
         | _SERVER_STEPS
         | _cohort(10)
-        | private_training("client", "image")
+        | private_training(*IMAGE_UNITS)
     )
