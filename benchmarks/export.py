@@ -12,7 +12,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import external
 from fedgenbench.benchmarks.api.trained_model import load_model
-from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core import destinations, settings
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.errors import InputError
@@ -46,20 +46,19 @@ def _export(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def _clients(options: flags.FlagValues) -> str:
-    output, asked = (
-        cli.new_output(options.output or "clients"),
-        settings.split_assignments(options.set),
-    )
+    output = destinations.new(options.output or "clients")
+    asked = settings.split_assignments(options.set)
     request = "external", options.preset, 0, asked, options.dataset, options.data_dir
     job = planning.without_generator(registry.find_benchmark(options.benchmark), *request)
-    with cli.writing(output):
+    destinations.check_outside_data(output, job.dataset)
+    with destinations.writing(output):
         count = external.write_clients(job, output)
     scoring = external.command(job, f"FILE{job.benchmark.sample_suffix}")
     return f"Wrote {count} clients to {output}. To score samples made from them:\n  {scoring}"
 
 
 def _weights(options: flags.FlagValues, result: Result) -> str:
-    output = cli.new_output(options.output or "model.safetensors")
+    output = destinations.new(options.output or "model.safetensors")
     if output.suffix.lower() != ".safetensors":
         raise InputError(
             f"Cannot export to {output}. Choose an --output that ends in .safetensors."
@@ -69,7 +68,7 @@ def _weights(options: flags.FlagValues, result: Result) -> str:
 
     from fedgenbench.benchmarks.api import weights
 
-    with cli.writing(output):
+    with destinations.writing(output):
         count = weights.write(output, model, result, **place)
     return f"Wrote {count} arrays of weights to {output}"
 

@@ -10,7 +10,7 @@ from absl import flags
 
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import generate
-from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.core import destinations, results
 from fedgenbench.data.errors import InputError
 
 
@@ -46,9 +46,10 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     result = cli.one_run(arguments)
     built_in = registry.BENCHMARKS.get(result.benchmark)
     suffix = built_in.sample_suffix if built_in else ".npz"
-    output = cli.new_output(options.output or f"samples{suffix}")
+    output = destinations.new(options.output or f"samples{suffix}")
     if output.suffix.lower() in {".npz", ".csv"} - {suffix}:
         raise InputError(f"This run's samples make a {suffix} file. Choose another --output.")
+    destinations.check_outside_data(output, cli.data_of(options, result))
     arrays = generate.sample(
         arguments[0],
         options.count,
@@ -59,7 +60,7 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         checkpoint=options.checkpoint,
         **cli.stored_run_options(options),
     )
-    with cli.writing(output):
+    with destinations.writing(destinations.new(str(output))):  # Drawing takes its time.
         results.write_synthetic(output, arrays, suffix, result.provenance)
     print(f"Wrote {options.count} examples to {output}")
     return 0

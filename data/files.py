@@ -15,6 +15,8 @@ from typing import IO
 import chardet
 import numpy as np
 
+from fedgenbench.data import outputs
+
 PARTIAL_SUFFIX = ".partial"
 OWNER_ONLY = 0o700  # The mode of a folder.
 _ENCODINGS = "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
@@ -79,5 +81,6 @@ def digest(path: Path, algorithm: str = "sha256") -> str:
 
 
 def visible(folder: Path) -> list[Path]:
-    """A folder's entries, in order, without those that systems and editors leave behind."""
-    return sorted(p for p in folder.iterdir() if not p.name.startswith((".", "~$", "__")))
+    """A folder's entries, in order, without what systems, editors and our commands leave behind."""
+    entries = (p for p in folder.iterdir() if not p.name.startswith((".", "~$", "__")))
+    return sorted(p for p in entries if not outputs.is_output(p))

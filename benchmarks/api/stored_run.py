@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import numbers
+import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -48,6 +49,10 @@ def job_of(
     spec, used = registry.parts_of(result, benchmark, generator, metrics)
     edits = source_copies.edits(result, spec, used)
     benchmark = registry.implementation(spec)
+    if not dataset and os.path.isabs(result.dataset) and not os.path.exists(result.dataset):
+        raise InputError(
+            f"The run's data is no longer at {result.dataset}. Say where it is with --dataset."
+        )
     located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
     declared = {**benchmark.settings, **used.settings}
     settings = resolve(declared, result.preset, located, IMPLIED | settings_of(result))

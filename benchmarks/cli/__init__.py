@@ -1,15 +1,14 @@
 """What all commands share: flag parsing, and exit statuses."""
 
-import contextlib
 import io
-import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
+from fedgenbench.benchmarks.core import streams
 from fedgenbench.benchmarks.core.results import Result, load_result
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.supervisor import INTERRUPTED
@@ -18,11 +17,19 @@ from fedgenbench.data.errors import InputError
 Command = Callable[[flags.FlagValues, Sequence[str]], int]
 """Takes the flags and the other arguments, and returns the exit status."""
 
+_BROKEN_PIPE = 141  # What a shell reports for SIGPIPE.
+
 
 def execute(command: Command, options: flags.FlagValues, usage: str, argv: Sequence[str]) -> int:
     """Parses `argv` and runs `command`. Bad input gives one message and the status 2."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    with streams.outlasting_readers() as output:
+        status = _status(command, options, usage, argv)
+    return status or (_BROKEN_PIPE if output.is_broken else 0)
+
+
+def _status(command: Command, options: flags.FlagValues, usage: str, argv: Sequence[str]) -> int:
     try:
         if {"-h", "--help", "--helpfull", "--helpshort"} & set(argv):
             entries = options.get_help(include_special_flags=False).strip().partition("\n")[2]
@@ -39,9 +46,6 @@ def execute(command: Command, options: flags.FlagValues, usage: str, argv: Seque
     except KeyboardInterrupt:
         print(INTERRUPTED, file=sys.stderr)
         return 130
-    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
     except OSError as error:  # Such as a full disk. What was finished is whole.
         print(f"error: {error}", file=sys.stderr)
         return 1
@@ -69,26 +73,15 @@ def stored_run_options(options: flags.FlagValues) -> dict[str, Any]:
     return {name: options[name].value for name in ("generator", "benchmark", "dataset", "data_dir")}
 
 
+def data_of(options: flags.FlagValues, result: Result) -> str:
+    """A run's data set: its name, or the absolute path at which it is now."""
+    return str(Path(options.dataset).expanduser().resolve()) if options.dataset else result.dataset
+
+
 def one_run(arguments: Sequence[str]) -> Result:
     if len(arguments) != 1:
         raise InputError(f"Give the folder of one finished run; got {len(arguments)} arguments.")
     return load_result(arguments[0])
-
-
-def new_output(name: str) -> Path:
-    if (output := Path(name).expanduser()).exists() and not (
-        output.is_dir() and not any(output.iterdir())
-    ):
-        raise InputError(f"{output} exists already. Choose another --output.")
-    return output
-
-
-@contextlib.contextmanager
-def writing(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise InputError(f"Cannot write {output} ({error}). Choose another --output.") from None
 
 
 def define_run_flags(options: flags.FlagValues, processes: str) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import error_format, progress, provenance, results
+from fedgenbench.benchmarks.core import error_format, progress, provenance, results, streams
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution import memory, supervisor
@@ -82,6 +82,7 @@ def _running(
         startup.give_back_freed_tensors()
     workers = resources.workers or memory.affordable_workers(job)
     with supervisor.watched(job.command, folder), contextlib.ExitStack() as stack:
+        stack.enter_context(streams.outlasting_readers())  # A plug-in may print, in a worker too.
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)

@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import npz, progress, results
+from fedgenbench.benchmarks.core import destinations, npz, progress, results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
@@ -110,10 +110,17 @@ def run(
     if fresh and len(completed) > 1:
         picture = output / spec.name / f"comparison-{preset}.png"
         try:
-            registry.implementation(spec).compare(completed, picture)
+            _compare(spec, completed, picture)
         except (OSError, InputError) as error:
             progress.say(f"The picture that compares the runs could not be made: {error}")
     return results
+
+
+def _compare(spec: BenchmarkSpec, completed: Sequence[Result], path: Path) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        registry.implementation(spec).compare(completed, drawn := Path(scratch, path.name))
+        if drawn.exists():
+            destinations.write_report(path, drawn.read_bytes(), "comparison", "png", "--output_dir")
 
 
 def _split(names: str) -> list[str]:
@@ -226,6 +233,7 @@ def _lost(job: Job, folder: Path, cause: str) -> Result:
 
 
 def _check_writable(output: Path) -> None:
+    destinations.check_outside_runs(output, "--output_dir")
     try:
         output.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=output).close()

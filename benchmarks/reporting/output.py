@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core import destinations, progress
 from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.benchmarks.reporting import markup, records, text
 from fedgenbench.benchmarks.reporting.view import View
-from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
 
@@ -65,11 +64,5 @@ def write(views: Sequence[View], notes: Sequence[str], path: Path, form: str) ->
         content = _figure(views, form)
     else:
         content = FORMATS[form][1](views, notes).encode(errors="replace")
-    try:
-        with files.atomic_write(path) as file:
-            file.write(content)
-    except OSError as error:
-        raise InputError(
-            f"Cannot write {path} ({error.strerror}). Choose another --output."
-        ) from None
+    destinations.write_report(path, content, "leaderboard", form, "--output")
     progress.say(f"Wrote {path}")

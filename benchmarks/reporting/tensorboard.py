@@ -4,7 +4,6 @@ It follows the run's files, so it serves every engine, and finished runs too.
 """
 
 import contextlib
-import shutil
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -20,13 +19,15 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.data.errors import InputError
 
 _POLL_SECONDS = 5
+_SUFFIX = ".fedgenbench"
 _Value = summary_pb2.Summary.Value
 
 
 class _Log:
     def __init__(self, run: Path, destination: Path) -> None:
-        shutil.rmtree(destination, ignore_errors=True)  # The history holds all that it held.
-        self._run, self._writer = run, EventFileWriter(str(destination))
+        for earlier in destination.glob(f"events.out.tfevents.*{_SUFFIX}"):
+            earlier.unlink(missing_ok=True)  # The history holds all that it held.
+        self._run, self._writer = run, EventFileWriter(str(destination), filename_suffix=_SUFFIX)
         self._records = self._bytes = 0
 
     def _add(self, step: int, *values: Any) -> None:

@@ -3,11 +3,11 @@
 import math
 import numbers
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import pandas as pd
 from matplotlib.artist import setp
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from fedgenbench.benchmarks.core import settings
 from fedgenbench.benchmarks.core.job import Job
@@ -109,7 +109,7 @@ def best_settings(results: Sequence[Result], varied: Sequence[str]) -> Iterator[
             yield f"Best on validation data for {generator}{where}: {choice}, with {score}.{doubt}"
 
 
-def draw(table: pd.DataFrame, figure: PlotSpec, title: str, paths: Sequence[Path]) -> None:
+def draw(table: pd.DataFrame, figure: PlotSpec, title: str) -> Figure:
     """Means, with a bar of one standard deviation over the runs that share a point."""
     if broken := int((table["status"] != "completed").sum()):
         title += f" ({broken} of {len(table)} runs did not complete)"
@@ -127,8 +127,7 @@ def draw(table: pd.DataFrame, figure: PlotSpec, title: str, paths: Sequence[Path
         axes.set_title(", ".join(f"{name} {value}" for name, value in named), fontsize=9)
         _draw_panel(axes, rows, figure, metric, colours)
     canvas.legend(title=figure.lines, loc="outside right center", frameon=False)
-    for path in paths:
-        plots.save(canvas, path)
+    return canvas
 
 
 def _draw_panel(

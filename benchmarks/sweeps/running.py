@@ -7,15 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core import destinations, progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.planning import AnyPath
+from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.reporting.output import FIGURES
 from fedgenbench.benchmarks.sweeps import planning, report, sweep_file
 from fedgenbench.benchmarks.sweeps.sweep_file import Sweep
 from fedgenbench.data.tables import writing
+
+_FLAG = "--output_dir"
 
 
 def sweep(
@@ -71,6 +74,11 @@ def run(
     """Without `resources`, it only lists what is still to do, and the table is empty."""
     varied = report.varied_settings(grid, planned)
     figure = grid.figure and report.checked_figure(grid.figure, planned, varied)
+    names = {job.benchmark.name for job in planned}
+    stem = output / (names.pop() if len(names) == 1 else "") / grid.name
+    paths = {form: Path(f"{stem}.{form}") for form in ("csv", *(FIGURES if figure else ()))}
+    for path in paths.values():
+        destinations.check_report(path, "sweep", _FLAG)
     pending = runner.unfinished(planned, output)
     say(f"{grid.title}: {len(planned)} runs, {len(pending)} still to do.")
     if not resources:
@@ -79,13 +87,16 @@ def run(
         return pd.DataFrame(columns=["status"])
 
     results = runner.run_jobs(planned, output, resources, side_by_side=True)
-    table, names = report.tidy_table(results, varied), {job.benchmark.name for job in planned}
-    stem = output / (names.pop() if len(names) == 1 else "") / grid.name
+    table = report.tidy_table(results, varied)
+    destinations.check_report(paths["csv"], "sweep", _FLAG)  # Again, since the runs took a while.
+    writing.write_csv(paths["csv"], table.to_dict("list"))
     say(report.overview(table, varied, planned, figure))
-    writing.write_csv(Path(f"{stem}.csv"), table.to_dict("list"))
     say(f"Table: {stem}.csv")
     if figure:
-        report.draw(table, figure, grid.title, [Path(f"{stem}.{form}") for form in FIGURES])
+        canvas = report.draw(table, figure, grid.title)
+        for form in FIGURES:
+            content = plots.rendered(canvas, form)
+            destinations.write_report(paths[form], content, "sweep", form, _FLAG)
         say(f"Figure: {stem}.png, .pdf and .svg")
     for line in report.best_settings(results, varied):
         say(line)
