@@ -1,5 +1,7 @@
 """Partitions examples among clients. Each function returns the client of every example."""
 
+import zlib
+
 import numpy as np
 
 
@@ -7,15 +9,40 @@ def iid(rows: int, clients: int, seed: int) -> np.ndarray:
     return np.random.RandomState(seed).permutation(rows) % clients
 
 
+def _dirichlet(rng: np.random.RandomState, beta: float, clients: int) -> np.ndarray:
+    # In logarithms, since all of a small β's gamma draws can underflow.
+    logs = np.log(rng.gamma(beta + 1, size=clients)) + np.log(rng.uniform(size=clients)) / beta
+    shares = np.exp(logs - logs.max())
+    return shares / shares.sum()
+
+
+def by_coins(
+    digests: np.ndarray, labels: np.ndarray, clients: int, beta: float | None, seed: int
+) -> np.ndarray:
+    """Deals each example by its own 64-bit digest, so that one more example moves no other.
+
+    A class goes to the clients in Dirichlet(β) shares that follow from its label; evenly without β.
+    """
+    mixer = np.random.RandomState(seed).randint(2**63, dtype=np.uint64) * np.uint64(2) + np.uint64(
+        1
+    )
+    coins = (digests * mixer >> np.uint64(11)) / 2.0**53
+    if beta is None:
+        return (coins * clients).astype(np.int64)
+    owners = np.zeros(len(digests), np.int64)
+    for label in np.unique(labels):
+        rng = np.random.RandomState([seed, zlib.crc32(str(label).encode())])
+        ends = _dirichlet(rng, beta, clients).cumsum()[:-1]
+        owners[labels == label] = np.searchsorted(ends, coins[labels == label], "right")
+    return owners
+
+
 def label_skew(labels: np.ndarray, clients: int, beta: float, seed: int) -> np.ndarray:
     """Splits each class in Dirichlet(β) proportions, with a row for every client if possible."""
     rng, owners = np.random.RandomState(seed), np.zeros(len(labels), np.int64)
     for label in np.unique(labels):
         rows = rng.permutation(np.flatnonzero(labels == label))
-        # In logarithms, since all of a small β's gamma draws can underflow.
-        logs = np.log(rng.gamma(beta + 1, size=clients)) + np.log(rng.uniform(size=clients)) / beta
-        probs = np.exp(logs - logs.max())
-        probs /= probs.sum()
+        probs = _dirichlet(rng, beta, clients)
         if len(rows) < clients:
             amounts = rng.multinomial(len(rows), probs)
         else:

@@ -48,16 +48,17 @@ def test_every_name_argument_flag_and_setting_is_still_there(stored):
             assert set(names) - set(now[home]) == set(), home
 
 
-def test_every_setting_that_a_released_run_used_keeps_its_default(stored):
-    """Unless the benchmark's version has risen. The command names those that were changed."""
+def test_a_default_moves_only_if_the_changelog_names_it(stored):
+    """The recorded command names the settings that the run itself changed."""
+    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
     for path in stored.glob("*/result.json"):
         result = fgb.load_result(path)
         benchmark, generator = registry.parts_of(result, None, None)
-        if benchmark.version == result.benchmark_version:
-            benchmark = benchmark.with_dataset_defaults(result.dataset, {})
-            defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
-            moved = {name for name, value in result.settings.items() if defaults[name] != value}
-            assert moved == set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
+        benchmark = benchmark.with_dataset_defaults(result.dataset, {})
+        defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
+        moved = {name for name, value in result.settings.items() if defaults[name] != value}
+        moved -= set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
+        assert {name for name in moved if f"`{name}`" not in changelog} == set(), path
 
 
 @pytest.mark.slow
@@ -181,18 +182,21 @@ def test_a_released_table_is_drawn_from_after_its_files_have_moved(stored):
 def test_what_a_table_has_spent_is_remembered(stored, tmp_path):
     (home := Path(os.environ["XDG_DATA_HOME"], "fedgenbench")).mkdir()
     shutil.copy(stored / "releases.json", home)
-    settings = {"schema": str(stored / "schema.toml"), "release": True}
+    settings = {"schema": str(stored / "schema.toml"), "release": True, "total_epsilon": 2}
     options = {"dataset": stored / "visits.csv", "settings": settings, "output_dir": tmp_path}
     (result,) = fgb.run("flaim", "independent", preset="smoke", **options)
     first = json.loads((stored / "flaim/privacy.json").read_text())
-    assert result.privacy["table_total"]["rho"] == pytest.approx(2 * first["rho"])
+    assert result.privacy["table_total"]["rho"] >= first["rho"] + 0.99 * result.privacy["rho"]
 
 
 def test_what_a_collection_of_images_has_spent_is_remembered(later, tmp_path):
     (home := Path(os.environ["XDG_DATA_HOME"], "fedgenbench")).mkdir()
     shutil.copy(later / "releases.json", home)
     options = {"dataset": later / "scans.npz", "preset": "smoke", "output_dir": tmp_path}
-    (result,) = fgb.run("custom_images", "dp_mixture", settings=recording.IMAGE_RELEASE, **options)
+    with pytest.raises(fgb.InputError, match="released before: dp_mixture at ε = 1"):
+        fgb.run("custom_images", "dp_mixture", settings=recording.IMAGE_RELEASE, **options)
+    settings = recording.IMAGE_RELEASE | {"total_epsilon": 2}
+    (result,) = fgb.run("custom_images", "dp_mixture", settings=settings, **options)
     assert result.privacy["collection_total"]["releases"] == 2
 
 

@@ -29,7 +29,8 @@ class _FromFunction(CustomImages):
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         function = self._function
         try:
-            collection = arrays.from_clients(self.name, function(**scope(settings, "data")))
+            clients = function(**scope(settings, "data"))
+            collection = arrays.from_clients(self.name, clients, data.is_secret(settings))
         except error_format.PLUG_IN_ERRORS as error:
             code = (
                 [Path(inspect.getfile(function)).resolve()] if inspect.isfunction(function) else []

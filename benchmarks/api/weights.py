@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 import tensorflow as tf
 
-from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
@@ -35,7 +35,7 @@ def write(path: Path, model: Any, result: Result, client: int, task: int | None)
         "client": client,
         "task": task,
     }
-    if result.seed is None:  # A release. These two are hashes of the real data.
+    if result.privacy and on_own_data(result):  # These two are hashes of the real data.
         del metadata["run"], metadata["data_hash"]
     texts = {name: str(value) for name, value in metadata.items() if value is not None}
     with files.atomic_write(path) as file:

@@ -57,7 +57,7 @@ def plan(
     values(dataset)  # A bad value is refused before any data is read.
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
     data = load(benchmark, shared, dataset, folder)
-    pairs = list(zip(chosen, values(benchmark.resembles(dataset, data)), strict=True))
+    pairs = list(zip(chosen, values(benchmark.resembles(dataset, shared, data)), strict=True))
     planned = [
         Job(benchmark, generator, preset, int(seed), its_values, dataset, data, given)
         for seed in dict.fromkeys(seeds)
@@ -180,7 +180,7 @@ def command(job: Job) -> str:
         "preset": job.preset,
         "seed": str(job.seed),
     }
-    like = registry.implementation(benchmark).resembles(job.dataset, job.data)
+    like = registry.implementation(benchmark).resembles(job.dataset, job.settings, job.data)
     dataset = job.dataset if generator.origin else like
     changed = departures(benchmark, generator, job.preset, dataset, job.settings)
     words = [f"--{name}={value}" for name, value in flags.items() if value]

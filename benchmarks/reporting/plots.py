@@ -99,6 +99,7 @@ def real_and_synthetic(
         return [row[chosen].images for row, chosen in zip(rows[:16], places, strict=False)]
 
     panels = {"real": spread(real, 6), "synthetic (evenly spaced, unsorted)": spread(synthetic, 12)}
+    panels = {name: rows for name, rows in panels.items() if rows}
     side_by_side(path, title, panels, [name[:24] for name in row_names[:16]])
 
 

@@ -163,7 +163,7 @@ class Benchmark(BenchmarkSpec):
 
     # The built-in benchmarks also override these, which are not public.
 
-    def resembles(self, dataset: str, data: Any) -> str:
+    def resembles(self, dataset: str, settings: Settings, data: Any) -> str:
         """The data set whose defaults the built-in rows get."""
         return dataset
 

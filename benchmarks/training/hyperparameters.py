@@ -218,11 +218,12 @@ def check_private_training(generator: Generator, settings: Settings, given: Set[
         other = [strategy if isinstance(strategy, str) else "its own round"] * (
             strategy != "fedavg"
         )
+        plain = ", or privacy.private=false for no privacy" * ("privacy.private" in settings)
         if idle := [*staged, *sorted(given & {*_LOCAL_WORK}), *other]:
             raise InputError(
                 f"By {unit}, {generator.name} trains by DP-SGD: one step a round, on {unit}s drawn "
                 f"by privacy.sampling. That has no place for {idle[0]}. Try "
-                "--set privacy.unit=client."
+                f"--set privacy.unit=client{plain}."
             )
     elif "privacy.sampling" in given & settings.keys():
         example = "row" if "privacy.private" in settings else "image"

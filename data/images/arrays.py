@@ -128,7 +128,7 @@ def _classes(
     return np.array(list(map(known.index, labels.tolist())), np.int32)
 
 
-def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:
+def from_clients(description: str, clients: Mapping[str, Any], secret: bool = False) -> Collection:
     """Takes each client's images, or its (images, labels), and keeps their size."""
     if not isinstance(clients, Mapping) or not clients:
         raise InputError("it must return a dictionary from each client's name to its images.")
@@ -142,7 +142,7 @@ def from_clients(description: str, clients: Mapping[str, Any]) -> Collection:
     labels = [pair[1] for pair in pairs]
     owners = np.repeat(list(map(str, clients)), list(map(len, images)))
     joined = None if labels[0] is None else np.concatenate(labels)
-    return _collected(description, None, [], np.concatenate(images), joined, owners)
+    return _collected(description, None, [], np.concatenate(images), joined, owners, secret)
 
 
 def _collected(
@@ -152,9 +152,10 @@ def _collected(
     images: np.ndarray,
     labels: Any = None,
     clients: Any = None,
+    secret: bool = False,
 ) -> Collection:
     """Without `options`, the images keep their size."""
-    asked = options or ImageOptions()
+    asked = options or ImageOptions(secret=secret)
     whole = _channels_last(images)
     if images.ndim == 3 and len(images) == images.shape[1] != images.shape[2]:
         notes.append(
@@ -182,10 +183,17 @@ def _in_bytes(
         if images.dtype != np.uint8:
             raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {images.dtype}.")
         return images
+    if options and options.secret:
+        flat, cure = images.reshape(len(images), -1), "Save all as uint8, from 0 to 255"
+        tops, below = flat.max(axis=1), np.count_nonzero(flat.min(axis=1) < -0.5)
+        options.check_shared(below, "have pixels far below 0", cure)
+        for white in 1.001, 255:
+            options.check_shared(np.count_nonzero(tops > white), f"exceed {white:.0f}", cure)
     if options and depth.spans_minus_one_to_one(images):
         notes.append("The pixels were taken to span −1 to 1.")
         return depth.scaled(images, 1, -1)
     if options and options.finds_depth and images.dtype == np.uint16 and images.max() > 255:
+        options.check_depth_may_be_found()
         sites = np.take(*clients) if isinstance(clients, Named) else clients
         sites = np.broadcast_to("" if sites is None else sites, len(images)).astype(str)
         bits = depth.bits_by_site(list(map(depth.brightest, images)), sites, notes)

@@ -58,11 +58,15 @@ class Collection:
         else:
             class_names, ids = _names_and_ids(labels)
             client_names, owners = _names_and_ids(clients)
+            for names, each in (class_names, ids), (client_names, owners):
+                options.check_names([] if each is None else [names[index] for index in each])
             if options.reading > 1 and ids is not None and owners is not None:
-                class_names, ids = _in_one_case(class_names, ids, owners)
+                class_names, ids = _in_one_case(class_names, ids, owners, options)
         flat = pixels.reshape(len(pixels), -1)
         notes = [*notes, *_doubts(flat, owners, client_names)]
-        binary = not options.release and all(((row == 0) | (row == 255)).all() for row in flat)
+        binary = not (options.secret or options.release) and all(
+            ((row == 0) | (row == 255)).all() for row in flat
+        )
         _, height, width, channels = pixels.shape
         spec = DataSpec((height, width, channels), max(1, len(class_names)), binary)
         examples = Examples(
@@ -92,9 +96,14 @@ def _doubts(flat: np.ndarray, owners: np.ndarray | None, sites: Sequence[str]) -
 
 
 def _in_one_case(
-    names: list[str], ids: np.ndarray, owners: np.ndarray
+    names: list[str], ids: np.ndarray, owners: np.ndarray, options: ImageOptions
 ) -> tuple[list[str], np.ndarray]:
     """Names that differ only in case are one class, unless some client has both."""
+    if options.secret and len(set(map(str.casefold, names))) < len(names):
+        raise InputError(
+            "Some classes' names differ only in case, and under privacy no image may decide if "
+            "they are one. Spell them alike, or declare images.sites and images.classes."
+        )
     held = {(owner, names[label]) for owner, label in zip(owners.tolist(), ids, strict=True)}
     spellings = collections.Counter((owner, name.casefold()) for owner, name in held)
     apart = {folded for (_, folded), count in spellings.items() if count > 1}

@@ -122,6 +122,7 @@ def _at_their_depth(
     deep = [(path, each.top, site) for (path, each), site in every if each.top is not None]
     if not deep:
         return {}
+    options.check_depth_may_be_found()
     paths, tops, sites = zip(*deep, strict=True)
     return {
         path: pixels.read(path, dataclasses.replace(options, bits=bits))
@@ -161,6 +162,7 @@ def _labels_and_clients(
         )
     levels: list[tuple[str, ...]] = []
     for level in zip(*places, strict=True):
+        options.check_names(level)
         if _are_splits({name.lower() for name in level}, options.reading):
             notes.append(f"The folders {_some(sorted(set(level)))} were pooled, and split anew.")
         elif len(set(level)) > 1:  # One name alone tells nothing.

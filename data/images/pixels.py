@@ -1,7 +1,8 @@
 """Brings pictures of any size, depth and orientation to one shape of bytes."""
 
+import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +13,13 @@ from fedgenbench.data.images import depth
 
 LARGEST_KEPT_SIDE = 64
 USUAL_SIDE = 32
+FEWEST_ALIKE = 5
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 @dataclasses.dataclass(frozen=True)
 class ImageOptions:
-    """The `images.*` settings, and whether the images are for a private release."""
+    """The `images.*` settings, and whether the images are `secret`, or even for a `release`."""
 
     size: int = 0
     colour: str = "auto"
@@ -28,7 +30,25 @@ class ImageOptions:
     sites: str = ""
     bits: int = 0
     reading: int = 1
+    secret: bool = False
     release: bool = False
+
+    def check_shared(self, count: int, trait: str, cure: str) -> None:
+        """Refuses a trait that few secret images have, since it would show in all the samples.
+
+        So two collections that are both accepted, and differ in one image, are read alike.
+        """
+        if self.secret and 0 < count < FEWEST_ALIKE:
+            raise InputError(
+                f"Only {count} of the images {trait}. Under privacy, so few may not decide how all "
+                f"are read. {cure}."
+            )
+
+    def check_names(self, names: Iterable[str]) -> None:
+        """The same for each image's class, site or folder."""
+        cure = "Declare what is public, as in --set images.sites=a,b --set images.classes=x,y"
+        for name, count in collections.Counter(names).items():
+            self.check_shared(count, f"belong to {name!r}", cure)
 
     @property
     def finds_depth(self) -> bool:
@@ -41,6 +61,13 @@ class ImageOptions:
             return None
         lists = {"sites": self.sites, "classes": self.classes}
         return {kind: [n.strip() for n in text.split(",") if text] for kind, text in lists.items()}
+
+    def check_depth_may_be_found(self) -> None:
+        if self.secret:
+            raise InputError(
+                "Under privacy, the brightest image may not decide how all are scaled. Say how "
+                "many bits your 16-bit images use, as in --set images.bits=12."
+            )
 
     def check(self) -> None:
         if self.release and (not self.size or self.colour == "auto"):
@@ -126,7 +153,10 @@ def stacked(pictures: Sequence[Picture], options: ImageOptions) -> tuple[np.ndar
             "each as a file of its own to use them."
         )
     planes = [picture.whole for picture in pictures if picture.whole is not None]
-    if len({picture.size for picture in pictures}) > 1 or len(planes) < len(pictures):
+    kept_sizes = collections.Counter(plane.shape[:2] for plane in planes)
+    if others := len(pictures) - max(kept_sizes.values(), default=0):
+        if not options.size:
+            options.check_shared(others, "have another size", "Add --set images.size=PIXELS")
         planes = [picture.square for picture in pictures]
         if changed := sum(picture.size != planes[0].shape[:2] for picture in pictures):
             notes.append(
@@ -134,7 +164,10 @@ def stacked(pictures: Sequence[Picture], options: ImageOptions) -> tuple[np.ndar
                 f"{len(planes[0])} pixels; images.size chooses another size."
             )
     planes = list(map(np.atleast_3d, planes))
-    is_grey = all((plane == plane[..., :1]).all() for plane in planes)
+    coloured = sum((plane != plane[..., :1]).any() for plane in planes)
+    if options.colour == "auto":
+        options.check_shared(coloured, "are in colour", "Add --set images.colour=grey or rgb")
+    is_grey = not coloured
     channels = {"grey": 1, "rgb": 3}.get(options.colour, 1 if is_grey else 3)
     pixels = np.empty((len(planes), *planes[0].shape[:2], channels), np.uint8)
     for index, plane in enumerate(planes):

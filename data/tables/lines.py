@@ -3,12 +3,13 @@
 import collections
 import csv
 import datetime
+import functools
 import gzip
 import io
 import itertools
 import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,18 +90,30 @@ def _text_lines(path: Path, text: str) -> tuple[str, Iterator[Line]]:
 def _split(path: Path, text: str, delimiter: str) -> Iterator[Line]:
     lines = io.StringIO(text).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    start = 1
+    start, width = 1, 0
     try:
         for row in reader:
-            if reader.line_num > start:  # A stray quotation mark would swallow the lines between.
-                spanned = lines[start - 1 : reader.line_num]
-                list(csv.reader(spanned, delimiter=delimiter, skipinitialspace=True, strict=True))
+            if reader.line_num > start:
+                _check_one_row(lines[start - 1 : reader.line_num], delimiter, {width, len(row)})
             yield start, row
-            start = reader.line_num + 1
+            start, width = reader.line_num + 1, len(row) or width
     except csv.Error as error:
         raise InputError(
             f"{path}, line {start}: {error}. Look for a stray quotation mark."
         ) from None
+
+
+def _check_one_row(spanned: Sequence[str], delimiter: str, widths: Container[int]) -> None:
+    """A stray quotation mark would swallow the rows up to the next one."""
+    reader = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    list(reader(spanned, strict=True))
+    whole = sum(
+        len(next(reader([line]))) in widths or line.count(delimiter) + 1 in widths
+        for line in spanned
+        if line.strip()
+    )
+    if whole > 1:
+        raise csv.Error(f"a quoted cell runs over {whole} lines that look like rows of their own")
 
 
 def _as_text(value: Any) -> str:

@@ -162,6 +162,8 @@ def test_what_is_ambiguous_is_asked_and_the_answer_is_used(
         ("a,b\n1,2\n1,2,3\n4,5\n", "line 3 has 3 cells"),
         ('a,b\n1,"x\n2,y\n3,z\n', "line 2: unexpected end of data"),
         ('a,b\n"5 inch,x\n1,y\n"6 inch,x\n', "line 2: .* stray quotation mark"),
+        ('a,b\nx,"feels fine\ny,well\nz,scar of 2"\n', "line 2: a quoted cell runs over 3 lines"),
+        ('a,b,c\nx,"fine,1\nz,scar of 2",3\n', "line 2: a quoted cell runs over 2 lines"),
         ("a\n" + "".join(f"{n}.5\n" for n in range(25)) + "<5", "holds '<5' among numbers"),
         ("a,A\n1,2\n", "a second 'A'"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4, column 1 says 'Total'"),

@@ -1,5 +1,7 @@
 """Loads images, gives them to clients, and holds some of each client's out."""
 
+import hashlib
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +20,19 @@ _FEWEST_IMAGES = 12
 _MOST_CLASSES = 1000
 
 
+def is_secret(settings: Settings) -> bool:
+    """If so, one more image must change nothing about the others: not their form, nor place."""
+    return settings.get("privacy.noise") == "secret"
+
+
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
-    options = ImageOptions(**scope(settings, "images"), release=settings["privacy.release"])
+    secret, release = is_secret(settings), settings["privacy.release"]
+    options = ImageOptions(**scope(settings, "images"), secret=secret, release=release)
     path = Path(dataset)
     if path.is_absolute():
         options.check()
         collection = (folders if path.is_dir() else arrays).read(path, options)
-    elif options != ImageOptions():
+    elif options != ImageOptions(secret=secret):
         raise InputError(f"images.* and privacy.release are for your own --dataset, not {dataset}.")
     else:
         published = labelled_images.load(dataset, data_dir)
@@ -33,19 +41,34 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
     return divided(collection, settings)
 
 
-def _owners(collection: Collection, settings: Settings) -> np.ndarray:
+def _digests(collection: Collection) -> np.ndarray:
+    """Three 64-bit numbers for each image, which follow from its own pixels and label."""
+    pairs = zip(collection.examples.packed, collection.examples.labels, strict=True)
+    each = (hashlib.sha256(image.tobytes() + b"%d" % label).digest()[:24] for image, label in pairs)
+    return np.frombuffer(b"".join(each), "<u8").reshape(-1, 3)
+
+
+def _owners(collection: Collection, settings: Settings, digests: np.ndarray) -> np.ndarray:
     clients, labels = scope(settings, "clients"), collection.examples.labels
     count, seed = clients["count"], clients["partition_seed"]
     if count > len(labels):
         raise InputError(
             f"{len(labels)} images are too few for {count} clients. Lower clients.count."
         )
-    if clients["partition"] == "iid":
-        return partitions.iid(len(labels), count, seed)
-    if not collection.class_names:
+    if clients["partition"] != "iid" and not collection.class_names:
         raise InputError(
             f"{clients['partition']} deals by label, and these images have none. Use iid."
         )
+    if is_secret(settings):
+        if clients["partition"] == "shards":
+            raise InputError(
+                "With shards, one image moves others between clients, which ε does not cover. Use "
+                "dirichlet, or --set noise=seeded."
+            )
+        skew = clients["concentration"] if clients["partition"] == "dirichlet" else None
+        return partitions.by_coins(digests[:, 0], labels, count, skew, seed)
+    if clients["partition"] == "iid":
+        return partitions.iid(len(labels), count, seed)
     if clients["partition"] == "shards":
         if clients["shards"] > max(2, len(labels) // count):
             raise InputError(
@@ -68,21 +91,23 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
             f"{len(collection.class_names)} different labels are too many for {len(everything)} "
             "images. Give classes, or no labels."
         )
-    released = settings.get("privacy.release", False)
-    if owners is None and released:
+    digests, notes = _digests(collection), list(collection.notes)
+    if owners is None and settings.get("privacy.release"):
         owners, names = np.zeros(len(everything), np.int32), ["all"]
     elif owners is None:
-        owners = _owners(collection, settings)
+        owners = _owners(collection, settings, digests)
         names = [f"client {index}" for index in range(settings["clients.count"])]
-    # Counting through the clients in turn holds out a sixth of each, however small they are.
-    shuffled = np.random.RandomState(0).permutation(len(everything))
-    kept = shuffled[np.argsort(owners[shuffled], kind="stable")]
-    held_out = kept[
-        :0
-    ]  # A release uses all, since one more image would move others across a split.
-    for _ in range(0 if released else 1 + (settings["evaluation.split"] == "validation")):
-        held = np.arange(len(kept)) % _HELD_OUT_PART == _HELD_OUT_PART - 1
-        kept, held_out = kept[~held], kept[held]
+    places = np.column_stack([owners.astype("<u8"), digests])
+    distinct = np.unique(places, axis=0, return_index=True)[1]
+    if copies := len(everything) - len(distinct):
+        fate = "read once" if is_secret(settings) else "counted as images of their own"
+        notes.append(f"{copies} images are copies of others at the same client, and are {fate}.")
+    if is_secret(settings):
+        kept, held_out = _split(distinct, lambda kept, i: digests[kept, 1 + i], settings)
+    else:  # Counting through the clients in turn holds out a sixth of each, however small.
+        shuffled = np.random.RandomState(0).permutation(len(everything))
+        in_turn = shuffled[np.argsort(owners[shuffled], kind="stable")]
+        kept, held_out = _split(in_turn, lambda kept, _: np.arange(len(kept)), settings)
 
     def by_client(chosen: np.ndarray) -> list[Examples]:
         ends = np.bincount(owners[chosen], minlength=len(names)).cumsum()
@@ -94,5 +119,18 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
         f"{collection.description}: {len(everything)} {'grey' if channels == 1 else 'colour'} "
         f"images of {width}×{height}, {classes}, {len(names)} clients"
     )
-    details = names, collection.class_names, collection.owners is not None, collection.notes
-    return ImageClients(source, by_client(kept), by_client(held_out), *details)
+    details = names, collection.class_names, collection.owners is not None, notes
+    shared = len(distinct) - len(np.unique(digests, axis=0))
+    return ImageClients(source, by_client(kept), by_client(held_out), *details, shared)
+
+
+def _split(
+    kept: np.ndarray, numbers: Callable[[np.ndarray, int], np.ndarray], settings: Settings
+) -> tuple[np.ndarray, np.ndarray]:
+    """The training and held-out images, by their `numbers` in each cut. A release uses all."""
+    cuts = 1 + (settings["evaluation.split"] == "validation")
+    held_out = kept[:0]
+    for cut in range(0 if settings.get("privacy.release") else cuts):
+        held = numbers(kept, cut) % _HELD_OUT_PART == _HELD_OUT_PART - 1
+        kept, held_out = kept[~held], kept[held]
+    return kept, held_out

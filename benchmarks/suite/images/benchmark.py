@@ -17,7 +17,9 @@ from fedgenbench.federated.api.abilities import WeighsLabels
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.privacy.ledger import Ledger
 
-_PUBLIC_FORM = "The number of classes, and the images' size and colour, are taken to be public."
+_PUBLIC_FORM = (
+    "Taken to be public: the numbers of classes and clients, and the images' size and colour."
+)
 _ONE_COHORT = "local", "ensemble", "federated_gmm"
 
 

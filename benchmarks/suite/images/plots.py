@@ -18,5 +18,6 @@ def draw(run: Run, samples: Sequence[Examples]) -> None:
             [Joined(side, np.flatnonzero(held == label)) for label in range(len(rows))]
             for side, held in zip(sides, labels, strict=True)
         ]
-    plots.real_and_synthetic(run.folder / "samples.png", name, sides[0], sides[1], rows)
+    real = () if run.job.privacy and run.job.privacy.release else sides[0]
+    plots.real_and_synthetic(run.folder / "samples.png", name, real, sides[1], rows)
     plots.generator_curves(run.folder / "training.png", name, run.history)

@@ -51,7 +51,8 @@ def test_unlabelled_images_and_a_copy_is_caught(tmp_path):
     (result,) = fgb.run("custom_images", "real_data", **options)
     assert result.metrics["copy_rate"] == 1 and result.metrics["real_copy_rate"] == 0
     assert "no classes" in result.metric_notes["train_on_synthetic_accuracy"]
-    assert "labels" not in np.load(result.folder / "synthetic.npz")
+    (means,) = fgb.run("custom_images", "federated_pca", **options)
+    assert "labels" not in np.load(means.folder / "synthetic.npz")
 
 
 @pytest.mark.slow

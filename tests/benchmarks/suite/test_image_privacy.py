@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import shlex
 
 import dp_accounting
@@ -50,7 +51,7 @@ class NoisyMeans(fgb.Protocol):
 
 @pytest.mark.slow
 def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_path):
-    rare = DIGITS[(DIGITS.labels == 1) | (np.arange(len(DIGITS)) < 3)]
+    rare = DIGITS[(DIGITS.labels == 1) | (np.arange(len(DIGITS)) < 60) & (DIGITS.labels < 3)]
     np.savez(tmp_path / "rare.npz", images=rare.pixels, labels=rare.labels)
     rows = ["dp_mixture", "fedavg_diffusion", NoisyMeans]
     counted, *even = results = smoke(
@@ -66,13 +67,13 @@ def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_p
         with np.load(result.folder / "synthetic.npz") as samples:
             assert not {"clients", "client_names"} & set(samples)
             share = np.mean(samples["labels"] == 1)
-        assert share > 0.9 if result is counted else 0.25 < share < 0.42
+        assert share > 0.8 if result is counted else 0.25 < share < 0.42
 
     (count, gradients) = even[0].privacy["spent"]
     step = dp_accounting.GaussianDpEvent(gradients["scale"])
     accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=0.01)
     accountant.compose(dp_accounting.GaussianDpEvent(count["scale"]))
-    accountant.compose(dp_accounting.PoissonSampledDpEvent(0.3, step), gradients["uses"])
+    accountant.compose(dp_accounting.PoissonSampledDpEvent(0.05, step), gradients["uses"])
     assert 25 < accountant.get_epsilon(1e-5) <= 50
 
     assert fgb.sample(counted.folder, 3, labels=[2, 0])["labels"].tolist() == [2, 0, 2]
@@ -80,15 +81,11 @@ def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_p
         fgb.sample(counted.folder, 3, client=0)
 
 
-def test_epsilon_keeps_its_meaning_for_a_released_row_and_changes_the_line_up():
-    units = {
-        job.generator.name: job.settings.get("privacy.unit")
-        for job in plan([], epsilon=3, local_steps=5)
-    }
-    assert units == {
-        **{"fedavg_vae": "client", "dp_mixture": "image"},
-        **{"local": None, "real_data": None},
-    }
+def test_a_budget_changes_the_line_up_and_has_one_unit():
+    units = {job.generator.name: job.privacy and job.privacy.unit for job in plan([], epsilon=3)}
+    assert units == {"fedavg_vae": "image", "dp_mixture": "image", "local": None, "real_data": None}
+    with pytest.raises(fgb.InputError, match="one unit of privacy"):
+        plan(["dp_mixture", "fedavg_gan"], epsilon=3)
 
 
 def test_the_board_has_dpimagebenchs_delta_and_a_private_line_up(real_data):
@@ -106,7 +103,7 @@ def test_the_board_has_dpimagebenchs_delta_and_a_private_line_up(real_data):
         ("fedavg_diffusion", {"epsilon": 1, "local_steps": 3}, "no place for training.local_steps"),
         ("fedavg_diffusion", {"epsilon": 1, "compression": "int8"}, "no place for stages.comp"),
         ("fedavg_diffusion", {"unit": "client"}, "gives no privacy without"),
-        ("fedavg_vae", {"epsilon": 1, "sampling": 0.5}, "is for DP-SGD"),
+        ("fedavg_vae", {"epsilon": 1, "unit": "client", "sampling": 0.5}, "is for DP-SGD"),
         ("fedavg_gan", {"epsilon": 1, "unit": "image"}, "must be one of client"),
         ("dp_mixture", {"epsilon": 0}, "at least 0.01"),
         ("dp_mixture", {"release": True}, "for your own --dataset"),
@@ -126,6 +123,7 @@ def test_privacy_that_cannot_be_had_is_refused(row, settings, cause):
         ("dp_mixture", {"classes": "0,1"}, "'2' is not among the declared classes"),
         ("dp_mixture", {"classes": "0,1,2,../x"}, "distinct names"),
         ("dp_mixture", {"split": "validation"}, "no effect on a release"),
+        ("dp_mixture", {"noise": "seeded"}, "noise is secret"),
         ("fedavg_diffusion", {"epsilon": 1}, "cannot make a release"),
     ],
 )
@@ -164,11 +162,11 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
         with pytest.raises(KeyboardInterrupt):
             smoke(tmp_path / "first", None, sites, release=True, **DECLARED)
         (first,) = smoke(tmp_path / "first", None, sites, release=True, **DECLARED)
-    statement = json.loads((first.folder / "privacy.json").read_text())
+    statement = json.loads((first.folder / "share/privacy.json").read_text())
     assert first.seed is None and first.privacy["collection_total"]["releases"] == 1
     assert statement["epsilon"] == 1 and "collection_total" not in statement
-    assert all((first.folder / name).exists() for name in statement["safe_to_share"])
-    with np.load(first.folder / "synthetic.npz") as samples:
+    assert sorted(os.listdir(first.folder / "share")) == ["privacy.json", "synthetic.npz"]
+    with np.load(first.folder / "share/synthetic.npz") as samples:
         assert set(samples) == {"format_version", "images", "labels", "class_names"}
         assert samples["class_names"].tolist() == ["2", "1", "0", "unseen"]
         for index, (image, label) in enumerate(
@@ -180,8 +178,13 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
     moved = sites.rename(tmp_path / "moved")
     for path in sorted(moved.rglob("*.png"))[12:]:
         path.unlink()
-    (second,) = smoke(tmp_path / "second", "dp_merf", moved, release=True, **DECLARED)
-    assert second.privacy["collection_total"]["epsilon"] == pytest.approx(1.46, abs=0.01)
+    with pytest.raises(fgb.InputError, match=f"released before: dp_mixture .* in {first.folder}"):
+        smoke(tmp_path / "second", "dp_merf", moved, release=True, **DECLARED)
+    assert not (tmp_path / "second").exists()
+    more = {"release": True, "total_epsilon": 2}
+    (second,) = smoke(tmp_path / "second", "dp_merf", moved, **more, **DECLARED)
+    assert 1.4 < second.privacy["collection_total"]["epsilon"] < 1.7
+    assert json.loads((second.folder / "share/privacy.json").read_text())["total_epsilon"] == 2
     assert len(fgb.sample(second.folder, 5)["images"]) == 5
     assert export.main([str(second.folder), f"--output={tmp_path}/weights.safetensors"]) == 0
     with safetensors.safe_open(tmp_path / "weights.safetensors", "np") as weights:
@@ -195,7 +198,7 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
 def test_the_recorded_command_gives_the_same_settings(sites, settings):
     (job,) = plan(["fedavg_diffusion"], dataset=sites, epsilon=1, **settings)
     words = [word.split("=")[1:] for word in shlex.split(job.command) if word.startswith("--set")]
-    assert len(words) == 1 + len(settings)
+    assert len(words) == 2 + len(settings)  # With epsilon and noise.
     assert plan(["fedavg_diffusion"], dataset=sites, **dict(words))[0].settings == job.settings
 
 

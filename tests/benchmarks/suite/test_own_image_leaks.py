@@ -1,0 +1,155 @@
+"""With a budget and default settings, nothing that leaves a run depends on one image."""
+
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fedgenbench as fgb
+from fedgenbench.benchmarks import leaderboard
+from tests.benchmarks.suite.test_image_privacy import DECLARED, DIGITS, plan, sites, smoke
+
+__all__ = ["sites"]
+STRANGER = DIGITS.pixels[-1, ..., 0]
+
+
+def add(folder, place, pixels=STRANGER):
+    (folder / place).mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(folder / place / "0-more.png")
+
+
+def samples(result):
+    with np.load(result.folder / "synthetic.npz") as stored:
+        return dict(stored)
+
+
+@pytest.mark.parametrize("row", ["dp_mixture", "fedavg_vae"])
+def test_who_knows_the_other_images_cannot_make_the_samples_again(sites, tmp_path, row):
+    one, other = (smoke(tmp_path / name, row, sites, epsilon=1)[0] for name in "ab")
+    assert one.privacy["noise"] == "secret"
+    assert not np.array_equal(samples(one)["images"], samples(other)["images"])
+    assert set(samples(one)) == {"format_version", "images", "labels"}
+    assert one.folder.stat().st_mode & 0o077 == 0
+
+    before = samples(one)["images"]
+    for path in one.folder / "result.json", *one.folder.glob("checkpoint/*"):
+        path.unlink()
+    (resumed,) = smoke(tmp_path / "a", row, sites, epsilon=1)
+    assert np.array_equal(samples(resumed)["images"], before)
+
+
+def test_seeded_noise_repeats_and_says_so(sites, tmp_path, capsys):
+    options = {"epsilon": 1, "noise": "seeded"}
+    one, other = (smoke(tmp_path / name, "dp_mixture", sites, **options)[0] for name in "ab")
+    assert np.array_equal(samples(one)["images"], samples(other)["images"])
+    assert leaderboard.main([str(one.folder)]) == 0
+    assert "simulated ε = 1" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("partition", ["iid", "dirichlet"])
+def test_one_more_image_moves_no_other_across_the_split_or_to_another_client(tmp_path, partition):
+    def places(part):
+        np.savez(tmp_path / "own.npz", images=part.pixels, labels=part.labels)
+        (job,) = plan(["dp_mixture"], dataset=tmp_path / "own.npz", partition=partition)
+        clients = enumerate([*job.data.train, *job.data.held_out])
+        return {(place, bytes(image)) for place, held in clients for image in held.packed}
+
+    fewer, more = places(DIGITS[1:600]), places(DIGITS[:600])
+    assert fewer < more and len(more) == 600
+    assert np.mean([place >= 10 for place, _ in more]) == pytest.approx(1 / 6, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("place", "pixels", "cure"),
+    [
+        ("a/rare_disease", STRANGER, "images.classes"),
+        ("elsewhere/1", STRANGER, "images.sites"),
+        ("a/1", np.tile(STRANGER, (2, 2)), "images.size"),
+        ("a/1", np.dstack([STRANGER, STRANGER, 0 * STRANGER]), "images.colour"),
+        ("a/1", STRANGER.astype(np.uint16) * 16, "images.bits"),
+    ],
+    ids=["class", "site", "size", "colour", "depth"],
+)
+def test_one_image_cannot_change_the_form_of_the_samples(sites, place, pixels, cure):
+    plan(["dp_mixture"], dataset=sites)
+    add(sites, place, pixels)
+    with pytest.raises(fgb.InputError, match=cure):
+        plan(["dp_mixture"], dataset=sites)
+    plan(["federated_gmm"], dataset=sites)
+
+
+def test_one_grey_image_does_not_show_among_black_and_white_ones(tmp_path):
+    def form(last):
+        images = np.vstack([255 * np.uint8(DIGITS.pixels[:40] > 128), last])
+        np.savez(tmp_path / "own.npz", images=images)
+        return plan(["dp_mixture"], dataset=tmp_path / "own.npz")[0].data.spec
+
+    assert form(DIGITS.pixels[:0]) == form(DIGITS.pixels[:1])
+
+
+def test_the_exact_number_of_images_chooses_no_network(tmp_path):
+    def settings(count):
+        images = np.random.default_rng(0).integers(256, size=(count, 2, 2), dtype=np.uint8)
+        np.savez(tmp_path / "own.npz", images=images)
+        return plan(["fedavg_vae"], dataset=tmp_path / "own.npz", epsilon=1)[0].settings
+
+    assert settings(5000) == settings(7000)
+
+
+def test_an_image_that_is_saved_twice_counts_once(sites):
+    for path in list(sites.glob("a/*/*.png")):
+        shutil.copy(path, path.with_stem(f"{path.stem} - Copy"))
+    (job,) = plan([], dataset=sites, release=True, **DECLARED)
+    assert sum(map(len, job.data.train)) == 120 and "read once" in job.data.notes[-1]
+    shutil.copy(next(sites.glob("a/1/*.png")), sites / "b/1/moved.png")
+    with pytest.raises(fgb.InputError, match="copies of images at another site"):
+        plan([], dataset=sites, release=True, **DECLARED)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "cause"),
+    [
+        (["federated_gmm", "dp_mixture"], {}, "federated_gmm cannot keep to privacy.epsilon"),
+        (["fedavg_vae"], {"rule": "gaussian"}, "reads your images without noise"),
+        (["fedavg_vae"], {"unit": "client"}, "no site may decide"),
+    ],
+)
+def test_a_row_that_would_escape_the_budget_is_refused(sites, rows, settings, cause):
+    with pytest.raises(fgb.InputError, match=cause):
+        plan(rows, dataset=sites, epsilon=1, **settings)
+
+
+def test_made_up_clients_are_no_unit(sites):
+    with pytest.raises(fgb.InputError, match="clients that are made up"):
+        plan(["dp_mixture"], dataset=sites / "a", unit="client")
+
+
+def test_a_model_that_can_encode_is_still_sampled_by_its_own_sampler(sites):
+    (job,) = plan(["examples/conditional_vae.py:DenseVae"], dataset=sites, epsilon=1)
+    assert (job.settings["sampling.rule"], job.privacy.unit) == ("model", "image")
+
+
+def test_by_client_the_labels_follow_no_site(sites, tmp_path):
+    shutil.rmtree(sites / "c/0")
+    options = {"epsilon": 1, "unit": "client", "synthetic.count": 400, **DECLARED}
+    drawn = samples(smoke(tmp_path, "fedavg_vae", sites, **options)[0])
+    assert set(drawn) == {"format_version", "images", "labels", "class_names"}
+    assert np.bincount(drawn["labels"]) == pytest.approx([100] * 4, abs=30)
+
+
+def test_no_real_image_leaves_in_a_file_a_report_or_a_cache(sites, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    options = {"dataset": sites, "preset": "smoke", "settings": {"epsilon": 1}, "tensorboard": True}
+    runs = tmp_path / "runs"
+    _, real = fgb.run("custom_images", ["dp_mixture", "real_data"], output_dir=runs, **options)
+    assert real.metrics["memorisation"] > 0.9 and not list(real.folder.glob("synthetic*"))
+    with pytest.raises(fgb.InputError, match="only copies your data"):
+        fgb.sample(real.folder, 5)
+    assert leaderboard.main([str(runs), f"--output={tmp_path}/report.html"]) == 0
+    report = (tmp_path / "report.html").read_text()
+    assert "NOT PRIVATE: real_data" in report
+    picture = fgb.benchmarks.core.results.address_of(real.folder / "samples.png")
+    assert picture not in report and picture not in real._repr_html_()
+    assert not any(b"PNG" in log.read_bytes() for log in runs.rglob("events.*"))
+    assert not list((tmp_path / "cache").rglob("*.npz"))
