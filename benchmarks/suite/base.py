@@ -185,7 +185,8 @@ class Benchmark(BenchmarkSpec):
     def recipe(self, job: Job) -> Recipe:
         parts = job.data.spec, job.settings, job.generator.model, self.weighted_mean
         clients = len(self.members(job)) if job.settings.get("training.cohort") else 0
-        return Recipe(*parts, first_release=job.first_release, clients=clients)
+        stored = bool(job.stored_in) or job.training_seed is not None
+        return Recipe(*parts, first_release=job.first_release, clients=clients, stored=stored)
 
     def data_to_train(self, job: Job, machine: ProcessGroup) -> Any:
         """The data without what `train` never reads on that machine; None if it may read all."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from fedgenbench.benchmarks.core.privacy import asked_by
 from fedgenbench.benchmarks.core.settings import LATER_SETTINGS, Settings, scope
-from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS
+from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS, by_dp_sgd
 from fedgenbench.data.tables.schema import TableSpec
 from fedgenbench.federated.aggregators import codecs, server_optimizers
 from fedgenbench.federated.aggregators.aggregator import Aggregator, Stages
@@ -47,6 +47,7 @@ from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.algorithms.tabular.unchosen_marginals import Independent, RandomMarginals
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.federated.client import probing
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
@@ -98,6 +99,7 @@ class Recipe:
       client_size: The examples of a client, where all have equally many.
       first_release: Whether it rebuilds a run of the first release.
       clients: Their number, where a cohort's size depends on it.
+      stored: Whether it rebuilds a trained run, which no check of its model may refuse any more.
     """
 
     spec: Any
@@ -108,6 +110,7 @@ class Recipe:
     client_size: int = 0
     first_release: bool = False
     clients: int = 0
+    stored: bool = False
 
     def build(self, strategy: str | type) -> Protocol:
         """Takes a name in `STRATEGIES`, a `Protocol` subclass, or "" to follow the settings."""
@@ -161,6 +164,11 @@ class Recipe:
             from fedgenbench.federated.client.torch_trainer import TorchTrainer
 
             trainer = TorchTrainer(ModelFactory(make_model, shape, TorchInstance), optimizer, work)
+        private = self.stages.private or by_dp_sgd(self.settings)
+        if (private or trainer.factory.tabular) and not self.stored:
+            probing.find_updated(trainer.factory, self.spec)
+        if private and not self.stored:
+            _check_forgets(trainer.factory, self.spec)
         if trainer.factory.tabular:
             _check_serves_tables(trainer.factory.prototype, bool(asked_by(self.settings)))
         return trainer
@@ -192,6 +200,15 @@ class Recipe:
             server=server_optimizers.named(*server),
             dropout=stages["dropout"],
             clip_norm=self.settings["privacy.clip_norm"] if asked_by(self.settings) else 0.0,
+        )
+
+
+def _check_forgets(factory: ModelFactory, spec: Any) -> None:
+    if names := probing.remembered(factory, spec):
+        raise InterfaceError(
+            "loss",
+            f"keeps `{'`, `'.join(names)}` for a later loss or sample. Under privacy nothing may "
+            "pass on without noise. Learn it as a parameter, or count by `batch.progress`.",
         )
 
 

@@ -241,7 +241,12 @@ class Aggregator:
         """An extra as it will enter the sum, for a client that must remember its own part."""
         if not self.stages.private:
             return extra
-        return self.shaped(tf.clip_by_norm(self.flat(extra), self.stages.clip_norm).numpy())
+        return self.shaped(self._bounded(self.flat(extra)).numpy())
+
+    def _bounded(self, vector: np.ndarray | tf.Tensor) -> tf.Tensor:
+        """One that is not finite becomes zero, or a NaN in the sum would give its client away."""
+        clipped = tf.clip_by_norm(vector, self.stages.clip_norm)
+        return tf.where(tf.reduce_all(tf.math.is_finite(clipped)), clipped, 0.0)
 
     def _encoded(self, client: Client, upload: Upload) -> list[np.ndarray]:
         stages, scratch = self.stages, scratch_of(client)
@@ -251,7 +256,7 @@ class Aggregator:
         if Role.LOCAL in self.roles:
             client.state[_LOCAL] = self._of_role(upload.trained, Role.LOCAL)
         if stages.private:
-            change = tf.clip_by_norm(change, stages.clip_norm).numpy()
+            change = self._bounded(change).numpy()
             if not np.array_equal(buffers, self.flat(upload.start, Role.BUFFER)):  # Not if frozen.
                 client.state[PRIVATE_BUFFERS] = buffers
             buffers = buffers[:0]
@@ -273,7 +278,7 @@ class Aggregator:
         if self.derive:
             vectors.append(self.derive(*vectors))
         if self.stages.private:  # Again, because rounding can lengthen a vector.
-            vectors = [tf.clip_by_norm(vector, self.stages.clip_norm) for vector in vectors]
+            vectors = list(map(self._bounded, vectors))
         return [*(weight * vector for vector in vectors), weight * buffers, weight]
 
     @property

@@ -70,11 +70,11 @@ class Strategy(Protocol):
         examples = sum(int(total.examples) for total in totals)
         summed = sum((total.summed_losses.astype(float) for total in totals), np.zeros(len(names)))
         means = summed / max(examples, 1)
-        if not np.isfinite(means[0]):
+        finite = np.isfinite(means[0])
+        if not (finite or federation._population.is_private):  # Or one example could end the run.
             raise DivergenceError(f"the training loss is {means[0]}")
-        federation.log(
-            **(dict(zip(names, means, strict=True)) if examples else {}), examples=examples
-        )
+        losses = dict(zip(names, means, strict=True)) if examples and finite else {}
+        federation.log(**losses, examples=examples)
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         """Estimates one task's training time by timing a few steps. See `EstimatesSeconds`."""

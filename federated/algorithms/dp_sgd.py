@@ -56,6 +56,7 @@ class DpSgd(Strategy):
         **options: Any,
     ) -> None:
         super().__init__(trainer, **options)
+        trainer.factory.make_private()
         self.personalised = self.sampling_rule != "model"
         self._rows = rows
         self._participation = participation

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,12 @@ import tree
 
 from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.messages import arrays_like, as_arrays, check_numbers, read_only
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.privacy import clipping
 from fedgenbench.federated.privacy.ledger import Ledger
+from fedgenbench.federated.privacy.snapshot import Snapshot, package_of
 from fedgenbench.federated.runtime import exchanges, handles, seeds
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 from fedgenbench.federated.runtime.meter import Meter
@@ -125,9 +127,10 @@ class Federation:
           message: Arrays and numbers that every member receives, read-only.
           messages: In place of `message`, one for each member, in the order of `members`.
         """
-        results = self._steps(step, message, messages)
-        here = handles.positions_here(results)
-        self._population.runtime.pool.for_each(len(here), lambda i: open_at(results, here[i]))
+        with self._confined(step) as confined:
+            results = self._steps(confined, message, messages)
+            here = handles.positions_here(results)
+            self._population.runtime.pool.for_each(len(here), lambda i: open_at(results, here[i]))
         self._population.settle_ledger()
 
     def sum(
@@ -205,12 +208,14 @@ class Federation:
         """
         by_client = self.ledger.budget.unit == "client"
 
-        def step(client: Client, received: Tree) -> np.ndarray:
-            return clipping.clipped_sum(
-                lambda part: vectors(part, received), client.examples, clip_norm, by_client
-            )
+        with self._confined(vectors) as confined:
 
-        return self._noisy_sum(step, message, clip_norm, share, what)
+            def step(client: Client, received: Tree) -> np.ndarray:
+                return clipping.clipped_sum(
+                    lambda part: confined(part, received), client.examples, clip_norm, by_client
+                )
+
+            return self._noisy_sum(step, message, clip_norm, share, what)
 
     def private_marginals(
         self, marginals: Sequence[Sequence[int]], *, share: float, what: str = "marginals"
@@ -339,6 +344,36 @@ class Federation:
         """For sums that the runtime clips and noises. Any other upload makes an ε self-declared."""
         return self._population.runtime.meter.phase(Meter.PRIVATE)
 
+    @contextlib.contextmanager
+    def _confined(self, code: Callable[[Any, Tree], Any]) -> Iterator[Callable[[Any, Tree], Any]]:
+        """Yields a plug-in's client code such that, under privacy, nothing goes round the noise.
+
+        Models that clients share are put back after each call. Any other change is refused.
+        """
+        population = self._population
+        snapshot = None
+        if population.ledger and package_of(code) != "fedgenbench":
+            snapshot = Snapshot(code)
+
+        def confined(held: Any, received: Tree) -> Any:
+            result = code(held, received)
+            if snapshot and snapshot.has_models and population.is_private:
+                result = shared_models.copied_message(result)  # It may be a model's own memory.
+                if isinstance(held, Client):
+                    held.state.update(shared_models.copied(held.state))
+                snapshot.restore_models()
+            return result
+
+        yield confined
+        population.left_behind.update(snapshot.changed() if snapshot else ())
+        if population.left_behind and population.is_private:
+            raise InterfaceError(
+                "round",
+                f"has a step that changes `{'`, `'.join(sorted(population.left_behind))}` on a "
+                "client, where the server or another client could read it without noise. Keep it "
+                "in `client.state`, or make it in `__init__` if it needs no data.",
+            )
+
     def _in_round(self, number: int) -> "Federation":
         return Federation(self._population, number)
 
@@ -351,7 +386,8 @@ class Federation:
             if shares_model:
                 client.state.update(shared_models.copied(client.state))
             lasting = [tree for name, tree in client.state.items() if name != SCRATCH]
-            check_numbers(lasting, f"the state of client {client.index}")
+            if not self._population.is_private:  # Or one example could end the run.
+                check_numbers(lasting, f"the state of client {client.index}")
             return reply
 
         clients = self.clients()

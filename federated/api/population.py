@@ -36,10 +36,16 @@ class Population:
         self.sizes: Sequence[int] = ()  # Of a table's columns.
         self.contacted: set[int] = set()
         self.touched: set[str] = set()  # What sampling has read of any client.
+        self.left_behind: set[str] = set()  # What a plug-in's steps changed outside their client.
         self.needs_turns: Callable[[], bool] = lambda: False
 
     def __len__(self) -> int:
         return len(self.examples)
+
+    @property
+    def is_private(self) -> bool:
+        """Whether its generator has paid for noise. One of tables has a ledger in any case."""
+        return bool(self.ledger and self.ledger.entries)
 
     def with_stream_name(self, name: str) -> "Population":
         """The same clients and states, with other random streams, for another stage of a run."""

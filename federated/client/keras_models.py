@@ -58,7 +58,7 @@ class KerasInstance(Instance):
         self._random = tf.random.Generator.from_seed(0, "philox")
         self._seeded = self._reads_losses = False
         with _names_from_zero(), tf.variable_creator_scope(create):
-            self.model = model = make_model()
+            self.model = self.module = model = make_model()
             if not first_release:
                 model_factory.refuse_training_code(model, _optimizers_of(model))
             values |= {id(v): np.array(v) for v in created}  # It may have loaded weights.
@@ -137,6 +137,9 @@ class KerasInstance(Instance):
 
     def read(self) -> Weights:
         return [np.array(variable) for variable in self.variables]
+
+    def run_loss(self, batch: Any) -> Any:
+        return self.model.loss(batch)
 
     def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
         return self._differentiate(self.model.loss, batch, only)

@@ -235,9 +235,13 @@ class KerasTrainer(Trainer):
             tf.nest.map_structure(_assign, model.variables, list(weights))
             batch = self._batch(batches, index)
             losses, gradients = model.loss_and_gradients(batch, tuple(self.groups))
-            clipped = tf.clip_by_global_norm(list(gradients.values()), norm)[0]
-            for position, gradient in zip(gradients, clipped, strict=True):
-                totals[position].assign_add(gradient, read_value=False)
+            clipped, length = tf.clip_by_global_norm(list(gradients.values()), norm)
+
+            def add() -> None:
+                for position, gradient in zip(gradients, clipped, strict=True):
+                    totals[position].assign_add(gradient, read_value=False)
+
+            tf.cond(tf.math.is_finite(length), add, lambda: None)
             return index + 1, summed + losses
 
         @tf.function(autograph=False)

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client.optimizers import OPTIMIZERS
+from fedgenbench.federated.privacy.snapshot import Snapshot
 from fedgenbench.models.base import Batch, TableBatch
 
 Weights = list[np.ndarray]
@@ -65,6 +66,8 @@ class Instance:
 
     Attributes:
       model: The object whose methods scorers call.
+      module: The object that its author defined.
+      variables: What holds each array of the weights.
       initial_weights: The values that it was built with.
       names: Of each array of the weights, for messages.
       trainable: Whether each is.
@@ -75,18 +78,24 @@ class Instance:
     """
 
     model: Any
+    module: Any
+    variables: Any
     initial_weights: Weights
     names: Sequence[str]
     trainable: Sequence[bool]
     groups: Mapping[str, Group]
     roles: Sequence[Role]
     terms: Sequence[str]
-    updated: Sequence[int]
+    updated: list[int]
 
     def assign(self, weights: Weights) -> None:
         raise NotImplementedError
 
     def read(self) -> Weights:
+        raise NotImplementedError
+
+    def run_loss(self, batch: Any) -> Any:
+        """Calls `loss` as training does, without a graph."""
         raise NotImplementedError
 
     def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
@@ -215,7 +224,12 @@ class ModelFactory:
       make_model: Returns a new model each time.
       shape: That of an example: the (height, width, channels) of an image, or a row's (columns,).
       instance_type: Builds the model in its framework, given `make_model` and a first batch.
+
+    Attributes:
+      private: Whether an instance forgets all that it has seen whenever it is given weights.
     """
+
+    private = False
 
     def __init__(
         self,
@@ -260,10 +274,17 @@ class ModelFactory:
         """Zeros in the shape of the weights."""
         return [np.zeros(array.shape, array.dtype) for array in self.prototype.initial_weights]
 
+    def make_private(self) -> None:
+        """An instance serves many examples, clients and the server, and must carry nothing over."""
+        self.private, self._thread = True, threading.local()
+
     def with_weights(self, weights: Weights) -> Any:
         """This thread's instance, holding `weights` until the thread's next call."""
         if not hasattr(self._thread, "instance"):
-            self._thread.instance = self.build()
+            self._thread.instance = built = self.build()
+            self._thread.as_built = self.private and Snapshot(built.module, built.variables)
+        if self._thread.as_built:
+            self._thread.as_built.restore_models()
         self._thread.instance.assign(weights)
         return self._thread.instance
 

@@ -49,7 +49,7 @@ class TorchInstance(Instance):
         lazy = torch.nn.parameter.is_lazy
         before = {name: _array(t) for name, t in self._named().items() if not lazy(t)}
         self._frozen = [part for part in module.modules() if _is_frozen(part)]
-        returned = self._training().loss(as_batch(first_batch))  # Lazy modules take their shape.
+        returned = self.run_loss(first_batch)  # Lazy modules take their shape.
         self.initial_weights = [before.get(name, _array(t)) for name, t in self._named().items()]
         self.names = list(self._named())
         trainable = [isinstance(t, torch.nn.Parameter) and t.requires_grad for t in self.variables]
@@ -78,6 +78,9 @@ class TorchInstance(Instance):
 
     def read(self) -> Weights:
         return list(map(_array, self.variables))
+
+    def run_loss(self, batch: Any) -> Any:
+        return self._training().loss(as_batch(batch))
 
     def loss_and_gradients(self, batch: Any, only: Sequence[str] = ()) -> tuple[Any, Gradients]:
         batch = batch if isinstance(batch.seed, int) else as_batch(batch)

@@ -1,6 +1,7 @@
 """Trains a `TorchModel`. Its weights enter and leave as arrays, which TFF then carries."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -84,7 +85,8 @@ class TorchTrainer(Trainer):
         if not positions:
             return
         if rule.clip_norm:
-            slopes = _clipped(slopes, rule.clip_norm)
+            scale = rule.clip_norm / max(_length(slopes), rule.clip_norm)
+            slopes = [slope * scale for slope in slopes]
         for weight in weights if rule.shrinkage else ():
             weight.mul_(1 - rate * rule.shrinkage)
         if isinstance(rule, optimizers.Adam):
@@ -118,10 +120,9 @@ class TorchTrainer(Trainer):
             # Every time, so that no batch leaves anything behind for the next one's gradient.
             losses, gradients = self.factory.with_weights(weights).loss_and_gradients(batch)
             summed += losses
-            for position, slope in zip(
-                gradients, _clipped([*gradients.values()], norm), strict=True
-            ):
-                totals[position] += slope.numpy()
+            length = _length(gradients.values())
+            for position, slope in gradients.items() if math.isfinite(length) else ():
+                totals[position] += (slope * (norm / max(length, norm))).numpy()
         return totals, _metrics(summed, batches)
 
     def descend(
@@ -137,9 +138,8 @@ class TorchTrainer(Trainer):
         return [variable.numpy() for variable in variables], _state(steps + 1, slots)
 
 
-def _clipped(gradients: Sequence[torch.Tensor], norm: float) -> list[torch.Tensor]:
-    length = float(torch.linalg.vector_norm(torch.stack([g.norm() for g in gradients])))
-    return [gradient * (norm / max(length, norm)) for gradient in gradients]
+def _length(gradients: Iterable[torch.Tensor]) -> float:
+    return float(torch.linalg.vector_norm(torch.stack([g.norm() for g in gradients])))
 
 
 def _state(steps: int, slots: Sequence[Sequence[torch.Tensor]]) -> OptimizerState:

@@ -110,7 +110,10 @@ class Trainer:
     def clipped_gradients(
         self, weights: Weights, batches: ClientBatches, norm: float
     ) -> tuple[Weights, ClientMetrics]:
-        """The sum of the batches' gradients, each taken at `weights` and clipped to `norm`."""
+        """The sum of the batches' gradients, each taken at `weights` and clipped to `norm`.
+
+        One that is not finite adds nothing, since a NaN in the sum would give its example away.
+        """
         raise NotImplementedError
 
     def descend(

@@ -115,13 +115,17 @@ class Averaging(Protocol):
         """
 
         def update(client: Client, weights: Weights, extras: Any) -> Upload:
-            trained = [np.asarray(array) for array in step(client, list(map(np.copy, weights)))]
+            trained = list(map(np.asarray, confined(client, list(map(np.copy, weights)))))
             if [array.shape for array in trained] != [array.shape for array in weights]:
                 raise InterfaceError("round", "has a step that changes the shapes of the weights.")
             return Upload(weights, trained)
 
         aggregator = self._aggregator(state["weights"])
-        with federation._private() if aggregator.stages.private else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            confined = step
+            if aggregator.stages.private:
+                stack.enter_context(federation._private())
+                confined = stack.enter_context(federation._confined(step))
             state, _, cohort = aggregator.round(state, federation, update)
         if not self._fedavg:
             return state

@@ -70,6 +70,8 @@ class FedAvg(Strategy):
         super().__init__(trainer, **options)
         self.participation = participation
         self.stages = stages or Stages()
+        if self.stages.private:
+            trainer.factory.make_private()
         self._weighted = weighted
         zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
         self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
