@@ -44,6 +44,7 @@ nav:
       - performance.md
       - architecture.md
       - glossary.md
+      - CHANGELOG.md
   - Reference:
       - reference/commands.md
       - reference/python.md

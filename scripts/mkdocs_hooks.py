@@ -10,7 +10,8 @@ ROOT = Path(__file__).parents[1]
 
 def on_files(files: Any, config: Any) -> Any:
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
-    for path in *ROOT.glob("examples/*.py"), ROOT / "results/published.toml", ROOT / "CITATION.cff":
+    linked = "results/published.toml", "CITATION.cff", "CHANGELOG.md"
+    for path in *ROOT.glob("examples/*.py"), *(ROOT / name for name in linked):
         files.append(File.generated(config, str(path.relative_to(ROOT)), abs_src_path=str(path)))
     return files
 

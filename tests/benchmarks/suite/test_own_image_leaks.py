@@ -27,8 +27,8 @@ def samples(result):
 @pytest.mark.parametrize("row", ["dp_mixture", "fedavg_vae"])
 def test_who_knows_the_other_images_cannot_make_the_samples_again(sites, tmp_path, row):
     one, other = (smoke(tmp_path / name, row, sites, epsilon=1)[0] for name in "ab")
-    assert one.privacy["noise"] == "secret"
     assert not np.array_equal(samples(one)["images"], samples(other)["images"])
+    assert one.privacy["noise"] == "secret"
     assert set(samples(one)) == {"format_version", "images", "labels"}
     assert one.folder.stat().st_mode & 0o077 == 0
 
