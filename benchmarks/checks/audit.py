@@ -197,6 +197,7 @@ class _Trials:
         population.seed = number * self._seed_is_secret, STAGE
         population.ledger = Ledger(self.budget, noise, len(clients))
         state = Loop(run.runtime, recorded=False).rounds(STAGE, protocol, population)
+        self.budget = population.ledger.budget  # It has grown if the method is `gaussian_only`.
         # A plug-in that takes credit for sampling may rely on secret coins.
         self._seed_is_secret |= any(entry["sampling"] < 1 for entry in population.ledger.entries)
         return TrainedGenerator(protocol, population, state, protocol.rounds * population.tasks)

@@ -95,7 +95,7 @@ def _entry(job: Job, earlier: Sequence[Entry]) -> Entry:
         "epsilon": privacy.epsilon,
         "delta": privacy.delta,
         "unit": f"person ({person})" if person else privacy.unit,
-        "rho": rho_of(privacy.epsilon, privacy.delta),
+        "rho": rho_of(privacy.epsilon, privacy.delta, gaussian_only=True),  # The most it can be.
         "total_epsilon": privacy.total_epsilon or [privacy.epsilon, *limits][-1],
     }
 

@@ -139,6 +139,8 @@ class Loop:
         last = protocol.rounds * population.tasks if until is None else until
         if last < 1:
             raise InterfaceError("round", f"is never called, since `rounds` is {protocol.rounds}.")
+        if population.ledger and protocol.gaussian_only:
+            population.ledger._keep_to_gaussians()
         first_record, group = len(self.history), self.runtime.process_group
         saved, cores = self._resume(stage, population), _CoreClock()
         if saved is None:

@@ -35,6 +35,8 @@ class Strategy(Protocol):
       ema_decay: If not 0, it serves a moving average of the weights after each round.
     """
 
+    gaussian_only = True
+
     def __init__(
         self, trainer: Trainer, *, sampling_rule: str = "model", ema_decay: float = 0.0
     ) -> None:

@@ -33,6 +33,10 @@ class Protocol:
     """Which of `image` and `client` it protects, the default first. With any, it gets the settings
     `privacy.epsilon`, `.delta` and `.unit` on images, and a ledger. On tables it always has one."""
 
+    gaussian_only: ClassVar[bool] = False
+    """True if it never calls `ledger.selection`. Gaussian noise alone is priced exactly, so the
+    same ε then gives a larger `budget.rho`: by 18% at ε = 1 and δ = 10⁻⁵."""
+
     rounds: int = 1
     """How many times `round` is called; in a stream of tasks, for each task."""
 

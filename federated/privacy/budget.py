@@ -5,7 +5,7 @@ import functools
 import math
 from typing import NamedTuple
 
-from scipy import optimize
+from scipy import optimize, special
 
 
 def delta_of(rho: float, epsilon: float) -> float:
@@ -20,13 +20,21 @@ def delta_of(rho: float, epsilon: float) -> float:
     return math.exp(min(0.0, best.fun))
 
 
+def gaussian_delta_of(rho: float, epsilon: float) -> float:
+    """The exact δ of Gaussian mechanisms whose ρ add up to this (Balle and Wang, 2018)."""
+    mu = math.sqrt(2 * rho)
+    other = math.exp(min(0.0, epsilon + special.log_ndtr(-mu / 2 - epsilon / mu)))
+    return special.ndtr(mu / 2 - epsilon / mu) - other
+
+
 @functools.cache
-def rho_of(epsilon: float, delta: float) -> float:
-    """The largest ρ that gives (ε, δ)-DP."""
+def rho_of(epsilon: float, delta: float, gaussian_only: bool = False) -> float:
+    """The largest ρ that gives (ε, δ)-DP. It is larger if only Gaussian mechanisms spend it."""
+    delta_at = gaussian_delta_of if gaussian_only else delta_of
     low, high = 0.0, epsilon + 1
     for _ in range(70):
         middle = (low + high) / 2
-        low, high = (middle, high) if delta_of(middle, epsilon) <= delta else (low, middle)
+        low, high = (middle, high) if delta_at(middle, epsilon) <= delta else (low, middle)
     return low
 
 
@@ -62,6 +70,7 @@ class Budget:
       unit: What is protected, such as a `"row"` or a `"client"`.
       rows_per_unit: The most rows that one unit can have.
       spent_before: What the guarantee covers besides the method, such as learning a schema.
+      gaussian_only: Whether the method forgoes all other mechanisms, and so has more ρ to spend.
     """
 
     epsilon: float
@@ -69,6 +78,7 @@ class Budget:
     unit: str = "row"
     rows_per_unit: int = 1
     spent_before: tuple[Charge, ...] = ()
+    gaussian_only: bool = False
 
     def __post_init__(self) -> None:
         if not all(charge.rho >= 0 and charge.delta >= 0 for charge in self.spent_before):
@@ -81,8 +91,8 @@ class Budget:
         return self.delta - math.fsum(charge.delta for charge in self.spent_before)
 
     @property
-    def _rho_before(self) -> float:
-        return math.fsum(charge.rho for charge in self.spent_before)
+    def _whole_rho(self) -> float:
+        return rho_of(self.epsilon, self._delta_left, self.gaussian_only)
 
     @property
     def rho(self) -> float:
@@ -92,7 +102,8 @@ class Budget:
           The ρ of (ε, δ), less what was spent before. It is divided by k², since protecting k rows
           at once costs k² times as much.
         """
-        return (rho_of(self.epsilon, self._delta_left) - self._rho_before) / self.rows_per_unit**2
+        before = math.fsum(charge.rho for charge in self.spent_before)
+        return (self._whole_rho - before) / self.rows_per_unit**2
 
 
 def noise_scales(

@@ -5,18 +5,19 @@ through that step. Clients hold disjoint rows, so one charge covers all of them.
 to let any client take part more often than was paid for.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import dp_accounting
 import numpy as np
 
-from fedgenbench.federated.privacy.budget import Budget, rho_of
+from fedgenbench.federated.privacy import sampled
+from fedgenbench.federated.privacy.budget import Budget
 from fedgenbench.federated.privacy.noise import Key, Noise
 
 _ROUNDING = 1e-12
-_ORDERS = [*range(2, 64), *(round(64 * 1.3**power) for power in range(14))]
+_LEAST_SIGMA = 1e-2
 
 Entry = dict[str, Any]
 
@@ -25,12 +26,9 @@ class BudgetExceededError(RuntimeError):
     """A step would exceed the budget, or a client would use a step more often than was paid for."""
 
 
-def _event(entry: Entry) -> dp_accounting.DpEvent:
-    """A ρ-zCDP step has the Rényi curve of one Gaussian with multiplier 1/√(2ρ)."""
-    once = dp_accounting.GaussianDpEvent(1 / math.sqrt(2 * entry["rho"] / entry["uses"]))
-    if entry["sampling"] < 1:
-        once = dp_accounting.PoissonSampledDpEvent(entry["sampling"], once)
-    return dp_accounting.SelfComposedDpEvent(once, entry["uses"])
+def _cost(entry: Entry) -> sampled.Cost:
+    uses, gaussian = entry["uses"], entry["mechanism"] == "gaussian"
+    return sampled.Cost(entry["rho"] / uses, uses, entry["sampling"], gaussian)
 
 
 class Step:
@@ -95,6 +93,10 @@ class Ledger:
         """The zCDP spent so far, ignoring any amplification by subsampling."""
         return math.fsum(entry["rho"] for entry in self.entries)
 
+    def _keep_to_gaussians(self) -> None:
+        """Comes before any step: a choice that followed from noisy answers would cost more δ."""
+        self.budget = dataclasses.replace(self.budget, gaussian_only=True)
+
     def _drawn(self) -> dict[str, bool]:
         """For each name of a step, whether any of its noise has been drawn."""
         used = {entry["what"] for entry in self.entries if entry["used"].any()}
@@ -131,6 +133,8 @@ class Ledger:
         Raises:
           BudgetExceededError: If too little of the budget is left.
         """
+        if self.budget.gaussian_only:
+            raise ValueError(f"To make the selection {what!r}, set `gaussian_only = False`.")
         return self._spend(self._entry(what, "exponential", eta, eta**2 / 8, uses, 1.0))
 
     def find_step(self, what: str) -> Step:
@@ -139,12 +143,20 @@ class Ledger:
         return Step(self.entries[number], number, self._noise)
 
     def least_sigma(self, uses: int, sampling: float) -> float:
-        """The smallest σ, to within 1%, of a `gaussian` step that the remaining budget allows."""
-        low, high = 1e-2, 1e7
-        while high / low > 1.01:
-            sigma = math.sqrt(low * high)
+        """The smallest σ, to within 0.2%, of a `gaussian` step that the remaining budget allows."""
+
+        def fits(sigma: float) -> bool:
             entry = self._entry("", "gaussian", sigma, 1 / (2 * sigma**2), uses, sampling)
-            low, high = (low, sigma) if self._fits([*self.entries, entry]) else (sigma, high)
+            return self._fits([*self.entries, entry])
+
+        left = self.budget.rho - self.rho_spent
+        high = math.sqrt(uses / (2 * left)) if left > self.budget.rho * _ROUNDING else 1e7
+        while high > _LEAST_SIGMA and fits(high / 2):  # From above, as a small σ is slow to price.
+            high /= 2
+        low = high / 2
+        while high / low > 1.002:
+            middle = math.sqrt(low * high)
+            low, high = (low, middle) if fits(middle) else (middle, high)
         return high
 
     def _entry(
@@ -159,15 +171,12 @@ class Ledger:
     def _fits(self, entries: Sequence[Entry]) -> bool:
         if math.fsum(entry["rho"] for entry in entries) <= self.budget.rho * (1 + _ROUNDING):
             return True
-        # Subsampling is credited through Rényi curves, which hold for single rows only.
-        if self.budget.rows_per_unit > 1 or all(entry["sampling"] == 1 for entry in entries):
+        budget = self.budget
+        # The credit for subsampling holds for single rows only.
+        if budget.rows_per_unit > 1 or all(entry["sampling"] == 1 for entry in entries):
             return False
-        before = [
-            {"rho": c.rho, "uses": 1, "sampling": 1} for c in self.budget.spent_before if c.rho
-        ]
-        event = dp_accounting.ComposedDpEvent(list(map(_event, [*before, *entries])))
-        accountant = dp_accounting.rdp.RdpAccountant(_ORDERS).compose(event)
-        return accountant.get_epsilon(self.budget._delta_left) <= self.budget.epsilon
+        costs = *(sampled.Cost(charge.rho) for charge in budget.spent_before), *map(_cost, entries)
+        return sampled.within(costs, budget.epsilon, budget._delta_left)
 
     def _spend(self, entry: Entry) -> Step:
         if not self._fits([*self.entries, entry]):
@@ -204,12 +213,12 @@ class Ledger:
             }
             for charge in budget.spent_before
         ]
-        sampled = any(entry["sampling"] < 1 for entry in self.entries)
+        credited = any(entry["sampling"] < 1 for entry in self.entries)
         return {
             "epsilon": budget.epsilon,
             "delta": budget.delta,
             "unit": budget.unit,
             "rows_per_unit": budget.rows_per_unit,
-            "rho": None if sampled else rho_of(budget.epsilon, budget._delta_left),
+            "rho": None if credited else budget._whole_rho,
             "spent": [*before, *spent.values()],
         }

@@ -64,15 +64,10 @@ class ReleaseNoise:
         self._recorded = recorded
 
     def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:
-        dp = self._dp
-        if values.dtype.kind == "f":  # OpenDP rounds these to a grid, and adds whole steps of it.
-            kind, grid, flat = "f64", {"k": _GRID}, values.ravel().tolist()
-            atom = dp.atom_domain(T=kind, nan=False)
-        else:
-            kind, grid, flat = "i64", {}, values.ravel().astype(np.int64, casting="safe").tolist()
-            atom = dp.atom_domain(T=kind)
-        space = dp.vector_domain(atom, len(flat)), dp.l2_distance(T=kind)
-        mechanism = dp.m.make_gaussian(*space, scale=float(sigma), **grid)
+        # Counts too get noise in steps of the fine grid, since the ledger prices a continuous one.
+        dp, flat = self._dp, np.asarray(values, float).ravel().tolist()
+        domain = dp.vector_domain(dp.atom_domain(T=float, nan=False), len(flat))
+        mechanism = dp.m.make_gaussian(domain, dp.l2_distance(T=float), float(sigma), k=_GRID)
         return self._recorded(key, lambda: np.array(mechanism(flat), float).reshape(values.shape))
 
     def noisy_max(self, scores: np.ndarray, scale: float, key: Key) -> int:

@@ -35,6 +35,7 @@ class Averaging(Protocol):
     """
 
     trains: ClassVar[type | None] = None
+    gaussian_only = True
 
     _template: Aggregator
     _fedavg: FedAvg | None = None

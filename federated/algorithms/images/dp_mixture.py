@@ -61,6 +61,7 @@ class DpMixture(Protocol):
     """
 
     personalised = False
+    gaussian_only = True
 
     def __init__(
         self,

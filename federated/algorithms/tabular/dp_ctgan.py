@@ -37,6 +37,8 @@ class DpCtgan(Protocol):
       learning_rate: Adam's, for both networks.
     """
 
+    gaussian_only = True
+
     def __init__(
         self, spec: Any, *, rounds: int, participation: float, sampling: float, learning_rate: float
     ) -> None:

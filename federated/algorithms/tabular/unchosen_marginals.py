@@ -9,6 +9,8 @@ from fedgenbench.federated.privacy.ledger import Step
 class RandomMarginals(MarginalMethod):
     """Each round, a cohort measures one marginal that the server draws uniformly."""
 
+    gaussian_only = True
+
     def round_cost(self, last: bool) -> tuple[int, int]:
         return 1, 0
 

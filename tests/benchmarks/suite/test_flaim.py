@@ -35,7 +35,8 @@ def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
     for name in names.split(","):
         privacy = rows[name].privacy
         assert (privacy["epsilon"], privacy["delta"], privacy["unit"]) == (1, 1e-5, "row")
-        assert sum(line["rho"] for line in privacy["spent"]) == pytest.approx(0.0305566, rel=1e-5)
+        rho = 0.0359257 if name in ("random_marginals", "independent") else 0.0305566
+        assert sum(line["rho"] for line in privacy["spent"]) == pytest.approx(rho, rel=1e-5)
     for name in ("augflaim_oracle", "real_data"):
         assert rows[name].privacy is None and "NOT PRIVATE" in rows[name].provenance["notes"][0]
     copy, private = rows["real_data"].metrics, rows["aim"].metrics

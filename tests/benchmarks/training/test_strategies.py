@@ -82,6 +82,14 @@ def test_all_stages_combine(train, benchmark, generator, settings):
         assert (entry["used"] == entry["uses"]).all() and entry["sampling"] == 0.7
 
 
+@pytest.mark.parametrize(("generator", "sigma"), [("independent", 3.73063), ("mst", 4.04513)])
+def test_a_method_without_selections_spends_its_epsilon_exactly(train, generator, sigma):
+    """For ε = 1, one Gaussian step needs the first σ if priced exactly, and the second by zCDP."""
+    report = train("flaim", generator)[1].population.ledger.report()
+    assert report["rho"] == pytest.approx(sum(line["rho"] for line in report["spent"]))
+    assert report["rho"] == pytest.approx(1 / (2 * sigma**2), rel=1e-5)
+
+
 class Counting(fgb.Model):
     takes = "tables"
 

@@ -246,8 +246,8 @@ def test_the_noise_meets_the_target_by_another_accountant_even_in_empty_rounds(r
     calls = private(runtime, method, toys.clients((4, 4)))[2]
     assert len(calls) == 3 and not any(total.any() for total, _, _ in calls)
     event = dp_accounting.PoissonSampledDpEvent(0.2, dp_accounting.GaussianDpEvent(calls[0][1]))
-    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-2)
-    assert 1.4 < accountant.compose(event, 3).get_epsilon(1e-5) <= 2
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    assert 1.97 < accountant.compose(event, 3).get_epsilon(1e-5) <= 2
 
 
 @pytest.mark.slow

@@ -104,7 +104,7 @@ def test_the_whole_run_meets_its_epsilon_by_another_accountant(runtime):
     assert steps["used"].max() == steps["uses"] < 30
     assert seen == pytest.approx(0.1 * 200 * steps["used"].sum(), rel=0.1)
     assert method.estimated_rows(state) == pytest.approx(1200, abs=4 * size["scale"])
-    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-4)
     accountant.compose(dp_accounting.GaussianDpEvent(size["scale"]))
     one = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(steps["scale"]))
-    assert 0.8 < accountant.compose(one, steps["uses"]).get_epsilon(1e-5) <= 1
+    assert 0.98 < accountant.compose(one, steps["uses"]).get_epsilon(1e-5) <= 1

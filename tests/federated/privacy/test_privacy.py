@@ -3,7 +3,7 @@ import math
 import dp_accounting
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import integrate, special, stats
 
 from fedgenbench.federated.privacy.budget import Budget, Charge, epsilon_of, noise_scales, rho_of
 from fedgenbench.federated.privacy.ledger import BudgetExceededError, Ledger
@@ -75,6 +75,49 @@ def test_a_charge_must_leave_something(charge):
         Budget(1, 1e-5, spent_before=(Charge("schema", *charge),))
 
 
+def exact_delta(epsilon, sigma, sampling=1.0):
+    """Of one noisy sum, by its definition: the mass by which one density exceeds e^ε the other."""
+    x = np.linspace(-12 * sigma, 12 * sigma + 1, 200_001)
+    without = stats.norm.pdf(x, 0, sigma)
+    present = sampling * stats.norm.pdf(x, 1, sigma) + (1 - sampling) * without
+    pairs = (present, without), (without, present)
+    return max(integrate.trapezoid((p - math.exp(epsilon) * q).clip(0), x) for p, q in pairs)
+
+
+@pytest.mark.parametrize("epsilon", [0.05, 1, 10])
+def test_gaussian_steps_alone_spend_exactly_the_guarantee(epsilon):
+    before = Charge("schema", rho_of(epsilon, 1e-5) / 10, 4e-6)
+    account = ledger(epsilon, rows_per_unit=2, spent_before=(before,), gaussian_only=True)
+    sigma = account.least_sigma(7, 1.0)
+    account.gaussian("counts", sigma, 7)
+    # Gaussian steps add up to one, in which a person's two rows count double.
+    rho = before.rho + 7 * 2**2 / (2 * sigma**2)
+    assert exact_delta(epsilon, (2 * rho) ** -0.5) == pytest.approx(1e-5 - 4e-6, rel=1e-4)
+    assert account.report()["rho"] == pytest.approx(rho)
+    with pytest.raises(BudgetExceededError):
+        account.gaussian("one more", 100 * sigma)
+    with pytest.raises(ValueError, match="gaussian_only"):
+        ledger(gaussian_only=True).selection("choice", 0.01)
+
+
+@pytest.mark.parametrize(("epsilon", "sampling"), [(0.3, 0.2), (8, 0.05)])
+def test_a_sampled_step_gets_the_least_noise_that_its_densities_allow(epsilon, sampling):
+    sigma = ledger(epsilon).least_sigma(1, sampling)
+    assert (
+        exact_delta(epsilon, sigma, sampling) <= 1e-5 < exact_delta(epsilon, 0.99 * sigma, sampling)
+    )
+
+
+def test_a_selection_is_not_priced_as_a_gaussian_step():
+    gaussian, selecting = ledger(), ledger()
+    gaussian.gaussian("counts", 10.0), selecting.selection("choice", 0.2)  # ρ = 0.005 for both.
+    sigma = selecting.least_sigma(30, 0.1)
+    assert sigma > 1.05 * gaussian.least_sigma(30, 0.1)
+    step = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))
+    renyi = dp_accounting.rdp.RdpAccountant(range(2, 40)).compose(step, 30)
+    assert 0.99 < renyi.compose(dp_accounting.GaussianDpEvent(10.0)).get_epsilon(1e-5) <= 1
+
+
 def test_a_person_of_three_rows_needs_three_times_the_noise():
     sigmas = [ledger(rows_per_unit=rows).least_sigma(1, 1.0) for rows in (1, 3)]
     assert sigmas[1] / sigmas[0] == pytest.approx(3, rel=0.02)
@@ -88,10 +131,10 @@ def test_subsampled_steps_stay_within_the_budget_by_a_tighter_accountant():
     account.gaussian("gradients", sigma, 30, 0.1)
     with pytest.raises(BudgetExceededError):
         account.gaussian("gradients", sigma, 3, 0.1)
-    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=1e-3)
+    accountant = dp_accounting.pld.PLDAccountant(value_discretization_interval=2e-4)
     sampled = dp_accounting.PoissonSampledDpEvent(0.1, dp_accounting.GaussianDpEvent(sigma))
     accountant.compose(dp_accounting.GaussianDpEvent(15.0)).compose(sampled, 30)
-    assert 0.8 < accountant.get_epsilon(5e-6) <= 1
+    assert 0.99 < accountant.get_epsilon(5e-6) <= 1
 
 
 @pytest.mark.slow
