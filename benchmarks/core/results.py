@@ -23,6 +23,9 @@ GENERATOR_STAGES = "generator", "synthesis"
 BAD_COLUMNS = "Came out badly under "
 """Starts a note of which a table shows only the longest for each generator."""
 
+METRIC_RAISED = "its `score` failed with "
+"""Starts the note of a metric that the same command tries again."""
+
 PUBLISHED_PICTURE = "samples.webp"
 _PICTURES = "samples.png", "marginals.png", PUBLISHED_PICTURE
 

@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import difflib
+import functools
 import inspect
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -96,29 +98,27 @@ class Plugin:
     Attributes:
       value: The class, benchmark or metric.
       reference: Its `file.py:Name` or `module:Name`; empty if it has none, as in a notebook.
-      root: The folder from which its imports start.
-      sources: Its source files as they were when it was loaded, by their paths below `root`.
-      digest: Changes with every byte of its sources. Random, if no file shows all of it.
-      fingerprint: Changes only with what its code does. Empty if that cannot be told.
+      fingerprint: Changes with what its code does. Empty if that cannot be told.
       file: Which of the `sources` defines it.
+      sources: Its source files as they were when it was loaded, by the paths that import them.
+      roots: For each of those paths, the folder from which it starts.
     """
 
     value: Any
     reference: str
-    root: Path | None
-    sources: Mapping[Path, bytes]
-    digest: bytes
     fingerprint: bytes = b""
     file: Path | None = None
+    sources: Mapping[Path, bytes] = dataclasses.field(default_factory=dict)
+    roots: Mapping[Path, Path] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def key(self) -> bytes:
-        """A new key makes a new run. Only a plug-in that a file shows whole is ever reused."""
-        return self.fingerprint if self.reference else self.digest
+        """A new key makes a new run, so code that has no fingerprint is never reused."""
+        return self.fingerprint or os.urandom(32)
 
     @property
     def code(self) -> list[Path]:
-        return [self.root / path for path in self.sources] if self.root else []
+        return [root / path for path, root in self.roots.items()]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,23 +188,15 @@ class Generator:
         return dataclasses.replace(self, name=name, renamed_from="" if name == usual else usual)
 
     @property
-    def digest(self) -> str | None:
-        """Identifies a plug-in's files in results, byte for byte."""
-        return self.origin.digest.hex() if self.origin else None
-
-    @property
     def identity(self) -> dict[str, str | None]:
         """The entries of a result's `provenance` that say which code it is."""
-        optional = {
-            "plug_in_fingerprint": self.origin.fingerprint.hex() if self.origin else "",
-            "renamed_from": self.renamed_from,
-        }
-        return {"plug_in": self.digest, **{key: text for key, text in optional.items() if text}}
+        renamed = {"renamed_from": self.renamed_from} if self.renamed_from else {}
+        return {"plug_in": self.origin.key.hex() if self.origin else None, **renamed}
 
     def has_code_of(self, provenance: Mapping[str, Any]) -> bool:
-        """Whether it is what made a result, comments aside where the result can tell."""
-        key = "plug_in_fingerprint" if "plug_in_fingerprint" in provenance else "plug_in"
-        return provenance[key] == self.identity.get(key)
+        """Whether it is what made a result."""
+        stored = provenance.get("plug_in_fingerprint", provenance["plug_in"])
+        return stored == self.identity["plug_in"]
 
 
 class BenchmarkSpec:

@@ -60,7 +60,7 @@ def _training_key(job: Job) -> str:
         {name: value for name, value in _deciding(job).items() if not benchmark.only_scores(name)},
         getattr(job.data, "training_fingerprint", job.data.fingerprint),
         own_code.of_training(job),
-        [(origin.fingerprint or origin.digest).hex() for origin in origins if origin],
+        [origin.key.hex() for origin in origins if origin],
     )
 
 
@@ -74,13 +74,15 @@ def _stored_key(stored: Result) -> str:
 
 
 def finished(folder: Path) -> Result | None:
-    """An earlier result that stands. A divergence would repeat; a failure may not."""
+    """An earlier result that stands. A divergence would repeat; any other error may not."""
     try:
         result = results.load_result(folder)
     except npz.CorruptFileError:
         return None
     spends_again = result.seed is None and not (folder / "noise").exists()
-    return None if result.status == "failed" or (_damaged(folder) and not spends_again) else result
+    raised = any(note.startswith(results.METRIC_RAISED) for note in result.metric_notes.values())
+    wanting = (raised or _damaged(folder)) and not spends_again
+    return None if result.status == "failed" or wanting else result
 
 
 def _damaged(folder: Path) -> bool:
@@ -115,7 +117,8 @@ def sources(job: Job, folder: Path) -> list[Path]:
 
 def trains(job: Job, folder: Path) -> bool:
     """Whether the job has any training left to do."""
-    return not (job.stored_in or job.external or any(map(_ended, relatives(job, folder))))
+    trained = any(map(_ended, [folder, *relatives(job, folder)]))
+    return not (job.stored_in or job.external or trained)
 
 
 def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:

@@ -85,8 +85,8 @@ def _benchmark_plugin(which: str | type | BenchmarkSpec) -> Plugin:
     if isinstance(which, type) or not cls.__module__.startswith("fedgenbench."):
         return plugins.from_object(which, cls)
     # An `image_benchmark`. Its data has a hash, so only the metrics' code can change unseen.
-    digests = (plugins.from_object(m, m.score).key for m in which.metrics if m.score)
-    return Plugin(which, "", None, {}, b"".join(digests))
+    keys = (plugins.from_object(m, m.score).key for m in which.metrics if m.score)
+    return Plugin(which, "", b"".join([b"metrics", *keys]))
 
 
 def load_generator(which: str | type, benchmark: BenchmarkSpec | None = None) -> Plugin:

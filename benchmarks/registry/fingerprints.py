@@ -1,29 +1,29 @@
-"""Hashes of what a plug-in does, which comments, docstrings and formatting leave alone."""
+"""Identifies code: by its source files, or by its value where no file shows it."""
 
 import ast
-import copyreg
+import contextlib
 import dis
-import functools
 import hashlib
-import importlib.util
+import io
 import sys
-import threading
 import types
-from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-_PLAIN = type(None), type(...), bool, int, float, complex, str
-_LOCKS = type(threading.Lock()), type(threading.RLock())
+import cloudpickle
+
+from fedgenbench.benchmarks.registry import imports
+
+_REACHING_ANYTHING = {"eval", "exec", "globals", "__import__", "import_module"}
 _NOT_BEHAVIOUR = {
     *("__doc__", "__module__", "__annotations__", "__dict__", "__weakref__", "__slotnames__"),
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__", "_abc_impl"),
+    "_cloudpickle_submodules",
 }
-_REACHING_ANYTHING = {"eval", "exec", "globals", "__import__", "import_module"}
 
 
 def of_sources(sources: Iterable[bytes]) -> bytes:
-    """A hash of the files' syntax trees."""
+    """A hash of the files' syntax trees, which comments, docstrings and formatting leave alone."""
     digest = hashlib.sha256()
     for source in sources:
         module = ast.parse(source)
@@ -42,152 +42,73 @@ def _does_nothing(node: Any) -> bool:
 
 
 def of_class(kind: type) -> bytes:
-    """A hash of a class and of all that it uses; empty if some of that cannot be told."""
+    """A hash of a class and of all that it uses, as they are now; empty if that cannot be told.
+
+    A notebook's class has no file, and a script's depends on what the script has done so far.
+    """
+    loaded = sys.modules.copy()
+    names = loaded.keys() - cloudpickle.list_registry_pickle_by_value()
+    users = [loaded[name] for name in names if "." not in name and imports.is_users(name)]
     try:
-        return _Hasher().digest(kind)
+        with contextlib.ExitStack() as registered:
+            for module in {module.__name__: module for module in users}.values():
+                cloudpickle.register_pickle_by_value(module)
+                registered.callback(cloudpickle.unregister_pickle_by_value, module)
+            _Describer(description := io.BytesIO()).dump(kind)
     except Exception:  # Objects describe themselves, and refuse to with any error.
         return b""
+    return hashlib.sha256(description.getvalue()).digest()
 
 
-def _is_library(name: str | None) -> bool:
-    """Whether a module is Python's, ours or an installed one, so that its name stands for it."""
-    package = (name or "__main__").partition(".")[0]
-    if package == "__main__":
-        return False
-    if package == "fedgenbench" or package in sys.stdlib_module_names:
-        return True
-    if package in sys.modules:
-        file = getattr(sys.modules[package], "__file__", None)
-    else:
-        file = getattr(importlib.util.find_spec(package), "origin", None)
-    return bool({"site-packages", "dist-packages"} & set(Path(file or "").parts))
+class _Describer(cloudpickle.Pickler):
+    """Leaves out what differs between two definitions of the same. Its output is never loaded."""
 
-
-def _library_name(value: Any) -> str | None:
-    """The name under which a library offers this very class or function."""
-    module, name = getattr(value, "__module__", None), getattr(value, "__qualname__", None)
-    if not (isinstance(module, str) and isinstance(name, str) and _is_library(module)):
+    def persistent_id(self, value: Any) -> Any:
+        if type(value) is str:  # Equal strings are sometimes one object, and sometimes two.
+            return bytearray(value, "utf-8", "surrogatepass")
+        if type(value) in (set, frozenset) and all(type(item) is str for item in value):
+            return [type(value), *sorted(value)]
         return None
-    if isinstance(value, type) and "<locals>" not in name:
-        # Keras swaps a layer's bases for their `_v1` twins, and back, as graphs are built.
-        return f"{module.removesuffix('_v1')}.{name}"
-    offered = sys.modules.get(module)
-    for part in name.split("."):
-        offered = getattr(offered, part, None)
-    return f"{module}.{name}" if offered is value else None
 
-
-class _Hasher:
-    def __init__(self) -> None:
-        # Each value is kept, or a later one could get its id.
-        self._known: dict[int, tuple[Any, bytes]] = {}
-        self._depth = 0
-
-    def digest(self, value: Any) -> bytes:
-        if type(value) in _PLAIN:
-            return hashlib.sha256(repr(value).encode()).digest()
-        if type(value) in (bytes, bytearray):
-            return hashlib.sha256(b"bytes " + value).digest()
-        if id(value) not in self._known:
-            self._depth += 1
-            self._known[id(value)] = value, b"cycle %d" % self._depth
-            parts = b"".join(map(self.digest, self._parts(value)))
-            self._known[id(value)] = value, hashlib.sha256(parts).digest()
-            self._depth -= 1
-        return self._known[id(value)][1]
-
-    def _parts(self, value: Any) -> list[Any]:
-        """The values that together decide how this one behaves."""
-        kind = type(value)
-        if kind in (tuple, list):
-            return [kind.__name__, *value]
-        if kind in (set, frozenset):
-            return ["set", *sorted(map(self.digest, value))]
-        if kind in (dict, types.MappingProxyType):
-            return ["dict", *value.items()]
-        if isinstance(value, types.ModuleType):
+    def reducer_override(self, value: Any) -> Any:
+        recipe, kind = super().reducer_override(value), type(value)
+        by_value = recipe is not NotImplemented and len(recipe) > 2
+        parts: Any
+        if by_value and isinstance(value, type):
+            # Keras swaps a layer's bases for their `_v1` twins, and back, as graphs are built.
+            bases = [
+                b.__name__ if b.__module__.startswith("keras.") else b for b in value.__bases__
+            ]
+            parts = value.__name__, kind, bases, _behaviour(vars(value))
+        elif by_value:
+            parts = value.__code__, *map(_behaviour, recipe[2])
+        elif kind is types.CodeType:
+            _check_reach(value)
+            parts = value.replace(co_filename="", co_firstlineno=1, co_linetable=b"")
+            return cloudpickle.Pickler.dispatch_table[kind](parts)
+        elif isinstance(value, types.ModuleType):
             getattr(value, "__file__", None)  # A lazy module changes its name once it has loaded.
-            return ["module", value.__name__ if _is_library(value.__name__) else _members(value)]
-        if name := _library_name(value):
-            return ["library", name]
-        if isinstance(value, type):
-            return ["class", value.__name__, kind, value.__bases__, _members(value)]
-        if isinstance(value, types.FunctionType):
-            return _function_parts(value)
-        if isinstance(value, types.CodeType):
-            return _code_parts(value)
-        return _object_parts(value)
+            parts = _behaviour(vars(value)) if imports.is_users(value.__name__) else value.__name__
+        elif hasattr(kind, "python_function"):  # A tf.function, whose other attributes are caches.
+            parts = value.python_function, value.input_signature, value._jit_compile
+        elif kind.__module__ == "functools" and hasattr(value, "__wrapped__"):
+            parts = value.__wrapped__  # Of a cached function, only the name would be pickled.
+        elif kind.__module__ == "_thread":
+            parts = "lock"
+        else:
+            return recipe
+        return object, (), [parts]
 
 
-def _members(owner: Any) -> list[tuple[str, Any]]:
-    return [(name, vars(owner)[name]) for name in sorted(vars(owner)) if name not in _NOT_BEHAVIOUR]
+def _behaviour(members: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, members[name]) for name in sorted(members.keys() - _NOT_BEHAVIOUR)]
 
 
-def _object_parts(value: Any) -> list[Any]:
-    from fedgenbench.federated.api.shared_models import is_model
-
-    kind = type(value)
-    if is_model(value):
-        raise TypeError("A model that outlives a run may be changed by it.")
-    if kind in _LOCKS:
-        return [kind]
-    if isinstance(value, types.MethodType):
-        return [kind, value.__func__, value.__self__]
-    if isinstance(value, property):
-        return [kind, value.fget, value.fset, value.fdel]
-    if isinstance(value, functools.cached_property):
-        return [kind, value.func]
-    if hasattr(kind, "python_function"):  # A tf.function, whose other attributes are caches.
-        return [kind, value.python_function, value.input_signature, value._jit_compile]
-    if kind.__module__ in ("builtins", "functools") and hasattr(value, "__wrapped__"):
-        return [kind, value.__wrapped__]
-    # What `copy.deepcopy` would rebuild it from.
-    reducer: Any = copyreg.dispatch_table.get(kind)
-    recipe = reducer(value) if reducer else value.__reduce_ex__(4)
-    if isinstance(recipe, str):  # A name, which says nothing of what a user's object holds.
-        return [kind, recipe, getattr(value, "__module__", None), getattr(value, "__dict__", None)]
-    return [kind, *(list(part) if isinstance(part, Iterator) else part for part in recipe)]
-
-
-def _function_parts(function: types.FunctionType) -> list[Any]:
-    closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    parts = ["function", function.__code__, function.__defaults__, function.__kwdefaults__, closure]
-    if not _is_library(function.__globals__.get("__name__")):
-        parts += _globals_used(function.__code__, function.__globals__)
-    return [*parts, _members(function)]
-
-
-def _globals_used(code: types.CodeType, scope: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _check_reach(code: types.CodeType) -> None:
     for step in dis.get_instructions(code):
-        name = step.argval
-        if step.opname == "IMPORT_NAME" and not _is_library(name):
-            raise TypeError(f"What {name} holds is known only once it is imported.")
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            if name in _REACHING_ANYTHING or scope.get(name) is importlib:
-                raise TypeError(f"`{name}` can use code that no name leads to.")
-            if name in scope:
-                yield name, scope[name]
-        elif isinstance(name, types.CodeType):
-            yield from _globals_used(name, scope)
-
-
-def _code_parts(code: types.CodeType) -> list[Any]:
-    """Line breaks add NOPs and a docstring renumbers the constants, so neither is hashed."""
-    bytecode: Any = dis.Bytecode(code)
-    steps = [step for step in bytecode if step.opname not in ("NOP", "EXTENDED_ARG")]
-
-    def position(offset: int) -> int:
-        return sum(step.offset < offset for step in steps)
-
-    def argument(step: dis.Instruction) -> Any:
-        if step.opcode in dis.hasconst:
-            return code.co_consts[step.arg or 0]
-        return position(step.argval) if step.opcode in dis.hasjrel else step.argrepr or step.arg
-
-    handlers = [
-        (position(entry.start), position(entry.end), position(entry.target))
-        for entry in bytecode.exception_entries
-    ]
-    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
-    signature = counts, code.co_varnames, code.co_freevars, code.co_flags
-    return ["code", signature, handlers, [(step.opname, argument(step)) for step in steps]]
+        name = step.argval if step.opcode in dis.hasname else ""
+        is_method = name == "eval" and step.opname != "LOAD_GLOBAL"  # As PyTorch's modules have.
+        if (name in _REACHING_ANYTHING and not is_method) or (
+            step.opname == "IMPORT_NAME" and imports.is_users(name)
+        ):
+            raise TypeError("It may use code that no global leads to.")

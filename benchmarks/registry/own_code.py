@@ -4,7 +4,6 @@ Comments, docstrings and formatting leave them alone. So does any change outside
 which must either keep all numbers or raise the benchmarks' versions.
 """
 
-import ast
 import functools
 import inspect
 from collections.abc import Iterable, Iterator
@@ -14,7 +13,7 @@ from typing import Any
 import fedgenbench
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.registry import fingerprints
+from fedgenbench.benchmarks.registry import fingerprints, imports
 from fedgenbench.benchmarks.training import hyperparameters
 
 _PACKAGE = Path(fedgenbench.__file__).parent
@@ -86,7 +85,4 @@ def _path(module: str) -> Path:
 
 @functools.cache
 def _imports(module: str) -> Iterable[str]:
-    nodes = ast.walk(ast.parse(_path(module).read_bytes()))
-    imports = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.module]
-    members = [f"{node.module}.{alias.name}" for node in imports for alias in node.names]
-    return [*(str(node.module) for node in imports), *members]
+    return list(imports.names_in(_path(module), module.split(".")[:-1]))

@@ -1,5 +1,6 @@
 """The copies of its plug-ins' source files that a run keeps. They are never loaded unasked."""
 
+import hashlib
 import shlex
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,15 @@ def _by_role(benchmark: BenchmarkSpec, generator: Generator) -> dict[str, Plugin
 
 
 def _describe(plugin: Plugin) -> dict[str, Any]:
-    """Its main file and the hash of its sources, and that of its class if it has no reference."""
-    return {
+    """Where it is defined, its files' hash, and its fingerprint under the way it was taken."""
+    described = {
         "file": plugin.file and plugin.file.as_posix(),
+        "name": plugin.reference.rpartition(":")[2] or getattr(plugin.value, "__name__", "Name"),
         "files_hash": plugin.file and fingerprints.of_sources(plugin.sources.values()).hex(),
-        "class_hash": None if plugin.reference else plugin.fingerprint.hex() or None,
     }
+    if plugin.fingerprint and (plugin.reference or isinstance(plugin.value, type)):
+        described["by_name" if plugin.reference else "by_value"] = plugin.fingerprint.hex()
+    return described
 
 
 def write(job: Job, folder: Path) -> dict[str, Any]:
@@ -41,28 +45,37 @@ def write(job: Job, folder: Path) -> dict[str, Any]:
 def edits(result: Result, benchmark: BenchmarkSpec, generator: Generator) -> dict[str, str]:
     """A warning for the benchmark or generator, if it is known not to be what the run used."""
     warnings = {}
+    names = {"benchmark": benchmark.name, "generator": generator.usual_name}
     for role, plugin in _by_role(benchmark, generator).items():
-        stored = result.provenance.get("sources", {}).get(role)
-        if stored:
-            current = _describe(plugin)
-            hashes = [key for key in ("class_hash", "files_hash") if stored[key] and current[key]]
-            edited = bool(hashes) and stored[hashes[0]] != current[hashes[0]]
-        else:  # An older run, whose hash is random unless its plug-in came from a file.
-            from_files = plugin.reference and "=FILE.py:" not in result.provenance["command"]
-            edited = (
-                role == "generator" and from_files and not generator.has_code_of(result.provenance)
-            )
-        if edited and not role.startswith("metric-"):
-            name = generator.usual_name if role == "generator" else benchmark.name
-            cure = _cure(result.folder / _FOLDER / role, stored and stored["file"], role, plugin)
-            warnings[role] = f"{name} has been edited since this run was made. {cure}"
+        if role in names and _is_edited(plugin, result, role):
+            stored = result.provenance.get("sources", {}).get(role, {})
+            name = stored.get("name") or _describe(plugin)["name"]
+            cure = _cure(result.folder / _FOLDER / role, stored.get("file"), role, name)
+            warnings[role] = f"{names[role]} has been edited since this run was made. {cure}"
     return warnings
 
 
-def _cure(root: Path, file: str | None, role: str, plugin: Plugin) -> str:
+def _is_edited(plugin: Plugin, result: Result, role: str) -> bool:
+    stored = result.provenance.get("sources", {}).get(role)
+    # Older runs hashed only the modules beside the main file.
+    root = plugin.file and plugin.roots[plugin.file]
+    beside = [source for path, source in plugin.sources.items() if plugin.roots[path] == root]
+    if not stored:  # Only a hash of the generator's bytes was kept, and only if it had a file.
+        from_files = plugin.reference and "=FILE.py:" not in result.provenance["command"]
+        digest = hashlib.sha256(b"".join(beside)).hexdigest()
+        return bool(role == "generator" and from_files and digest != result.provenance["plug_in"])
+    current = _describe(plugin)
+    for way in {"by_name", "by_value"} & stored.keys() & current.keys():
+        return stored[way] != current[way]
+    if stored.get("class_hash") and not plugin.reference:
+        return False  # That hash cannot be made again, and a script's other lines may have changed.
+    hashes = None, current["files_hash"], fingerprints.of_sources(beside).hex()
+    return bool(plugin.file) and stored["files_hash"] not in hashes
+
+
+def _cure(root: Path, file: str | None, role: str, name: str) -> str:
     if not (file and (root / file).is_file()):
         return "The run has no copy of its source, so go back to the code that it used."
     if len(Path(file).parts) > 1:  # Part of a package, which only Python's path can stand in for.
         return f"To use the run's copy, put {root} first on Python's path."
-    name = plugin.reference.rpartition(":")[2] or getattr(plugin.value, "__name__", "Name")
     return f"To use the run's copy, give {shlex.quote(f'--{role}={root / file}:{name}')}."

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.benchmarks.core import error_format, npz, progress
+from fedgenbench.benchmarks.core.results import METRIC_RAISED
 from fedgenbench.benchmarks.core.specs import inputs_of
 from fedgenbench.benchmarks.metrics import features
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores
@@ -125,7 +126,7 @@ def _user_scores(inputs: Inputs, function: Callable[..., Any], names: Sequence[s
                 for key, value in returned.items()
             }
         except error_format.PLUG_IN_ERRORS as error:
-            return f"its `score` failed with {error_format.describe(error, run.job.plugin_files)}"
+            return METRIC_RAISED + error_format.describe(error, run.job.plugin_files)
 
     try:
         scores = inputs.call(guarded, names[0])

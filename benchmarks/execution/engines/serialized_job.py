@@ -22,31 +22,28 @@ class _Source:
     """A plug-in, with its files as they were when the job was planned."""
 
     reference: str
-    root: Path | None
-    sources: Mapping[Path, bytes]
     file: Path | None
+    sources: Mapping[Path, bytes]
+    roots: Mapping[Path, Path]
 
     @classmethod
     def of(cls, plugin: Plugin) -> "_Source":
-        place = plugin.reference.rpartition(":")[0]
-        file = Path(place).expanduser().resolve() if place.endswith(".py") else None
-        relative = file.relative_to(plugin.root) if file and plugin.root else None
-        return cls(plugin.reference, plugin.root, plugin.sources, relative)
+        return cls(plugin.reference, plugin.file, plugin.sources, plugin.roots)
 
     def unpack(self) -> str:
         """A reference that works on this machine. The original files serve, if they are here."""
-        root = self.root
-        if root is None:
-            return self.reference
-        if not all(_holds(root / path, content) for path, content in self.sources.items()):
+        roots = self.roots
+        if not all(_holds(roots[path] / path, content) for path, content in self.sources.items()):
             key = hashlib.sha256(repr(self.sources).encode()).hexdigest()[:12]
-            root = Path(_scratch().name, key)
+            roots = dict.fromkeys(roots, Path(_scratch().name, key))
             for path, content in self.sources.items():
-                with files.atomic_write(root / path) as file:
+                with files.atomic_write(roots[path] / path) as file:
                     file.write(content)
-        if self.file:
-            return f"{root / self.file}:{self.reference.rpartition(':')[2]}"
-        plugins.make_importable(root)
+        for root in roots.values():
+            plugins.make_importable(root)
+        place, _, name = self.reference.rpartition(":")
+        if self.file and place.endswith(".py"):
+            return f"{roots[self.file] / self.file}:{name}"
         return self.reference
 
 

@@ -1,6 +1,7 @@
 """What can be done with a finished run: loading, exporting, sampling, and adding seeds to it."""
 
 import dataclasses
+import hashlib
 import json
 import shlex
 import shutil
@@ -203,11 +204,14 @@ def test_an_older_run_shares_its_row_and_notices_an_edit(local, tmp_path, capsys
     result, plug_in = local
     older = Path(shutil.copytree(result.folder, tmp_path / "older"))
     fields = json.loads((older / "result.json").read_text())
-    del fields["provenance"]["sources"], fields["provenance"]["plug_in_fingerprint"]
+    del fields["provenance"]["sources"]
+    sources = b"".join(map(Path.read_bytes, sorted(older.glob("source/generator/*.py"))))
+    fields["provenance"]["plug_in"] = digest = hashlib.sha256(sources).hexdigest()
     (older / "result.json").write_text(json.dumps(fields | {"seed": 1}))
-    reworded = dataclasses.replace(result, seed=2, provenance=result.provenance | {"plug_in": "x"})
+    both = {"plug_in": digest, "plug_in_fingerprint": result.provenance["plug_in"]}
+    later = dataclasses.replace(result, seed=2, provenance=result.provenance | both)
     other = dataclasses.replace(result, provenance=result.provenance | {"renamed_from": "Other"})
-    (board,) = ranking.boards_of([result, fgb.load_result(older), reworded, other])
+    (board,) = ranking.boards_of([result, fgb.load_result(older), later, other])
     assert [len(row.runs) for row in board.rows] == [3, 1]
     for generator, warns in (plug_in, False), (write_plug_in(tmp_path, SOURCE + "X = 1"), True):
         fgb.load_model(older, generator=generator)

@@ -21,6 +21,7 @@ from fedgenbench.data.tables import user_tables
 
 RELEASED = Path(__file__).parents[2] / "released/0.2.0"
 STORED = RELEASED / "custom_images"
+GENERATORS = Path(__file__).parents[1] / "plugin_generators.py"
 SWEEP = """
 format_version = 1
 benchmark = "flaim"
@@ -106,7 +107,7 @@ def test_a_sweep_replaces_only_its_own_table_and_figures(tmp_path, capsys):
 def test_logs_for_tensorboard_replace_only_their_like(tmp_path):
     (tmp_path / "events.out.tfevents.1.mine").touch()
     for _ in range(2):
-        with tensorboard.following(STORED, tmp_path):
+        with tensorboard.following(STORED, tmp_path, pictures=True):
             pass
     assert len(list(tmp_path.iterdir())) == 2 and (tmp_path / "events.out.tfevents.1.mine").exists()
 
@@ -118,13 +119,13 @@ def test_runs_inside_a_folder_of_images_are_not_images(tmp_path, monkeypatch):
         Image.fromarray(image).save(f"{number}.png")
     before = folders.image_files(tmp_path)
     options = {"dataset": ".", "preset": "smoke", "tensorboard": True}
-    first = fgb.run("custom_images", "real_data", seed=[0, 1], **options)
+    first = fgb.run("custom_images", f"{GENERATORS}:MeanImage", seed=[0, 1], **options)
     picture = Path("runs/custom_images/comparison-smoke.png")
     Image.open(picture).verify()
     assert board("quality.png") == 0 and folders.image_files(tmp_path) == before
 
     picture.write_text("mine")
-    again = fgb.run("custom_images", "real_data", seed=[0, 2], **options)
+    again = fgb.run("custom_images", f"{GENERATORS}:MeanImage", seed=[0, 2], **options)
     assert again[0] == first[0] and picture.read_text() == "mine"
     assert again[1].provenance["data_source"] == first[0].provenance["data_source"]
 
@@ -150,9 +151,8 @@ def test_samples_stay_out_of_the_folder_of_sites(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_a_reader_that_has_gone_costs_no_run_and_no_file(tmp_path):
-    generators = Path(__file__).parents[1] / "plugin_generators.py"
     (tmp_path / "loud.py").write_text(
-        generators.read_text()
+        GENERATORS.read_text()
         + "print('loaded', flush=True)\n"
         + "class Loud(MeanImage):\n"
         + "    def round(self, *arguments):\n"

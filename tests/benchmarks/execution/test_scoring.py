@@ -85,6 +85,48 @@ def test_a_run_is_not_scored_with_other_code_than_trained_it(tmp_path):
     assert fgb.evaluate(stored.folder, generator=kept, metrics=[INK]).metrics["ink"] > 0
 
 
+def test_a_metric_that_raised_is_tried_again_and_its_namesake_is_another(tmp_path, stages):
+    (tmp_path / "m.py").write_text(
+        "import pathlib, fedgenbench as fgb\n"
+        "def times(n):\n"
+        "    path = pathlib.Path(__file__).with_name('ref.txt')\n"
+        "    return fgb.Metric('own', None, '', lambda a, b: n * int(path.read_text()))\n"
+        "M, N = times(1), times(2)"
+    )
+
+    def scored(name):
+        return smoke(tmp_path, "custom_images", HONEST, metrics=[f"{tmp_path}/m.py:{name}"])
+
+    failed = scored("M")
+    assert "FileNotFoundError" in failed.metric_notes["own"]
+    stages.clear()
+    (tmp_path / "ref.txt").write_text("7")
+    mended = scored("M")
+    assert (mended.folder, mended.metrics) == (failed.folder, failed.metrics | {"own": 7})
+    assert mended.communication == failed.communication and "notes" not in mended.provenance
+    assert scored("N").metrics["own"] == 14 and "generator" not in stages
+
+
+@pytest.mark.slow
+def test_a_release_draws_nothing_anew_for_a_metric_that_raised(tmp_path, stages):
+    (tmp_path / "m.py").write_text(
+        "import pathlib, fedgenbench as fgb\n"
+        "PATH = pathlib.Path(__file__).with_name('ref.txt')\n"
+        "M = fgb.Metric('own', None, '', lambda a, b: int(PATH.read_text()), ['tables'])"
+    )
+    stored = TESTS / "released/0.1.0"
+    options = {"dataset": stored / "visits.csv", "metrics": [f"{tmp_path}/m.py:M"]}
+    options["settings"] = {"schema": str(stored / "schema.toml"), "release": True, "auc": False}
+    failed = smoke(tmp_path, "flaim", "independent", **options)
+    shared = contents(failed.folder / "share")
+    stages.clear()
+    (tmp_path / "ref.txt").write_text("7")
+    mended = smoke(tmp_path, "flaim", "independent", **options)
+    assert (failed.metrics["own"], mended.metrics["own"]) == (None, 7)
+    assert shared and contents(mended.folder / "share") == shared
+    assert mended.privacy == failed.privacy and "generator" not in stages
+
+
 def keys(generator="fedavg_vae", benchmark="custom_images", **settings):
     spec = registry.find_benchmark(benchmark)
     return planning.plan(spec, [generator], "smoke", [0], [settings], spec.offline_dataset, None)[

@@ -1,3 +1,5 @@
+import os
+import subprocess
 import sys
 import types
 
@@ -55,10 +57,9 @@ class Mine(Base):
         return squash(tf.reduce_sum(TABLE, axis=0))
 """
 COSMETIC = [
-    ("def loss(self, batch):", 'def loss(self, batch):  # Why.\n        """What."""'),
+    ("def loss(self, batch):", "def loss(self, batch):  # Why.\n"),
     ("class Mine(Base):", '\n\nclass Mine(Base):\n    """What."""'),
     ("tf.reduce_sum(TABLE, axis=0)", "tf.reduce_sum(\nTABLE,\naxis = 0,\n)"),
-    ("if batch is None:", "pass\n            if (batch is None):"),
 ]
 REAL = [
     ("), 4, np", "), 5, np"),
@@ -107,13 +108,37 @@ def test_a_class_is_the_same_after_use_and_under_other_driver_lines(execute):
     assert fingerprints.of_class(execute(SCRIPT.replace("seed = 0", "seed = 1")).Mine) == before
 
 
+def test_a_class_is_the_same_in_another_process():
+    script = """
+class Mine:
+    kinds = {"a", "b", "c", "d"}
+    def has(self, name):
+        return name in {"w", "x", "y", "z"}
+from fedgenbench.benchmarks.registry import fingerprints
+print(fingerprints.of_class(Mine).hex())
+"""
+    command = [sys.executable, "-c", script]
+    first, second = (
+        subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"
+    )
+    assert first == second and first.strip()
+
+
+def test_a_class_changes_with_a_module_of_the_users(execute, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_sizes.py").write_text("WIDTH = 4\ndef width(): return WIDTH")
+    script = execute("from own_sizes import width\nclass Mine:\n def size(self): return width()")
+    before = fingerprints.of_class(script.Mine)
+    sys.modules["own_sizes"].WIDTH = 5
+    assert before != fingerprints.of_class(script.Mine) != b""
+
+
 @pytest.mark.parametrize(
     ("old", "new"),
     [
         ("), 4, np", "), (x for x in ()), np"),
-        ("), 4, np", "), tf.Variable(4), np"),
         ("return WIDTH", "return globals()['WIDTH']"),
-        ("return WIDTH", "import my_helpers"),
+        ("return WIDTH", "import tests.optional"),
     ],
 )
 def test_what_cannot_be_told_has_no_fingerprint(execute, old, new):

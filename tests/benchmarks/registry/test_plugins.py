@@ -1,4 +1,7 @@
+import importlib
+import json
 import shlex
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,7 +9,8 @@ import pytest
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import run
-from fedgenbench.benchmarks.registry import plugins
+from fedgenbench.benchmarks.execution.engines.serialized_job import _Source
+from fedgenbench.benchmarks.registry import imports, plugins
 from tests.benchmarks.plugin_generators import MeanImage
 
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
@@ -101,11 +105,9 @@ def test_a_metric_on_a_table_gets_its_columns_and_a_failing_one_is_named(tmp_pat
     assert "returned nan" in score(lambda made, real: np.nan).metric_notes["own"]
 
 
-def test_only_a_class_that_a_file_shows_whole_is_ever_the_same():
-    class Own(MeanImage):
-        pass
-
-    assert plugins.from_object(Own, Own).digest != plugins.from_object(Own, Own).digest
+def test_a_function_that_no_file_shows_whole_is_never_the_same():
+    metric = fgb.Metric("own", None, "", lambda made, real: 0)
+    assert len({plugins.from_object(metric, metric.score).key for _ in range(2)}) == 2
     named = plugins.load("generator", "tests.benchmarks.plugin_generators:MeanImage")
     assert plugins.from_object(MeanImage, MeanImage) == named
 
@@ -129,6 +131,66 @@ def test_a_module_that_was_edited_after_its_import_is_refused(tmp_path, monkeypa
     (tmp_path / "own_edited.py").write_text("class Own: width = 2")
     with pytest.raises(fgb.InputError, match="edited after"):
         plugins.load("generator", "own_edited:Own")
+
+
+def test_an_edit_between_an_import_and_the_first_run_is_refused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "own_early.py").write_text("class Own: pass")
+    module = importlib.import_module("own_early")
+    (tmp_path / "own_early.py").write_text("class Own: width = 2")
+    with pytest.raises(fgb.InputError, match="edited after"):
+        plugins.from_object(module.Own, module.Own)
+    assert plugins.from_object(importlib.reload(module).Own, module.Own).value.width == 2
+
+
+@pytest.mark.parametrize(
+    ("way", "text"),
+    [
+        ("path", "from NAME.helper import WIDTH"),
+        ("path", "import importlib\nWIDTH = importlib.import_module('NAME.helper').WIDTH"),
+        ("insert", "import sys\nsys.path.insert(0, 'ELSEWHERE')\nfrom NAME.helper import WIDTH"),
+        ("installed", "from NAME import helper\nWIDTH = helper.WIDTH"),
+    ],
+)
+def test_a_module_counts_wherever_it_lies(tmp_path, monkeypatch, way, text):
+    name, elsewhere = f"own_{way}_{len(text)}", tmp_path / "elsewhere"
+    if way == "installed":
+        (about := tmp_path / f"site-packages/{name}-1.dist-info").mkdir(parents=True)
+        (about / "direct_url.json").write_text(json.dumps({"dir_info": {}}))
+        (about / "RECORD").write_text(f"{name}/helper.py,,")
+        monkeypatch.setattr(imports, "_from_source", imports._from_source.__wrapped__)
+        elsewhere = about.parent
+    (elsewhere / name).mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path / "absent" if way == "insert" else elsewhere)
+    (tmp_path / "gens").mkdir()
+    text = text.replace("NAME", name).replace("ELSEWHERE", str(elsewhere))
+    (tmp_path / "gens/gen.py").write_text(f"import numpy, json\n{text}")
+    (elsewhere / name / "helper.py").write_text("from .inner import WIDTH")
+
+    def loaded(inner):
+        (elsewhere / name / "inner.py").write_text(inner)
+        return plugins.load("generator", f"{tmp_path}/gens/gen.py:WIDTH")
+
+    first, reworded, edited = map(loaded, ["WIDTH = 1", "WIDTH = 1  # Why.", "WIDTH = 2"])
+    assert (first.value, edited.value) == (1, 2) and first.key == reworded.key != edited.key
+    assert set(map(str, first.sources)) == {"gen.py", f"{name}/helper.py", f"{name}/inner.py"}
+    on_a_worker = plugins.load("generator", _Source.of(first).unpack())
+    assert (on_a_worker.value, on_a_worker.key) == (1, first.key) or way == "insert"
+
+
+def test_the_name_after_the_colon_counts(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_pair").mkdir()
+    (tmp_path / "own_pair/__init__.py").write_text("from . import a, b")
+    for module in "ab":
+        (tmp_path / f"own_pair/{module}.py").write_text(f"class Own: kind = {module!r}")
+    (tmp_path / "made.py").write_text(
+        "def make(p):\n class Own: share = p\n return Own\nSmall, Large = make(0), make(1)"
+    )
+    references = "own_pair.a:Own", "own_pair.b:Own", "made.py:Small", "made.py:Large"
+    monkeypatch.chdir(tmp_path)
+    assert len({plugins.load("generator", name).key for name in references * 2}) == 4
 
 
 @pytest.mark.slow
