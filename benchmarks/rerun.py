@@ -18,7 +18,7 @@ from pathlib import Path
 from absl import flags
 
 from fedgenbench.benchmarks import cli, registry
-from fedgenbench.benchmarks.core import progress
+from fedgenbench.benchmarks.core import progress, upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
 from fedgenbench.benchmarks.core.settings import LATER_RULES
@@ -87,13 +87,13 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
     # Only what is not the default, since some settings may not even be named on some data.
     wanted = {n: v for n, v in LATER_RULES.items() if n in benchmark.settings} | settings_of(stored)
     changed = planning.departures(benchmark, generator, stored.preset, stored.dataset, wanted)
+    command = stored.provenance["command"]
+    changed |= {name: wanted[name] for name in planning.ANSWERS if f"--set={name}=" in command}
     job = planned(changed)
     if rest := {name: value for name, value in wanted.items() if job.settings[name] != value}:
         job = planned(changed | rest)
     if job.data.fingerprint != stored.provenance["data_hash"]:
-        raise InputError(
-            f"{job.dataset} is not the data that this run used. Give that with --dataset."
-        )
+        raise upgrade.other_data(stored, job.dataset)
     return job
 
 

@@ -34,7 +34,8 @@ def write_clients(job: Job, folder: Path) -> int:
         ends = np.cumsum(list(map(len, data.clients)))[:-1]
         train = list(map(data.written().rows, np.split(np.arange(len(data.train)), ends)))
         held_out = [data.written(held_out=True)]
-        files.write_text(folder / "schema.toml", schema_file.as_text(data.schema))
+        if not (job.own_data and data.schema.inferred):  # Or it could pass for a declared one.
+            files.write_text(folder / "schema.toml", schema_file.as_text(data.schema))
     else:
         about = {"shape": data.spec.shape, "binary": data.spec.binary, "classes": data.spec.classes}
         about["class_names"] = list(getattr(data, "class_names", ()))

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import error_format, progress
+from fedgenbench.benchmarks.core import error_format, progress, upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, settings_of
-from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_SETTINGS, resolve
+from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_SETTINGS, Settings, resolve
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.planning import AnyPath
@@ -37,6 +37,8 @@ def job_of(
     dataset: AnyPath | None,
     data_dir: AnyPath | None,
     metrics: Sequence[str | Metric] = (),
+    *,
+    only_to_draw: bool = False,
 ) -> tuple[Job, dict[str, str]]:
     """The job that a completed run stands for today, and a warning for each edited plug-in."""
     if result.status != "completed":
@@ -49,21 +51,36 @@ def job_of(
     spec, used = registry.parts_of(result, benchmark, generator, metrics)
     edits = source_copies.edits(result, spec, used)
     benchmark = registry.implementation(spec)
-    if not dataset and os.path.isabs(result.dataset) and not os.path.exists(result.dataset):
-        raise InputError(
-            f"The run's data is no longer at {result.dataset}. Say where it is with --dataset."
-        )
-    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
     declared = {**benchmark.settings, **used.settings}
-    settings = resolve(declared, result.preset, located, IMPLIED | settings_of(result))
-    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
-    if data.fingerprint != result.provenance["data_hash"]:
-        raise InputError(f"{located} is not the data that this run used. Give that with --dataset.")
+    settings = resolve(declared, result.preset, result.dataset, IMPLIED | settings_of(result))
+    located, data = result.dataset, None
+    if only_to_draw:
+        data = benchmark.data_to_sample(result, settings)
+    if data is None:
+        located, data = _same_data(result, benchmark, settings, dataset, data_dir)
     first_release = result.provenance.get("first_release") or (
         "keys" not in result.provenance and not LATER_SETTINGS.keys() & result.settings.keys()
     )
     job = Job(benchmark, used, result.preset, result.seed or 0, settings, located, data)
     return dataclasses.replace(job, first_release=first_release), edits
+
+
+def _same_data(
+    result: Result,
+    benchmark: "Benchmark",
+    settings: Settings,
+    dataset: AnyPath | None,
+    data_dir: AnyPath | None,
+) -> tuple[str, Any]:
+    if not dataset and os.path.isabs(result.dataset) and not os.path.exists(result.dataset):
+        raise InputError(
+            f"The run's data is no longer at {result.dataset}. Say where it is with --dataset."
+        )
+    located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
+    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
+    if data.fingerprint != result.provenance["data_hash"]:
+        raise upgrade.other_data(result, located)
+    return located, data
 
 
 @contextlib.contextmanager
@@ -78,7 +95,7 @@ def restored(
     checkpoint: float | None = None,
 ) -> Iterator[Restored]:
     """Builds the generator anew. What it draws follows from `seed`, by default the run's."""
-    job, edits = job_of(result, generator, benchmark, dataset, data_dir)
+    job, edits = job_of(result, generator, benchmark, dataset, data_dir, only_to_draw=True)
     for warning in edits.values():
         progress.say(f"warning: {warning}")
     job = dataclasses.replace(job, training_seed=job.seed, seed=job.seed if seed is None else seed)

@@ -8,11 +8,13 @@ Only the ledger's noise changes between runs, since the guarantee must not rest 
 import dataclasses
 import functools
 import math
+import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import tree
 
 from fedgenbench.benchmarks import registry
@@ -20,9 +22,13 @@ from fedgenbench.benchmarks.checks.dry_run import each_part
 from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.metrics.membership import least_epsilon
+from fedgenbench.benchmarks.suite.flaim import coding
 from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import DataSpec, Examples, concatenate
+from fedgenbench.data.tables import user_tables
+from fedgenbench.data.tables.learning import tables
+from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.privacy.noise import Key, Noise, SeededNoise
@@ -44,6 +50,8 @@ _CERTAIN = {
     "stages.dropout": 0.0,
 }
 _SHORT = {"training.rounds": 3, "training.local_steps": 2}
+_SCHEMA_PERSONS = 1000
+_CANARY = {"ward": "Huntington", "pay": "$1,234,567.891", "seen": "1931-05-06 07:08", "grade": "9"}
 _MOST_COST = 1.05  # Of the budget, for rounding.
 _CURE = (
     "One {} may move what `add_noise` gets by at most 1, and nothing may go round the noise. "
@@ -76,7 +84,23 @@ def check(job: Job, runtime: Runtime) -> str:
             f"has too little noise: {runs} prove ε ≥ {proved:.2g}, where it claims "
             f"{budget.epsilon:g}. {_CURE.format(budget.unit)}",
         )
-    return f"{runs} prove only ε ≥ {proved:.2g}, of the claimed {budget.epsilon:g}"
+    verdict = f"{runs} prove only ε ≥ {proved:.2g}, of the claimed {budget.epsilon:g}"
+    if job.benchmark.kind == "tables" and job.privacy and budget.unit != "client":
+        privacy = dataclasses.replace(job.privacy, epsilon=budget.epsilon)
+        verdict += f"; {check_learning(coding.allowance(privacy, job.generator), budget.epsilon)}"
+    return verdict
+
+
+def check_learning(allowance: Allowance, epsilon: float) -> str:
+    """The same for the learning of a schema, on a made-up table with every kind of column."""
+    trials = _SchemaTrials(allowance)
+    proved, pairs = bound(trials.pair, epsilon, 2 * allowance.delta)
+    if (excess := trials.real_cost()) > _MOST_COST or proved > epsilon:
+        raise RuntimeError(
+            f"The learnt schema gives one person away: it costs {excess:.3g} times what it books, "
+            f"and an attack proves ε ≥ {proved:.2g}. That is a fault of fedgenbench."
+        )
+    return f"{2 * (_LEARNING_PAIRS + pairs)} learnt schemas prove only ε ≥ {proved:.2g}"
 
 
 def bound(
@@ -215,4 +239,48 @@ class _Trials:
             hits = self._benchmark.parts(self._run, samples).samples[0] == self._canary
             by_row = np.bincount(hits.sum(axis=1), minlength=hits.shape[1] + 1)
             seen["rows"] = np.concatenate([hits.sum(axis=0), by_row]).astype(float)
+        return seen
+
+
+class _SchemaTrials:
+    """The canary is a person whose cells are unlike all others, in value and in form."""
+
+    def __init__(self, allowance: Allowance) -> None:
+        self._allowance, rng, count = allowance, np.random.default_rng(0), _SCHEMA_PERSONS
+        others = {
+            "ward": rng.choice(["north", "south"], count),
+            "pay": [f"${amount:.2f}" for amount in rng.uniform(10, 90, count)],
+            "seen": np.datetime64("2024-01-01") + rng.integers(300, size=count),
+            "grade": rng.integers(1, 4, count),
+        }
+        without = pd.DataFrame(others).astype(str).assign(who=range(1, count + 1))
+        canary = pd.DataFrame([_CANARY | {"who": "canary"}] * allowance.rows_per_person)
+        options, self._worlds = user_tables.TableOptions(person_column="who"), []
+        with tempfile.TemporaryDirectory() as folder:
+            for frame in without, pd.concat([without, canary]):
+                frame.to_csv(path := Path(folder, "table.csv"), index=False)
+                self._worlds.append(user_tables.load(path, options))
+
+    def _learnt(self, world: user_tables.OwnTable, noise: Noise) -> tables.LearntTable:
+        rows = np.arange(len(world.rows))
+        return tables.learn(world, rows, self._allowance, coding.drawing_from(noise))
+
+    def pair(self, number: int) -> list[Observation]:
+        return [self._observed(self._learnt(world, SeededNoise(number))) for world in self._worlds]
+
+    def real_cost(self) -> float:
+        """As for a generator. Given the same answers, the worlds must learn the same."""
+        learnt = self._learnt(self._worlds[0], first := _SameAnswers({}))
+        if self._learnt(self._worlds[1], other := _SameAnswers(first.answers)) != learnt:
+            return math.inf
+        gaps = (np.sum((sums - other.asked[key]) ** 2) for key, sums in first.asked.items())
+        return sum(gaps) / 2 / learnt.rho
+
+    def _observed(self, learnt: tables.LearntTable) -> Observation:
+        seen: Observation = {"rows": np.array([learnt.rows], float)}
+        for column in learnt.schema.columns:
+            numbers = column.size, column.minimum, column.maximum, column.decimals, column.step
+            seen[column.name] = np.array([*numbers, column.missing], float)
+            words = column.kind, column.format, column.prefix, *column.categories, *column.values
+            seen |= {(column.name, word): np.ones(1) for word in words}
         return seen

@@ -61,6 +61,7 @@ LATER_RULES: Mapping[str, Any] = {
     "evaluation.classifier": "small",
     "table.encoding": "",
     "table.coding": 1,
+    "table.person_ids": "auto",
     "synthetic.punctuation": "standard",
 }
 """Like `LATER_SETTINGS`, but they part no tables, and some benchmarks had them from the start."""

@@ -19,6 +19,9 @@ from fedgenbench.data.errors import InputError
 
 AnyPath = str | os.PathLike[str]
 
+ANSWERS = "privacy.unit", "privacy.rows_per_person"
+"""A run may stop until these are given, so a command keeps them even at their defaults."""
+
 
 def plan(
     benchmark: BenchmarkSpec,
@@ -183,6 +186,7 @@ def command(job: Job) -> str:
     like = registry.implementation(benchmark).resembles(job.dataset, job.settings, job.data)
     dataset = job.dataset if generator.origin else like
     changed = departures(benchmark, generator, job.preset, dataset, job.settings)
+    changed |= {n: job.settings[n] for n in ANSWERS if n in job.overridden and n in job.settings}
     words = [f"--{name}={value}" for name, value in flags.items() if value]
     words += [f"--set={n}={v}" for n, v in changed.items()]
     return shlex.join(["fedgenbench", "run", *words])

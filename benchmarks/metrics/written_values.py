@@ -66,7 +66,9 @@ def by_percentile(real: Written, *others: Written) -> list[np.ndarray]:
         tops = amounts.groupby(bins).max().to_numpy()[:-1]
         for codes, table in zip(recoded, every, strict=True):
             known = np.isfinite(table.numbers[:, position])
-            codes[known, position] = column.size + np.searchsorted(tops, table.amounts(position))
+            codes[known, position] = (
+                column.size + 1 + np.searchsorted(tops, table.amounts(position))
+            )
     return recoded
 
 

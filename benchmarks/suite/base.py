@@ -192,6 +192,10 @@ class Benchmark(BenchmarkSpec):
         """The data without what `train` never reads on that machine; None if it may read all."""
         return None
 
+    def data_to_sample(self, result: Result, settings: Settings) -> Any:
+        """All that drawing from a stored run needs; None if that takes the data itself."""
+        return None
+
     def members(self, job: Job) -> Sequence[Examples]:
         """The training images of the clients that take part. A local row may limit them."""
         most = job.settings.get("training.cohort") if job.generator.strategy == "local" else None

@@ -1,5 +1,6 @@
 """Reads a column's texts as dates and times, and never guesses whether the day comes first."""
 
+import functools
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -41,8 +42,14 @@ _LATER_LIKE = re.compile(r"\d\d?[A-Za-z]{3}\d{4}")
 _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
 )
-_DAY_OR_MONTH = re.compile(r"%([dm])[/-]%[dm]")
+_DAY_OR_MONTH = re.compile(r"%([dm])([/-])%[dm]")
 _SHAPE = str.maketrans("123456789", "0" * 9)
+_FIELDS = {
+    **dict.fromkeys("mdHIMS", "00?"),
+    **dict.fromkeys("bBp", "[a-z]+"),
+    **{"Y": "0000", "y": "00", "f": "0+", "z": "(z| ?[-+]00(:?00)?)"},
+}
+COMPACT = "%Y%m%d"
 _CENTURY = pd.DateOffset(years=100)
 
 
@@ -54,7 +61,44 @@ def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
     return np.floor((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy())
 
 
-def _puts_day_first(form: str) -> bool | None:
+@functools.lru_cache(10_000)
+def _formats_for(shape: str) -> list[str]:
+    """Those that a text of this shape, with 0 for each digit, could have."""
+    return [form for form, pattern in _patterns().items() if pattern.fullmatch(shape)]
+
+
+@functools.cache
+def _patterns() -> dict[str, re.Pattern[str]]:
+    def pattern(form: str) -> str:
+        literal = re.escape(form).replace("\\ ", r"\s+")
+        return re.sub("%(.)", lambda field: _FIELDS[field[1]], literal)
+
+    known = {form: pattern(form) for form in (*_FORMATS, *_LATER_FORMATS)}
+    known |= {COMPACT: "0{8}", DURATION: "0+ days? 00?:00:00"}
+    return {form: re.compile(text, re.IGNORECASE) for form, text in known.items()}
+
+
+def each_alone(texts: Sequence[str]) -> dict[str, np.ndarray]:
+    """For each format that suits some of the texts, their seconds. No text affects another's."""
+    places: dict[str, list[int]] = {}
+    for place, text in enumerate(texts):
+        if len(text) > 3 and any(map(str.isdigit, text)):
+            for form in _formats_for(text.translate(_SHAPE)):
+                places.setdefault(form, []).append(place)
+    by_format = {form: np.full(len(texts), np.nan) for form in _patterns() if form in places}
+    for form, seconds in by_format.items():
+        seconds[places[form]] = _seconds([texts[place] for place in places[form]], form)
+    return by_format
+
+
+def in_order(form: str, day_first: bool) -> str:
+    """The format with the day before the month or after it, if the two can be confused."""
+    if puts_day_first(form) is None:
+        return form
+    return _DAY_OR_MONTH.sub(r"%d\2%m" if day_first else r"%m\2%d", form)
+
+
+def puts_day_first(form: str) -> bool | None:
     """Whether a format has the day before the month; None if the two cannot be confused."""
     match = _DAY_OR_MONTH.match(form)
     return match[1] == "d" if match else None
@@ -67,21 +111,20 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     in_days = later and not expected and any(re.match(r"\d+ days? ", text) for text in texts)
     if expected == DURATION or in_days:  # Then 04:05:11 is no time of day.
         return _parsed(cells, texts, _seconds(cells.texts, DURATION), DURATION)
-    # Formats are tried on a few texts of each shape, and only those that fit on all.
-    shapes: dict[str, list[str]] = {}
-    for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
-        shapes.setdefault(text.translate(_SHAPE), []).append(text)
-    samples = [text for alike in shapes.values() for text in alike[:20]]
-    known = *_FORMATS, *_LATER_FORMATS * later
-    formats = [form for form in known if samples and np.isfinite(_seconds(samples, form)).any()]
-    by_format = {form: _seconds(cells.texts, form) for form in filter(None, [expected, *formats])}
+    by_format = {expected: _seconds(cells.texts, expected)} if expected else {}
+    if parsing.cell_by_cell:
+        found = each_alone(cells.texts).items()
+        by_format |= {f: s for f, s in found if f not in (expected, COMPACT, DURATION)}
+    else:
+        likely = _likely_formats(texts, later)
+        by_format |= {form: _seconds(cells.texts, form) for form in likely if form != expected}
 
     day_first = parsing.day_first
     if day_first is None and parsing.declared:
-        day_first = _puts_day_first(expected)
+        day_first = puts_day_first(expected)
     if day_first is None and not parsing.cell_by_cell:
         day_first = _order_shown(cells, by_format)
-    kept = [form for form in by_format if _puts_day_first(form) in (None, day_first)]
+    kept = [form for form in by_format if puts_day_first(form) in (None, day_first)]
     seconds = np.full(len(cells.texts), np.nan)
     for form in kept:
         seconds = np.where(np.isnan(seconds), by_format[form], seconds)
@@ -94,6 +137,16 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     return _parsed(cells, texts, seconds, written)
 
 
+def _likely_formats(texts: Sequence[str], later: bool) -> list[str]:
+    """Those that fit one of the first few texts of some shape."""
+    shapes: dict[str, list[str]] = {}
+    for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
+        shapes.setdefault(text.translate(_SHAPE), []).append(text)
+    samples = [text for alike in shapes.values() for text in alike[:20]]
+    known = *_FORMATS, *_LATER_FORMATS * later
+    return [form for form in known if samples and np.isfinite(_seconds(samples, form)).any()]
+
+
 def _parsed(cells: Cells, filled: Sequence[str], seconds: np.ndarray, form: str) -> Parsed:
     unread = set(itertools.compress(cells.texts, np.isnan(seconds)))
     return Parsed(seconds, [text for text in filled if text in unread], date_format=form)
@@ -103,7 +156,7 @@ def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:
     """Whether the day comes first, judged by which order parses more of the texts."""
     nothing = np.full(len(cells.texts), np.nan)
     days, months = (
-        np.fmax.reduce([nothing, *(s for f, s in by_format.items() if _puts_day_first(f) is order)])
+        np.fmax.reduce([nothing, *(s for f, s in by_format.items() if puts_day_first(f) is order)])
         for order in (True, False)
     )
     lead, differ = np.isfinite(days).sum() - np.isfinite(months).sum(), abs(days - months) > 0

@@ -5,7 +5,7 @@ import dataclasses
 import re
 import unicodedata
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,9 +16,11 @@ from fedgenbench.data.tables.schema import MOST_CODES, Column
 from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 from fedgenbench.data.tables.values import Parsed, ParseOptions
 
+OTHER = "other"
+
 _SPIKE_FRACTION = 0.1  # A number that fills this fraction of a column gets a separate code.
 _FEWEST_IDENTIFIERS = 20
-_IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
+IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
 
 
 class TooManyCategoriesError(InputError):
@@ -42,19 +44,38 @@ def is_missing(text: str) -> bool:
     return text.casefold() in values.MISSING
 
 
-def encode(
+def alone(part: FileColumn) -> FileColumn:
+    """The same cells, parsed so that none affects how another is read, as privacy requires."""
+    if part.parsing.cell_by_cell:
+        return part
+    changes: dict[str, Any] = {"cell_by_cell": True, "declared": True, "coding": 2}
+    return FileColumn(part.cells, dataclasses.replace(part.parsing, likely_decimal="", **changes))
+
+
+def codes_of(
     column: Column, part: FileColumn, starts: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's code, and its number or date; none of those for a category.
+    """Each row's code, or −1, and its number or date; none of those for a category.
 
     `starts` has each row's earlier date, for a column that comes `after` one.
     """
-    cells = part.cells
     if column.kind == "category":
-        codes, amounts = _category_codes(column, cells.texts)[cells.ids], np.zeros(0)
-        cure = "List it among the column's categories, or give the column an `other`"
+        codes, amounts = _category_codes(column, part.cells.texts)[part.cells.ids], np.zeros(0)
     else:
         codes, amounts = _number_codes(column, part, starts)
+    return codes.astype(np.int16), amounts
+
+
+def encode(
+    column: Column, part: FileColumn, starts: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Like `codes_of`, but a cell that has no code is refused, unless the column is lenient."""
+    cells, (codes, amounts) = part.cells, codes_of(column, part, starts)
+    if column.lenient:
+        codes[codes < 0] = column.fallback
+    if column.kind == "category":
+        cure = "List it among the column's categories, or give the column an `other`"
+    else:
         example = column.show([*column.values, column.minimum][0])
         cure = f"It must be a {column.kind} like {example}{' among its values' * (not column.bins)}"
         if column.after:
@@ -65,7 +86,7 @@ def encode(
         text, place = cells.texts[cells.ids[row]], cells.rows([row])
         cure = "Give the column `missing = true`" if is_missing(text) else cure
         raise InputError(f"{place.place(text)} holds {text!r}, which the schema rules out. {cure}.")
-    return codes.astype(np.int16), amounts
+    return codes, amounts
 
 
 def numbers(column: Column, part: FileColumn) -> np.ndarray:
@@ -108,6 +129,9 @@ def _category_codes(column: Column, texts: Sequence[str]) -> np.ndarray:
 
 
 def _read(column: Column, part: FileColumn) -> Parsed:
+    part = alone(part) if column.lenient else part
+    if column.decimal_comma and part.parsing.delimiter:  # Typed numbers arrive with a point.
+        part = FileColumn(part.cells, dataclasses.replace(part.parsing, likely_decimal=","))
     if column.kind == "number":
         return values.read_numbers(*part, column.prefix + column.suffix)
     parsed = dates.read_dates(*part, column.format)
@@ -145,8 +169,11 @@ def infer(parts: Sequence[FileColumn], plain_bins: bool = False) -> Column:
     return category_column(name, cells)
 
 
-def category_column(name: str, cells: Sequence[Cells]) -> Column:
-    """Spellings that differ in case or a full stop are one category, unless a file has both."""
+def category_column(name: str, cells: Sequence[Cells], with_other: bool = False) -> Column:
+    """Spellings that differ in case or a full stop are one category, unless a file has both.
+
+    `with_other` makes one category of the texts that occur once, if there are many.
+    """
     counts: collections.Counter[str] = collections.Counter()
     apart = set()
     for file in cells:
@@ -157,15 +184,26 @@ def category_column(name: str, cells: Sequence[Cells]) -> Column:
     merged = {t if (key := spelling_key(t)) in apart else key: t for t in reversed(filled)}
     rows = sum(counts[text] for text in filled)
     all_distinct = rows >= _FEWEST_IDENTIFIERS and len(merged) > 0.9 * rows
-    if all_distinct or (len(merged) >= MOST_CODES and _IDENTIFIER_NAME.search(name)):
+    if all_distinct or (len(merged) >= MOST_CODES and IDENTIFIER_NAME.search(name)):
         return Column(name, "identifier")
+    totals = collections.Counter[str]()
+    for text in filled:
+        totals[spelling_key(text)] += counts[text]
+    repeated = {key: text for key, text in merged.items() if totals[spelling_key(text)] > 1}
+    other = ""
+    if with_other and len(merged) - len(repeated) >= _FEWEST_IDENTIFIERS:
+        merged, other = repeated, repeated.setdefault(OTHER, OTHER)
     if len(merged) >= MOST_CODES:
         raise TooManyCategoriesError(
             f"{cells[0].path}, column {name} has {len(merged)} categories, and the limit is "
             f"{MOST_CODES - 1}. Leave it out with --set table.identifiers={name}."
         )
     return Column(
-        name, "category", sorted(merged.values()), missing=len(filled) < len(counts) or not filled
+        name,
+        "category",
+        sorted(merged.values()),
+        other,
+        missing=len(filled) < len(counts) or not filled,
     )
 
 
@@ -182,7 +220,7 @@ def numeric_column(
     distinct, counts = np.unique(finite.round(decimals), return_counts=True)
     numbered = column.kind == "number" and not decimals and counts.max() <= len(cells)
     unnamed_index = column.name == "column_1" and (np.diff(distinct) == 1).all()
-    if numbered and len(distinct) > 2 and (unnamed_index or _IDENTIFIER_NAME.search(column.name)):
+    if numbered and len(distinct) > 2 and (unnamed_index or IDENTIFIER_NAME.search(column.name)):
         return Column(column.name, "identifier")
     column = dataclasses.replace(
         column,

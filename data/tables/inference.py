@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -86,15 +86,14 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     for cells, _ in parts:
         present = dict(zip(cells.texts, np.bincount(cells.ids).tolist(), strict=True))
         counts.update({text: present[text] for text in values.non_missing(cells, True)})
-    words = name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-    if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(words, counts)):
+    if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(_words(name), counts)):
         return Column(name, "identifier")
     zeros_differ = len({text.rstrip("0") if "." in text else text for text in counts}) < len(counts)
-    if _CODE_NAME.fullmatch(words) and (len(counts) > DEFAULT_BINS or zeros_differ):
+    if is_named_like_codes(name) and (len(counts) > DEFAULT_BINS or zeros_differ):
         return _category(parts)
     if not counts or any(values.looks_like_ids(part.cells) for part in parts) or _lettered(counts):
         return _category(parts)
-    compact = "%Y%m%d" * (len(counts) > 2 and all(map(_EIGHT_DIGITS.fullmatch, counts)))
+    compact = dates.COMPACT * (len(counts) > 2 and all(map(_EIGHT_DIGITS.fullmatch, counts)))
     for kind in "date", "number":
         parsed = [
             dates.read_dates(*part, compact) if kind == "date" else values.read_numbers(*part)
@@ -124,10 +123,33 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     return _category(parts)
 
 
-def _is_person(words: str, counts: Mapping[str, int]) -> bool:
+def _words(name: str) -> str:
+    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
+def is_named_like_codes(name: str) -> bool:
+    return bool(_CODE_NAME.fullmatch(_words(name)))
+
+
+def is_named_like_persons(name: str) -> bool:
+    return bool(_PERSON_NAME.fullmatch(_words(name)))
+
+
+def is_named_like_phones(name: str) -> bool:
+    return bool(_PHONE.fullmatch(_words(name)))
+
+
+def tells_persons_apart(name: str, texts: Collection[str]) -> bool:
+    """Whether rows that agree in this column are one person's. Many share a first or last name."""
+    if re.fullmatch("(first|last|sur) ?name", words := _words(name)):
+        return False
+    return bool(texts) and (all(map(_EMAIL.fullmatch, texts)) or _is_person(words, texts))
+
+
+def _is_person(words: str, texts: Collection[str]) -> bool:
     """A short text under `phone` is an answer, and no number."""
-    phones = _PHONE.fullmatch(words) and all(sum(map(str.isdigit, t)) > 6 for t in counts)
-    return bool(phones or (_PERSON_NAME.fullmatch(words) and len(counts) > 2))
+    phones = _PHONE.fullmatch(words) and all(sum(map(str.isdigit, t)) > 6 for t in texts)
+    return bool(phones or (_PERSON_NAME.fullmatch(words) and len(texts) > 2))
 
 
 def _lettered(counts: Mapping[str, int]) -> bool:
@@ -137,7 +159,7 @@ def _lettered(counts: Mapping[str, int]) -> bool:
 
 
 def _category(parts: Sequence[FileColumn]) -> Column:
-    column = discretize.category_column(parts[0].cells.name, [part.cells for part in parts])
+    column = discretize.category_column(parts[0].cells.name, [p.cells for p in parts], True)
     composed = {unicodedata.normalize("NFC", text) for text in column.categories}
     return dataclasses.replace(column, categories=sorted(composed))
 
@@ -179,15 +201,8 @@ def notes(columns: Mapping[str, Column], parts: Mapping[str, Sequence[FileColumn
     """What was inferred that the user may not expect."""
     said = []
     for key, column in columns.items():
-        if column.after:
-            said.append(f"{column.name} is modelled as its gap from {column.after}.")
         if column.kind != "category":
             continue
-        if len(column.categories) > DEFAULT_BINS and _CODE_NAME.fullmatch(name_key(column.name)):
-            said.append(
-                f"{column.name} is a category, so its real values come back. If they name people, "
-                "use table.person_column or table.identifiers."
-            )
         held = {c.path.name: set(map(discretize.spelling_key, c.texts)) for c, _ in parts[key]}
         pairs = itertools.combinations((n for n, texts in held.items() if len(texts) > 1), 2)
         if apart := next((pair for pair in pairs if held[pair[0]].isdisjoint(held[pair[1]])), ()):

@@ -46,6 +46,8 @@ class Column:
       hours: How likely each of the 24 is within a bin, if they are not alike.
       weekdays: The same for the days from Monday on.
       after: Names an earlier date. All amounts of this column are then gaps from that.
+      decimal_comma: Whether the files' `1,234` has decimals, and their `1.234` has none.
+      lenient: Whether a cell that has no code takes the `fallback`, in place of being refused.
     """
 
     name: str
@@ -68,6 +70,8 @@ class Column:
     hours: Sequence[float] = ()
     weekdays: Sequence[float] = ()
     after: str = ""
+    decimal_comma: bool = False
+    lenient: bool = False
 
     @property
     def resolution(self) -> float:
@@ -113,12 +117,27 @@ class Column:
     def size(self) -> int:
         return len(self.categories) + len(self.values) + len(self._edges) - 1 + self.missing
 
+    @property
+    def fallback(self) -> int:
+        """The code of `other`, or else of missing, the middle bin, or the first that is listed."""
+        if self.other:
+            return list(self.categories).index(self.other)
+        if self.missing:
+            return self.size - 1
+        if self.bins:
+            return self.size - 1 - (len(self._edges) - 1) // 2
+        return len(self.categories) if self.values else 0
+
     def number_codes(self, numbers: np.ndarray) -> np.ndarray:
         """The codes of finite numbers; −1 for one that has none."""
         codes = np.full(len(numbers), -1)
         if self.bins:
             steps = self._steps_to(numbers.clip(self.minimum, self.maximum))
             codes = len(self.values) + np.searchsorted(self._edges[1:-1], steps, "right")
+        elif self.lenient and self.values:
+            order = np.argsort(self.values)
+            rising = np.array(self.values)[order]
+            codes = order[np.searchsorted((rising[1:] + rising[:-1]) / 2, numbers)]
         listed = pd.Index(np.rint(np.array(self.values, float) / self.resolution))
         exact = listed.get_indexer(np.rint(numbers / self.resolution))
         codes = np.where(exact >= 0, exact, codes)
@@ -127,7 +146,7 @@ class Column:
     def numbers(self, codes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Decodes `codes`, to NaN for texts. A bin gives a value drawn from it."""
         texts = [np.nan] * len(self.categories)
-        numbers = np.array([*texts, *self.values, *[np.nan] * self.size])[codes]
+        numbers = np.array([*texts, *self.values, *[np.nan] * (self.size + 1)])[codes]
         bins = codes - len(self.categories) - len(self.values)
         binned = (bins >= 0) & (bins < len(self._edges) - 1)
         low, high = self._edges[bins[binned]], self._edges[bins[binned] + 1]

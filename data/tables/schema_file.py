@@ -17,7 +17,7 @@ from fedgenbench.data.tables import cells, lines
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import DAY, DURATION, MOST_CODES, Column, Schema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DEFAULT_BINS = 32
 MOST_DECIMALS = 120
 
@@ -31,9 +31,9 @@ _RANGE = ("values", "minimum", "maximum", "bins", "missing")
 _BINNING = ("markers", "scale", "edges", "step")
 _CALENDAR = ("monthly", "hours", "weekdays", "after")
 _KEYS = {
-    "category": ("categories", "other", "missing"),
-    "number": (*_RANGE, "decimals", "prefix", "suffix", *_BINNING),
-    "date": (*_RANGE, "format", *_BINNING, *_CALENDAR),
+    "category": ("categories", "other", "missing", "lenient"),
+    "number": (*_RANGE, "decimals", "prefix", "suffix", *_BINNING, "decimal_comma", "lenient"),
+    "date": (*_RANGE, "format", *_BINNING, *_CALENDAR, "lenient"),
     "identifier": (),
 }
 _TYPES: toml_types.KeyTypes = {
@@ -42,6 +42,7 @@ _TYPES: toml_types.KeyTypes = {
     **dict.fromkeys(("format_version", "bins", "decimals"), (int, "a whole number")),
     **dict.fromkeys(("categories", "values", "column", "edges"), (list, "a list")),
     **dict.fromkeys(("missing", "inferred", "monthly"), (bool, "true or false")),
+    **dict.fromkeys(("decimal_comma", "lenient"), (bool, "true or false")),
     **dict.fromkeys(("minimum", "maximum"), (Any, "a number or a date")),
     "markers": (list[str], "a list of texts in quotes"),
     "scale": (Literal["linear", "log"], '"linear" or "log"'),
@@ -65,16 +66,18 @@ def as_text(schema: Schema) -> str:
     Stored runs hash this text, so not a byte of it may change.
     """
     tables = list(map(_as_table, schema.columns))
-    version = 1 + any(_needs_version_2(column) for column in tables)
+    version = max(map(_version, tables))
     document = tomlkit.parse(f"format_version = {version}\n{_WARNING * schema.inferred}")
     document.update({key: value for key in ("rows", "label") if (value := getattr(schema, key))})
     document["column"] = tables
     return document.as_string()
 
 
-def _needs_version_2(table: dict[str, Any]) -> bool:
+def _version(table: dict[str, Any]) -> int:
+    if table.keys() & {"decimal_comma", "lenient"}:
+        return 3
     later = table.keys() & {*_BINNING, *_CALENDAR}
-    return bool(later) or table.get("decimals", 0) > 15 or table.get("format") == DURATION
+    return 2 if later or table.get("decimals", 0) > 15 or table.get("format") == DURATION else 1
 
 
 def _as_table(column: Column) -> dict[str, Any]:
@@ -113,12 +116,14 @@ def _literal(column: Column, value: float) -> Any:
     return _number(value)
 
 
+def from_text(text: str) -> Schema:
+    return _schema(tomllib.loads(text))
+
+
 def read(path: Path) -> Schema:
     try:
         content = path.read_bytes()
-        return dataclasses.replace(
-            _schema(tomllib.loads(files.decoded(content)[0])), source_bytes=content
-        )
+        return dataclasses.replace(from_text(files.decoded(content)[0]), source_bytes=content)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot use the schema {path}: {error}") from None
 
@@ -132,9 +137,9 @@ def _check_keys(fields: Any, allowed: tuple[str, ...], where: str) -> None:
 
 def _schema(fields: dict[str, Any]) -> Schema:
     version = fields.get("format_version")
-    if version not in (1, FORMAT_VERSION):
+    if version not in range(1, FORMAT_VERSION + 1):
         newer = isinstance(version, int) and version > FORMAT_VERSION
-        raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 2`.")
+        raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 3`.")
     _check_keys(fields, ("format_version", "inferred", "rows", "label", "column"), "The file")
     columns = [_column(table, number) for number, table in enumerate(fields.get("column", []), 1)]
     keys = [name_key(column.name) for column in columns]

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.files import visible
 from fedgenbench.data.tables import (
     cells,
+    dates,
     discretize,
     headers,
     inference,
@@ -25,6 +27,7 @@ from fedgenbench.data.tables.schema import Column, Schema
 from fedgenbench.data.tables.writing import Punctuation
 
 _File = Mapping[str, FileColumn]
+Encode = Callable[[Column, FileColumn, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +38,7 @@ class TableOptions:
     label: str = ""
     client_column: str = ""
     person_column: str = ""
+    person_ids: str = "auto"
     identifiers: str = ""
     header: str = "auto"
     decimal: str = "auto"
@@ -42,6 +46,49 @@ class TableOptions:
     sheet: str = ""
     encoding: str = ""
     coding: int = 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Source:
+    """A user's files as text, and all that the user has declared of them.
+
+    Columns go by their `name_key`.
+
+    Attributes:
+      files: Each file's columns.
+      options: The settings.
+      declared: The user's schema, or one without columns.
+      names: The synthetic table's columns, in its order.
+      known: Those that the user has declared or left out.
+      label: The column to predict, or "".
+      unlisted_sites: The client column if no schema lists its sites, or else "".
+    """
+
+    files: Sequence[_File]
+    options: TableOptions
+    declared: Schema
+    names: Mapping[str, str]
+    known: Mapping[str, Column]
+    label: str
+    unlisted_sites: str
+
+    @property
+    def unknown(self) -> list[str]:
+        return [key for key in self.names if key not in self.known]
+
+    @property
+    def firsts(self) -> list[FileColumn]:
+        """One column of each file."""
+        return [next(iter(file.values())) for file in self.files]
+
+    def parts(self, key: str) -> list[FileColumn]:
+        return [file[key] for file in self.files]
+
+    def schema(self, others: Mapping[str, Column]) -> Schema:
+        """Takes the `unknown` columns."""
+        columns = [{**others, **self.known}[key] for key in self.names]
+        label = self.names.get(self.label, "")
+        return dataclasses.replace(self.declared, columns=columns, label=label)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +101,7 @@ class Table:
       rows: int16, with a column for each modelled one.
       site_names: The real sites, if the rows have any.
       sites: Each row's position among those, or among a data set's own clients.
-      persons: A number for each row's person, if the table names them.
+      persons: Each row's person, if the table names them.
       notes: What the user should know about how it was read.
       amounts: For the position of each column with bins, its numbers as they were written, or NaN.
       punctuation: That of its first file.
@@ -76,41 +123,67 @@ class Table:
         return dataclasses.replace(self, rows=self.rows[chosen], amounts=amounts)
 
 
-def read_columns(
-    path: Path, options: TableOptions, expected: Sequence[str] = (), cell_by_cell: bool = False
-) -> _File:
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class OwnTable(Table):
+    """A user's table, with the `source` that it was read from."""
+
+    source: Source
+
+
+def read_columns(path: Path, options: TableOptions, expected: Sequence[str] = ()) -> _File:
     sheet = cells.read_sheet(path, options.sheet, options.encoding)
     mark = {"point": ".", "comma": ","}.get(options.decimal, "")
-    binding = mark if sheet.delimiter else ""  # Typed numbers always arrive with a point.
+    named = headers.named_columns(sheet, options.header, expected)
     parsing = values.ParseOptions(
-        decimal=binding or ("." if cell_by_cell else ""),
+        decimal=mark if sheet.delimiter else "",  # Typed numbers always arrive with a point.
         likely_decimal=mark or values.decimal_mark(sheet),
         day_first={"day_first": True, "month_first": False}.get(options.dates),
         delimiter=sheet.delimiter,
         declared=bool(options.schema),
-        cell_by_cell=cell_by_cell,
+        cell_by_cell=False,
         coding=2 if options.schema else options.coding,
         encoding=sheet.encoding,
+        other_lines=len(sheet.columns[0].ids) - len(next(iter(named.values())).ids),
     )
-    named = headers.named_columns(sheet, options.header, expected)
     return {key: FileColumn(column, parsing) for key, column in named.items()}
 
 
-def encoded(description: str, schema: Schema, files: Sequence[_File]) -> Table:
+def encoded(
+    description: str, schema: Schema, files: Sequence[_File], encode: Encode = discretize.encode
+) -> Table:
     by_name = {column.name: column for column in schema.modelled}
 
     @functools.cache
     def read(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
         column, parts = by_name[name], [file[name_key(name)] for file in files]
         if not column.after:
-            return [discretize.encode(column, part) for part in parts]
+            return [encode(column, part, None) for part in parts]
         pairs = zip(parts, read(column.after), strict=True)
-        return [discretize.encode(column, part, starts) for part, (_, starts) in pairs]
+        return [encode(column, part, starts) for part, (_, starts) in pairs]
 
     whole = [list(map(np.concatenate, zip(*read(name), strict=True))) for name in by_name]
     read.cache_clear()  # It lies in a reference cycle.
     binned = {place: whole[place][1] for place, column in enumerate(schema.modelled) if column.bins}
     return Table(description, schema, np.array([codes for codes, _ in whole]).T, amounts=binned)
+
+
+def read_back(texts: Mapping[str, np.ndarray], written_by: Schema, schema: Schema) -> Table:
+    """Codes the cells that one schema wrote by another.
+
+    A cell that `schema` has no code for gets the column's `size`, which no real row has.
+    """
+
+    def part(column: Column) -> FileColumn:
+        ids, distinct = pd.factorize(texts[column.name])
+        day_first = dates.puts_day_first(column.format)
+        parsing = values.ParseOptions(".", ".", day_first, "", True, True, coding=2)
+        return FileColumn(cells.Cells(list(distinct), ids, ids, Path(), column.name), parsing)
+
+    def encode(column: Column, part: FileColumn, starts: np.ndarray | None) -> Any:
+        codes, amounts = discretize.codes_of(column, part, starts)
+        return np.where(codes < 0, column.size, codes).astype(np.int16), amounts
+
+    return encoded("", schema, [{name_key(c.name): part(c) for c in written_by.columns}], encode)
 
 
 def read_samples(path: Path, schema: Schema) -> Table:
@@ -124,70 +197,73 @@ def read_samples(path: Path, schema: Schema) -> Table:
     return table
 
 
-def load(path: Path, options: TableOptions, for_release: bool = False) -> Table:
-    """Reads and encodes the table at `path`.
-
-    With `for_release`, no row may affect how another is parsed or which sites exist, since that
-    would break the privacy guarantee.
-    """
+def load(path: Path, options: TableOptions) -> OwnTable:
+    """Reads and encodes the table at `path`. What no schema declares is read off the rows."""
     schema_path = Path(options.schema).expanduser()
-    declared = schema_file.read(schema_path) if options.schema else None
+    declared = schema_file.read(schema_path) if options.schema else Schema([])
     paths, description = _paths(path, schema_path)
-    expected = [column.name for column in declared.columns] if declared else []
-    files = [read_columns(p, options, expected, for_release) for p in paths]
+    options = dataclasses.replace(options, coding=2)
+    files = [read_columns(p, options, [c.name for c in declared.columns]) for p in paths]
     for file in files[1:]:
         _check_columns(file, _names(files[0]), str(paths[0]))
     counts = [len(next(iter(file.values())).cells.ids) for file in files]
     if not 0 < sum(counts) <= lines.MOST_ROWS:
         raise InputError(f"{path} has {sum(counts)} rows, where 1 to {lines.MOST_ROWS} are needed.")
 
-    def key_of(setting: str, name: str) -> str:
-        if name and name_key(name) not in files[0]:
-            known = ", ".join(_names(files[0]).values())
-            raise InputError(f"table.{setting} names {name!r}, but {paths[0]} has only {known}.")
-        return name_key(name)
-
-    client, person = (key_of(s, getattr(options, s)) for s in ("client_column", "person_column"))
-    unmodelled = {key_of("identifiers", name) for name in options.identifiers.split(",")} | {person}
-    label = key_of("label", options.label or (declared.label if declared else ""))
-    schema = _schema(files, declared, unmodelled - {""}, client, label, options.coding)
-
-    site_names: list[str] = []
-    sites = None
-    if client:
-        listed = [c for c in (declared.columns if declared else ()) if name_key(c.name) == client]
-        if listed and listed[0].categories:
-            column = dataclasses.replace(listed[0], missing=False)
-            site_names = list(column.categories)
-            sites = encoded("", Schema([column]), files).rows[:, 0]
-        elif for_release:
-            raise InputError(
-                f"A release needs a public list of sites. Add {options.client_column} to the "
-                "schema, as a category."
-            )
-        else:
-            site_names, sites = groups(files, client)
-    elif path.is_dir():
-        stems = [p.stem for p in paths]
-        site_names = stems if len(set(stems)) == len(stems) else [p.name for p in paths]
-        sites = np.repeat(np.arange(len(paths)), counts)
-    persons = groups(files, person)[1] if person else None
-    table = encoded(description, schema, files)
+    source = _source(files, options, declared)
+    table = encoded(description, schema := _schema(source), files)
+    site_names, sites = _sites(source, by_file=path.is_dir())
     notes = _notes(schema, files) + _encoding_notes(files, options)
-    if not declared and options.coding > 1:
-        columns = {name_key(column.name): column for column in schema.modelled}
-        notes += inference.notes(columns, {key: [file[key] for file in files] for key in columns})
-    parsing = next(iter(files[0].values())).parsing
+    inferred = {k: c for c in schema.modelled if (k := name_key(c.name)) in source.unknown}
+    notes += inference.notes(inferred, {key: source.parts(key) for key in inferred})
+    parsing = source.firsts[0].parsing
     with_commas = (parsing.decimal or parsing.likely_decimal) == ","
     commas = [column.name for column in schema.modelled if with_commas and column.kind == "number"]
-    return dataclasses.replace(
-        table,
+    return OwnTable(
+        description,
+        schema,
+        table.rows,
+        amounts=table.amounts,
         site_names=site_names,
         sites=sites,
-        persons=persons,
+        persons=_persons(source, sites),
         notes=notes,
         punctuation=Punctuation(parsing.delimiter or ",", commas),
+        source=source,
     )
+
+
+def _sites(source: Source, by_file: bool) -> tuple[list[str], np.ndarray | None]:
+    if source.unlisted_sites:
+        return groups(source.files, source.unlisted_sites)
+    if client := name_key(source.options.client_column):
+        (listed,) = (c for c in source.declared.columns if name_key(c.name) == client)
+        column = dataclasses.replace(listed, missing=False)
+        return list(column.categories), encoded("", Schema([column]), source.files).rows[:, 0]
+    if not by_file:
+        return [], None
+    paths = [first.cells.path for first in source.firsts]
+    stems, counts = [path.stem for path in paths], [len(f.cells.ids) for f in source.firsts]
+    names = stems if len(set(stems)) == len(stems) else [path.name for path in paths]
+    return names, np.repeat(np.arange(len(paths)), counts)
+
+
+def _persons(source: Source, sites: np.ndarray | None) -> np.ndarray | None:
+    """Each row's person, as a text that no other row has a part in."""
+    options = source.options
+    if not options.person_column:
+        if options.person_ids != "auto":
+            raise InputError("table.person_ids needs --set table.person_column=COLUMN.")
+        return None
+    persons = folded(source.parts(name_key(options.person_column)))
+    if options.person_ids != "by_site":
+        return persons
+    if sites is None:
+        raise InputError("person_ids=by_site needs sites: a folder, or --set client_column=COLUMN.")
+    if options.client_column:
+        return folded(source.parts(name_key(options.client_column))) + "\n" + persons
+    stems = np.array([first.cells.path.name for first in source.firsts], object)
+    return stems[sites] + "\n" + persons
 
 
 def _encoding_notes(files: Sequence[_File], options: TableOptions) -> list[str]:
@@ -201,10 +277,17 @@ def _encoding_notes(files: Sequence[_File], options: TableOptions) -> list[str]:
     ]
 
 
+def schema_notes(schema: Schema) -> list[str]:
+    """How its columns are modelled, where the user may not expect that."""
+    left_out = ", ".join(column.name for column in schema.columns if column.kind == "identifier")
+    gaps = (f"{c.name} is modelled as its gap from {c.after}." for c in schema.columns if c.after)
+    return [f"Not modelled, but numbered afresh as identifiers: {left_out}."] * bool(left_out) + [
+        *gaps
+    ]
+
+
 def _notes(schema: Schema, files: Sequence[_File]) -> list[str]:
-    notes = []
-    if left_out := [column.name for column in schema.columns if column.kind == "identifier"]:
-        notes.append(f"Not modelled, but numbered afresh as identifiers: {', '.join(left_out)}.")
+    notes = schema_notes(schema)
     for first in (next(iter(file.values())).cells for file in files):
         if len(first.lines) and first.lines[0] > 2:
             notes.append(f"The records of {first.path.name} start at line {first.lines[0]}.")
@@ -247,61 +330,59 @@ def _check_columns(file: _File, wanted: Mapping[str, str], owner: str) -> None:
         )
 
 
-def _schema(
-    files: Sequence[_File],
-    declared: Schema | None,
-    unmodelled: set[str],
-    client: str,
-    label: str,
-    coding: int,
-) -> Schema:
-    """Builds the schema, without the client column: one synthetic table serves all sites."""
-    names = {key: name for key, name in _names(files[0]).items() if key != client}
-    listed = {name_key(column.name): column for column in declared.columns} if declared else {}
-    listed.pop(client, None)
-    if declared:
-        wanted = {key: column.name for key, column in listed.items()}
-        wanted |= {key: names[key] for key in unmodelled - {client} if key not in wanted}
-        _check_columns({key: files[0][key] for key in names}, wanted, "the schema")
-        names = wanted
-    unknown = {
-        key: [file[key] for file in files] for key in names if key not in {*unmodelled, *listed}
-    }
-    if coding == 1:
-        listed |= {key: discretize.infer(parts) for key, parts in unknown.items()}
-    elif unknown:
-        listed |= inference.columns_of(unknown, len(files[0]))
-    columns = {
-        k: Column(n, "identifier") if k in unmodelled else listed[k] for k, n in names.items()
-    }
-    if lost := [
-        c for c in columns.values() if c.after and name_key(c.after) in {*unmodelled, client}
-    ]:
+def _source(files: Sequence[_File], options: TableOptions, declared: Schema) -> Source:
+    """The client column stays out of its `names`: one synthetic table serves all sites."""
+    in_files, path = _names(files[0]), next(iter(files[0].values())).cells.path
+
+    def key_of(setting: str, name: str) -> str:
+        if name and name_key(name) not in in_files:
+            known = ", ".join(in_files.values())
+            raise InputError(f"table.{setting} names {name!r}, but {path} has only {known}.")
+        return name_key(name)
+
+    client, person = (key_of(s, getattr(options, s)) for s in ("client_column", "person_column"))
+    left_out = {key_of("identifiers", name) for name in options.identifiers.split(",")} | {person}
+    label = key_of("label", options.label or declared.label)
+    known = {name_key(column.name): column for column in declared.columns}
+    sites = known.pop(client, None)
+    names = {key: column.name for key, column in known.items()}
+    names |= {key: name for key, name in in_files.items() if key not in {*known, client}}
+    _check_columns({k: part for k, part in files[0].items() if k != client}, names, "the schema")
+    known |= {key: Column(name, "identifier") for key, name in names.items() if key in left_out}
+    if lost := [c for c in known.values() if c.after and name_key(c.after) in {*left_out, client}]:
         raise InputError(f"{lost[0].name} comes after {lost[0].after}, so that must be modelled.")
-    modelled = [key for key, column in columns.items() if column.kind != "identifier"]
-    if not modelled:
+    unlisted = "" if sites and sites.categories else client
+    return Source(files, options, declared, names, known, label, unlisted)
+
+
+def _schema(source: Source) -> Schema:
+    parts = {key: source.parts(key) for key in source.unknown}
+    schema = source.schema(inference.columns_of(parts, len(source.files[0])) if parts else {})
+    if not schema.modelled:
         raise InputError("Every column is an identifier, so there is nothing to model.")
-    if label and label not in modelled:
+    if source.label and source.label not in (name_key(c.name) for c in schema.modelled):
         raise InputError(
-            f"The label {label} is an identifier or the client column. Choose another."
+            f"The label {source.label} is an identifier or the client column. Choose another."
         )
-    base = declared or Schema([], inferred=True)
-    return dataclasses.replace(base, columns=list(columns.values()), label=names.get(label, ""))
+    return dataclasses.replace(schema, inferred=schema.inferred or bool(parts))
 
 
-def groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
-    """The names of the groups that a column makes, and each row's position among them.
-
-    Any spelling of a name counts as that name, or one person could pass for several.
-    """
-    parts = [file[key].cells for file in files]
-    for part in parts:
+def folded(parts: Sequence[FileColumn]) -> np.ndarray:
+    """Each row's cell, alike in any spelling, or one person could pass for several."""
+    for part, _ in parts:
         for text in part.texts:
             if discretize.is_missing(text):
                 raise InputError(f"{part.place(text)} is empty, and every row needs a value there.")
-    keys = [[discretize.spelling_key(text).lstrip("0") for text in part.texts] for part in parts]
-    pairs = list(zip(parts, keys, strict=True))
-    names = {key: text for p, folded in pairs for key, text in zip(folded, p.texts, strict=True)}
-    rows = np.concatenate([np.array(folded, object)[part.ids] for part, folded in pairs])
-    positions, distinct = pd.factorize(rows, sort=True)
+    keys = ([discretize.spelling_key(t).lstrip("0") for t in part.texts] for part, _ in parts)
+    return np.concatenate(
+        [np.array(k, object)[p.cells.ids] for k, p in zip(keys, parts, strict=True)]
+    )
+
+
+def groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
+    """The names of the groups that a column makes, and each row's position among them."""
+    parts = [file[key] for file in files]
+    positions, distinct = pd.factorize(folded(parts), sort=True)
+    texts = (text for part in parts for text in part.cells.texts)
+    names = {discretize.spelling_key(text).lstrip("0"): text for text in texts}
     return [names[key] for key in distinct], positions

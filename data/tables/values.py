@@ -6,6 +6,7 @@ import decimal
 import re
 import statistics
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -76,6 +77,36 @@ def _marks(digits: str) -> set[str]:
     return {mark for mark, style in _STYLES.items() if style.fullmatch(digits)}
 
 
+class NumberStyle(NamedTuple):
+    """How one amount is written.
+
+    Attributes:
+      prefix: The unit before it.
+      suffix: The unit after it.
+      mark: The decimal mark that it shows, or "".
+      decimals: Its decimal places.
+      doubtful: Whether the mark could also part thousands, as in 1,234.
+    """
+
+    prefix: str = ""
+    suffix: str = ""
+    mark: str = ""
+    decimals: int = 0
+    doubtful: bool = False
+
+
+def number_style(text: str) -> NumberStyle | None:
+    """Judged by this text alone. None if it is no amount, or a code like 007."""
+    match = _amounts([text], 2).get(text)
+    if not match or _ID_DIGITS.fullmatch(text) or not (marks := _marks(match["digits"])):
+        return None
+    digits, units = match["digits"], (match["prefix"] or "", match["suffix"] or "")
+    shown = [mark for mark in marks if len(marks) == 1 or mark in digits]
+    places = len(digits.partition(shown[0])[2]) if shown else 0
+    decimals = max(0, places - int((match["exponent"] or "e0")[1:]))
+    return NumberStyle(*units, "".join(shown), decimals, bool(shown) and len(marks) > 1)
+
+
 def decimal_mark(sheet: Sheet) -> str:
     """The mark that a file's unambiguous numbers agree on, or "" if they say nothing or differ."""
     texts = (
@@ -96,8 +127,9 @@ class ParseOptions:
       delimiter: The delimiter of a text file, or "".
       declared: Whether the user wrote the schema, so that its date formats apply.
       cell_by_cell: Whether no cell may affect how another is parsed, as privacy requires.
-      coding: 1 knows fewer ways to write a value, so that stored runs infer what they did.
+      coding: 1, for the published tables, knows fewer ways to write a value.
       encoding: That in which a text file was read.
+      other_lines: How many of its lines were taken for headers or titles.
     """
 
     decimal: str
@@ -108,11 +140,17 @@ class ParseOptions:
     cell_by_cell: bool
     coding: int = 1
     encoding: str = ""
+    other_lines: int = 0
 
 
 def looks_like_ids(cells: Cells) -> bool:
     """Whether some digits would not survive being read as a number, like 007."""
     return any(map(_ID_DIGITS.fullmatch, cells.texts))
+
+
+def is_no_value(text: str) -> bool:
+    """Whether it stands for a missing number or date."""
+    return text.casefold() in _NO_VALUE or text.casefold() == "\\n"
 
 
 def non_missing(cells: Cells, sql: bool = False) -> list[str]:
@@ -133,10 +171,15 @@ def read_numbers(cells: Cells, parsing: ParseOptions, unit: str | None = None) -
     )
     prefix, suffix = next(common, ("", ""))
     unit = (prefix + suffix if unit is None else unit).strip()
-    mark = parsing.decimal or _column_mark(cells, parsing, amounts, marks)
+    if parsing.decimal or parsing.cell_by_cell:
+        mark = usual_mark = parsing.decimal or parsing.likely_decimal or "."
+    else:
+        mark = usual_mark = _column_mark(cells, parsing, amounts, marks)
     parsed, decimals, written = {}, 0, [0]
     for text, match in amounts.items():
         cell_unit = ((match["prefix"] or "") + (match["suffix"] or "")).strip()
+        if parsing.cell_by_cell and not parsing.decimal:
+            mark = min(marks[text]) if len(marks[text]) == 1 else usual_mark
         if mark in marks[text] and cell_unit in ("", unit):
             digits = re.sub(rf"[^\d{mark}]", "", match["digits"]).replace(",", ".")
             exact = decimal.Decimal(digits + (match["exponent"] or ""))

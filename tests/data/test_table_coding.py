@@ -27,9 +27,7 @@ def read(tmp_path):
         frame = pd.DataFrame(columns)
         frame.insert(0, "ward", np.resize(["north", "south", "west"], len(frame)))
         frame.to_csv(tmp_path / "t.csv", index=False, encoding=encoding)
-        return user_tables.load(
-            tmp_path / "t.csv", TableOptions(**{"coding": 2, **(options or {})})
-        )
+        return user_tables.load(tmp_path / "t.csv", TableOptions(**(options or {})))
 
     return table
 
@@ -205,9 +203,9 @@ def test_an_ordinary_first_row_and_timestamps_are_no_misread(tmp_path):
     (path := tmp_path / "t.csv").write_text(
         "pid,band\nP,Unknown\n" + "".join(f"P{n},{n % 3}\n" for n in range(30))
     )
-    assert len(user_tables.load(path, TableOptions(coding=2, header="yes")).rows) == 31
+    assert len(user_tables.load(path, TableOptions(header="yes")).rows) == 31
     path.write_text("visit time\n" + "".join(f"2020-02-{n:02} 20:03\n" for n in range(1, 29)))
-    (column,) = user_tables.load(path, TableOptions(coding=2)).schema.columns
+    (column,) = user_tables.load(path, TableOptions()).schema.columns
     (condition,) = conditions.parse(Schema([column]), {"visit time": "2020-02-03"})
     assert condition.holds(np.array([2]), np.array([pd.Timestamp("2020-02-03 20:03").timestamp()]))
 
@@ -239,22 +237,22 @@ def test_a_likely_misread_stops_the_run(tmp_path, texts, cause):
     for site, text in enumerate(texts):
         (tmp_path / f"{site}.csv").write_text(text)
     with pytest.raises(InputError, match=cause):
-        user_tables.load(tmp_path, TableOptions(coding=2, header="yes"))
+        user_tables.load(tmp_path, TableOptions(header="yes"))
 
 
 def test_sites_that_code_a_column_differently_are_noted(tmp_path):
     (tmp_path / "a.csv").write_text("smoker,ward\nTrue,x\nFalse,y\n")
     (tmp_path / "b.csv").write_text("smoker,ward\n1,x\n0,y\n")
-    (note,) = user_tables.load(tmp_path, TableOptions(coding=2, header="yes")).notes
+    (note,) = user_tables.load(tmp_path, TableOptions(header="yes")).notes
     assert note.startswith("a.csv and b.csv share no value of smoker")
 
 
-def test_the_first_coding_has_equal_bins_and_the_first_format(read, rng):
-    schema = read(
-        {"coding": 1}, cost=rng.lognormal(4, 2, ROWS).round(2), visit=DAYS.strftime("%Y%m%d")
-    ).schema
-    assert [(column.kind, column.size) for column in schema.columns[1:]] == [("number", 32)] * 2
-    assert schema_file.as_text(schema).startswith("format_version = 1\n")
+def test_texts_that_occur_once_are_one_category_if_there_are_many(through):
+    comment = [f"remark {n}x" if n % 3 == 0 else "no remarks" for n in range(ROWS)]
+    assert through(comment=comment).comment.value_counts().to_dict() == {
+        "no remarks": 400,
+        "other": 200,
+    }
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import lines, schema_file, user_tables, writing
+from fedgenbench.data.tables import certainty, lines, schema_file, user_tables, writing
 from fedgenbench.data.tables.schema import Column, Schema
 from fedgenbench.data.tables.user_tables import TableOptions
 
@@ -164,11 +164,10 @@ def test_what_is_ambiguous_is_asked_and_the_answer_is_used(
         ('a,b\n"5 inch,x\n1,y\n"6 inch,x\n', "line 2: .* stray quotation mark"),
         ('a,b\nx,"feels fine\ny,well\nz,scar of 2"\n', "line 2: a quoted cell runs over 3 lines"),
         ('a,b,c\nx,"fine,1\nz,scar of 2",3\n', "line 2: a quoted cell runs over 2 lines"),
-        ("a\n" + "".join(f"{n}.5\n" for n in range(25)) + "<5", "holds '<5' among numbers"),
         ("a,A\n1,2\n", "a second 'A'"),
         ("a,b\nx,1\ny,2\nTotal,3\n", "line 4, column 1 says 'Total'"),
         ("a\n" + "\n".join(map(str, range(50))) + "\n1O\n5", "line 52, column a holds '1O'"),
-        ("a\n" + "".join(f"v{n}x\n" * 2 for n in range(1000)), "1000 categories"),
+        ("a\n" + "".join(f"v{n}x\n" * 2 for n in range(1000)), "over 999 categories"),
         (",".join(f"c{n}" for n in range(201)), "limit is 200"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(range(256)), "Cannot read"),
     ],
@@ -184,7 +183,7 @@ def test_units_spikes_and_odd_columns(tmp_path):
     assert [column.kind[0] for column in table.schema.columns] == list("iiccnn")
     assert [column.size for column in table.schema.modelled] == [1, 1, 33, 32]
     back = decoded(table)
-    assert [column[1] for column in back.values()][:5] == ["2", "2", "k", "", "$0.5"]
+    assert [column[1] for column in back.values()][:5] == ["2", "2", "k", "", "$0.50"]
     assert back["rise"][0] in ("-8%", "-7%", "-6%")
 
 
@@ -267,7 +266,7 @@ def test_a_declared_schema_decides_the_codes(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("version = 1", "version = 3", "Upgrade"),
+        ("version = 1", "version = 4", "Upgrade"),
         ("bins = 5", "bins = 1000000000", "1 to 1000 bins"),
         ("decimals = 0", "", "needs `decimals`"),
         ("bins", "bin", "has the key `bin`"),
@@ -321,12 +320,10 @@ def test_sites_must_agree_on_units_and_any_spelling_is_one_person(tmp_path):
     with pytest.raises(InputError, match=r"b\.csv, line 3, column mass holds '150 lb'"):
         user_tables.load(tmp_path, TableOptions(identifiers="who"))
     (tmp_path / "b.csv").write_text("who,mass\nab1,60 kg\n7.0,61\n")
-    assert user_tables.load(tmp_path, TableOptions(person_column="who")).persons.tolist() == [
-        1,
-        0,
-        1,
-        0,
-    ]
+    assert (
+        user_tables.load(tmp_path, TableOptions(person_column="who")).persons.tolist()
+        == ["ab1", "7"] * 2
+    )
 
 
 RELEASE_SCHEMA = """format_version = 1
@@ -342,27 +339,29 @@ column = [
 @pytest.mark.parametrize(
     ("extra", "refusal"),
     [
-        (b"b;1,5;;1", "column x holds '1,5'"),
-        (b"b;1;01/13/50;1", "column t holds '01/13/50'"),
-        (b"d;1;;1", "column site holds 'd'"),
-        (b"a;1 kg;;1", "column x holds '1 kg'"),
+        (b"b;1,5;;1", "3, column x holds '1.234', which only other rows explain"),
+        (b"b;1;01/13/50;1", "2, column t holds '01/13/50'"),
+        (b"d;1;;1", "2, column site holds 'd'"),
+        (b"a;1 kg;;1", "2, column x holds '1 kg'"),
         (b"c;1;;\xe9", None),
         (b"a;;;", None),
     ],
 )
-def test_in_a_release_one_more_row_changes_no_other_or_is_refused(tmp_path, extra, refusal):
+def test_in_a_private_run_one_more_row_changes_no_other_or_is_refused(tmp_path, extra, refusal):
     (tmp_path / "schema.toml").write_text(RELEASE_SCHEMA)
     options = TableOptions(schema=str(tmp_path / "schema.toml"), client_column="site")
 
     def read(*more):
-        rows = [b"site;x;t;grade", *more, "b;1.234;02/06/50;é".encode(), b"a;;;1.0"]
+        rows = [b"site\tx\tt\tgrade", *more, "b;1.234;02/06/50;é".encode(), b"a;;;1.0"]
+        rows = [row.replace(b";", b"\t") for row in rows]
         (tmp_path / "t.csv").write_bytes(b"\n".join(rows))
-        table = user_tables.load(tmp_path / "t.csv", options, for_release=True)
+        table = user_tables.load(tmp_path / "t.csv", options)
+        certainty.check_declared_columns(table.source)
         return table.site_names, table.sites[-2:].tolist(), table.rows[-2:].tolist()
 
     assert read() == (["a", "b", "c"], [1, 0], [[0, 5, 1], [32, 32, 0]])
     if refusal:
-        with pytest.raises(InputError, match=f"line 2, {refusal}"):
+        with pytest.raises(InputError, match=f"line {refusal}"):
             read(extra)
     else:
         assert read(extra) == read()

@@ -10,21 +10,23 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.metrics.parts import Parts
+from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
-from fedgenbench.benchmarks.suite.flaim import data, metrics, plots
+from fedgenbench.benchmarks.suite.flaim import checks, coding, data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
 from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
-from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
-from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import lines, schema_file
+from fedgenbench.data.tables import lines
 from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
+from fedgenbench.federated.api.population import Population
+from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.budget import Budget
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.models import marginals
@@ -39,11 +41,14 @@ class Flaim(FlaimSpec, Benchmark):
         return data.load(settings, dataset, data_dir)
 
     def check(self, job: Job) -> None:
-        data.check(job)
-        if "privacy.private" in job.settings:
-            _check_training(job)
-        if job.settings["privacy.release"] and job.data.schema.inferred:
-            raise InputError("A release needs a schema. Give it as --set table.schema=FILE.")
+        checks.check(job)
+
+    def data_to_sample(self, result: Result, settings: Settings) -> data.TableClients | None:
+        return coding.of_stored_run(result, settings) if results.on_own_data(result) else None
+
+    def set_up(self, run: Run) -> tuple[Protocol, Population]:
+        protocol = self._build(dataclasses.replace(run.job, data=run.data))
+        return protocol, self.population_of(run, protocol, self.clients(run))
 
     def clients(self, run: Run) -> Sequence[np.ndarray]:
         return [run.data.train] if run.job.generator.pooled else run.data.clients
@@ -56,20 +61,21 @@ class Flaim(FlaimSpec, Benchmark):
         for note in data.notes:
             run.note(note)
         public = ["The schema was read off the data."] * data.schema.inferred
-        if data.schema.rows or (data.spec.rows and not data.schema.inferred):
+        if data.schema.rows or (data.spec.rows and not (data.schema.inferred or data.spent)):
             public.append("The table's size is taken to be public.")
-        if ledger := guarantee.open_ledger(run, clients, not_covered=public):
+        if ledger := guarantee.open_ledger(run, clients, data.spent, public):
             return ledger
         run.note(f"{run.job.generator.name} is NOT PRIVATE.")
         budget = Budget(privacy["privacy.epsilon"], privacy["privacy.delta"])  # An oracle's noise.
         return Ledger(budget, guarantee.noise(run), clients)
 
     def train(self, run: Run) -> TrainedGenerator:
-        protocol, population = self.set_up(run)
-        files.write_text(run.folder / "schema.toml", schema_file.as_text(run.data.schema))
-        if run.data.schema.source_bytes:
+        """From here on `run.data` is coded for the generator, and `run.job.data` for the scores."""
+        if declared := run.data.schema.source_bytes:
             with files.atomic_write(run.folder / results.input_copy("table.schema")) as file:
-                file.write(run.data.schema.source_bytes)
+                file.write(declared)
+        run.data = coding.for_training(run)
+        protocol, population = self.set_up(run)
         if run.settings["synthetic.punctuation"] == "input":
             run.provenance["punctuation"] = run.data.punctuation._asdict()
         population.ledger = self.open_ledger(run, len(population))
@@ -91,7 +97,7 @@ class Flaim(FlaimSpec, Benchmark):
             return {} if model is None else {"workload_error": metrics.model_error(run, model)}
         rows = self.generate(run, trained, _CURVE_ROWS).rows
         wanted = marginals.closure(run.data.spec.workload)
-        return {"workload_error": metrics.errors(run, run.data.train, rows, wanted).mean()}
+        return {"workload_error": metrics.errors(run.data, run.data.train, rows, wanted).mean()}
 
     def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Synthetic:
         """Clients that each keep a table share the rows out by their noisy sizes."""
@@ -105,7 +111,7 @@ class Flaim(FlaimSpec, Benchmark):
             )
 
         if count is None:
-            wanted = run.settings["synthetic.rows"] or spec.rows or sizes().sum()
+            wanted = run.settings["synthetic.rows"] or run.data.size or sizes().sum()
             count = min(round(wanted), lines.MOST_ROWS)
         counts = sampling.counts_by_size(count, sizes() if len(states) > 1 else np.ones(1))
         parts = [
@@ -113,17 +119,18 @@ class Flaim(FlaimSpec, Benchmark):
             for index, (state, size) in enumerate(zip(states, counts, strict=True))
         ]
         if isinstance(protocol, abilities.HasTableModel):
-            return Synthetic(parts, list(map(protocol.table_model, states)), spec)
+            return Synthetic(parts, list(map(protocol.table_model, states)), run.data)
         if hasattr(run.job.generator.model, "log_likelihood"):
-            return Synthetic(parts, [_RowLikelihood(trained)], spec)
-        return Synthetic(parts, [None] * len(parts), spec)
+            return Synthetic(parts, [_RowLikelihood(trained)], run.data)
+        return Synthetic(parts, [None] * len(parts), run.data)
 
     def export(self, run: Run, samples: Synthetic) -> Arrays:
         return run.data.schema.texts(samples.rows, samples.written(run).numbers)
 
     def export_real(self, run: Run, parts: Sequence[np.ndarray]) -> Arrays:
-        real = run.data.written(held_out=parts[0] is run.data.held_out)
-        return run.data.schema.texts(real.codes, real.numbers)
+        exact = run.job.data
+        real = exact.written(held_out=parts[0] is exact.held_out)
+        return exact.schema.texts(real.codes, real.numbers)
 
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         return [
@@ -134,21 +141,22 @@ class Flaim(FlaimSpec, Benchmark):
         return [job.data.train], [job.data.held_out]
 
     def parts(self, run: Run, samples: Synthetic) -> Parts:
-        return super().parts(run, [samples.rows])
+        return super().parts(run, [samples.as_scored(run).rows])
 
     def from_parts(self, job: Job, parts: Sequence[Table]) -> Synthetic:
-        return Synthetic([parts[0].rows], [None], job.data.spec, parts[0].amounts)
+        return Synthetic([parts[0].rows], [None], job.data, parts[0].amounts)
 
     def shipped_features(self, job: Job) -> None:
         return None
 
     def scorers(self, run: Run) -> Sequence[Scorer]:
-        return metrics.score, metrics.score_choices, metrics.score_traffic, *super().scorers(run)
+        own = metrics.score, metrics.score_choices, metrics.score_traffic
+        return *own, memorisation.score, membership.score, _check_likelihood
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
         name = run.job.generator.name
-        made = samples.written(run)
-        plots.columns(run.folder / "marginals.png", name, run.data.written(), made)
+        made = samples.as_scored(run).written(run)
+        plots.columns(run.folder / "marginals.png", name, run.job.data.written(), made)
         plots.error_curves(run.folder / "error.png", [(name, run.history)])
 
     def compare(self, results: Sequence[Result], path: Path) -> None:
@@ -166,23 +174,10 @@ class _RowLikelihood:
         return apply_in_batches(lambda batch: model.log_likelihood(batch, _DRAWS), rows, rng, 1000)
 
 
-def _check_training(job: Job) -> None:
-    """For a generator that is trained by gradients, or averages weights."""
-    settings, name = job.settings, job.generator.name
-    hyperparameters.check_local_work(settings, "training")
-    asked = sorted(n for n in job.overridden - {"privacy.noise"} if n.startswith("privacy."))
-    if job.privacy:
-        hyperparameters.check_private_training(job.generator, settings, job.overridden)
-    elif asked and "privacy.private" not in asked:
-        raise InputError(
-            f"{asked[0]} has no effect on {name}, which adds no noise by default. Add "
-            "--set privacy.private=true, or false to run it without privacy."
-        )
-    knows_size = job.data.spec.rows or hyperparameters.by_dp_sgd(settings)
-    if not (knows_size or settings["synthetic.rows"]):
-        raise InputError(
-            f"{name} cannot tell the size. Give the schema `rows`, or set synthetic.rows."
-        )
+def _check_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
+    """On rows in the generator's own codes."""
+    parts = Parts([], [run.data.train], [run.data.held_out])
+    return likelihood.check(run=run, parts=parts, trained=trained)
 
 
 def _table_states(trained: TrainedGenerator) -> list[Tree]:

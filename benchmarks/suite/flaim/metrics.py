@@ -11,10 +11,11 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.metrics import specs, tables, written_values
 from fedgenbench.benchmarks.metrics.parts import Scores
 from fedgenbench.benchmarks.metrics.written_values import Written
+from fedgenbench.benchmarks.suite.flaim.data import TableClients
 from fedgenbench.benchmarks.suite.flaim.spec import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
-from fedgenbench.data.tables.schema import TableSpec
+from fedgenbench.data.tables import user_tables
 from fedgenbench.federated.api.abilities import ChoosesMarginals
 from fedgenbench.models import marginals
 from fedgenbench.models.marginals import Marginal
@@ -34,14 +35,17 @@ class Synthetic:
     Attributes:
       parts: The tables.
       models: For each, an object with `log_likelihood(rows)`, or None.
-      spec: Describes their columns.
-      amounts: The `Table.amounts` of one that was written elsewhere.
+      data: That in whose codes they are.
+      amounts: The `Table.amounts` of one that was read from its written values.
+      site_parts: The part that serves each site, unless that is the one in its position.
     """
 
     parts: Sequence[np.ndarray]
     models: Sequence[Any]
-    spec: TableSpec
+    data: TableClients
     amounts: Mapping[int, np.ndarray] | None = None
+    site_parts: Sequence[int] = ()
+    _scored: list["Synthetic"] = dataclasses.field(default_factory=list, init=False, repr=False)
 
     @functools.cached_property
     def rows(self) -> np.ndarray:
@@ -49,14 +53,28 @@ class Synthetic:
 
     @functools.cached_property
     def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
-        label = self.spec.label or 0
-        return tables.label_predictor(self.rows, label, self.spec.sizes[label])
+        label = self.data.spec.label or 0
+        classes = max(self.data.spec.sizes[label], self.rows[:, label].max() + 1)
+        return tables.label_predictor(self.rows, label, classes)
 
     def written(self, run: Run) -> Written:
         """With the numbers of `synthetic.csv`."""
-        schema = run.data.schema
+        schema = self.data.schema
         numbers = schema.numbers(self.rows, run.rng("values"), self.amounts)
         return Written(schema.modelled, self.rows, numbers)
+
+    def as_scored(self, run: Run) -> "Synthetic":
+        """In the codes of the scores. What a learnt schema wrote is read back, as from a file."""
+        if self.data is run.job.data:
+            return self
+        if not self._scored:
+            schema, exact = self.data.schema, run.job.data
+            texts = schema.texts(self.rows, self.written(run).numbers)
+            table = user_tables.read_back(texts, schema, exact.schema)
+            parts = np.split(table.rows, np.cumsum(list(map(len, self.parts)))[:-1])
+            models, sites = [None] * len(parts), self.data.site_clients
+            self._scored.append(Synthetic(parts, models, exact, table.amounts, sites))
+        return self._scored[0]
 
     def nll(self, rows: np.ndarray) -> float | None:
         """Under the mixture that the tables form together."""
@@ -69,19 +87,21 @@ class Synthetic:
         return -float(np.logaddexp.reduce(terms).mean())
 
     def of_site(self, site: int) -> "Synthetic":
-        return (
-            self
-            if len(self.parts) == 1
-            else Synthetic([self.parts[site]], [self.models[site]], self.spec)
-        )
+        if len(self.parts) == 1:
+            return self
+        part = self.site_parts[site] if self.site_parts else site
+        return Synthetic([self.parts[part]], [self.models[part]], self.data)
+
+
+def _sizes(data: TableClients) -> list[int]:
+    """With a code for what a learnt schema writes and no real row holds, such as `other`."""
+    return [size + bool(data.own) for size in data.spec.sizes]
 
 
 def errors(
-    run: Run, real: np.ndarray, synthetic: np.ndarray, wanted: Sequence[Marginal]
+    data: TableClients, real: np.ndarray, synthetic: np.ndarray, wanted: Sequence[Marginal]
 ) -> np.ndarray:
-    return np.array(
-        [tables.marginal_error(real, synthetic, run.data.spec.sizes, q) for q in wanted]
-    )
+    return np.array([tables.marginal_error(real, synthetic, _sizes(data), q) for q in wanted])
 
 
 def model_error(run: Run, model: Any) -> float:
@@ -103,15 +123,16 @@ def score(*, run: Run, trained: TrainedGenerator, samples: Synthetic) -> Scores:
         _score_membership,
         _score_heterogeneity,
     )
+    scored = samples.as_scored(run)
     with trained.population.taking_turns():  # Several scores call the table's model.
-        each = run.runtime.pool.map(lambda step: step(run, samples), steps)
+        each = run.runtime.pool.map(lambda step: step(run, scored), steps)
     return {name: value for scores in each for name, value in scores.items()}
 
 
 def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
-    data, workload = run.data, run.data.spec.workload
+    data, workload = run.job.data, run.job.data.spec.workload
     wanted = marginals.closure(workload)
-    gaps = errors(run, data.train, synthetic.rows, wanted)
+    gaps = errors(run.job.data, data.train, synthetic.rows, wanted)
     orders = np.array(list(map(len, wanted)))
     scores: Scores = {"workload_error": gaps.mean()}
     for order, metric in enumerate(BY_ORDER, 1):
@@ -121,12 +142,12 @@ def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
     unseen = marginals.draw_workload(len(data.spec.sizes), size, _UNSEEN_SEED, apart=workload)
     if not unseen:
         return scores | {"unseen_workload_error": "the workload has every triple of columns"}
-    gaps = errors(run, data.train, synthetic.rows, marginals.closure(unseen))
+    gaps = errors(run.job.data, data.train, synthetic.rows, marginals.closure(unseen))
     return scores | {"unseen_workload_error": gaps.mean()}
 
 
 def _score_values(run: Run, synthetic: Synthetic) -> Scores:
-    real, made = run.data.written(), synthetic.written(run)
+    real, made = run.job.data.written(), synthetic.written(run)
     distances = written_values.column_distances(real, made)
     _name_bad_columns(run, real, made, distances)
     scores: Scores = {
@@ -136,7 +157,7 @@ def _score_values(run: Run, synthetic: Synthetic) -> Scores:
     }
     one_column = "the table has one column" * (len(real.columns) < 2)
     scores["pair_trends"] = one_column or written_values.pair_trends(real, made)
-    held_out = run.data.written(held_out=True)
+    held_out = run.job.data.written(held_out=True)
     if min(len(held_out), len(made)) < _FEWEST_ROWS:
         few = f"fewer than {_FEWEST_ROWS} rows are held out or synthetic"
         return scores | {"detection_auc": few, "attribute_inference": few}
@@ -159,7 +180,7 @@ def _name_bad_columns(run: Run, real: Written, made: Written, distances: np.ndar
     name = run.job.generator.name
     run.note(f"{results.BAD_COLUMNS}{name}: {', '.join(names[:_MOST_NAMED])}{more}.")
     for column, position in ((real.columns[i], i) for i in bad):
-        error = tables.marginal_error(real.codes, made.codes, run.data.spec.sizes, (position,))
+        error = tables.marginal_error(real.codes, made.codes, _sizes(run.job.data), (position,))
         if column.bins and distances[position] > error / 2 + _BAD_DISTANCE:
             run.note(
                 f"The bins of {column.name} are too coarse for any generator. In a schema, give "
@@ -168,18 +189,18 @@ def _name_bad_columns(run: Run, real: Written, made: Written, distances: np.ndar
 
 
 def _why_no_auc(run: Run) -> str:
-    label = run.data.spec.label
+    label = run.job.data.spec.label
     if not run.settings["evaluation.auc"]:
         return "evaluation.auc is off"
     if label is None:
         return "the table has no label; --set table.label=COLUMN names one"
-    if run.data.spec.sizes[label] > _MOST_CLASSES:
+    if run.job.data.spec.sizes[label] > _MOST_CLASSES:
         return f"the label has over {_MOST_CLASSES} classes"
-    return "" if len(run.data.held_out) else _NOTHING_HELD_OUT
+    return "" if len(run.job.data.held_out) else _NOTHING_HELD_OUT
 
 
 def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
-    data, label, no_auc = run.data, run.data.spec.label, _why_no_auc(run)
+    data, label, no_auc = run.job.data, run.job.data.spec.label, _why_no_auc(run)
 
     def held_out_scores(made: Synthetic, rows: np.ndarray) -> dict[str, float | None]:
         if not len(rows):
@@ -187,8 +208,11 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
         auc = None if no_auc else tables.auc(rows[:, label], made.predictor(rows))
         return {"nll": made.nll(rows), "auc": auc}
 
+    no_nll = "the generator has no likelihood"
+    if run.data is not data:
+        no_nll = "a learnt schema has codes of its own, on which likelihoods do not compare"
     reasons = {
-        "nll": "the generator has no likelihood" if len(data.held_out) else _NOTHING_HELD_OUT,
+        "nll": no_nll if len(data.held_out) else _NOTHING_HELD_OUT,
         "auc": no_auc or "the held-out rows have only one class",
         "workload_error": "no site has rows",
     }
@@ -202,7 +226,7 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
         by_site[name] = dict.fromkeys(reasons)
         if len(rows) and len(made.rows):
             by_site[name] = held_out_scores(made, data.held_out[data.held_out_sites == site])
-            by_site[name]["workload_error"] = errors(run, rows, made.rows, wanted).mean()
+            by_site[name]["workload_error"] = errors(run.job.data, rows, made.rows, wanted).mean()
     for metric, reason in reasons.items():
         known = {n: site[metric] for n, site in by_site.items() if site[metric] is not None}
         scores[f"site_{metric}"] = np.array(list(known.values())).mean() if known else reason
@@ -212,7 +236,7 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
 
 
 def _score_membership(run: Run, synthetic: Synthetic) -> Scores:
-    train, held_out, pool = run.data.train, run.data.held_out, run.runtime.pool
+    train, held_out, pool = run.job.data.train, run.job.data.held_out, run.runtime.pool
     if not len(held_out):
         return dict.fromkeys(specs.names(MEMBERSHIP), _NOTHING_HELD_OUT)
     return {
@@ -222,7 +246,7 @@ def _score_membership(run: Run, synthetic: Synthetic) -> Scores:
 
 
 def _score_heterogeneity(run: Run, synthetic: Synthetic) -> Scores:
-    each = tables.heterogeneity(run.data.clients, run.data.spec.sizes)
+    each = tables.heterogeneity(run.job.data.clients, run.job.data.spec.sizes)
     values = each.mean(), each.std(), each.min(), each.max()
     return dict(zip(specs.names(HETEROGENEITY), values, strict=True))
 

@@ -36,9 +36,9 @@ def columns(path: Path, name: str, real: Written, synthetic: Written) -> None:
                     "empty or text: {:.0%} real, {:.0%} synthetic".format(*shares), size=7
                 )
         else:
-            _shares(
-                axes, real.codes[:, position], synthetic.codes[:, position], column.code_names()
-            )
+            made = synthetic.codes[:, position]
+            names = column.code_names() + ["(other)"] * bool((made == column.size).any())
+            _shares(axes, real.codes[:, position], made, names)
         axes.set_title(column.name[:36], fontsize=9)
         axes.tick_params(labelsize=7)
         axes.spines[["top", "right"]].set_visible(False)

@@ -49,10 +49,15 @@ _SETTINGS = {
     ),
     **scoped(
         "table",
-        schema=Setting("", "The file that declares your table's public categories and bounds."),
+        schema=Setting("", "Declares your columns' public values. The others are learnt."),
         label=Setting("", "Your column to predict."),
         client_column=Setting("", "Your column that names each row's site."),
         person_column=Setting("", "Your column that names each row's person."),
+        person_ids=Setting(
+            "auto",
+            "Whether its values mean the same at all sites, or each site numbers its own.",
+            choices=("auto", "shared", "by_site"),
+        ),
         identifiers=Setting("", "Your columns to leave out, parted by commas."),
         header=Setting("auto", "Whether your files have one.", choices=("auto", "yes", "no")),
         decimal=Setting("auto", "Their decimal mark.", choices=("auto", "point", "comma")),
@@ -61,7 +66,7 @@ _SETTINGS = {
         encoding=Setting("", "That of your text files, such as cp1251 or shift_jis."),
         coding=Setting(
             1,
-            "How a schema is inferred: 2 for your table; 1 for equal bins.",
+            "How a built-in table is coded: 1 takes two codes of census for amounts.",
             choices=(1, 2),
             datasets={"census": 2},
         ),

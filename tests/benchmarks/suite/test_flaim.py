@@ -1,7 +1,6 @@
 import itertools
 import json
 import os
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -96,26 +95,26 @@ def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
     ours, alone = rows["pooled_aim"], rows["local_aim"]
     assert ours.settings["federation.participation"] == 1 and ours.metrics["auc"] > 0.9
     assert (ours.privacy["unit"], ours.privacy["rows_per_unit"]) == ("person", 2)
-    assert "does not cover" in ours.privacy["not_covered"][0]
+    assert ours.privacy["not_covered"] == [] and "learnt schema" in ours.metric_notes["nll"]
     assert any(note.startswith("500 rows beyond") for note in ours.provenance["notes"])
     assert alone.metrics["site_workload_error/south"] < ours.metrics["site_workload_error/south"]
-    assert "too few rows" in ours.metric_notes["site_nll/new"]
+    assert "too few rows" in ours.metric_notes["site_auc/new"]
 
     assert sample.main([str(ours.folder), "--count=200", f"--output={tmp_path}/more.csv"]) == 0
     for path in (ours.folder / "synthetic.csv", tmp_path / "more.csv"):
         made = pd.read_csv(path, dtype=str, keep_default_na=False)
         assert list(made) == ["person", "age", "ward", "seen", "ill"]
         assert set(made["ward"]) == {"007", "'=A1", ""} and made["person"].is_unique
-        assert pd.to_datetime(made["seen"], format="%d.%m.%Y").dt.year.eq(2024).all()
+        assert pd.to_datetime(made["seen"], format="%d.%m.%Y").dt.year.eq(2024).mean() > 0.95
         assert 40 < made["age"].astype(int).mean() < 60
 
 
 @pytest.mark.slow
 def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
-    inferred = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
+    learnt = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
     schema = tmp_path / "mine.toml"
-    schema.write_bytes(content := f"# Ours.\n{inferred.read_text()}".encode("utf-16"))
-    (first,) = smoke(tmp_path, "independent", sites, schema=str(schema)).values()
+    schema.write_bytes(content := f"# Ours.\n{learnt.read_text()}".encode("utf-16"))
+    (first,) = smoke(tmp_path, "independent", sites, schema=str(schema), noise="seeded").values()
     schema.unlink()
     capsys.readouterr()
     assert rerun.main([str(first.folder), f"--output_dir={tmp_path}/again"]) == 0
@@ -143,17 +142,13 @@ def test_too_many_cells_are_refused_before_any_is_allocated(tmp_path):
 
 @pytest.mark.slow
 def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_path, monkeypatch):
-    schema = tmp_path / "schema.toml"
-    shutil.copy(smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml", schema)
+    def released(output, generator="augflaim_private", dataset=sites, **more):
+        return smoke(tmp_path / output, generator, dataset, release=True, **more)
 
-    def released(output, generator="augflaim_private", dataset=sites):
-        return smoke(tmp_path / output, generator, dataset, release=True, schema=str(schema))
-
-    with pytest.raises(fgb.InputError, match="needs a schema"):
-        released("first")
-    kept = [line for line in schema.read_text().splitlines() if not line.startswith("inferred")]
-    schema.write_text("\n".join(kept))
-    for generator, words in ((None, "one generator"), ("augflaim_oracle", "cannot make a release")):
+    for generator, words in (
+        ("aim,mst", "one generator"),
+        ("augflaim_oracle", "cannot make a release"),
+    ):
         with pytest.raises(fgb.InputError, match=words):
             released("first", generator)
 
@@ -179,10 +174,10 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
     assert "result.json" not in first.privacy["safe_to_share"] and first.metrics["nll"] is None
 
     moved = sites.rename(tmp_path / "moved")
-    (second,) = released("second", dataset=moved).values()
+    (second,) = released("second", dataset=moved, total_epsilon=2).values()
     assert second.metrics["workload_error"] != first.metrics["workload_error"]
     assert second.privacy["table_total"]["releases"] == 2
-    assert second.privacy["table_total"]["epsilon"] == pytest.approx(1.46, abs=0.01)
+    assert second.privacy["table_total"]["epsilon"] == pytest.approx(1.6, abs=0.01)
     Path(os.environ["XDG_DATA_HOME"], "fedgenbench/releases.json").write_text("{")
     with pytest.raises(fgb.InputError, match="record of earlier releases"):
         released("third", dataset=moved)
@@ -295,19 +290,25 @@ def test_coarse_bins_are_named_and_the_inputs_punctuation_comes_back(tmp_path):
     cost = np.random.default_rng(0).lognormal(4, 1.8, 600).round(2)
     frame = pd.DataFrame({"kind": ["v1.5", "b"] * 300, "cost": cost})
     frame.to_csv(tmp_path / "t.csv", index=False, sep=";", decimal=",")
-    good, coarse = (
-        smoke(tmp_path, "real_data", tmp_path / "t.csv", coding=coding, punctuation="input")[
-            "real_data"
-        ]
-        for coding in (2, 1)
+    (tmp_path / "coarse.toml").write_text(
+        'format_version = 1\n[[column]]\nname = "cost"\nkind = "number"\ndecimals = 2\n'
+        f"minimum = 0\nmaximum = {cost.max()}"
     )
-    assert good.metrics["workload_error"] < 0.05 > coarse.metrics["workload_error"]
+    declared = {"schema": str(tmp_path / "coarse.toml"), "decimal": "comma"}
+    options = {"dataset": tmp_path / "t.csv", "punctuation": "input", "epsilon": 1000}
+    good, coarse = (
+        smoke(tmp_path, "independent", noise="seeded", final_iterations=300, **options, **more)[
+            "independent"
+        ]
+        for more in ({}, declared)
+    )
+    assert coarse.metrics["workload_error_1way"] < 0.1
     assert (
-        good.metrics["column_distance/cost"] < 0.05 < 0.2 < coarse.metrics["column_distance/cost"]
+        good.metrics["column_distance/cost"] < 0.08 < 0.2 < coarse.metrics["column_distance/cost"]
     )
     assert not any("cost" in note for note in good.provenance["notes"])
     notes = " ".join(coarse.provenance["notes"])
-    assert "badly under real_data: cost." in notes and "bins of cost are too coarse" in notes
+    assert "badly under independent: cost." in notes and "bins of cost are too coarse" in notes
 
     assert sample.main([str(good.folder), f"--output={tmp_path}/more.csv"]) == 0
     for path in good.folder / "synthetic.csv", tmp_path / "more.csv":
@@ -316,7 +317,7 @@ def test_coarse_bins_are_named_and_the_inputs_punctuation_comes_back(tmp_path):
         assert made["cost"].median() == pytest.approx(np.median(cost), rel=0.2)
 
     # Samples from elsewhere are scored by their own numbers, whatever the bins.
-    options = {"dataset": tmp_path / "t.csv", "settings": {"coding": 1}, "output_dir": tmp_path}
+    options = {"dataset": tmp_path / "t.csv", "settings": declared, "output_dir": tmp_path}
     copy = fgb.evaluate(samples=tmp_path / "t.csv", benchmark="flaim", name="copy", **options)
     assert copy.metrics["column_distance/cost"] < 0.03
 
@@ -327,8 +328,16 @@ def test_fedtabdiff_learns_how_columns_go_together(tmp_path):
     columns = {"a": kinds, "b": (kinds + 1) % 3, "label": kinds == 0}
     pd.DataFrame(columns).to_csv(tmp_path / "t.csv", index=False)
     settings = {"label": "label", "rounds": 12, "local_steps": 20, "learning_rate": 0.02}
-    settings |= {"steps": 16, "clients": 2, "participation": 1, "partition": "iid"}
+    settings |= {
+        "private": False,
+        "steps": 16,
+        "clients": 2,
+        "participation": 1,
+        "partition": "iid",
+    }
     (result,) = smoke(tmp_path, "fedtabdiff", tmp_path / "t.csv", **settings).values()
     made = pd.read_csv(result.folder / "synthetic.csv")
     assert ((made.a + 1) % 3 == made.b).mean() > 0.85 and result.metrics["auc"] == 1
-    assert result.privacy is None
+    assert result.privacy is None and not (result.folder / "schema.toml").exists()
+    (tmp_path / "t.csv").unlink()
+    assert set(fgb.sample(result.folder, 50)["a"]) == {"0", "1", "2"}

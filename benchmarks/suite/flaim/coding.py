@@ -1,0 +1,130 @@
+"""Codes a run's rows for its generator. A private run learns the schema that nobody declared.
+
+Planning reads a user's table exactly. That reading serves the scores, and the rows that are not
+private. Nothing here lets it reach a private generator.
+"""
+
+import dataclasses
+import itertools
+from pathlib import Path
+
+import numpy as np
+
+from fedgenbench.benchmarks.core import npz, upgrade
+from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.privacy import Privacy
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.specs import Generator
+from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite.flaim import data
+from fedgenbench.benchmarks.suite.flaim.data import TableClients
+from fedgenbench.benchmarks.training.loop import STAGE, Run, checkpoint_path
+from fedgenbench.data import files
+from fedgenbench.data.tables import schema_file, user_tables
+from fedgenbench.data.tables.learning import losses, tables
+from fedgenbench.data.tables.learning.counting import AddNoise
+from fedgenbench.data.tables.learning.learner import Allowance
+from fedgenbench.data.tables.learning.tables import LearntTable
+from fedgenbench.data.tables.user_tables import Table
+from fedgenbench.federated.privacy.budget import Charge, rho_of
+from fedgenbench.federated.privacy.noise import Noise
+
+_DELTA_SHARE = 0.5
+
+
+def _path(folder: Path) -> Path:
+    """Named so that it moves, and is checked, with the generator's checkpoint."""
+    return checkpoint_path(folder, f"{STAGE}-schema")
+
+
+def is_learnt(job: Job) -> bool:
+    return bool(job.privacy and job.data.own and tables.is_needed(job.data.own.source))
+
+
+def allowance(privacy: Privacy, generator: Generator) -> Allowance:
+    """Sampled steps are accounted for only after a charge that was fixed in advance."""
+    delta, may_sample = _DELTA_SHARE * privacy.delta, not generator.can_release
+    rho = rho_of(privacy.epsilon, privacy.delta - delta)
+    return Allowance(rho, delta, privacy.rows_per_unit, fixed=may_sample)
+
+
+def drawing_from(noise: Noise) -> AddNoise:
+    numbers = itertools.count()
+    return lambda counts, sigma: noise.gaussian(
+        counts, sigma, (guarantee.SCHEMA_STEP, next(numbers))
+    )
+
+
+def for_training(run: Run) -> TableClients:
+    """What the generator trains on. Writes `schema.toml`, unless it would hold exact values."""
+    job, coded = run.job, run.job.data
+    if job.privacy and is_learnt(job):
+        allowed = allowance(job.privacy, job.generator)
+        coded = _recoded(job, _learnt_once(run, allowed), allowed.delta)
+    elif coded.own:
+        npz.save(
+            _path(run.folder), {"schema": schema_file.as_text(coded.schema), "rows": coded.size}
+        )
+    if coded.own and coded.schema.inferred:
+        return coded
+    files.write_text(run.folder / "schema.toml", schema_file.as_text(coded.schema))
+    return coded
+
+
+def _learnt_once(run: Run, allowed: Allowance) -> LearntTable:
+    if not _path(run.folder).exists():
+        run.activity = "learning the schema"
+        exact, add_noise = run.job.data, drawing_from(guarantee.noise(run))
+        learnt = tables.learn(exact.own, exact.places[0], allowed, add_noise)
+        texts = {"schema": schema_file.as_text(learnt.schema), "sites": ""}
+        texts |= {"sites": schema_file.as_text(learnt.sites)} if learnt.sites else {}
+        npz.save(_path(run.folder), learnt._asdict() | texts)
+    saved = npz.load(_path(run.folder))
+    sites = schema_file.from_text(saved["sites"]) if saved["sites"] else None
+    return LearntTable(schema_file.from_text(saved["schema"]), sites, saved["rows"], saved["rho"])
+
+
+def _recoded(job: Job, learnt: LearntTable, delta: float) -> TableClients:
+    exact, schema = job.data, learnt.schema
+    source, (train, held_out) = exact.own.source, exact.places
+    table = user_tables.encoded(exact.source, schema, source.files)
+    count, site_clients = len(exact.clients), []
+    owners = np.repeat(np.arange(count), list(map(len, exact.clients)))
+    if learnt.sites:
+        of_rows = user_tables.encoded("", learnt.sites, source.files).rows[:, 0]
+        train = np.sort(train)
+        owners, count = of_rows[train], learnt.sites.columns[0].size
+        site_clients = of_rows[np.unique(exact.own.sites, return_index=True)[1]].tolist()
+    comma = source.options.decimal == "comma"
+    commas = [c.name for c in schema.modelled if c.kind == "number" and (comma or c.decimal_comma)]
+    notes = [note for note in exact.notes if note not in user_tables.schema_notes(exact.schema)]
+    notes += user_tables.schema_notes(schema)
+    if lost := str(losses.of(source, exact.schema, schema)):
+        notes.append(
+            f"Too few rows share {lost}, so the privately learnt schema has lost them. A declared "
+            "schema keeps them: --set table.schema=FILE."
+        )
+    spec = data.spec_of(schema, schema.rows or learnt.rows, job.settings)
+    return dataclasses.replace(
+        data.dealt(table, spec, train, held_out, owners, count),
+        notes=notes,
+        punctuation=exact.punctuation._replace(decimal_commas=commas),
+        size=schema.rows or round(learnt.rows / data.training_share(job.settings)),
+        spent=[Charge("the schema", learnt.rho, delta)],
+        site_clients=site_clients,
+    )
+
+
+def of_stored_run(result: Result, settings: Settings) -> TableClients:
+    """Clients without rows, which are all that drawing from the run needs."""
+    path = _path(result.folder)
+    saved = npz.load(path) if path.exists() else upgrade.table_coding(result.folder)
+    schema = schema_file.from_text(saved["schema"])
+    spec = data.spec_of(schema, schema.rows or saved["rows"], settings)
+    table = Table(
+        result.provenance["data_source"], schema, np.zeros((0, len(spec.sizes)), np.int16)
+    )
+    count = len(npz.load(checkpoint_path(result.folder, STAGE))["clients"])
+    none = np.zeros(0, np.int64)
+    return data.dealt(table, spec, none, none, none, count)

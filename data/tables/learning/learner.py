@@ -1,0 +1,242 @@
+"""Decides each column's kind, lists its categories, and shares the budget out."""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fedgenbench.data.tables import discretize, inference, values
+from fedgenbench.data.tables.cells import Cells
+from fedgenbench.data.tables.discretize import OTHER, FileColumn, spelling_key
+from fedgenbench.data.tables.learning import amounts, forms, grain, styles
+from fedgenbench.data.tables.learning.counting import AddNoise, Counter
+from fedgenbench.data.tables.learning.forms import RawColumn
+from fedgenbench.data.tables.schema import MOST_CODES, Column
+
+# Shares of the run's ρ. The survey and the details each take what makes their noise a thousandth
+# or a five-hundredth of the number of persons, within these limits.
+_SIZE = 0.02
+_SURVEY = 0.08, 0.25
+_DETAILS = 0.04, 0.23
+_FIXED = 0.15  # Each one's, where the shares may not depend on the table.
+
+# What the details of each cost, in histograms.
+_CATEGORY, _AMOUNTS, _PAIR = 1.0, 5.0, 0.5
+_MOST_MARKERS = 20
+
+
+class Allowance(NamedTuple):
+    """What the learner may spend.
+
+    Attributes:
+      rho: The whole run's ρ for one person. It takes half of that at most.
+      delta: The δ for its thresholds.
+      rows_per_person: The most rows that one person has.
+      fixed: Whether its cost must be the same for any table.
+    """
+
+    rho: float
+    delta: float
+    rows_per_person: int = 1
+    fixed: bool = False
+
+
+class Learnt(NamedTuple):
+    """The columns by key, the noisy number of rows, and the ρ that was spent."""
+
+    columns: dict[str, Column]
+    rows: int
+    rho: float
+
+
+def learn(
+    raw: Mapping[str, RawColumn],
+    weights: np.ndarray,
+    allowance: Allowance,
+    add_noise: AddNoise,
+    needed: Collection[str] = (),
+) -> Learnt:
+    """Learns these columns from the rows that have weight. The `needed` ones are never left out.
+
+    A person's weights must add up to 1 at most. Then all that it returns is private at its ρ and
+    the allowance's δ.
+    """
+    unnamed_index = [r.name for r in raw.values()][:2]
+    indexed = unnamed_index[0] == "column_1" and unnamed_index[-1] not in ("column_1", "column_2")
+    columns = {
+        key: Column(r.name, "identifier")
+        for key, r in raw.items()
+        if key not in needed
+        and (inference.is_named_like_persons(r.name) or (indexed and r.name == "column_1"))
+    }
+    asked = {key: r for key, r in raw.items() if key not in columns}
+    key_delta = allowance.delta / (2 * max(1, len(asked)))  # A column has two thresholds.
+    counter = Counter(weights, allowance.rows_per_person, add_noise, key_delta)
+    persons, rows = counter.size(_SIZE * allowance.rho)
+    if asked:
+        learner = _Learner(counter, asked, allowance, max(persons, 1.0), needed)
+        columns |= learner.columns()
+    rho = (_SIZE + 2 * _FIXED) * allowance.rho if allowance.fixed else counter.rho
+    return Learnt({key: columns[key] for key in raw}, max(1, round(rows)), rho)
+
+
+def blank(name: str) -> Column:
+    """A column of which nothing is known."""
+    return Column(name, "category", [OTHER], OTHER, missing=False, lenient=True)
+
+
+class _Learner:
+    def __init__(
+        self,
+        counter: Counter,
+        raw: Mapping[str, RawColumn],
+        allowance: Allowance,
+        persons: float,
+        needed: Collection[str],
+    ) -> None:
+        self._counter, self._raw, self._persons, self._needed = counter, raw, persons, needed
+        self._allowance = allowance
+        each = self._each(len(raw), persons / 1000, _SURVEY)
+        self._threshold = counter.threshold(each)
+        self._surveys = {key: forms.survey(counter, column, each) for key, column in raw.items()}
+
+    def _each(self, histograms: float, sigma: float, shares: tuple[float, float]) -> float:
+        """The ρ for each of so many histograms, to get this noise if the shares allow it."""
+        rho, fixed = self._allowance.rho, self._allowance.fixed
+        share = _FIXED if fixed else np.clip(histograms / (2 * sigma**2) / rho, *shares)
+        return float(share * rho / histograms)
+
+    def columns(self) -> dict[str, Column]:
+        surveys = self._surveys
+        with_amounts = [key for key, s in surveys.items() if s.numbers or s.thin_digits or s.dates]
+        dated = sum(bool(survey.dates) for survey in surveys.values())
+        pairs = math.comb(min(dated, grain.MOST_DATES), 2)
+        with_texts = [key for key, s in surveys.items() if s.texts or s.numbers]
+        cost = _AMOUNTS * len(with_amounts) + _CATEGORY * len(with_texts) + _PAIR * pairs
+        each = self._each(max(cost, 1), self._persons / 500, _DETAILS)
+        limit = self._counter.rho + each * cost
+
+        mark = styles.voted_mark(surveys.values())
+        columns, drafts, listed = {}, {}, {}
+        for key in surveys:
+            listed[key] = self._frequent_amounts(key, each) if key in with_amounts else {}
+            if self._is_category(key, listed[key]):
+                columns[key] = self._category(key, listed[key], each * (key in with_texts))
+            elif sum(surveys[key].dates.values()) > surveys[key].number_count:
+                drafts[key] = styles.of_dates(self._counter, self._raw[key], surveys[key], each / 2)
+            else:
+                drafts[key] = styles.of_numbers(self._raw[key], surveys[key], mark)
+
+        read = {key: styles.amounts(draft, self._raw[key]) for key, draft in drafts.items()}
+        starts = grain.starts(self._counter, drafts, read, _PAIR * each)
+        waiting = [key for key in drafts if key in with_amounts]
+        for key in sorted(drafts, key=lambda key: _depth(key, starts)):
+            draft, numbers = drafts[key], read[key]
+            frequent = self._frequent_values(key, draft, listed[key])
+            if key not in waiting:
+                column = dataclasses.replace(draft, values=sorted(frequent))
+            else:
+                if key in starts and columns[starts[key]].kind == "date":
+                    draft = dataclasses.replace(draft, after=columns[starts[key]].name)
+                    numbers, frequent = numbers - read[starts[key]], {}
+                rho = (limit - self._counter.rho) / len(waiting)
+                sigma = surveys[key].sigma
+                column = amounts.fitted(self._counter, draft, numbers, frequent, rho, sigma)
+                waiting.remove(key)
+            columns[key] = self._finished(key, column)
+        return columns
+
+    def _frequent_amounts(self, key: str, rho: float) -> dict[str, float]:
+        """The texts that pass a threshold, among those that the survey knew only by their style."""
+        raw, survey = self._raw[key], self._surveys[key]
+        if self._counter.threshold(rho) > survey.amount_count:
+            return {}
+        pairs = zip(raw.spellings, raw.forms, strict=True)
+        texts = [text if isinstance(form, tuple) else None for text, form in pairs]
+        return self._counter.frequent(texts, raw.ids, rho)
+
+    def _is_category(self, key: str, listed: Mapping[str, float]) -> bool:
+        survey = self._surveys[key]
+        words = {t: n for t, n in survey.texts.items() if not values.is_no_value(t)}
+        unknown = self._persons - survey.empty - sum(survey.texts.values()) - survey.amount_count
+        if not survey.amount_count or unknown > survey.amount_count + 3 * survey.sigma:
+            return True
+        units = {style.prefix + style.suffix for style in survey.numbers}
+        lettered = any(units) and bool(len(units) > 1 or words or survey.digits)  # As 1A, or 10th.
+        few_values = sum(listed.values()) + sum(survey.digits.values()) > 0.8 * survey.amount_count
+        mostly_words = sum(words.values()) > survey.amount_count
+        return len(words) > _MOST_MARKERS or (few_values and (mostly_words or lettered))
+
+    def _category(self, key: str, listed: Mapping[str, float], rho: float) -> Column:
+        raw, survey = self._raw[key], self._surveys[key]
+        # A public key can stand out by chance, and should not do so among words.
+        digits = {str(d): n for d, n in survey.digits.items() if n >= self._threshold}
+        texts = _merged(survey.texts | digits | dict(listed))[: MOST_CODES - 2]
+        if not texts:
+            return self._lost(key)
+        other = next((text for text in texts if spelling_key(text) == OTHER), "")
+        column = Column(
+            raw.name, "category", texts, other, missing=bool(survey.empty), lenient=True
+        )
+        if other:
+            return column
+        if rho:
+            codes = np.concatenate([discretize.codes_of(column, part)[0] for part in raw.parts])
+            (strays,), sigma = self._counter.histogram(np.where(codes < 0, 0, -1), 1, rho)
+            if strays <= 0.5 + 2 * sigma:
+                return column
+        return dataclasses.replace(column, categories=[*texts, OTHER], other=OTHER)
+
+    def _lost(self, key: str) -> Column:
+        """An identifier if its values are shown to be rare, and else a column of `other`."""
+        name, survey = self._raw[key].name, self._surveys[key]
+        rare = (
+            self._persons > 4 * self._threshold and survey.empty < self._persons - self._threshold
+        )
+        if key not in self._needed and (rare or discretize.IDENTIFIER_NAME.search(name)):
+            return Column(name, "identifier")
+        if survey.empty > self._persons / 2:
+            return dataclasses.replace(blank(name), missing=True)
+        return blank(name)
+
+    def _frequent_values(
+        self, key: str, draft: Column, listed: Mapping[str, float]
+    ) -> dict[float, float]:
+        digits = self._surveys[key].digits if draft.kind == "number" else {}
+        frequent = {float(digit): count for digit, count in digits.items()}
+        first = self._raw[key].parts[0]
+        places = np.arange(len(listed))
+        cells = Cells(list(listed), places, places, first.cells.path, draft.name)
+        numbers = discretize.numbers(draft, FileColumn(cells, first.parsing))
+        for number, count in zip(numbers.round(draft.decimals), listed.values(), strict=True):
+            if np.isfinite(number):
+                frequent[float(number)] = frequent.get(number, 0) + count
+        return frequent
+
+    def _finished(self, key: str, column: Column) -> Column:
+        """Adds the markers, and says whether a cell can be empty."""
+        survey, name = self._surveys[key], column.name
+        numbered = column.kind == "number" and not column.decimals and not column.values
+        named = discretize.IDENTIFIER_NAME.search(name) or inference.is_named_like_phones(name)
+        if numbered and named and key not in self._needed:
+            return Column(name, "identifier")
+        if not (column.values or column.bins):
+            return blank(name)
+        markers = [text for text in survey.texts if not values.is_no_value(text)]
+        missing = bool(survey.empty) or len(markers) < len(survey.texts)
+        return dataclasses.replace(column, categories=markers, missing=missing)
+
+
+def _depth(key: str, starts: Mapping[str, str]) -> int:
+    return 1 + _depth(starts[key], starts) if key in starts else 0
+
+
+def _merged(counts: Mapping[str, float]) -> list[str]:
+    """The most common spelling of each text, the most common first. `a` and `A` stay apart."""
+    kept: dict[str, str] = {}
+    for text in sorted(counts, key=lambda text: -counts[text]):
+        key = spelling_key(text)
+        kept.setdefault(text.rstrip(".") if len(key) < 3 and key.isalpha() else key, text)
+    return list(kept.values())
