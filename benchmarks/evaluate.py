@@ -55,7 +55,7 @@ def _evaluate(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    return cli.execute(_evaluate, define_flags(), __doc__, argv)
+    return cli.execute(cli.in_child(_evaluate), define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":

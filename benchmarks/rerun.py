@@ -23,7 +23,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
 from fedgenbench.benchmarks.core.settings import LATER_RULES
 from fedgenbench.benchmarks.core.specs import unknown
-from fedgenbench.benchmarks.execution import planning, reuse, runner, supervisor
+from fedgenbench.benchmarks.execution import planning, reuse, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.reporting import finding, ranking, view
 from fedgenbench.benchmarks.reporting.ranking import Row
@@ -136,8 +136,8 @@ def _rerun(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    return cli.execute(_rerun, define_flags(), __doc__, argv)
+    return cli.execute(cli.in_child(_rerun), define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":
-    sys.exit(supervisor.supervised(main, sys.argv[1:]))
+    sys.exit(main(sys.argv[1:]))

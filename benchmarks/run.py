@@ -14,7 +14,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.cli import describe
 from fedgenbench.benchmarks.core import settings
-from fedgenbench.benchmarks.execution import runner, supervisor
+from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.reporting.text import closing_table
 from fedgenbench.data.errors import InputError
 
@@ -51,6 +51,10 @@ def _run(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         chosen = [registry.find_generator(benchmark, name) for name in options.generator or ()]
         print(describe.description(benchmark, chosen or benchmark.generators))
         return 0
+    return cli.in_child(_make_runs)(options, arguments)
+
+
+def _make_runs(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     results = runner.run(
         options.benchmark,
         options.generator,
@@ -73,4 +77,4 @@ def main(argv: Sequence[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(supervisor.supervised(main, sys.argv[1:]))
+    sys.exit(main(sys.argv[1:]))

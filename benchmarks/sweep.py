@@ -16,7 +16,6 @@ from absl import flags
 
 from fedgenbench.benchmarks import cli
 from fedgenbench.benchmarks.core import settings
-from fedgenbench.benchmarks.execution import supervisor
 from fedgenbench.benchmarks.sweeps import planning, running, sweep_file
 from fedgenbench.data.errors import InputError
 
@@ -56,8 +55,8 @@ def _sweep(options: flags.FlagValues, arguments: Sequence[str]) -> int:
 
 
 def main(argv: Sequence[str]) -> int:
-    return cli.execute(_sweep, define_flags(), __doc__, argv)
+    return cli.execute(cli.in_child(_sweep), define_flags(), __doc__, argv)
 
 
 if __name__ == "__main__":
-    sys.exit(supervisor.supervised(main, sys.argv[1:]))
+    sys.exit(main(sys.argv[1:]))

@@ -16,7 +16,6 @@ COMMANDS = {
     "leaderboard": "Rank the runs in any folders, as a table or a report.",
     "rerun": "Make a stored or published run again, and compare.",
 }
-_MAKING_RUNS = "run", "sweep", "rerun"
 
 
 def main() -> int:
@@ -24,8 +23,6 @@ def main() -> int:
     if name in COMMANDS:
         sys.path.append(os.getcwd())  # For `module:Name`; last, so that it hides nothing.
         command = importlib.import_module(f"fedgenbench.benchmarks.{name}")
-        if name in _MAKING_RUNS:
-            return command.supervisor.supervised(command.main, arguments)
         return command.main(arguments)
     if name == "--version":
         print(fedgenbench.__version__)

@@ -11,6 +11,7 @@ records on one machine. A regular expression after the folder records only the m
 
 import hashlib
 import json
+import os
 import re
 import sys
 import tempfile
@@ -137,6 +138,7 @@ def _snapshot(result: fgb.Result, generator: str) -> dict[str, Any]:
 
 def record(folder: Path, pattern: str = "") -> int:
     folder.mkdir(parents=True, exist_ok=True)
+    os.environ.setdefault("FEDGENBENCH_IN_PROCESS", "1")  # Sampling loads TensorFlow here anyway.
     for benchmark, generator, settings in cases():
         words = [
             benchmark,

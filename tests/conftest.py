@@ -8,6 +8,9 @@ import pytest
 
 from fedgenbench.federated.runtime import startup
 
+# Tests patch this process, and a child is slow to start. Those of children unset this.
+os.environ["FEDGENBENCH_IN_PROCESS"] = "1"
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )

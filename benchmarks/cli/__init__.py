@@ -1,7 +1,9 @@
 """What all commands share: flag parsing, and exit statuses."""
 
+import functools
 import io
 import sys
+import types
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,8 @@ from absl import flags
 
 from fedgenbench.benchmarks.core import streams
 from fedgenbench.benchmarks.core.results import Result, load_result
+from fedgenbench.benchmarks.execution import child
 from fedgenbench.benchmarks.execution.engine import Resources
-from fedgenbench.benchmarks.execution.supervisor import INTERRUPTED
 from fedgenbench.data.errors import InputError
 
 Command = Callable[[flags.FlagValues, Sequence[str]], int]
@@ -44,12 +46,25 @@ def _status(command: Command, options: flags.FlagValues, usage: str, argv: Seque
         print(f"error: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
-        print(INTERRUPTED, file=sys.stderr)
+        print("\nInterrupted. The same command again resumes.", file=sys.stderr)
         return 130
+    except child.LostError as error:
+        print(f"error: the command ended, since {error}.", file=sys.stderr)
+        return 1
     except OSError as error:  # Such as a full disk. What was finished is whole.
         print(f"error: {error}", file=sys.stderr)
         return 1
     return status
+
+
+def in_child(command: Command) -> Command:
+    """Moves a command that makes runs, so that only the child loads TensorFlow and the data."""
+
+    def moved(options: flags.FlagValues, arguments: Sequence[str]) -> int:
+        values = types.SimpleNamespace(**options.flag_values_dict())
+        return child.call(functools.partial(command, values, arguments))
+
+    return moved if child.is_wanted() else command
 
 
 def define_data_dir(options: flags.FlagValues) -> None:
@@ -70,7 +85,9 @@ def define_stored_run_flags(options: flags.FlagValues, without_run: str = "") ->
 
 
 def stored_run_options(options: flags.FlagValues) -> dict[str, Any]:
-    return {name: options[name].value for name in ("generator", "benchmark", "dataset", "data_dir")}
+    return {
+        name: getattr(options, name) for name in ("generator", "benchmark", "dataset", "data_dir")
+    }
 
 
 def data_of(options: flags.FlagValues, result: Result) -> str:

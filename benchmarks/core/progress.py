@@ -13,14 +13,9 @@ _SECONDS_BETWEEN_LINES = 15
 _listeners: list[Callable[[str], None]] = []
 
 
-def redirect(listener: Callable[[str], None]) -> None:
-    """Sends this process's messages elsewhere, as a worker must."""
-    _listeners[:] = [listener]
-
-
 @contextlib.contextmanager
 def redirected(listener: Callable[[str], None]) -> Iterator[None]:
-    """The same, for the time of a `with` block."""
+    """Sends this process's messages elsewhere."""
     _listeners.insert(0, listener)
     try:
         yield

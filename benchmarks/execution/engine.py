@@ -1,11 +1,8 @@
-"""An engine decides where runs are made. This is what one is asked for."""
+"""What a request says about where its runs are made."""
 
 import dataclasses
 from collections.abc import Sequence
-from pathlib import Path
 
-from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.data.errors import InputError
 
@@ -52,30 +49,3 @@ class Resources:
             raise InputError(
                 f"--ray_gpus is a share of one or a whole number, not {self.ray_gpus}."
             )
-
-
-class WorkerLostError(Exception):
-    """The process that was making a run has died."""
-
-
-class TimedOutError(WorkerLostError):
-    """It died of the timeout, so another try is of no use."""
-
-
-class Engine:
-    """Makes runs. It takes `slots` calls of `run` at once, each on a thread of its own."""
-
-    slots = 1
-
-    def __init__(self, resources: Resources) -> None:
-        self.resources = resources
-
-    def run(self, job: Job, folder: Path) -> Result:
-        """Runs or resumes `job` in `folder`, which the caller has locked."""
-        raise NotImplementedError
-
-    def interrupt(self) -> None:
-        """Ends its workers. Calls that are still running then raise `WorkerLostError`."""
-
-    def close(self) -> None:
-        """Is called last, once no call is running."""

@@ -15,8 +15,8 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress, provenance, results, streams
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.execution import memory, supervisor
-from fedgenbench.benchmarks.execution.engine import Engine, Resources
+from fedgenbench.benchmarks.execution import memory
+from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.privacy import guarantee, journal, own_data, release
 from fedgenbench.benchmarks.registry import own_code, source_copies
 from fedgenbench.benchmarks.suite import scoring
@@ -47,26 +47,14 @@ def check_gpus(gpus: Sequence[int] | None) -> None:
         raise InputError(f"--gpus names {missing}, but TensorFlow sees {seen}. {GPU_CURE}")
 
 
-def announce_durations(jobs: Sequence[Job], output: Path, resources: Resources) -> None:
-    progress.say("Timing a few steps, to estimate how long training takes from scratch:")
-    seconds: dict[str, float] = {}
-    for name, job in {job.generator.name: job for job in jobs}.items():
-        try:
-            with Runtime(resources.workers, resources.gpus) as runtime:
-                run = Run(job, job.folder(output), runtime)
-                seconds[name] = registry.implementation(job.benchmark).estimate_seconds(run)
-            progress.say(f"  {name}: about {progress.duration(seconds[name])} a run")
-        except Exception as error:  # The run itself will fail, and leave a result that says so.
-            progress.say(f"  {name}: unknown ({error_format.describe(error)})")
-    total = sum(seconds.get(job.generator.name, 0) for job in jobs)
-    progress.say(f"  in all: about {progress.duration(total)}. The same command again resumes.")
-
-
-class InProcess(Engine):
-    """Makes one run at a time, in this process."""
-
-    def run(self, job: Job, folder: Path) -> Result:
-        return execute(job, folder, self.resources)
+def estimate_seconds(job: Job, folder: Path, resources: Resources) -> float | str:
+    """How long training takes from scratch, or why that is unknown."""
+    try:
+        with Runtime(resources.workers, resources.gpus) as runtime:
+            run = Run(job, folder, runtime)
+            return registry.implementation(job.benchmark).estimate_seconds(run)
+    except Exception as error:  # The run itself will fail, and leave a result that says so.
+        return error_format.describe(error)
 
 
 @contextlib.contextmanager
@@ -81,7 +69,7 @@ def _running(
     if memory.has_large_images(job):
         startup.give_back_freed_tensors()
     workers = resources.workers or memory.affordable_workers(job)
-    with supervisor.watched(job.command, folder), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
         stack.enter_context(streams.outlasting_readers())  # A plug-in may print, in a worker too.
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)

@@ -22,6 +22,7 @@ _A_RECORD = 500  # The bytes of one round of the history, or of one entry of a l
 _A_CELL = 30  # Those of a table's cell, as it is decoded and written.
 _COPIES_OF_WEIGHTS = 6  # The server's, a client's, their gradients and the optimiser's state.
 _A_PIXEL_IN_A_STEP = 50
+_A_RUN = 3_000_000_000
 _FOR_STEPS = 400_000_000
 _SAMPLE_COUNTS = "synthetic.count", "synthetic.rows", "evaluation.samples"
 
@@ -38,6 +39,11 @@ def available() -> int:
     with contextlib.suppress(OSError, ValueError):
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limit for limit in [*limits, resource.getrlimit(resource.RLIMIT_AS)[0]] if limit > 0)
+
+
+def affordable_processes() -> int:
+    """One for each core, as far as the memory goes."""
+    return max(1, min(available_cores(), available() // _A_RUN))
 
 
 def has_large_images(job: Job) -> bool:

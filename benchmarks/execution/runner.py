@@ -1,7 +1,6 @@
 """Plans a request's jobs, reuses the finished ones, and hands the rest to an engine."""
 
 import contextlib
-import multiprocessing
 import os
 import tempfile
 import threading
@@ -13,18 +12,15 @@ from typing import Any
 import filelock
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import destinations, npz, progress, results
+from fedgenbench.benchmarks.core import destinations, progress, results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
-from fedgenbench.benchmarks.execution import memory, planning, reuse, supervisor
-from fedgenbench.benchmarks.execution.engine import (
-    Engine,
-    Resources,
-    TimedOutError,
-    WorkerLostError,
-)
-from fedgenbench.benchmarks.execution.engines import processes, ray_session, serialized_job
+from fedgenbench.benchmarks.execution import child, memory, planning, reuse
+from fedgenbench.benchmarks.execution.child import LostError
+from fedgenbench.benchmarks.execution.engine import Resources
+from fedgenbench.benchmarks.execution.engines import ray_session
+from fedgenbench.benchmarks.execution.engines.local import Engine
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.benchmarks.privacy import accounts, journal
 from fedgenbench.benchmarks.reporting.text import summary
@@ -57,6 +53,9 @@ def run(
 ) -> list[Result]:
     """Runs each generator with each seed. Unfinished runs resume, and finished ones are reused.
 
+    Runs are made in a child process, so that a crash costs only its own row. With the environment
+    variable `FEDGENBENCH_IN_PROCESS=1` they are made in this one, as a debugger needs.
+
     Args:
       benchmark: Its name, `file.py:Name`, `module:Name`, a `Benchmark` subclass, or an
         `image_benchmark`.
@@ -76,8 +75,7 @@ def run(
       processes: How many of those; by default, one for each node.
       ray_address: A running cluster; by default, a private one is started.
       ray_gpus: The GPUs, or the share of one, that Ray gives each process.
-      timeout: The seconds after which a run fails. Runs are then made in another process, so that
-        a crash, too, costs only its own row. A script then needs a `__main__` guard.
+      timeout: The seconds after which a run fails.
       tensorboard: Whether to write logs for TensorBoard, to `output_dir/tensorboard`.
 
     Returns:
@@ -135,30 +133,28 @@ def run_jobs(
     planned: Sequence[Job], output: Path, resources: Resources, *, side_by_side: bool
 ) -> list[Result]:
     """Tells how each job ended. Several processes take a job each if `side_by_side`."""
-    if getattr(multiprocessing.current_process(), "_inheriting", False):
-        raise InputError(
-            'A worker is running your script. Put it below `if __name__ == "__main__":`.'
-        )
     pending = unfinished(planned, output)
     for job in pending:
         if job.privacy and job.privacy.release:
             accounts.check(job, reuse.sources(job, job.folder(output)))
-    engine = (
-        _open_engine(pending, output, resources, side_by_side) if pending else Engine(resources)
-    )
-    ending = threading.Event()
+    engine = _open_engine(pending, output, resources, side_by_side)
+    # Where runs share a machine, or nodes come and go, a death need not be the run's fault.
+    tries = _TRIES if engine.slots > 1 or resources.engine == "ray" else 1
 
     def make(number: int, job: Job) -> Result:
-        place = f"[{number}/{len(planned)}]"
-        if earlier := supervisor.attempts.get(job.command):
-            return _outcome(job, earlier)
-        if engine.slots == 1:
-            progress.say(f"{place} {job.label}")
-        folder = job.folder(output)
-        with _logged(job, output) if resources.tensorboard else contextlib.nullcontext():
-            result = _run_job(job, folder, engine, ending)
+        if isinstance(earlier := child.notes.get(job.command), Result):
+            return earlier
+        place, folder = f"[{number}/{len(planned)}]", job.folder(output)
+        if earlier:
+            result = reuse.finished(folder) or _failed(job, folder, f"running: {earlier}")
+        else:
+            if engine.slots == 1:
+                progress.say(f"{place} {job.label}")
+            with _logged(job, output) if resources.tensorboard else contextlib.nullcontext():
+                result = _run_job(job, folder, engine, tries)
         heading = " " if engine.slots == 1 else f"{place} {job.point}".strip()
         progress.say(f"{heading} {summary(result)}")
+        child.note(job.command, result)
         return result
 
     numbers = range(1, len(planned) + 1)
@@ -168,7 +164,6 @@ def run_jobs(
                 return list(map(make, numbers, planned))
             return list(threads.map(make, numbers, planned))
         finally:
-            ending.set()
             threads.shutdown(wait=False, cancel_futures=True)
             engine.interrupt()
 
@@ -186,50 +181,50 @@ def _open_engine(
 ) -> Engine:
     from fedgenbench.benchmarks.execution import execute
 
+    if not pending:
+        return Engine(resources)
     execute.check_gpus(resources.gpus)
-    count = min(resources.processes or processes.affordable(), len(pending)) if side_by_side else 1
     if resources.processes and resources.engine == "local" and not side_by_side:
         raise InputError("--processes divides a run's clients, which needs --engine=ray.")
-    apart = count > 1 or bool(resources.timeout and not supervisor.is_watching())
     for job in () if resources.ray_address else pending:
         memory.check(job)
-    if resources.engine == "ray" or apart:
-        for job in pending:
-            serialized_job.check_portable(job)
     _check_writable(output)
     if resources.engine == "ray":
+        if any(job.privacy and job.privacy.release for job in pending):
+            raise InputError(
+                "A release keeps its noise and its accounts on this machine. Leave --engine out."
+            )
         ray_session.require_ray()
         from fedgenbench.benchmarks.execution.engines.ray_cluster import RayCluster
 
         return RayCluster(resources, len(pending), divide=not side_by_side)
-    untrained = [job for job in pending if reuse.trains(job, job.folder(output))]
-    first = pending[0]
-    if (
-        untrained
-        and first.preset == "paper"
-        and first.benchmark.kind != "tables"
-        and not side_by_side
-    ):
-        execute.announce_durations(untrained, output, resources)
-    return processes.Processes(resources, count) if apart else execute.InProcess(resources)
+    if side_by_side:
+        count = resources.processes or memory.affordable_processes()
+        return Engine(resources, min(count, len(pending)))
+    engine = Engine(resources)
+    if pending[0].preset == "paper" and pending[0].benchmark.kind != "tables" and not child.notes:
+        untrained = [job for job in pending if reuse.trains(job, job.folder(output))]
+        if untrained:
+            _announce_durations(untrained, output, engine)
+    return engine
 
 
-def _outcome(job: Job, attempt: supervisor.Attempt) -> Result:
-    """Of a run that this command has made before it lost a process."""
-    with contextlib.suppress(npz.CorruptFileError):
-        stored = results.load_result(attempt.folder)
-        if stored.status != "failed" or not attempt.death or attempt.death in str(stored.error):
-            return stored
-    result = _lost(job, attempt.folder, attempt.death or "its result could not be saved")
-    progress.say(f"  {summary(result)}")
-    return result
+def _announce_durations(jobs: Sequence[Job], output: Path, engine: Engine) -> None:
+    from fedgenbench.benchmarks.execution.execute import estimate_seconds
 
-
-def _lost(job: Job, folder: Path, cause: str) -> Result:
-    result = _unattempted(job, folder, f"running: {cause}")
-    with contextlib.suppress(OSError):  # The table still shows it.
-        results.write_result(result)
-    return result
+    progress.say("Timing a few steps, to estimate how long training takes from scratch:")
+    total = 0.0
+    for name, job in {job.generator.name: job for job in jobs}.items():
+        try:
+            seconds = engine.call(estimate_seconds, job, job.folder(output), engine.resources)
+        except LostError as error:
+            seconds = str(error)
+        if isinstance(seconds, str):
+            progress.say(f"  {name}: unknown ({seconds})")
+        else:
+            progress.say(f"  {name}: about {progress.duration(seconds)} a run")
+            total += seconds * sum(other.generator.name == name for other in jobs)
+    progress.say(f"  in all: about {progress.duration(total)}. The same command again resumes.")
 
 
 def _check_writable(output: Path) -> None:
@@ -243,44 +238,48 @@ def _check_writable(output: Path) -> None:
         ) from None
 
 
-def _run_job(job: Job, folder: Path, engine: Engine, ending: threading.Event) -> Result:
+def _run_job(job: Job, folder: Path, engine: Engine, tries: int) -> Result:
     try:
         if (result := reuse.finished(folder)) is None:
             folder.mkdir(parents=True, exist_ok=True)
             if job.own_data:
                 folder.chmod(files.OWNER_ONLY)
-            with _locked_with_relatives(job, folder, ending) as others:
+            with _locked_with_relatives(job, folder, engine.ending) as others:
                 if (result := reuse.finished(folder)) is None:
                     reuse.take_over(job, folder, others)
                     journal.seed_of(job, folder)  # Made here, so that all its processes get one.
-                    return _with_retries(job, folder, engine, ending)
+                    return _with_retries(job, folder, engine, tries)
     except OSError as error:
-        return _unattempted(job, folder, f"saving: {error}")
+        return _failed(job, folder, f"saving: {error}", save=False)
     if engine.slots == 1:
         progress.say("  reusing the finished run")
     return result
 
 
-def _with_retries(job: Job, folder: Path, engine: Engine, ending: threading.Event) -> Result:
-    for tries in range(1, _TRIES + 1):
+def _with_retries(job: Job, folder: Path, engine: Engine, tries: int) -> Result:
+    for number in range(1, tries + 1):
         try:
             return engine.run(job, folder)
-        except TimedOutError as error:
-            return _lost(job, folder, str(error))
-        except WorkerLostError as error:
-            if ending.is_set():
+        except LostError as error:
+            if engine.ending.is_set():
                 raise
-            if result := reuse.finished(folder):  # It was lost only after its result had arrived.
-                return result
             cause = str(error)
-            progress.say(f"  {job.label}, try {tries} of {_TRIES}, was lost: {cause}")
-    return _lost(job, folder, f"in each of {_TRIES} tries, {cause}")
+        if result := reuse.finished(folder):  # It was lost only after its result had arrived.
+            return result
+        if tries == 1 or cause == child.TIMED_OUT:
+            return _failed(job, folder, f"running: {cause}")
+        progress.say(f"  {job.label}, try {number} of {tries}, was lost: {cause}")
+    return _failed(job, folder, f"running: in each of {tries} tries, {cause}")
 
 
-def _unattempted(job: Job, folder: Path, error: str) -> Result:
+def _failed(job: Job, folder: Path, error: str, save: bool = True) -> Result:
     from fedgenbench.benchmarks.execution import execute
 
-    return execute.unattempted(job, folder, error)
+    result = execute.unattempted(job, folder, error)
+    if save:
+        with contextlib.suppress(OSError):  # The table still shows it.
+            results.write_result(result)
+    return result
 
 
 @contextlib.contextmanager
@@ -304,7 +303,7 @@ def _locked(folder: Path, ending: threading.Event) -> Iterator[None]:
             lock.acquire(timeout=0.5)
         except filelock.Timeout:
             if ending.is_set():
-                raise WorkerLostError("the command was interrupted") from None
+                raise LostError("the command was interrupted") from None
             if not told:
                 progress.say(f"  another process is working on {folder.name}; waiting for it")
             told = True

@@ -46,8 +46,7 @@ def sweep(
       dataset: Takes the place of the file's.
       data_dir: Where data sets are looked for and cached.
       output_dir: The runs, the table and the figure go below it.
-      processes: How many runs are made at once. Above 1, or with `timeout`, a script needs a
-        `__main__` guard.
+      processes: How many runs are made at once.
       timeout: The seconds after which a run fails.
       tensorboard: Whether to write logs for TensorBoard, to `output_dir/tensorboard`.
 

@@ -12,7 +12,8 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import published, schema_file
 
 _RUN = """
-import json, re, sys, fedgenbench
+import json, os, re, sys, fedgenbench
+os.environ["FEDGENBENCH_IN_PROCESS"] = "1"
 table, schema, output = sys.argv[1:]
 settings = {"schema": schema, "label": "income>50K"}
 options = {"dataset": table, "settings": settings, "output_dir": output}

@@ -5,7 +5,6 @@ import dataclasses
 import itertools
 import math
 import queue
-import signal
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,14 +15,11 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result
-from fedgenbench.benchmarks.execution import execute, supervisor
-from fedgenbench.benchmarks.execution.engine import (
-    Engine,
-    Resources,
-    TimedOutError,
-    WorkerLostError,
-)
+from fedgenbench.benchmarks.execution import child, execute
+from fedgenbench.benchmarks.execution.child import LostError
+from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_session, ray_worker
+from fedgenbench.benchmarks.execution.engines.local import Engine
 from fedgenbench.benchmarks.execution.engines.serialized_job import SerializedJob
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime.process_group import ProcessGroup
@@ -78,7 +74,6 @@ class RayCluster(Engine):
         self._runs, self._divide = runs, divide
         self._idle: queue.SimpleQueue[_WorkerGroup] = queue.SimpleQueue()
         self._actors: list[Any] = []
-        self._closed = False
         with contextlib.ExitStack() as stack:
             stack.enter_context(ray_session.session(resources.ray_address))
             count, _ = self._layout()
@@ -122,12 +117,12 @@ class RayCluster(Engine):
 
     def _borrow(self) -> _WorkerGroup:
         """An idle group or a new one, whichever comes first: nodes may have left, or be busy."""
-        while not self._closed:
+        while not self.ending.is_set():
             with contextlib.suppress(queue.Empty):
                 return self._idle.get_nowait()
             count, cores = layout = self._layout()
             if not count:
-                raise WorkerLostError("no node with room for it is left in the cluster")
+                raise LostError("no node with room for it is left in the cluster")
             options = {"num_cpus": cores, "num_gpus": self.resources.ray_gpus, "max_concurrency": 2}
             workers = [
                 self._start(ray_worker.Worker, scheduling_strategy="SPREAD", **options)
@@ -135,13 +130,13 @@ class RayCluster(Engine):
             ]
             starting = [worker.clear.remote() for worker in workers]
             polls = itertools.count(1)
-            while self._idle.empty() and self._layout() == layout and not self._closed:
+            while self._idle.empty() and self._layout() == layout and not self.ending.is_set():
                 if next(polls) == _PATIENT_POLLS:
                     progress.say(f"  waiting for room on the cluster for {len(workers)} processes")
                 if not ray.wait(starting, num_returns=len(starting), timeout=_POLL_SECONDS)[1]:
                     return _WorkerGroup(workers, cores)
             _kill(workers)
-        raise WorkerLostError("the command was interrupted")
+        raise LostError("the command was interrupted")
 
     def run(self, job: Job, folder: Path) -> Result:
         earlier = [path for path in ray_worker.listed(folder) if path.name not in _OUTCOME]
@@ -171,29 +166,29 @@ class RayCluster(Engine):
             if not isinstance(error, ray.exceptions.RayError):
                 raise
             if timeout and time.monotonic() - started > timeout:
-                raise TimedOutError(supervisor.cause_of_death(-signal.SIGALRM)) from None
-            raise WorkerLostError(_cause(error)) from None
+                raise LostError(child.TIMED_OUT) from None
+            raise LostError(_cause(error)) from None
         finally:
             _kill([rendezvous] if rendezvous else [])
         self._idle.put(group)
         if (folder / "result.json").exists():
             return load_result(folder)
-        here = Resources(gpus=(), timeout=timeout if supervisor.is_watching() else None)
-        return execute.execute(job, folder, here, trained_on=trained_on)
+        here = Resources(gpus=(), timeout=timeout)
+        return self.call(execute.execute, job, folder, here, None, trained_on)
 
     def _follow(self, running: list[Any], first: Any, folder: Path) -> None:
         """Copies the run's files here as they appear, so that a retry starts from a checkpoint."""
         while running:
             done, running = ray.wait(running, timeout=_POLL_SECONDS)
             if complaints := [text for text in ray.get(done) if isinstance(text, str)]:
-                raise WorkerLostError(complaints[0])
+                raise LostError(complaints[0])
             lines, contents = ray.get(first.poll.remote())
             ray_worker.unpack(folder, contents)
             for line in lines if self.slots == 1 else ():
                 progress.say(line)
 
     def interrupt(self) -> None:
-        self._closed = True
+        super().interrupt()
         _kill(self._actors)
 
     def close(self) -> None:

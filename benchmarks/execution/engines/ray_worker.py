@@ -94,7 +94,6 @@ class Worker:
         self._folder = Path(self._home.name, "run")
         self._fetched: dict[Path, tuple[int, int]] = {}
         self._lines: collections.deque[str] = collections.deque()
-        progress.redirect(self._lines.append)
 
     def prepare(self, contents: Files) -> None:
         """Takes over what earlier attempts have left."""
@@ -120,9 +119,10 @@ class Worker:
         from fedgenbench.benchmarks.execution import execute
 
         process_group = _RayProcessGroup(rendezvous, rank, count) if count > 1 else None
-        if only_train:
-            return execute.train(job, self._folder, resources, process_group)
-        result = execute.execute(job, self._folder, resources, process_group)
+        with progress.redirected(self._lines.append):
+            if only_train:
+                return execute.train(job, self._folder, resources, process_group)
+            result = execute.execute(job, self._folder, resources, process_group)
         return {} if (self._folder / "result.json").exists() else str(result.error)
 
     def sees_gpu(self) -> bool:

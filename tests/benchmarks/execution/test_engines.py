@@ -179,8 +179,9 @@ def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path,
     [(["--engine=ray"], signal.SIGINT, 130), ([], signal.SIGKILL, -9)],
 )
 def test_workers_listen_only_on_loopback_and_end_with_the_command(
-    plugin, tmp_path, flags, ending, status
+    plugin, tmp_path, monkeypatch, flags, ending, status
 ):
+    monkeypatch.delenv("FEDGENBENCH_IN_PROCESS")
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\n'
         'generators = ["own.py:Waits"]\nseeds = [0, 1]'

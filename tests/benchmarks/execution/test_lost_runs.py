@@ -1,16 +1,19 @@
 """A plug-in that hangs or dies costs its own row, and no other."""
 
+import os
 import shutil
 import signal
 import subprocess
 import sys
 import time
+from concurrent import futures
 from pathlib import Path
 
 import psutil
 import pytest
 
 import fedgenbench as fgb
+from fedgenbench.benchmarks.execution import child
 
 PLUGINS = """
 import os, pathlib, signal, time
@@ -42,9 +45,43 @@ class Hangs(Fine):
         federation.run(lambda client, _: marker.touch() or time.sleep(10_000))
 """
 
+SCRIPT = """
+import contextlib, ctypes, io, threading
+from own import *
+
+class Crashes(Fine):
+    def round(self, state, federation):
+        ctypes.string_at(0)
+
+class Prints(Fine):
+    def round(self, state, federation):
+        print("process", os.getpid())
+        return state
+
+lock = threading.Lock()
+
+class Unpicklable(Prints):
+    guard = lock
+
+def processes(*generators, **options):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        rows = fgb.run("custom_images", generators, preset="smoke", **options)
+    return [row.error for row in rows], set(map(int, printed.getvalue().split()[1::2]))
+
+errors, first = processes(Crashes, Prints)
+assert errors == ["running: its process crashed (Segmentation fault)", None], errors
+assert len(first) == 1 and os.getpid() not in first
+own = fgb.Metric("own", None, "", lambda synthetic, real: 1.0)
+assert processes(Prints, "own.py:Fine", seed=1, metrics=own) == ([None, None], first)
+assert processes(Unpicklable) == ([None], {os.getpid()})
+errors, _ = processes("own.py:Hangs", timeout=1)
+assert errors == ["running: it took longer than --timeout"], errors
+"""
+
 
 @pytest.fixture
-def plugins(tmp_path):
+def plugins(tmp_path, monkeypatch):
+    monkeypatch.delenv("FEDGENBENCH_IN_PROCESS")
     (tmp_path / "own.py").write_text(PLUGINS)
     return tmp_path / "own.py"
 
@@ -75,18 +112,42 @@ def test_the_first_ctrl_c_stops_a_run_that_hangs(plugins):
     with subprocess.Popen(command(plugins, "Hangs"), stderr=subprocess.PIPE, text=True) as process:
         while not (plugins.parent / "hanging").exists() and process.poll() is None:
             time.sleep(0.1)
-        (child,) = psutil.Process(process.pid).children()
+        (worker,) = psutil.Process(process.pid).children()
         process.send_signal(signal.SIGINT)
         told = process.communicate(timeout=60)[1]
-    assert process.returncode == 130 and told.count("Interrupted") == 1 and not child.is_running()
+    assert process.returncode == 130 and told.count("Interrupted") == 1 and not worker.is_running()
 
 
 @pytest.mark.slow
-def test_the_timeout_ends_a_run_that_hangs(plugins, tmp_path):
-    options = {"preset": "smoke", "output_dir": tmp_path, "timeout": 1}
-    (result,) = fgb.run("custom_images", f"{plugins}:Hangs", **options)
-    assert result.error == "running: it took longer than --timeout"
-    assert fgb.load_result(result.folder).status == "failed"
+def test_a_script_without_a_guard_outlives_its_own_classes(plugins, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "[2/2] Prints, seed 0" in done.stderr and "cannot pickle" in done.stderr
+    (hung,) = tmp_path.glob("runs/*/Hangs-*")
+    assert fgb.load_result(hung).status == "failed"
+
+
+def test_a_child_is_kept_until_a_file_that_it_imported_is_edited(tmp_path, monkeypatch):
+    def look():
+        child.replace_if_outdated()
+        return child.call(lambda: (os.getpid(), __import__("own_width").WIDTH, os.environ["OWN"]))
+
+    (tmp_path / "own_width.py").write_text("WIDTH = 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("OWN", "a")
+    with futures.ThreadPoolExecutor(1) as thread:
+        first, *seen = thread.submit(look).result()
+        monkeypatch.setenv("OWN", "b")
+        assert seen == [1, "a"] and thread.submit(look).result() == (first, 1, "b")
+        (tmp_path / "own_width.py").write_text("WIDTH = 22")
+        second, width, _ = thread.submit(look).result()
+        with pytest.raises(ZeroDivisionError):
+            thread.submit(child.call, lambda: 1 / 0).result()
+    assert width == 22 and not psutil.pid_exists(first) and not psutil.pid_exists(second)
 
 
 def test_a_finished_run_whose_checkpoint_is_damaged_is_made_again(tmp_path):

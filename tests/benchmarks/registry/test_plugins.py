@@ -9,7 +9,7 @@ import pytest
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import run
-from fedgenbench.benchmarks.execution.engines.serialized_job import _Source
+from fedgenbench.benchmarks.execution.engines.serialized_job import unpack
 from fedgenbench.benchmarks.registry import imports, plugins
 from tests.benchmarks.plugin_generators import MeanImage
 
@@ -175,7 +175,7 @@ def test_a_module_counts_wherever_it_lies(tmp_path, monkeypatch, way, text):
     first, reworded, edited = map(loaded, ["WIDTH = 1", "WIDTH = 1  # Why.", "WIDTH = 2"])
     assert (first.value, edited.value) == (1, 2) and first.key == reworded.key != edited.key
     assert set(map(str, first.sources)) == {"gen.py", f"{name}/helper.py", f"{name}/inner.py"}
-    on_a_worker = plugins.load("generator", _Source.of(first).unpack())
+    on_a_worker = plugins.load("generator", unpack(first))
     assert (on_a_worker.value, on_a_worker.key) == (1, first.key) or way == "insert"
 
 
