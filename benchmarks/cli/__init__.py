@@ -1,5 +1,6 @@
 """What all commands share: flag parsing, and exit statuses."""
 
+import dataclasses
 import functools
 import io
 import sys
@@ -121,16 +122,8 @@ def define_run_flags(options: flags.FlagValues, processes: str) -> None:
 
 def resources(options: flags.FlagValues) -> Resources:
     gpus = None if options.gpus is None else whole_numbers("gpus", options.gpus)
-    ray = options.ray_address, options.ray_gpus
-    return Resources(
-        options.workers,
-        gpus,
-        options.engine,
-        options.processes,
-        *ray,
-        options.timeout,
-        options.tensorboard,
-    )
+    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(Resources)}
+    return Resources(**given | {"gpus": gpus})
 
 
 def status_of(results: Sequence[Result]) -> int:

@@ -69,8 +69,7 @@ def _running(
     if memory.has_large_images(job):
         startup.give_back_freed_tensors()
     workers = resources.workers or memory.affordable_workers(job)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(streams.outlasting_readers())  # A plug-in may print, in a worker too.
+    with streams.outlasting_readers(), contextlib.ExitStack() as stack:  # A plug-in may print.
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
@@ -188,9 +187,7 @@ def _machines(runtime: Runtime) -> dict[str, Any]:
 def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
     job, (status, error, _) = run.job, failure or ("completed", None, "")
     names = [metric.name for metric in job.benchmark.metrics]
-    names += sorted(
-        {*run.metrics, *run.metric_notes}.difference(names)
-    )  # Parts, like `bce/4_dress`.
+    names += sorted({*run.metrics, *run.metric_notes} - {*names})  # Parts, like `bce/4_dress`.
     unfinished = f"the run {status} before this was measured"
     spent = results.communication(run.history)
     if job.external:

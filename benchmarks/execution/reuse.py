@@ -75,14 +75,12 @@ def _stored_key(stored: Result) -> str:
 
 def finished(folder: Path) -> Result | None:
     """An earlier result that stands. A divergence would repeat; any other error may not."""
-    try:
-        result = results.load_result(folder)
-    except npz.CorruptFileError:
+    if not (result := _ended(folder, ("completed", "diverged"))):
         return None
     spends_again = result.seed is None and not (folder / "noise").exists()
     raised = any(note.startswith(results.METRIC_RAISED) for note in result.metric_notes.values())
     wanting = (raised or _damaged(folder)) and not spends_again
-    return None if result.status == "failed" or wanting else result
+    return None if wanting else result
 
 
 def _damaged(folder: Path) -> bool:
@@ -138,7 +136,7 @@ def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
         _copy(source.folder, _patterns(job, source), folder)
         return
     for other in others:
-        if _ended(other, "diverged"):
+        if _ended(other, ["diverged"]):
             _copy(other, _patterns(job, None), folder)
             continue
         for path in _files(other, _patterns(job, None)):
@@ -151,12 +149,12 @@ def _copy(source: Path, patterns: Sequence[str], folder: Path) -> None:
         files.copy(source / path, folder / path)
 
 
-def _ended(folder: Path | None, status: str = "completed") -> Result | None:
+def _ended(folder: Path | None, statuses: Sequence[str] = ("completed",)) -> Result | None:
     try:
         result = results.load_result(folder) if folder else None
     except npz.CorruptFileError:
         return None
-    return result if result and result.status == status else None
+    return result if result and result.status in statuses else None
 
 
 def _scores_alike(job: Job, result: Result) -> bool:

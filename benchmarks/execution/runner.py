@@ -106,19 +106,19 @@ def run(
     results = run_jobs(planned, output, resources, side_by_side=False)
     completed = [r for r in results if r.status == "completed" and "withheld" not in r.provenance]
     if fresh and len(completed) > 1:
-        picture = output / spec.name / f"comparison-{preset}.png"
-        try:
-            _compare(spec, completed, picture)
-        except (OSError, InputError) as error:
-            progress.say(f"The picture that compares the runs could not be made: {error}")
+        _compare(spec, completed, output / spec.name / f"comparison-{preset}.png")
     return results
 
 
 def _compare(spec: BenchmarkSpec, completed: Sequence[Result], path: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
-        registry.implementation(spec).compare(completed, drawn := Path(scratch, path.name))
-        if drawn.exists():
-            destinations.write_report(path, drawn.read_bytes(), "comparison", "png", "--output_dir")
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            registry.implementation(spec).compare(completed, drawn := Path(scratch, path.name))
+            if drawn.exists():
+                content = drawn.read_bytes()
+                destinations.write_report(path, content, "comparison", "png", "--output_dir")
+    except (OSError, InputError) as error:
+        progress.say(f"The picture that compares the runs could not be made: {error}")
 
 
 def _split(names: str) -> list[str]:
@@ -295,19 +295,12 @@ def _locked_with_relatives(job: Job, folder: Path, ending: threading.Event) -> I
                 return
 
 
-@contextlib.contextmanager
-def _locked(folder: Path, ending: threading.Event) -> Iterator[None]:
+def _locked(folder: Path, ending: threading.Event) -> contextlib.AbstractContextManager[Any]:
     lock, told = filelock.FileLock(folder / ".lock"), False
-    while not lock.is_locked:
-        try:
-            lock.acquire(timeout=0.5)
-        except filelock.Timeout:
-            if ending.is_set():
-                raise LostError("the command was interrupted") from None
-            if not told:
-                progress.say(f"  another process is working on {folder.name}; waiting for it")
-            told = True
-    try:
-        yield
-    finally:
-        lock.release()
+    while not ending.is_set():
+        with contextlib.suppress(filelock.Timeout):
+            return lock.acquire(timeout=0.5)
+        if not told:
+            progress.say(f"  another process is working on {folder.name}; waiting for it")
+        told = True
+    raise LostError("the command was interrupted")

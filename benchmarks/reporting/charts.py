@@ -1,6 +1,7 @@
 """A board's quality against its traffic, and its learning curves."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -83,12 +84,8 @@ def _curves(axes: Axes, view: View, by_traffic: bool) -> bool:
     return bool(drawn)
 
 
-def by_traffic(axes: Axes, view: View) -> bool:
-    return _curves(axes, view, True)
-
-
-def by_round(axes: Axes, view: View) -> bool:
-    return _curves(axes, view, False)
+by_traffic = functools.partial(_curves, by_traffic=True)
+by_round = functools.partial(_curves, by_traffic=False)
 
 
 def figure(view: View, panels: Sequence[Panel]) -> Figure | None:
@@ -118,9 +115,8 @@ def figure(view: View, panels: Sequence[Panel]) -> Figure | None:
 def losses(view: View) -> Figure | None:
     """A panel for each row."""
     curves = [(i, row, _curve(row, "loss")) for i, row in enumerate(view.board.rows)]
-    if view.board.first.layout["curve"] != "loss" or not (
-        curves := [c for c in curves if c[2].size]
-    ):
+    curves = [(i, row, curve) for i, row, curve in curves if curve.size]
+    if view.board.first.layout["curve"] != "loss" or not curves:
         return None
     across = min(len(curves), 4)
     down = math.ceil(len(curves) / across)

@@ -39,30 +39,19 @@ def escape_markdown(text: str) -> str:
 
 
 def markdown_table(view: View) -> str:
-    lines = [
-        ["#", "generator", *(escape_markdown(field.title) for field in view.fields)],
-        ["--:", "---", *["--:"] * len(view.fields)],
-        *(
-            [
-                row.mark,
-                escape_markdown(row.name),
-                *(str(c).replace("*", "\\*") for c in view.cells(row)),
-            ]
-            for row in view.rows
-        ),
-    ]
+    lines = [["#", "generator", *(escape_markdown(field.title) for field in view.fields)]]
+    lines.append(["--:", "---", *["--:"] * len(view.fields)])
+    for row in view.rows:
+        cells = [str(cell).replace("*", "\\*") for cell in view.cells(row)]
+        lines.append([row.mark, escape_markdown(row.name), *cells])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
 def markdown(views: Sequence[View], notes: Sequence[str]) -> str:
     blocks = []
     for view in views:
-        data = f"Data: {view.board.first.provenance['data_source']}."
-        blocks += [
-            f"## {escape_markdown(view.board.title)}",
-            escape_markdown(data),
-            markdown_table(view),
-        ]
+        title = f"## {escape_markdown(view.board.title)}"
+        blocks += [title, escape_markdown(view.board.source), markdown_table(view)]
         blocks += map(escape_markdown, view.notes)
     return "\n\n".join([*blocks, *map(escape_markdown, notes)]) + "\n"
 
@@ -86,7 +75,7 @@ def _caption(view: View, bold: bool) -> str:
     over = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
     spread = f" Mean ± standard deviation over {over} seeds." * (seeds[-1] > 1)
     best = " The best ranked values are bold." * bold
-    return f"{board.title}. Data: {board.first.provenance['data_source']}.{spread}{best}"
+    return f"{board.title}. {board.source}{spread}{best}"
 
 
 def _latex_table(view: View, label: str) -> list[str]:

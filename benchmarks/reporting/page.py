@@ -10,20 +10,18 @@ from fedgenbench.benchmarks.reporting import charts, plots
 from fedgenbench.benchmarks.reporting.ranking import Row, is_published
 from fedgenbench.benchmarks.reporting.view import View
 
+_CAPTIONS: dict[charts.Panel, str] = {
+    charts.pareto: "Final quality against traffic. Reference rows are hollow; flagged and external "
+    "ones are left out.",
+    charts.by_traffic: "Quality in training, against the traffic so far.",
+    charts.by_round: "Quality by round. Curves are means over the seeds at hand.",
+}
+
 
 def _plots(view: View) -> list[tuple[str, str]]:
     """Captions and pictures."""
-    drawn = {
-        "Final quality against traffic. Reference rows are hollow; flagged and external ones are "
-        "left out.": charts.figure(view, [charts.pareto]),
-        "Quality in training, against the traffic so far.": charts.figure(
-            view, [charts.by_traffic]
-        ),
-        "Quality by round. Curves are means over the seeds at hand.": charts.figure(
-            view, [charts.by_round]
-        ),
-        "Each model's own training loss.": charts.losses(view),
-    }
+    drawn = {caption: charts.figure(view, [panel]) for panel, caption in _CAPTIONS.items()}
+    drawn["Each model's own training loss."] = charts.losses(view)
     return [(text, data_address(plots.rendered(c), "png")) for text, c in drawn.items() if c]
 
 
@@ -40,9 +38,5 @@ def render(views: Sequence[View], notes: Sequence[str]) -> str:
         lstrip_blocks=True,
     )
     return environment.get_template("report.html").render(
-        views=views,
-        notes=notes,
-        plots=_plots,
-        samples=_samples,
-        is_published=is_published,
+        views=views, notes=notes, plots=_plots, samples=_samples, is_published=is_published
     )

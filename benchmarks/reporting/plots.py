@@ -59,13 +59,8 @@ def image_grid(
     for index, row in enumerate(rows):
         sheet[index, :height, : len(row), :width] = row.transpose(1, 0, 2, 3)
     sheet = sheet.reshape(len(rows) * (height + 1), -1, channels)[:-1, :-1]
-    axes.imshow(
-        sheet[..., 0] if channels == 1 else sheet,
-        cmap="gray",
-        vmin=0,
-        vmax=1,
-        interpolation="nearest",
-    )
+    pixels = sheet[..., 0] if channels == 1 else sheet
+    axes.imshow(pixels, cmap="gray", vmin=0, vmax=1, interpolation="nearest")
     axes.set_title(title, fontsize=10)
     axes.set_xticks([])
     axes.set_yticks((np.arange(len(row_names)) + 0.5) * (height + 1), row_names, fontsize=8)

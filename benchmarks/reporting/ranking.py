@@ -93,13 +93,16 @@ class Board:
                 privacy = privacy.replace(",", ", no row holds its claim of", 1)
             elif any(map(_only_simulates, self.runs)):
                 privacy = privacy.replace(",", ", simulated", 1)
-        name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}"
-        return (
-            name
-            + privacy
-            + ", personalised" * self.personalised
-            + f", {self.apart}" * bool(self.apart)
-        )
+        name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}{privacy}"
+        return _listed(name, "personalised" * self.personalised, self.apart)
+
+    @property
+    def source(self) -> str:
+        return f"Data: {self.first.provenance['data_source']}."
+
+    @property
+    def score_names(self) -> list[str]:
+        return [column.metric for column in self.columns()]
 
     @property
     def better(self) -> Mapping[str, str | None]:
@@ -114,6 +117,10 @@ class Board:
         metric = self.first.layout["columns"][0]["metric"]
         sign = -1 if self.first.layout["better"][metric] == "higher" else 1
         return [sign * value for value in row.values(lambda run: run.metrics.get(metric))]
+
+
+def _listed(*texts: str) -> str:
+    return ", ".join(filter(None, texts))
 
 
 def _holds_guarantee(row: Row) -> bool:
@@ -208,7 +215,7 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
         texts = _differences(traits)
         for board, text in zip(alike, texts, strict=True):
             data = f"data {board.first.provenance['data_hash'][:6]}" * (texts.count(text) > 1)
-            board.apart = ", ".join(filter(None, (text, data)))
+            board.apart = _listed(text, data)
     return boards
 
 
@@ -229,19 +236,13 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
         return in_effect(settings) | {"generator": usual_name, "code": code[:6]}
 
     board = Board([], guarantee, personalised)
-    for (name, ours), named in _grouped(
-        runs, lambda run: (run.generator, is_published(run))
-    ).items():
-        variants = list(
-            _grouped(named, lambda run: json.dumps(traits(run), sort_keys=True)).values()
-        )
+    by_name = _grouped(runs, lambda run: (run.generator, is_published(run)))
+    for (name, ours), named in by_name.items():
+        variants = _grouped(named, lambda run: json.dumps(traits(run), sort_keys=True)).values()
+        texts = _differences([traits(seeds[0]) for seeds in variants])
         mixed = ours and not all(map(is_published, runs))
-        for seeds, text in zip(
-            variants, _differences([traits(v[0]) for v in variants]), strict=True
-        ):
-            extra = ", ".join(
-                filter(None, (text, "external" * seeds[0].external, "published" * mixed))
-            )
+        for seeds, text in zip(variants, texts, strict=True):
+            extra = _listed(text, "external" * seeds[0].external, "published" * mixed)
             label = f"{name} ({extra})" if extra else name
             board.rows.append(Row(label, _distinct(seeds, label, board.notes)))
     names = dict.fromkeys(n for run in board.runs for n in run.layout.get("side_settings", ()))
@@ -270,26 +271,22 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
 
 
 def _rank(board: Board) -> None:
-    def standing(row: Row) -> tuple[bool, bool, bool, bool, float]:
-        scores = board.scores(row)
-        return (
-            row.status != "completed",
-            row.runs[0].reference,
-            bool(row.flags),
-            not scores,
-            statistics.fmean(scores or [0]),
-        )
+    def bars(row: Row) -> list[bool]:
+        """What keeps it from a rank, the gravest first."""
+        failed = row.status != "completed"
+        return [failed, row.runs[0].reference, bool(row.flags), not board.scores(row)]
 
-    board.rows = sorted(board.rows, key=standing)
-    ranked = [
-        row for row in board.rows if board.first.preset != "smoke" and not any(standing(row)[:4])
-    ]
+    def score(row: Row) -> float:
+        return statistics.fmean(board.scores(row) or [0])
+
+    board.rows = sorted(board.rows, key=lambda row: (bars(row), score(row)))
+    ranked = [row for row in board.rows if board.first.preset != "smoke" and not any(bars(row))]
     for place, row in enumerate(ranked, 1):
         leader = ranked[(ranked[place - 2].rank or 1) - 1] if place > 1 else None
         row.rank = place
         if leader and indistinct(board.scores(leader), board.scores(row)):
             row.rank, row.tied, leader.tied = leader.rank, True, True
-    metered = [(row, (standing(row)[4], row.traffic)) for row in ranked if row.traffic is not None]
+    metered = [(row, (score(row), row.traffic)) for row in ranked if row.traffic is not None]
     for row, point in metered:
         row.on_front = not any(
             p != point and p[0] <= point[0] and p[1] <= point[1] for _, p in metered

@@ -71,11 +71,10 @@ def lines_of(views: Sequence[View]) -> list[dict[str, Any]]:
     lines = []
     for view in views:
         for row in view.rows:
-            lines.append(
-                _about_board(view) | _about_row(row) | {"flags": " ".join(sorted(row.flags))}
-            )
+            line = _about_board(view) | _about_row(row) | {"flags": " ".join(sorted(row.flags))}
             for name, value in _values(view, row).items():
-                lines[-1] |= {name: value["mean"], f"{name}_sd": value["sd"]}
+                line |= {name: value["mean"], f"{name}_sd": value["sd"]}
+            lines.append(line)
     return lines
 
 

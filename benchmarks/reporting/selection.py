@@ -36,21 +36,18 @@ class Selection:
 
 
 def _gathered(asked: Selection) -> tuple[list[Result], list[str]]:
-    paths = [
-        Path(name).expanduser() for name in asked.folders or ([] if asked.published else ["runs"])
-    ]
+    folders = asked.folders or ([] if asked.published else ["runs"])
+    paths = [Path(name).expanduser() for name in folders]
     results, notes = finding.read(paths)
     if paths and not results:
-        raise InputError(
-            " ".join([f"No result can be read below {', '.join(map(str, paths))}.", *notes])
-        )
+        nothing = f"No result can be read below {', '.join(map(str, paths))}."
+        raise InputError(" ".join([nothing, *notes]))
     if asked.published:
         ours = finding.read([ranking.PUBLISHED])[0]
         ours = _beside(results, ours, notes) if paths else ours
         results += [run for run in ours if not any(map(ranking.is_published, results))]
-    return sorted(
-        results, key=lambda run: (run.benchmark, run.preset != "quick", run.generator)
-    ), notes
+    results.sort(key=lambda run: (run.benchmark, run.preset != "quick", run.generator))
+    return results, notes
 
 
 def _beside(
@@ -106,19 +103,15 @@ def _views(asked: Selection, boards: Sequence[Board]) -> list[View]:
     if not (0 < link.megabits < math.inf and 0 <= link.latency_ms < math.inf):
         raise InputError("--link_mbps must be above 0, and --latency_ms at least 0.")
     known = dict.fromkeys(name for board in boards for name in view.fields_of(board, link))
-    for name in [
-        *asked.columns,
-        *([asked.sort.removeprefix("-")] if asked.sort else []),
-    ]:
+    sorted_by = [asked.sort.removeprefix("-")] if asked.sort else []
+    for name in [*asked.columns, *sorted_by]:
         if name not in known:
             raise unknown("column", name, known)
 
     def columns(board: Board) -> list[str]:
-        usual = [*(column.metric for column in board.columns()), view.SEEDS, "examples_seen"]
-        usual += [*view.costs_of(board), view.TRANSFER, view.FRONT]
-        if asked.brief:
-            usual = [*(column.metric for column in board.columns()), "bytes_up", "bytes_down"]
-        return list(asked.columns) or list(dict.fromkeys([*usual, asked.sort.removeprefix("-")]))
+        more = [view.SEEDS, "examples_seen", *view.costs_of(board), view.TRANSFER, view.FRONT]
+        usual = board.score_names + (["bytes_up", "bytes_down"] if asked.brief else more)
+        return list(asked.columns or dict.fromkeys(usual + sorted_by))
 
     return [view.view_of(board, columns(board), link, asked.sort) for board in boards]
 

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import boards_of
-from fedgenbench.benchmarks.reporting.view import (
-    ARROWS,
-    Link,
-    View,
-    costs_of,
-    metric_field,
-    view_of,
-)
+from fedgenbench.benchmarks.reporting.view import Link, View, costs_of, metric_field, view_of
 
 WIDTH = 100
 _LONGEST_NAME = 28
@@ -30,20 +23,14 @@ def summary(result: Result) -> str:
     ]
     sent = result.communication
     costs = [] if result.external else [size(sent["bytes_up"] + sent["bytes_down"])]
-    costs += [
-        f"{result.timing['total_seconds']:.0f} s",
-        *(f"flagged for {n}" for n in result.flags),
-    ]
+    costs.append(f"{result.timing['total_seconds']:.0f} s")
+    costs += [f"flagged for {name}" for name in result.flags]
     return f"{result.generator}: {', '.join(scores + costs)}"
 
 
 def closing_table(results: Sequence[Result]) -> str:
     views = [
-        view_of(
-            board,
-            [*(column.metric for column in board.columns()), *costs_of(board), "total_seconds"],
-            Link(),
-        )
+        view_of(board, [*board.score_names, *costs_of(board), "total_seconds"], Link())
         for board in boards_of(results)
     ]
     tables = "\n\n".join(_table(view, _LONGEST_NAME) for view in views)
@@ -57,18 +44,15 @@ def render(views: Sequence[View], notes: Sequence[str]) -> str:
 
 def _table(view: View, longest: int) -> str:
     board = view.board
-    rows = [["#", "generator", *(field.heading + ARROWS[field.better] for field in view.fields)]]
+    rows = [["#", "generator", *(field.heading + field.arrow for field in view.fields)]]
     for row in view.rows:
         cells = view.cells(row)
         rows.append([row.mark, _shortened(row.name, longest), *(cell.text for cell in cells)])
         if any(cell.spread for cell in cells):  # Below their means, to keep the table narrow.
             rows.append(["", "", *(cell.spread and f"±{cell.spread}" for cell in cells)])
     seeds = sorted({run.seed for run in board.runs if run.seed is not None})
-    title = (
-        f"{board.title}, seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}. "
-        f"Data: {board.first.provenance['data_source']}."
-    )
-    lines = [*_wrapped(title), ""]
+    named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}"
+    lines = [*_wrapped(f"{board.title}, {named}. {board.source}"), ""]
     for block in _blocks(view, rows):
         lines += [*_aligned(block), ""]
     for column in board.columns("breakdowns"):
@@ -88,7 +72,7 @@ def _blocks(view: View, rows: list[list[str]]) -> list[list[list[str]]]:
 
     if fits(range(len(view.fields))):
         return [rows]
-    scores = {column.metric for column in view.board.columns()}
+    scores = view.board.score_names
     is_score, cuts = [field.name in scores for field in view.fields], [[0]]
     for column in range(1, len(view.fields)):
         if is_score[column] >= is_score[column - 1] and fits([*cuts[-1], column]):

@@ -10,7 +10,6 @@ from fedgenbench.benchmarks.core.results import BAD_COLUMNS, Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, generator_bytes
 
-ARROWS = {"higher": "↑", "lower": "↓", None: ""}
 NO_VALUE = "-"
 SEEDS, FRONT, TRANSFER, SAMPLER = "seeds", "pareto", "transfer_seconds", "sampled_by"
 OWN_BYTES = "generator_bytes"
@@ -57,8 +56,12 @@ class Field:
         return self.better == "higher" or self.name == FRONT
 
     @property
+    def arrow(self) -> str:
+        return {"higher": "↑", "lower": "↓", None: ""}[self.better]
+
+    @property
     def title(self) -> str:
-        return f"{self.heading} {ARROWS[self.better]}".strip()
+        return f"{self.heading} {self.arrow}".strip()
 
 
 def _over_seeds(
@@ -76,9 +79,8 @@ def _over_seeds(
 
 def metric_field(board: Board, column: MetricColumn) -> Field:
     cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show)
-    return Field(
-        column.metric, column.heading, board.better.get(column.metric.partition("/")[0]), cell
-    )
+    better = board.better.get(column.metric.partition("/")[0])
+    return Field(column.metric, column.heading, better, cell)
 
 
 def _seconds(value: float) -> str:
@@ -130,9 +132,9 @@ def costs_of(board: Board) -> list[str]:
     spent = [run.communication for run in runs if "generator" in run.communication]
     if any(sent["generator"]["bytes_up"] != sent["bytes_up"] for sent in spent):
         names.append(OWN_BYTES)
-    return names + (
-        ["core_seconds", "parameters", SAMPLER] if any(r.sampled_by for r in runs) else []
-    )
+    if any(run.sampled_by for run in runs):
+        names += ["core_seconds", "parameters", SAMPLER]
+    return names
 
 
 @dataclasses.dataclass(frozen=True)
@@ -209,14 +211,11 @@ def view_of(board: Board, columns: Sequence[str], link: Link, sort: str = "") ->
     every, rows = fields_of(board, link), list(board.rows)
     if field := every.get(sort.removeprefix("-")):
         sign = -1 if field.descends != sort.startswith("-") else 1
-        means = {id(row): field.cell(row).mean for row in rows}
-        rows.sort(
-            key=lambda row: (
-                row.status != "completed",
-                means[id(row)] is None,
-                sign * (means[id(row)] or 0),
-            )
-        )
-    return View(
-        board, [every[name] for name in columns if name in every] or [every[SEEDS]], rows, link
-    )
+
+        def place(row: Row) -> tuple[bool, bool, float]:
+            mean = field.cell(row).mean
+            return row.status != "completed", mean is None, sign * (mean or 0)
+
+        rows.sort(key=place)
+    fields = [every[name] for name in columns if name in every]
+    return View(board, fields or [every[SEEDS]], rows, link)

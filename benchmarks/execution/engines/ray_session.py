@@ -9,21 +9,46 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
-from fedgenbench.benchmarks.execution.engines import ray_internals
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime.pool import available_cores
 
+_VERSION = "2.52"  # Pinned, since three private names are patched for lack of a switch.
 _LOOPBACK = "127.0.0.1"
 _OBJECT_STORE_BYTES = 2**30
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
 
 
 def require_ray() -> None:
+    cure = f"Run: pip install 'ray~={_VERSION}.0'"
     if importlib.util.find_spec("ray") is None:
-        raise InputError(
-            f"--engine=ray needs Ray. Run: pip install 'ray~={ray_internals.VERSION}.0'"
-        )
+        raise InputError(f"--engine=ray needs Ray. {cure}")
+    from ray import __version__ as found
+
+    if not found.startswith(f"{_VERSION}."):
+        raise InputError(f"--engine=ray needs Ray {_VERSION}, and this is {found}. {cure}")
+
+
+@contextlib.contextmanager
+def contacting_nobody() -> Iterator[None]:
+    """Even with dashboard and reports off, the API server asks cloud providers where it runs."""
+    with (
+        mock.patch.dict(os.environ, RAY_USAGE_STATS_ENABLED="0"),
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield
+
+
+@contextlib.contextmanager
+def on_loopback() -> Iterator[None]:
+    """Otherwise Ray swaps the loopback address for the machine's public one."""
+    with (
+        mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        contacting_nobody(),
+    ):
+        yield
 
 
 @contextlib.contextmanager
@@ -37,17 +62,17 @@ def session(address: str | None) -> Iterator[None]:
         return
     with contextlib.ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore", category=FutureWarning))
-        stack.enter_context(ray_internals.without_auto_start())
+        # If a connection ended, the next call would start a Ray of its own, open to all.
+        stack.enter_context(mock.patch("ray._private.auto_init_hook.enable_auto_connect", False))
+        if not address or address.startswith((f"{_LOOPBACK}:", "localhost:")):
+            stack.enter_context(on_loopback())
         if address:
             options: dict[str, Any] = {"address": address}
             if address != "auto":
                 # Ray would take the address that leads to the internet, which nodes may not reach.
                 own = _own_address_towards(address)
                 options |= {} if "//" in address else {"_node_ip_address": own}
-            if address.startswith((f"{_LOOPBACK}:", "localhost:")):
-                stack.enter_context(ray_internals.on_loopback())
         else:
-            stack.enter_context(ray_internals.on_loopback())
             # Its sockets' paths may have 107 characters, which $TMPDIR could use up.
             folder = tempfile.TemporaryDirectory(
                 prefix="ray-", dir="/tmp", ignore_cleanup_errors=True

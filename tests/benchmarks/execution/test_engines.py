@@ -20,7 +20,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import registry, run, sweep
 from fedgenbench.benchmarks.execution import planning, runner
 from fedgenbench.benchmarks.execution.engine import Resources
-from fedgenbench.benchmarks.execution.engines import ray_internals, ray_session
+from fedgenbench.benchmarks.execution.engines import ray_session
 from scripts.timing import stock
 
 pytestmark = pytest.mark.optimised
@@ -91,7 +91,7 @@ def wait_for(condition, seconds=300):
 @contextlib.contextmanager
 def cluster_of(nodes):
     pytest.importorskip("ray")
-    with ray_internals.on_loopback():
+    with ray_session.on_loopback():
         from ray.cluster_utils import Cluster
 
         cluster = Cluster()
@@ -126,6 +126,7 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(
     two_nodes, plugin, tmp_path, first
 ):
     stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
+    stages["privacy.unit"] = "client"
     requests = [
         ("fedssyn_dsprites", ["real_data"], None, {"algorithm": "scaffold"}),
         ("clustered_fashion_mnist", ["ifca"], "digits", {}),

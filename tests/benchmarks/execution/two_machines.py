@@ -14,9 +14,9 @@ ADDRESS = f"{HEAD}:6379"
 
 
 def start_node(address, *flags):
-    from fedgenbench.benchmarks.execution.engines import ray_internals
+    from fedgenbench.benchmarks.execution.engines import ray_session
 
-    with ray_internals.contacting_nobody():
+    with ray_session.contacting_nobody():
         import ray
         from ray.scripts.scripts import ray_constants, services, start
 
