@@ -16,7 +16,7 @@ import threading
 import time
 import traceback
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, TextIO, TypeVar
 
@@ -111,25 +111,31 @@ class _Child:
         self, function: Callable[[], Any], noted: dict[str, Any], ending: threading.Event | None
     ) -> tuple[Any, Exception | None]:
         surroundings = os.getcwd(), dict(os.environ), sys.path, noted
-        with contextlib.suppress(OSError, EOFError):
+        with contextlib.suppress(BrokenPipeError):
             cloudpickle.dump(surroundings, self._requests)
             cloudpickle.dump(function, self._requests)
             self._requests.flush()
-            while not (ending and ending.is_set()):
-                if not self._replies.poll(_POLL_SECONDS):
-                    if self.is_alive():
-                        continue
-                    break  # A process that it forked still holds the pipe.
-                kind, content = self._replies.recv()
-                if kind == "outcome":
-                    return content
-                if kind == "note":
-                    noted.update([content])
-                else:
-                    with contextlib.suppress(OSError):  # A full disk must not end the work.
-                        print(content, end="", file=getattr(sys, kind), flush=True)
-            self._process.kill()
+        for kind, content in self._messages(ending):
+            if kind == "outcome":
+                return content
+            if kind == "note":
+                noted.update([content])
+                continue
+            try:
+                print(content, end="", file=getattr(sys, kind), flush=True)
+            except OSError:  # A log on a full disk must not end a run, but a lost table counts.
+                if kind == "stdout" and not ending:
+                    raise
         raise LostError(_cause_of_death(self._process.wait()))
+
+    def _messages(self, ending: threading.Event | None) -> Iterator[tuple[str, Any]]:
+        """Until it dies. A process that it has forked may keep the pipe open for longer."""
+        with contextlib.suppress(OSError, EOFError):
+            while self.is_alive() or self._replies.poll():
+                if ending and ending.is_set():
+                    self._process.kill()
+                if self._replies.poll(_POLL_SECONDS):
+                    yield self._replies.recv()
 
     def stop(self, at_once: bool) -> None:
         if at_once:

@@ -1,10 +1,12 @@
 """A plug-in that hangs or dies costs its own row, and no other."""
 
+import io
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent import futures
 from pathlib import Path
@@ -148,6 +150,14 @@ def test_a_child_is_kept_until_a_file_that_it_imported_is_edited(tmp_path, monke
         with pytest.raises(ZeroDivisionError):
             thread.submit(child.call, lambda: 1 / 0).result()
     assert width == 22 and not psutil.pid_exists(first) and not psutil.pid_exists(second)
+
+
+def test_a_table_that_cannot_be_written_is_an_error_but_a_runs_print_is_not(monkeypatch):
+    with io.TextIOWrapper(io.FileIO("/dev/full", "w"), write_through=True) as full:
+        monkeypatch.setattr(sys, "stdout", full)
+        assert child.call(lambda: print("log") or 1, threading.Event()) == 1
+        with pytest.raises(OSError, match="No space"):
+            child.call(lambda: print("table"))
 
 
 def test_a_finished_run_whose_checkpoint_is_damaged_is_made_again(tmp_path):
