@@ -21,8 +21,8 @@ from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.core import progress, upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
-from fedgenbench.benchmarks.core.settings import LATER_RULES
 from fedgenbench.benchmarks.core.specs import unknown
+from fedgenbench.benchmarks.core.upgrade import IMPLIED
 from fedgenbench.benchmarks.execution import planning, reuse, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.reporting import finding, ranking, view
@@ -85,7 +85,7 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
         return planning.plan(benchmark, *request, dataset, data_dir, names)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
-    wanted = {n: v for n, v in LATER_RULES.items() if n in benchmark.settings} | settings_of(stored)
+    wanted = {n: v for n, v in IMPLIED.items() if n in benchmark.settings} | settings_of(stored)
     changed = planning.departures(benchmark, generator, stored.preset, stored.dataset, wanted)
     command = stored.provenance["command"]
     changed |= {name: wanted[name] for name in planning.ANSWERS if f"--set={name}=" in command}

@@ -14,7 +14,9 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.cli import describe
 from fedgenbench.benchmarks.core import settings
+from fedgenbench.benchmarks.core.specs import BenchmarkSpec
 from fedgenbench.benchmarks.execution import runner
+from fedgenbench.benchmarks.registry import declarations, rows
 from fedgenbench.benchmarks.reporting.text import closing_table
 from fedgenbench.data.errors import InputError
 
@@ -37,6 +39,10 @@ def define_flags() -> flags.FlagValues:
     return options
 
 
+def _declared(name: str, metrics: Sequence[str] = ()) -> BenchmarkSpec:
+    return (not metrics and registry.BENCHMARKS.get(name)) or registry.find_benchmark(name, metrics)
+
+
 def _run(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     if arguments:
         raise InputError(f"Unexpected argument {arguments[0]!r}. Flags look like --name=value.")
@@ -44,12 +50,18 @@ def _run(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         raise InputError(f"Choose a benchmark: --benchmark={' or '.join(registry.BENCHMARKS)}.")
     if options.list:
         names = [options.benchmark] if options.benchmark else registry.BENCHMARKS
-        print(describe.listing(map(registry.find_benchmark, names)))
+        print(describe.listing(map(_declared, names)))
         return 0
     if options.describe:
-        benchmark = registry.find_benchmark(options.benchmark, options.metric)
-        chosen = [registry.find_generator(benchmark, name) for name in options.generator or ()]
-        print(describe.description(benchmark, chosen or benchmark.generators))
+        benchmark = _declared(options.benchmark, options.metric)
+        built_in = rows.entries(benchmark)
+        chosen = [
+            rows.built_in(benchmark, name, declarations.stand_in)
+            if name in built_in
+            else registry.find_generator(benchmark, name)
+            for name in options.generator or built_in
+        ]
+        print(describe.description(benchmark, chosen))
         return 0
     return cli.in_child(_make_runs)(options, arguments)
 

@@ -1,20 +1,19 @@
 """The fixed federations of `federated_images`. A change here must raise that version."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data import download, eurosat, labelled_images, partitions
+from fedgenbench.data import download, labelled_images, partitions
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.labelled_images import ImageSet
 
 _CLIENTS = 10
 _CONCENTRATION = 0.5
-_VALIDATION_IMAGES = 5000
 _VALIDATION_WRITERS = 45
-_EUROSAT_ENDS = 700, 800  # Of each class's training and validation images. The rest are for tests.
 
 _QMNIST = "https://raw.githubusercontent.com/facebookresearch/qmnist/master/"
 WRITERS = [
@@ -29,6 +28,18 @@ WRITERS = [
     }.items()
 ]
 _WRITER_COLUMN = 2
+
+
+FEDERATIONS = {
+    **{
+        name: source._replace(supply=f"on {_CLIENTS} clients with skewed labels")
+        for name, source in labelled_images.SOURCES.items()
+        if source.size
+    },
+    "mnist_writers": labelled_images.SOURCES["mnist"]._replace(
+        size=60_000, supply="on its 539 writers, and tested on others"
+    ),
+}
 
 
 class ImageFederation(NamedTuple):
@@ -50,15 +61,9 @@ def load(name: str, validation: bool, data_dir: Path) -> ImageFederation:
 
 def split(name: str, validation: bool, data_dir: Path) -> ImageSet:
     """The training images, which are the same for both splits, and the held-out ones."""
-    if name == "eurosat":
-        everything = eurosat.load(data_dir)
-        part = np.digitize(np.arange(len(everything)) % eurosat.PER_CLASS, _EUROSAT_ENDS)
-        train, held_out = everything[part == 0], everything[part == (1 if validation else 2)]
-        return ImageSet("EuroSAT at 32×32", eurosat.CLASS_NAMES, train, held_out)
-    images = labelled_images.load(name, data_dir)
-    train, last = images.train[:-_VALIDATION_IMAGES], images.train[-_VALIDATION_IMAGES:]
-    held_out = last if validation else images.test
-    return ImageSet(images.description, images.class_names, train, held_out)
+    images = labelled_images.without_validation(name, data_dir)
+    test = images.test if validation else labelled_images.load(name, data_dir).test
+    return dataclasses.replace(images, test=test)
 
 
 def _skewed(images: ImageSet) -> ImageFederation:

@@ -1,15 +1,16 @@
-"""Small labelled image sets: Fashion-MNIST, MNIST and scikit-learn's digits."""
+"""The built-in sets of labelled images."""
 
 import dataclasses
 import functools
 import gzip
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data import download
+from fedgenbench.data import download, eurosat
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
 
@@ -35,6 +36,30 @@ class ImageSet:
     class_names: Sequence[str]
     train: Examples
     test: Examples
+
+
+class Source(NamedTuple):
+    """A built-in data set. With an entry in `SOURCES`, the image benchmarks can run it.
+
+    Attributes:
+      title: Names it in results.
+      class_names: By label.
+      read: Gives its training and test images, from the data folder.
+      size: Its training images on `federated_images`, which set δ; 0 if it is not run there.
+      validation: The last training images that are kept for validation there, in all or by class.
+      supply: How a user gets it.
+    """
+
+    title: str
+    class_names: Sequence[str]
+    read: Callable[[Path], tuple[Examples, Examples]]
+    size: int
+    validation: int | Sequence[int]
+    supply: str = "found on this machine, or downloaded"
+
+    @property
+    def summary(self) -> str:
+        return f"{self.title}: {self.supply}."
 
 
 def _idx_files(
@@ -94,24 +119,14 @@ def read_idx(path: Path, dtype: str = "u1") -> np.ndarray:
         raise InputError(f"{path} is not a whole gzipped IDX file ({error}).") from None
 
 
-def load(name: str, data_dir: Path) -> ImageSet:
-    """Loads `fashion_mnist`, `mnist` or `digits`."""
-    if name == "digits":
-        return _digits()
-    return _load_idx(name, data_dir)
-
-
-@functools.lru_cache(1)  # A sweep asks again for each point of its grid.
-def _load_idx(name: str, data_dir: Path) -> ImageSet:
+def _from_idx(name: str, data_dir: Path) -> tuple[Examples, Examples]:
     arrays = [read_idx(download.fetch(remote, data_dir)) for remote in REMOTE[name]]
     spec = DataSpec((28, 28, 1), classes=10, binary=False)
     train, test = (
         Examples(spec, images.reshape(len(images), -1), labels.astype(np.int32))
         for images, labels in (arrays[:2], arrays[2:])
     )
-    if name == "mnist":
-        return ImageSet("MNIST", _DIGIT_NAMES, train, test)
-    return ImageSet("Fashion-MNIST", _GARMENT_NAMES, train, test)
+    return train, test
 
 
 def load_letters(data_dir: Path) -> tuple[Examples, str]:
@@ -131,12 +146,40 @@ def load_letters(data_dir: Path) -> tuple[Examples, str]:
     )
 
 
-def _digits() -> ImageSet:
+def _digits(data_dir: Path) -> tuple[Examples, Examples]:
     from sklearn import datasets
 
     images, labels = datasets.load_digits(return_X_y=True)
     everything = Examples.from_images(DataSpec((8, 8, 1), 10, binary=False), images / 16, labels)
-    return ImageSet("scikit-learn's 8×8 digits", _DIGIT_NAMES, *_hold_out(everything, [30] * 10))
+    return _hold_out(everything, [30] * 10)
+
+
+def _eurosat(data_dir: Path) -> tuple[Examples, Examples]:
+    return _hold_out(eurosat.load(data_dir), [200] * len(eurosat.CLASS_NAMES))
+
+
+SOURCES = {
+    "digits": Source("scikit-learn's 8×8 digits", _DIGIT_NAMES, _digits, 0, 0, "needs no download"),
+    "fashion_mnist": Source(
+        "Fashion-MNIST", _GARMENT_NAMES, functools.partial(_from_idx, "fashion_mnist"), 55_000, 5000
+    ),
+    "mnist": Source("MNIST", _DIGIT_NAMES, functools.partial(_from_idx, "mnist"), 55_000, 5000),
+    "eurosat": Source("EuroSAT at 32×32", eurosat.CLASS_NAMES, _eurosat, 7000, (100,) * 10),
+}
+
+
+@functools.lru_cache(1)  # A sweep asks again for each point of its grid.
+def load(name: str, data_dir: Path) -> ImageSet:
+    source = SOURCES[name]
+    return ImageSet(source.title, source.class_names, *source.read(data_dir))
+
+
+def without_validation(name: str, data_dir: Path) -> ImageSet:
+    """The training images, less the last ones, which take the place of the test images."""
+    images, last = load(name, data_dir), SOURCES[name].validation
+    if isinstance(last, int):
+        return dataclasses.replace(images, train=images.train[:-last], test=images.train[-last:])
+    return ImageSet(images.description, images.class_names, *_hold_out(images.train, last))
 
 
 def _hold_out(examples: Examples, counts: Sequence[int]) -> tuple[Examples, Examples]:

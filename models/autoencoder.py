@@ -6,6 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from fedgenbench.models.base import Batch, Model
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 
@@ -15,6 +16,11 @@ class Autoencoder(Model):
 
     Nothing ties its latents to a prior, so it generates only through a density fitted to them.
     """
+
+    settings = {
+        "hidden_size": Setting(392, "Units in each hidden layer.", minimum=1),
+        "code_size": Setting(196, "The length of a code.", minimum=1),
+    }
 
     def __init__(self, spec: Any, *, hidden_size: int, code_size: int) -> None:
         super().__init__()

@@ -71,8 +71,9 @@ class Model(tf.Module, GradientTrained):
       group_optimizers: For any of them, `adam`, `adamw`, `rmsprop` or `sgd`.
     """
 
-    settings: ClassVar[Mapping[str, Any]] = {}
+    settings: ClassVar[dict[str, Any]] = {}
     defaults: ClassVar[Mapping[str, Any]] = {}
+    _compiles_well: ClassVar[bool] = False  # Whether XLA makes its steps faster.
     takes: ClassVar[Sequence[str]] = ()
     group_rates: ClassVar[Mapping[str, float]] = {}
     group_every: ClassVar[Mapping[str, int]] = {}

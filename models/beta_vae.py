@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from fedgenbench.models.base import Batch
 from fedgenbench.models.layers import UnfoldedConv2DTranspose
+from fedgenbench.models.setting import Setting
 from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
@@ -18,6 +19,18 @@ class BetaVae(Vae):
     the `capacity` objective is R + γ·|K − C|, where C climbs from 0 to `capacity` over the first
     `capacity_ramp` of training.
     """
+
+    settings = {
+        "latent_size": Setting(10, "The length of a code.", minimum=1),
+        "objective": Setting("capacity", "R + γ|K − C|, or R + βK.", choices=("capacity", "beta")),
+        "beta": Setting(4.0, "β; only the beta objective uses it.", minimum=0),
+        "gamma": Setting(100.0, "γ of the capacity objective.", minimum=0),
+        "capacity": Setting(20.0, "The final C, in nats.", minimum=0),
+        "capacity_ramp": Setting(
+            1 / 15, "The share of training in which C climbs.", above=0, maximum=1
+        ),
+        "output_bias": Setting(-3.0, "The first bias of the pixels' logits."),
+    }
 
     def __init__(
         self,

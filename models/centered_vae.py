@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from fedgenbench.models import windows
 from fedgenbench.models.base import Batch
+from fedgenbench.models.setting import Setting
 from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
@@ -22,6 +23,10 @@ class CenteredVae(Vae):
     and a tiny chance for each pixel outside the crop to be on.
     """
 
+    settings = {
+        "latent_size": Setting(10, "The length of a code.", minimum=1),
+        "width": Setting(128, "Hidden units.", minimum=1),
+    }
     OBSERVED = 2
     """How many of a latent vector's last entries are measured rather than learnt."""
 

@@ -8,6 +8,7 @@ import tensorflow as tf
 from fedgenbench.models import windows
 from fedgenbench.models.base import Batch, Model
 from fedgenbench.models.layers import FoldedConv2D
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 _HIDDEN = {"activation": "relu", "kernel_initializer": "he_normal"}
@@ -58,10 +59,11 @@ class Classifier(Model):
 
     Args:
       spec: Describes the data.
-      architecture: The kind of trunk.
       heads: The class counts of several attributes to predict at once. Each label then is the
         row-major index of an example's combination of them.
     """
+
+    settings = {"architecture": Setting("dense", "The kind of trunk.", choices=tuple(_TRUNKS))}
 
     def __init__(self, spec: Any, *, architecture: str, heads: Sequence[int] = ()) -> None:
         super().__init__()

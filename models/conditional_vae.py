@@ -5,6 +5,7 @@ from typing import Any
 import tensorflow as tf
 
 from fedgenbench.models.layers import UnfoldedConv2DTranspose
+from fedgenbench.models.setting import Setting
 from fedgenbench.models.vae import Vae
 
 layers = tf.keras.layers
@@ -15,6 +16,11 @@ _HIDDEN_UNITS = 128
 
 class ConditionalVae(Vae):
     """Strided convolutions halve the image down to 4 to 7 pixels, and double it back."""
+
+    settings = {
+        "latent_size": Setting(16, "The length of a code.", minimum=1),
+        "width": Setting(16, "Channels of the first convolution.", minimum=1),
+    }
 
     def __init__(self, spec: Any, *, latent_size: int, width: int) -> None:
         *sides, channels = spec.shape

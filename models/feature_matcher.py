@@ -8,6 +8,8 @@ import tensorflow as tf
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch, Model
+from fedgenbench.models.patches import NETWORK
+from fedgenbench.models.setting import Setting
 
 _LONGEST_SIDE = 32
 
@@ -16,15 +18,15 @@ class FeatureMatcher(Model):
     """Its loss is the squared distance from `target`, and reads only a batch's labels.
 
     Larger images are compared and drawn at no more than 32 pixels a side, and then enlarged.
-
-    Args:
-      spec: Describes the images.
-      latent_size: The length of the noise.
-      width: Channels for each patch.
-      hidden_size: Units in the dense layer.
-      random_features: Their number, half of them sines and half cosines.
-      bandwidth: The variance of their Gaussian kernel, for each value of an image.
     """
+
+    settings = NETWORK | {
+        "latent_size": Setting(16, "The length of the noise.", minimum=1),
+        "random_features": Setting(
+            4000, "Sines and cosines.", minimum=2, maximum=50_000, smoke=100
+        ),
+        "bandwidth": Setting(0.05, "Their kernel's variance, for each value of an image.", above=0),
+    }
 
     def __init__(
         self,

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from fedgenbench.models import saturation
 from fedgenbench.models.base import Batch, Model
-from fedgenbench.models.patches import Grid
+from fedgenbench.models.patches import NETWORK, Grid
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 
@@ -41,15 +42,13 @@ class Flow(Model):
 
     It does not predict the noise, which a narrow network could not carry. Where a patch has more
     values than the MLP takes of it, as in colour, a convolution beside the MLP adds the texture.
-
-    Args:
-      spec: Describes the images.
-      width: The most values that the MLP takes of each patch.
-      hidden_size: Its units.
-      blocks: Its residual blocks.
-      steps: From noise to a sample.
-      margin: See `saturation.widened`.
     """
+
+    settings = NETWORK | {
+        "blocks": Setting(3, "Residual blocks of the MLP.", minimum=1, maximum=1000, smoke=1),
+        "steps": Setting(20, "Steps from noise to a sample.", minimum=1, maximum=100_000, smoke=2),
+        "margin": saturation.MARGIN,
+    }
 
     def __init__(
         self, spec: Any, *, width: int, hidden_size: int, blocks: int, steps: int, margin: float

@@ -10,6 +10,7 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from fedgenbench.models.base import Batch, Model
+from fedgenbench.models.setting import Setting
 
 tfd = tfp.distributions
 
@@ -43,17 +44,20 @@ class Made(Model):
     """An autoregressive model of binary vectors, with an exact likelihood.
 
     With several mask sets it trains on each in turn, and its distribution is their even mixture.
-
-    Args:
-      spec: Describes the data.
-      hidden_size: Units in a hidden layer.
-      hidden_layers: How many there are.
-      direct: Whether inputs also connect straight to outputs.
-      connectivity_weights: Whether each layer has a bias that depends on its mask.
-      natural_order: Whether the first order is that of the pixels, rather than a random one.
-      orders: The number of orders of the inputs, or `FRESH`.
-      connectivities: The number of draws of the hidden units' degrees, or `FRESH`.
     """
+
+    _compiles_well = True
+    settings = {
+        "hidden_size": Setting(400, "Units in a hidden layer.", minimum=1, smoke=32),
+        "hidden_layers": Setting(1, "How many there are.", minimum=1, maximum=1000),
+        "direct": Setting(True, "Also connect inputs straight to outputs."),
+        "connectivity_weights": Setting(False, "Biases that depend on the mask."),
+        "natural_order": Setting(True, "The first order is that of the pixels, not a random one."),
+        "orders": Setting(
+            1, "Of the inputs, in turn; 0 for fresh draws.", minimum=0, maximum=10**5
+        ),
+        "connectivities": Setting(1, "The same for the hidden degrees.", minimum=0, maximum=10**5),
+    }
 
     def __init__(
         self,

@@ -6,6 +6,8 @@ import tensorflow as tf
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch, Model
+from fedgenbench.models.patches import NETWORK
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 
@@ -17,14 +19,12 @@ class PatchGan(Model):
 
     The penalty is R1 (Mescheder et al., 2018). The critic's verdict is a shared one plus one for
     the label (Miyato and Koyama, 2018).
-
-    Args:
-      spec: Describes the images.
-      latent_size: The length of the noise.
-      width: Channels for each patch.
-      hidden_size: Units in the dense layers.
-      gamma: The weight of the penalty.
     """
+
+    settings = NETWORK | {
+        "latent_size": Setting(32, "The length of the noise.", minimum=1),
+        "gamma": Setting(0.3, "The weight of the penalty on the critic's slope.", minimum=0),
+    }
 
     def __init__(
         self, spec: Any, *, latent_size: int, width: int, hidden_size: int, gamma: float

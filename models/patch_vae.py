@@ -9,6 +9,8 @@ import tensorflow_probability as tfp
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch
+from fedgenbench.models.patches import NETWORK
+from fedgenbench.models.setting import Setting
 from fedgenbench.models.vae import Vae
 
 tfd = tfp.distributions
@@ -26,17 +28,15 @@ class PatchVae(Vae):
     """Each class's prior is an even mixture of Gaussians (Dilokthanakul et al., 2016).
 
     So a sample has its label even where the codes give the class away, as they do when each client
-    holds few classes.
-
-    Args:
-      spec: Describes the images.
-      latent_size: The length of a code.
-      width: Channels for each patch.
-      hidden_size: Units in the dense layers.
-      components: Of each class's prior.
-      beta: The weight of the KL term in training. It shrinks with the error of the reconstructions,
-        as in the σ-VAE (Rybkin et al., 2021), so that one value suits images of any contrast.
+    holds few classes. The weight of the KL term shrinks with the error of the reconstructions, as
+    in the σ-VAE (Rybkin et al., 2021), so that one `beta` suits images of any contrast.
     """
+
+    settings = NETWORK | {
+        "latent_size": Setting(16, "The length of a code.", minimum=1),
+        "components": Setting(10, "Of each class's prior.", minimum=1),
+        "beta": Setting(0.3, "The weight of the KL term.", minimum=0),
+    }
 
     def __init__(
         self,

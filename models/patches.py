@@ -6,11 +6,19 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from fedgenbench.models.layers import fold
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 
 _MOST_PATCHES = 8  # Along a side.
 _SMALLEST_PATCH = 4
+
+
+NETWORK = {
+    "width": Setting(16, "Channels for each patch of the image.", minimum=1),
+    "hidden_size": Setting(256, "Units in the dense layers.", minimum=2, smoke=32),
+}
+"""The settings of every network that works on patches."""
 
 
 class Grid:

@@ -5,6 +5,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from fedgenbench.models.setting import Setting
+
+MARGIN = Setting(0.3, "How far pure black and white move outwards.", minimum=0, maximum=1)
+
 
 def widened(images: Any, margin: float) -> Any:
     """Moves pixels of exactly 0 and 1 outwards. Takes an array or a tensor, and returns its like.

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from fedgenbench.models.base import Batch
 from fedgenbench.models.centered_vae import CenteredVae
+from fedgenbench.models.setting import Setting
 
 _BETA_RAMP = 0.5  # The share of training over which the KL's weight rises to β.
 
@@ -17,6 +18,9 @@ class SpatialVae(CenteredVae):
     measured, and the networks see only the window around it.
     """
 
+    settings = CenteredVae.settings | {
+        "beta": Setting(1.0, "The final weight of the KL term.", minimum=0),
+    }
     WIDTHS = 0.75, 0.75, 1.0, 2.0
 
     def __init__(self, spec: Any, *, latent_size: int, width: int, beta: float) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedgenbench.models.base import Model, TableBatch
+from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
 
@@ -19,13 +20,13 @@ class TableDiffusion(Model):
 
     An MLP gives each cell's chances from the whole noisy row and its label. The labels are drawn
     first, from learnt shares.
-
-    Args:
-      spec: Describes the table.
-      embedding_size: The length of a code's vector.
-      width: The units of a hidden layer.
-      steps: From noise to a row.
     """
+
+    settings = {
+        "embedding_size": Setting(8, "The length of a code's vector.", minimum=2),
+        "width": Setting(128, "The units of a hidden layer.", minimum=1, smoke=16),
+        "steps": Setting(16, "From noise to a row.", minimum=2, maximum=100_000, smoke=3),
+    }
 
     def __init__(self, spec: Any, *, embedding_size: int, width: int, steps: int) -> None:
         super().__init__()

@@ -20,7 +20,8 @@ from fedgenbench.benchmarks import cli, leaderboard
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result
-from fedgenbench.benchmarks.core.settings import in_effect, last_part
+from fedgenbench.benchmarks.core.settings import last_part
+from fedgenbench.benchmarks.core.upgrade import in_effect
 from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.reporting import markup, selection
 from fedgenbench.benchmarks.sweeps import planning, sweep_file

@@ -4,7 +4,7 @@ import collections
 import importlib
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.cli import describe
 from fedgenbench.benchmarks.core.settings import Setting, allowed_values
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec
+from fedgenbench.benchmarks.registry import declarations, rows
 from fedgenbench.data import files
 
 _SECTION = re.compile(r"^(Args|Attributes|Returns|Raises):$", re.M)
@@ -91,16 +92,15 @@ def _setting_cells(name: str, setting: Setting) -> list[str]:
 def _generator_settings(benchmark: BenchmarkSpec) -> Iterator[list[str]]:
     """Each once, with the rows that have each default."""
     found: dict[tuple[str, str], dict[str, list[str]]] = {}
-    owners: Mapping[str, Mapping[str, Setting]] = {
-        **{row.name: row.settings for row in benchmark.generators},
-        "your model": benchmark.model_settings,
-    }
-    for owner, settings in owners.items():
-        for name, setting in settings.items():
+    yours = rows.assembled(benchmark, "your model", rows.your_model(benchmark), None, None)
+    for row in *rows.every(benchmark), yours:
+        for name, setting in row.settings.items():
             key, default, meaning = _setting_cells(name, setting)
-            found.setdefault((key, meaning), collections.defaultdict(list))[default].append(owner)
+            found.setdefault((key, meaning), collections.defaultdict(list))[default].append(
+                row.name
+            )
     for (name, meaning), defaults in sorted(found.items()):
-        each = (f"**{default}**: {', '.join(rows)}" for default, rows in defaults.items())
+        each = (f"**{default}**: {', '.join(names)}" for default, names in defaults.items())
         yield [name, meaning, "<br>".join(each)]
 
 
@@ -117,7 +117,7 @@ def benchmark_page(benchmark: BenchmarkSpec) -> str:
         ),
         "Generators": _table(
             ["`--generator`", "what it is"],
-            ([f"`{g.name}`", kind(g) + g.summary] for g in benchmark.generators),
+            ([f"`{g.name}`", kind(g) + g.summary] for g in rows.every(benchmark)),
         ),
         "Settings of the benchmark": _table(["`--set`", "default", "meaning"], shared),
         "Settings of the generators": _table(
@@ -142,8 +142,11 @@ def pages(docs: Path) -> dict[Path, str]:
         for path in (docs / "generators.md", docs / "benchmarks.md", docs / "python.md")
     )
     texts = {"python": python_page(guides), "commands": commands_page()}
-    texts |= {benchmark.name: benchmark_page(benchmark) for benchmark in registry.BUILT_IN}
-    return {docs / f"reference/{n}.md": f"{_WRITTEN_BY}\n{text}\n" for n, text in texts.items()}
+    texts |= {
+        name: benchmark_page(registry.find_benchmark(name)) for name in declarations.BENCHMARKS
+    }
+    written = {docs / f"reference/{n}.md": f"{_WRITTEN_BY}\n{text}\n" for n, text in texts.items()}
+    return written | {declarations.PATH: declarations.as_text()}
 
 
 if __name__ == "__main__":

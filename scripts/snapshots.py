@@ -86,7 +86,6 @@ VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
     ("clustered_fashion_mnist", GAN, {}),
     ("confedmade", "confedmade", {"on_plateau": True}),
     ("confedmade", VAE, {}),
-    ("confedmade", PROCESS, {}),
     ("flaim", "augflaim_private", {"rounds": 0, "local_steps": 2}),
     ("flaim", "dp_ctgan", {"unit": "client"}),
     ("flaim", TREE, {}),
@@ -147,6 +146,8 @@ def record(folder: Path, pattern: str = "") -> int:
         ]
         if re.search(pattern, name := ",".join(words)):
             with tempfile.TemporaryDirectory() as output:
+                by_client = benchmark == "custom_images" and "privacy.epsilon" in settings
+                settings = settings | ({"privacy.unit": "client"} if by_client else {})
                 options = {"dataset": BENCHMARKS[benchmark][0], "settings": settings}
                 (result,) = fgb.run(
                     benchmark, generator, preset="smoke", output_dir=output, **options

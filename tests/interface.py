@@ -8,9 +8,12 @@ import contextlib
 import importlib.util
 import pkgutil
 import sys
+from unittest import mock
 
 import fedgenbench as fgb
 from fedgenbench.__main__ import COMMANDS
+from fedgenbench.benchmarks import registry
+from fedgenbench.benchmarks.registry import rows
 from fedgenbench.federated.runtime import startup
 
 _BARE_NAMES = [
@@ -52,7 +55,8 @@ def first_recorder():
 
 def current():
     """Every name that a program or a command line can rely on today, by its home."""
-    with first_recorder() as recorder:
+    with_rows = {b.name: b.replace(generators=rows.every(b)) for b in registry.BUILT_IN}
+    with first_recorder() as recorder, mock.patch.dict(registry.BENCHMARKS, with_rows):
         found = recorder.interface()
     if importlib.util.find_spec("torch"):
         found |= recorder._members(fgb.TorchModel)

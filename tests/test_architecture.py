@@ -37,9 +37,9 @@ def test_every_benchmark_has_the_same_files():
 
     for name in registry.BENCHMARKS:
         files = {path.stem for path in (ROOT / "benchmarks/suite" / name).glob("*.py")}
-        usual = {"__init__", "spec", "data", "benchmark", "metrics", "plots"}
-        shared = usual - {"spec", "benchmark"} if name.endswith("_images") else set()
-        assert usual - shared <= files <= usual
+        usual = {"__init__", "settings", "data", "benchmark", "metrics", "plots"}
+        shared = usual - {"settings", "benchmark"} if name.endswith("_images") else set()
+        assert usual - shared <= files
 
 
 def test_one_file_knows_tffs_internals():

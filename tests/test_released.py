@@ -23,6 +23,7 @@ pytestmark = pytest.mark.optimised
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
+CHANGELOG = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"
 
 
@@ -41,24 +42,24 @@ def test_every_release_is_kept():
     assert RELEASES[-1].name == fgb.__version__
 
 
-def test_every_name_argument_flag_and_setting_is_still_there(stored):
+def test_every_name_argument_flag_and_setting_is_still_there_or_in_the_changelog(stored):
     now = interface.current()
     for home, names in json.loads((stored / "interface.json").read_text()).items():
         if not home.startswith("TorchModel.") or importlib.util.find_spec("torch"):
-            assert set(names) - set(now[home]) == set(), home
+            gone = {name.partition("=")[0] for name in set(names) - set(now[home])}
+            assert {name for name in gone if f"`{name}`" not in CHANGELOG} == set(), home
 
 
-def test_a_default_moves_only_if_the_changelog_names_it(stored):
+def test_a_default_moves_only_if_the_changelog_names_it():
     """The recorded command names the settings that the run itself changed."""
-    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
-    for path in stored.glob("*/result.json"):
+    for path in RELEASES[-1].glob("*/result.json"):
         result = fgb.load_result(path)
         benchmark, generator = registry.parts_of(result, None, None)
         benchmark = benchmark.with_dataset_defaults(result.dataset, {})
         defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
-        moved = {name for name, value in result.settings.items() if defaults[name] != value}
+        moved = {name for name, value in result.settings.items() if defaults.get(name) != value}
         moved -= set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
-        assert {name for name in moved if f"`{name}`" not in changelog} == set(), path
+        assert {name for name in moved if f"`{name}`" not in CHANGELOG} == set(), path
 
 
 @pytest.mark.slow

@@ -150,9 +150,10 @@ def _users_drawing(
 ) -> np.ndarray:
     """Who draws each label: `client`, or else its holders, in proportion to how many they hold."""
     from fedgenbench.benchmarks.training import sampling
+    from fedgenbench.federated.algorithms.real_data import RealData
 
     rule = getattr(stored.trained.protocol, "sampling_rule", "model")
-    needs_examples = rule != "model" or stored.run.job.generator.strategy == "real_images"
+    needs_examples = rule != "model" or isinstance(stored.trained.protocol, RealData)
     users = np.full(len(labels), client or 0)
     for label in np.unique(labels):
         sizes = [np.count_nonzero(examples.labels == label) for examples in holdings]

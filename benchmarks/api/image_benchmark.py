@@ -14,7 +14,7 @@ from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.suite.custom_images.benchmark import CustomImages
 from fedgenbench.benchmarks.suite.images.data import ImageClients
-from fedgenbench.benchmarks.suite.images.spec import SCORING
+from fedgenbench.benchmarks.suite.images.settings import SCORING
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.images import arrays
 

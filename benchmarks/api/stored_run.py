@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress, upgrade
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.results import Result, settings_of
-from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_SETTINGS, Settings, resolve
+from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.core.settings import Settings, resolve
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.planning import AnyPath
@@ -52,17 +52,14 @@ def job_of(
     edits = source_copies.edits(result, spec, used)
     benchmark = registry.implementation(spec)
     declared = {**benchmark.settings, **used.settings}
-    settings = resolve(declared, result.preset, result.dataset, IMPLIED | settings_of(result))
+    settings = resolve(declared, result.preset, result.dataset, upgrade.settings_of(result))
     located, data = result.dataset, None
     if only_to_draw:
         data = benchmark.data_to_sample(result, settings)
     if data is None:
         located, data = _same_data(result, benchmark, settings, dataset, data_dir)
-    first_release = result.provenance.get("first_release") or (
-        "keys" not in result.provenance and not LATER_SETTINGS.keys() & result.settings.keys()
-    )
     job = Job(benchmark, used, result.preset, result.seed or 0, settings, located, data)
-    return dataclasses.replace(job, first_release=first_release), edits
+    return dataclasses.replace(job, trained_by=upgrade.trained_by(result)), edits
 
 
 def _same_data(
@@ -78,7 +75,9 @@ def _same_data(
         )
     located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
     data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
-    if data.fingerprint != result.provenance["data_hash"]:
+    if data.fingerprint != result.provenance["data_hash"] and not upgrade.reads_images_plainly(
+        result
+    ):
         raise upgrade.other_data(result, located)
     return located, data
 

@@ -229,7 +229,7 @@ class _Trials:
     def _observed(self, trained: TrainedGenerator) -> Observation:
         """What the guarantee covers. A plug-in's state may hold exact sums that it never uses."""
         seen: Observation = {}
-        own_state = self._tabular and isinstance(self._run.job.generator.strategy, type)
+        own_state = self._tabular and self._run.job.generator.own_protocol
         if not own_state or hasattr(trained.protocol, "average"):
             for path, leaf in tree.flatten_with_path(trained.protocol.publish(trained.state)):
                 if (values := np.ravel(leaf)).dtype.kind in "biuf":

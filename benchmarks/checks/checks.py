@@ -13,7 +13,7 @@ from fedgenbench.benchmarks.checks.dry_run import DryRun
 from fedgenbench.benchmarks.checks.eligibility import Eligibility
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.training import sampling
+from fedgenbench.benchmarks.training import hyperparameters, sampling
 from fedgenbench.benchmarks.training.loop import STAGE
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import DataSpec, Examples
@@ -332,8 +332,7 @@ def _call_scores(model: Any, batch: Any) -> str:
 
 
 def _has_sampler(model: Any) -> bool:
-    sample = type(getattr(model, "__wrapped__", model)).sample
-    return not sample.__module__.startswith("fedgenbench.")
+    return hyperparameters.has_sampler(type(getattr(model, "__wrapped__", model)))
 
 
 def _same(one: list[Any], other: list[Any]) -> bool:

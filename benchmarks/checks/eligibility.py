@@ -9,9 +9,8 @@ import numpy as np
 from fedgenbench.benchmarks.checks.dry_run import DryRun
 from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
-from fedgenbench.benchmarks.metrics.parts import Scores
+from fedgenbench.benchmarks.metrics.parts import Scorer, Scores
 from fedgenbench.benchmarks.privacy import guarantee
-from fedgenbench.benchmarks.suite.base import Scorer
 from fedgenbench.benchmarks.suite.scoring import Inputs
 from fedgenbench.benchmarks.training.loop import STAGE, Loop
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -34,16 +33,17 @@ class Eligibility:
         guarantee.check_sampling(run, trained)
         return Inputs(benchmark, run, trained, samples, {})
 
-    def _passed(self, scorer: Scorer, flag: str, method: str) -> Scores:
+    def _passed(self, scorer: Scorer, flag: str, method: str) -> Scores | str:
         scores = self._inputs.call(scorer, "check")
         if flag in self._run.flags:
             raise InterfaceError(method, f"would cost it its rank: {self._run.flags[flag]}.")
         return scores
 
     def does_not_copy(self) -> str:
-        value = self._passed(memorisation.score, "memorisation", self._sampler)["memorisation"]
-        if isinstance(value, str):
-            return f"but {value}"
+        scores = self._passed(memorisation.score, "memorisation", self._sampler)
+        if isinstance(scores, str):
+            return f"but {scores}"
+        value = float(scores["memorisation"])
         doubt = ", which chance could explain" * bool(value >= memorisation.FLAG_FROM)
         return f"memorisation is {value:.2f}{doubt}"
 

@@ -11,7 +11,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings, last_part
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.planning import AnyPath
-from fedgenbench.benchmarks.registry import adapters
+from fedgenbench.benchmarks.registry import adapters, rows
 from fedgenbench.data.errors import InputError
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def job_of(
     asked: Settings,
     data_dir: AnyPath | None,
 ) -> Job:
-    homes = [b.name for b in registry.BUILT_IN if any(g.name == reference for g in b.generators)]
+    homes = [b.name for b in registry.BUILT_IN if reference in rows.entries(b)]
     kinds = [] if homes else adapters.kinds_of(registry.load_generator(reference))
     fitting = homes[0] if homes else next(name for kind, name in _BY_KIND.items() if kind in kinds)
     benchmark = registry.find_benchmark(named or fitting)

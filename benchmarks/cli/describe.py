@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from fedgenbench.benchmarks.core.settings import PRESETS, Setting, allowed_values, preset_value
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator
-from fedgenbench.benchmarks.registry import plugins
+from fedgenbench.benchmarks.registry import plugins, rows
 from fedgenbench.benchmarks.reporting.text import WIDTH
 
 _MARGIN = 34
@@ -16,17 +16,16 @@ def _entry(name: str, text: str) -> str:
     return textwrap.fill(text or "-", WIDTH, initial_indent=head, subsequent_indent=" " * _MARGIN)
 
 
-def _generator_entry(benchmark: BenchmarkSpec, generator: Generator) -> str:
-    star = " *" if generator.name in benchmark.default_generators else ""
-    kind = "Reference row. " if generator.reference else ""
-    return _entry(generator.name + star, kind + generator.summary)
+def _row_entry(benchmark: BenchmarkSpec, name: str, row: rows.Entry) -> str:
+    star = " *" if name in benchmark.default_generators else ""
+    return _entry(name + star, "Reference row. " * row.get("reference", False) + row["summary"])
 
 
 def listing(benchmarks: Iterable[BenchmarkSpec]) -> str:
     lines = []
     for benchmark in benchmarks:
         lines.append(textwrap.fill(f"{benchmark.name}: {benchmark.summary}", WIDTH))
-        lines += [_generator_entry(benchmark, generator) for generator in benchmark.generators]
+        lines += [_row_entry(benchmark, *pair) for pair in rows.entries(benchmark).items()]
         lines.append("")
     for kind in "benchmark", "generator", "metric":
         if installed := plugins.installed(kind):

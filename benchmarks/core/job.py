@@ -33,9 +33,9 @@ class Job:
     """Everything that decides one run's numbers.
 
     `overridden` names the settings that the user gave. `training_seed` is the seed of the stored
-    run, where `seed` is another, for drawing more from it. `first_release` says whether that
-    release made it. A job that only scores has the run that its generator is `stored_in`, or
-    `external` samples. `point` tells it from a sweep's other runs.
+    run, where `seed` is another, for drawing more from it. `trained_by` is the version of
+    the package that made it. A job that only scores has the run that its generator is `stored_in`,
+    or `external` samples. `point` tells it from a sweep's other runs.
     """
 
     benchmark: BenchmarkSpec
@@ -48,7 +48,7 @@ class Job:
     overridden: frozenset[str] = frozenset()
     command: str = ""
     training_seed: int | None = None
-    first_release: bool = False
+    trained_by: str = ""
     keys: Keys = dataclasses.field(default_factory=Keys)
     stored_in: Path | None = None
     external: External | None = None

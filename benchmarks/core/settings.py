@@ -5,103 +5,23 @@ import dataclasses
 import difflib
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from fedgenbench.data.errors import InputError
+from fedgenbench.models.setting import Setting, scoped
+
+__all__ = ["Setting", "scoped"]
 
 PRESETS = ("smoke", "quick", "paper")
 
 Settings = Mapping[str, Any]
 """Values by their scoped names, such as `model.beta`."""
 
-LATER_SETTINGS: Mapping[str, Any] = {
-    "training.beta2": 0.999,
-    "training.weight_decay": 0.0,
-    "training.clip_norm": 0.0,
-    "training.schedule": "linear",
-    "training.rate_warmup": 0.0,
-    "training.ema_decay": 0.0,
-    "training.cohort": 0,
-    "training.server_steps": 6,
-    "training.for_label": False,
-    "penalty.alpha": 0.01,
-    "privacy.private": False,
-    "privacy.sampling": 0.1,
-    "evaluation.features": "auto",
-}
-"""Names that the first release lacked, with the values that it acted by.
-
-Given by its last part alone, such a name yields to an older one, which a program may rely on.
-"""
-
-NO_STAGES: Mapping[str, Any] = {
-    "training.participation": 1.0,
-    "stages.compression": "none",
-    "stages.compression_down": "same",
-    "stages.topk_share": 0.05,
-    "stages.server_optimizer": "sgd",
-    "stages.server_rate": 0.0,
-    "stages.server_momentum": 0.9,
-    "stages.dropout": 0.0,
-    "privacy.epsilon": 0.0,
-    "privacy.delta": 1e-5,
-    "privacy.clip_norm": 0.1,
-}
-
-LATER_RULES: Mapping[str, Any] = {
-    "privacy.unit": "client",
-    "privacy.release": False,
-    "privacy.noise": "seeded",
-    "privacy.total_epsilon": 0.0,
-    "images.classes": "",
-    "images.sites": "",
-    "images.bits": 0,
-    "images.reading": 1,
-    "evaluation.classifier": "small",
-    "table.encoding": "",
-    "table.coding": 1,
-    "table.person_ids": "auto",
-    "synthetic.punctuation": "standard",
-}
-"""Like `LATER_SETTINGS`, but they part no tables, and some benchmarks had them from the start."""
-
-IMPLIED = {**NO_STAGES, **LATER_SETTINGS, **LATER_RULES}
-"""What a stored run acted by, where it is older than a setting of its generator."""
-
+_ONLY_IN_FULL = {"training.clip_norm"}  # So that `clip_norm` is always privacy's.
+_NONE: Settings = {}
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-
-
-@dataclasses.dataclass(frozen=True)
-class Setting:
-    """Something that a user can set. Its type is that of its default.
-
-    Attributes:
-      default: A bool, int, float or str: the value under the `quick` preset.
-      help: One line for `--describe`.
-      choices: If given, the only values allowed.
-      minimum: The least value allowed.
-      above: A bound that values must exceed.
-      maximum: The greatest value allowed.
-      smoke: The value under the `smoke` preset, if it differs.
-      paper: The value under the `paper` preset, if it differs.
-      datasets: Values for particular data sets, by name, which hold under every preset.
-    """
-
-    default: bool | int | float | str
-    help: str = ""
-    _: dataclasses.KW_ONLY
-    choices: Sequence[Any] = ()
-    minimum: float | None = None
-    above: float | None = None
-    maximum: float | None = None
-    smoke: Any = None
-    paper: Any = None
-    datasets: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        if type(self.default) not in (bool, int, float, str):
-            raise TypeError(f"A setting is a bool, int, float or str, not {self.default!r}.")
 
 
 def preset_value(setting: Setting, preset: str) -> Any:
@@ -160,17 +80,19 @@ def split_assignments(assignments: Iterable[str]) -> dict[str, str]:
 
 
 def with_full_names(
-    overrides: Settings, known: Iterable[str], later: Iterable[str] = ()
+    overrides: Settings, known: Iterable[str], own: Container[str] = ()
 ) -> dict[str, Any]:
     """Expands names given by their last part alone, and refuses unknown or ambiguous ones.
 
-    The `later` names yield to others, as `LATER_SETTINGS` do.
+    A plug-in's `own` names come first, so that no new setting of ours takes one of them over. The
+    exception is the budget, which must never be lost by mistake.
     """
-    names, yielding = sorted(set(known)), {*LATER_SETTINGS, *LATER_RULES, *later}
-    result = {}
+    names, result = sorted(set(known)), {}
     for short, value in overrides.items():
         matches = [name for name in names if short in (name, last_part(name))]
-        matches = [name for name in matches if name not in yielding] or matches
+        matches = [name for name in matches if name == short or name not in _ONLY_IN_FULL]
+        if "privacy.epsilon" not in matches:
+            matches = [name for name in matches if name in own] or matches
         if len(matches) > 1:
             raise InputError(f"The setting {short} is ambiguous: say {' or '.join(matches)}.")
         if not matches:
@@ -192,10 +114,16 @@ def last_part(name: str) -> str:
 def resolve(
     declared: Mapping[str, Setting], preset: str, dataset: str, overrides: Settings
 ) -> dict[str, Any]:
-    """The value of every declared setting. Overrides of other settings are passed over."""
+    """The value of every declared setting. Overrides of other settings are passed over.
+
+    The first that is given holds: the override, the value under `smoke`, the data set's, the value
+    under `paper`, the default.
+    """
     values = {}
     for name, setting in sorted(declared.items()):
-        default = setting.datasets.get(dataset, preset_value(setting, preset))
+        default = preset_value(setting, preset)
+        if preset != "smoke" or setting.smoke is None or os.environ.get("OLDSMOKE"):
+            default = setting.datasets.get(dataset, default)
         values[name] = parse(name, setting, overrides.get(name, default))
     return values
 
@@ -208,26 +136,32 @@ def turns_on(overrides: Settings, name: str, setting: Setting) -> bool:
     return False
 
 
-def in_effect(values: Settings) -> dict[str, Any]:
-    """With what they imply, and without the details of a privacy that is off."""
-    private = values.get("privacy.epsilon")
-    return {
-        n: v for n, v in {**IMPLIED, **values}.items() if private or not n.startswith("privacy.")
-    }
-
-
 def scope(settings: Settings, prefix: str) -> dict[str, Any]:
     """The settings below `prefix`, by their last part: ready to be keyword arguments."""
     return {last_part(n): value for n, value in settings.items() if n.startswith(f"{prefix}.")}
 
 
-def scoped(prefix: str, **declared: Setting) -> dict[str, Setting]:
-    return {f"{prefix}.{name}": setting for name, setting in declared.items()}
+def with_values(
+    declared: Mapping[str, Setting],
+    quick: Settings,
+    paper: Settings = _NONE,
+    smoke: Settings = _NONE,
+    datasets: Mapping[str, Settings] = _NONE,
+) -> dict[str, Setting]:
+    """The same settings with other defaults. A `quick` one holds wherever no other is given."""
+    changed = dict(declared)
 
+    def each(values: Settings) -> Iterator[tuple[str, Any]]:
+        for name, value in with_full_names(values, declared).items():
+            yield name, parse(name, declared[name], value)
 
-def with_defaults(declared: Mapping[str, Setting], **defaults: Any) -> dict[str, Setting]:
-    """The same settings, with other defaults for those that are named by their last part."""
-    return {
-        name: dataclasses.replace(setting, default=defaults.get(last_part(name), setting.default))
-        for name, setting in declared.items()
-    }
+    for name, value in each(quick):
+        changed[name] = dataclasses.replace(changed[name], default=value, paper=None, datasets={})
+    for preset, values in ("paper", paper), ("smoke", smoke):
+        for name, value in each(values):
+            changed[name] = dataclasses.replace(changed[name], **{preset: value})
+    for dataset, values in datasets.items():
+        for name, value in each(values):
+            by_dataset = {**changed[name].datasets, dataset: value}
+            changed[name] = dataclasses.replace(changed[name], datasets=by_dataset)
+    return changed

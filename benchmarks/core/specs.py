@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from fedgenbench.benchmarks.core.privacy import asked_by
 from fedgenbench.benchmarks.core.settings import Setting, Settings, resolve
 from fedgenbench.data.errors import InputError
 
@@ -128,55 +129,50 @@ class Generator:
     Attributes:
       name: What `--generator` and the table call it.
       summary: One line for `--list`.
-      strategy: How it is federated: a name in `strategies.STRATEGIES`, or a user's `Protocol`
-        subclass. If empty, the setting `training.strategy` chooses.
-      model: What the strategy trains, if anything: a name in `strategies.MODELS`, or a user's
-        `Model` subclass.
+      strategy: Its `Protocol` subclass. Without one, the setting `training.strategy` chooses.
+      model: The `Model` or `TorchModel` subclass that the strategy trains, if any.
       settings: Its settings, by scoped name.
       reference: Whether it only frames the other generators, and so is shown but never ranked.
       pooled: What it is handed together that others get apart: the data of all `clients`, all
         `tasks` of a client, or a client's `past_tasks`. Only reference generators are.
       privacy_units: What it can protect, where the benchmark has the budget. Empty for nothing.
-      can_release: Whether it can publish its samples with noise that nobody can repeat.
-      most_pixels: The largest image that it takes, if there is a limit.
       origin: The plug-in, if it is one.
       renamed_from: Its usual name, if `name` is one that the user chose for the row.
-      when_private: For a unit of privacy, the settings that have other defaults under it.
-      earlier: The row as a release had it, if its model was another. Stored runs need it.
+      when_private: For a unit of privacy, its settings with the defaults that hold under it.
     """
 
     name: str
     summary: str
-    strategy: str | type = ""
-    model: str | type = ""
+    strategy: Any = None
+    model: Any = None
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     reference: bool = False
     pooled: Literal["", "clients", "tasks", "past_tasks"] = ""
     privacy_units: Sequence[str] = ("row",)
-    can_release: bool = False
-    most_pixels: int | None = None
     origin: Plugin | None = None
     renamed_from: str = ""
-    earlier: "Generator | None" = None
     when_private: Mapping[str, Mapping[str, Setting]] = dataclasses.field(default_factory=dict)
 
     def values(self, preset: str, dataset: str, overrides: Settings) -> dict[str, Any]:
         """Those of all its settings."""
         values = resolve(self.settings, preset, dataset, overrides)
-        private = self.when_private.get(values.get("privacy.unit", ""), {})
-        return values | resolve(
-            private if values.get("privacy.epsilon") else {}, preset, dataset, overrides
-        )
+        if (private := asked_by(values)) and private.unit in self.when_private:
+            return resolve(self.when_private[private.unit], preset, dataset, overrides)
+        return values
 
     @property
-    def later_settings(self) -> set[str]:
-        """Those of its model that the `earlier` one lacked."""
-        added = self.settings.keys() - (self.earlier or self).settings.keys()
-        return {name for name in added if name.startswith("model.")}
+    def generates(self) -> bool:
+        """False for a reference row that shows what happens without any generator."""
+        return bool(self.strategy or self.model)
 
-    def as_stored(self, settings: Settings) -> "Generator":
-        """The row that made a run with these settings."""
-        return self.earlier if self.earlier and self.later_settings.isdisjoint(settings) else self
+    @property
+    def can_release(self) -> bool:
+        return not self.origin and getattr(self.strategy, "can_release", False)
+
+    @property
+    def own_protocol(self) -> bool:
+        """Whether a user wrote its exchanges, and not only its model."""
+        return bool(self.origin and self.strategy)
 
     @property
     def usual_name(self) -> str:
@@ -215,11 +211,9 @@ class BenchmarkSpec:
       settings: Those that hold for all generators alike.
       scoring_settings: The starts of the names of those that training does not depend on.
       side_settings: Those that cannot move the ranked metric, and so part no tables.
-      generators: The built-in ones.
+      rows: The file below `suite/` that lists its built-in generators.
+      row_settings: Those that any of its generators may have, besides their classes' own.
       default_generators: The line-up, which runs when no generator is named.
-      model_settings: The training settings that a user's `Model` gets.
-      sampling_rules: Those of a user's `Model` that can encode and decode. The first is the default
-        for one without a `sample`.
       weighted_mean: Whether FedAvg weights the clients by their sizes.
       metrics: Every run reports each of them, or why it cannot.
       columns: Those of the closing table. The first ranks the generators.
@@ -241,10 +235,9 @@ class BenchmarkSpec:
     settings: Mapping[str, Setting] = {}
     scoring_settings: Sequence[str] = ("evaluation.",)
     side_settings: Sequence[str] = ()
-    generators: Sequence[Generator] = ()
+    rows: str = "images/rows.toml"
+    row_settings: Mapping[str, Setting] = {}
     default_generators: Sequence[str] = ()
-    model_settings: Mapping[str, Setting] = {}
-    sampling_rules: Sequence[str] = ("gaussian", "mixture", "model")
     weighted_mean: bool = True
     metrics: Sequence[Metric] = ()
     columns: Sequence[MetricColumn] = ()

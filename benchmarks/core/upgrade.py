@@ -1,11 +1,112 @@
-"""Gives what earlier releases stored the form that today's code reads."""
+"""Gives what earlier releases stored the form that today's code reads.
+
+No other module knows that there were any.
+"""
 
 import csv
+import dataclasses
 from pathlib import Path
 from typing import Any
 
+from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import Result, on_own_data
+from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.specs import Generator
 from fedgenbench.data.errors import InputError
+
+_OF_BENCHMARKS: Settings = {
+    "privacy.unit": "client",
+    "privacy.release": False,
+    "privacy.noise": "seeded",
+    "privacy.total_epsilon": 0.0,
+    "images.classes": "",
+    "images.sites": "",
+    "images.bits": 0,
+    "evaluation.classifier": "small",
+    "table.encoding": "",
+    "table.coding": 1,
+    "table.person_ids": "auto",
+    "synthetic.punctuation": "standard",
+}
+_GONE = {"images.reading"}
+IMPLIED: Settings = {
+    **_OF_BENCHMARKS,
+    "evaluation.features": "auto",
+    "training.participation": 1.0,
+    "training.cohort": 0,
+    "training.beta2": 0.999,
+    "training.weight_decay": 0.0,
+    "training.clip_norm": 0.0,
+    "training.schedule": "linear",
+    "training.rate_warmup": 0.0,
+    "training.ema_decay": 0.0,
+    "training.server_steps": 6,
+    "training.for_label": False,
+    "training.form": "local_epoch",
+    "training.sync_every": 0,
+    "penalty.alpha": 0.01,
+    "stages.compression": "none",
+    "stages.compression_down": "same",
+    "stages.topk_share": 0.05,
+    "stages.server_optimizer": "sgd",
+    "stages.server_rate": 0.0,
+    "stages.server_momentum": 0.9,
+    "stages.dropout": 0.0,
+    "privacy.epsilon": 0.0,
+    "privacy.delta": 1e-5,
+    "privacy.clip_norm": 0.1,
+    "privacy.private": False,
+    "privacy.sampling": 0.1,
+}
+"""What a stored run acted by, where it is older than one of these settings."""
+
+
+def in_effect(values: Settings) -> dict[str, Any]:
+    """With what they imply, and without the details of a privacy that is off."""
+    private = values.get("privacy.epsilon")
+    known = {**IMPLIED, **values}.items()
+    return {n: v for n, v in known if n not in _GONE and (private or not n.startswith("privacy."))}
+
+
+def benchmark_settings(result: Result) -> dict[str, Any]:
+    """Those that must agree for two runs to share a table."""
+    own = {name: result.settings[name] for name in result.layout["benchmark_settings"]}
+    return {**_OF_BENCHMARKS, **own}
+
+
+def trained_by(result: Result) -> str:
+    """The version of the package that trained a run's generator."""
+    known = result.provenance
+    usual = "0.1.0" if known.get("first_release") else known["package_version"]
+    return known.get("trained_by", usual)
+
+
+def generator(result: Result, row: Generator) -> Generator:
+    """The row as it was when it made this run."""
+    if trained_by(result) != "0.1.0" or not row.model:
+        return row
+    if row.origin:
+        return dataclasses.replace(row, model=_without_constraints(row.model))
+    if result.benchmark in ("fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"):
+        return row
+    from fedgenbench.models.conditional_vae import ConditionalVae
+
+    class SampledByClients(row.strategy):  # type: ignore[name-defined]
+        personalised = property(lambda _: True, lambda *_: None)
+
+    return dataclasses.replace(row, strategy=SampledByClients, model=ConditionalVae)
+
+
+def _without_constraints(model: Any) -> Any:
+    """Keras's constraints were ignored, so they would now change the stored weights."""
+
+    def loss(self: Any, batch: Any) -> Any:
+        value = model.loss(self, batch)  # Which builds the layers.
+        for variable in self.variables:
+            variable._constraint = None
+        return value
+
+    return type(model.__name__, (model,), {"loss": loss, "__module__": model.__module__})
 
 
 def table_coding(folder: Path) -> dict[str, Any]:
@@ -30,3 +131,17 @@ def other_data(result: Result, dataset: str) -> InputError:
             "be scored or made again. `sample` still draws from it. For scores, start a new run."
         )
     return InputError(f"{dataset} is not the data that this run used. Give that with --dataset.")
+
+
+def settings_of(result: Result) -> dict[str, Any]:
+    """All that a stored run acted by."""
+    values = {**IMPLIED, **results.settings_of(result)}
+    if reads_images_plainly(result) and not values["images.bits"]:
+        values["images.bits"] = 16
+    return values
+
+
+def reads_images_plainly(result: Result) -> bool:
+    """Without looking for the depth of 16-bit images, or for the names of numbered classes."""
+    own = result.benchmark == "custom_images" and Path(result.dataset).is_absolute()
+    return own and (result.settings.get("images.reading") == 1 or trained_by(result) == "0.1.0")

@@ -155,6 +155,10 @@ def _steps(benchmark: Benchmark, run: Run) -> None:
     release_memory()
     samples = job.external.samples if job.external else benchmark.generate(run, trained)
     synthetic, suffix = benchmark.export(run, samples), benchmark.sample_suffix
+    path, released = run.folder / f"synthetic{suffix}", job.privacy and job.privacy.release
+    if released:  # Its budget is spent, so no failure of a score may cost its samples.
+        results.write_synthetic(path, synthetic, suffix, run.provenance)
+        release.share(run)
     scoring.score(scoring.Inputs(benchmark, run, trained, samples, synthetic))
     guarantee.announce(run)
     _check_complete(run)
@@ -163,10 +167,8 @@ def _steps(benchmark: Benchmark, run: Run) -> None:
     if reason := own_data.why_no_samples(run):
         run.provenance["withheld"] = reason
         run.note(f"The samples of {job.generator.name} are scored, but not written: {reason}.")
-        return
-    results.write_synthetic(run.folder / f"synthetic{suffix}", synthetic, suffix, run.provenance)
-    if job.privacy and job.privacy.release:
-        release.share(run)
+    elif not released:
+        results.write_synthetic(path, synthetic, suffix, run.provenance)
 
 
 def _check_complete(run: Run) -> None:
@@ -220,7 +222,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             "code_hash": job.code_hash,
             "keys": job.keys._asdict(),
             "scoring_code": own_code.of_scoring(job),
-            **({"first_release": True} if job.first_release else {}),
+            **({"trained_by": job.trained_by} if job.trained_by else {}),
             **({"samples_hash": job.external.digest} if job.external else {}),
             **job.generator.identity,
             "command": job.command,

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.specs import size
+from fedgenbench.benchmarks.training.hyperparameters import strategy_of
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime.pool import available_cores
 from fedgenbench.models.chunking import SMALL_IMAGE
@@ -104,7 +105,7 @@ def _needs(job: Job) -> Iterator[_Need]:
         yield _Need("the history", _A_RECORD * rounds * (1 if batch else max(steps, 1)), names[:2])
         examples = steps * min(batch, largest) + epochs * largest
         yield _Need("a round's batches", examples * (8 if _is_table(job) else example), names[1:])
-    if "training.server_steps" in settings and job.generator.strategy == "server_generator":
+    if "training.server_steps" in strategy_of(job.generator, settings).settings:
         names = ["training.server_steps", "training.batch_size"]
         yield _Need("the server's batches", example * math.prod(settings[n] for n in names), names)
     shaping = [n for n in _raised(job) if n.startswith("model.") or n == "training.batch_size"]

@@ -14,6 +14,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import PRESETS, Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin, unknown
 from fedgenbench.benchmarks.execution import reuse
+from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
 
@@ -25,7 +26,7 @@ ANSWERS = "privacy.unit", "privacy.rows_per_person"
 
 def plan(
     benchmark: BenchmarkSpec,
-    generators: Sequence[str | type],
+    generators: Sequence[str | type | Generator],
     preset: str,
     seeds: Sequence[int],
     layers: Sequence[Settings],
@@ -44,10 +45,11 @@ def plan(
     chosen = _generators(benchmark, generators, names)
 
     known = [*benchmark.settings, *(name for generator in chosen for name in generator.settings)]
-    later = [name for generator in chosen for name in generator.later_settings]
+    own = [n for g in chosen if g.origin for n in g.settings if n.startswith("model.")]
+    own += [n for n in benchmark.settings if benchmark.origin and not n.startswith("privacy.")]
     overrides: dict[str, Any] = {}
     for layer in layers:
-        overrides |= settings.with_full_names(layer, known, later)
+        overrides |= settings.with_full_names(layer, known, own)
     given = frozenset(overrides)
     if benchmark.is_own(dataset):
         overrides = _on_own_data(benchmark, chosen, preset, dataset, overrides)
@@ -94,7 +96,7 @@ def _check_privacy(planned: Sequence[Job]) -> None:
 
 
 def _generators(
-    benchmark: BenchmarkSpec, generators: Sequence[str | type], names: Sequence[str]
+    benchmark: BenchmarkSpec, generators: Sequence[str | type | Generator], names: Sequence[str]
 ) -> list[Generator]:
     if names and len(names) != len(generators):
         raise InputError(
@@ -124,10 +126,9 @@ def without_generator(
     data_dir: AnyPath | None,
 ) -> Job:
     """A job with the benchmark's data, for a generator that is trained elsewhere."""
-    elsewhere = Generator("external", "Trained elsewhere.", "external", privacy_units=())
-    named = registry.renamed(benchmark, elsewhere, name)
-    hosting = benchmark.replace(generators=[*benchmark.generators, named])
-    (job,) = plan(hosting, [name], preset, [seed], [overrides], dataset, data_dir)
+    nothing = hyperparameters.imported("federated.api.protocol:Protocol")
+    elsewhere = Generator("external", "Trained elsewhere.", nothing, privacy_units=())
+    (job,) = plan(benchmark, [elsewhere], preset, [seed], [overrides], dataset, data_dir, [name])
     return job
 
 

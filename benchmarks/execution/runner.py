@@ -22,7 +22,7 @@ from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_session
 from fedgenbench.benchmarks.execution.engines.local import Engine
 from fedgenbench.benchmarks.execution.planning import AnyPath
-from fedgenbench.benchmarks.privacy import accounts, journal
+from fedgenbench.benchmarks.privacy import journal
 from fedgenbench.benchmarks.reporting.text import summary
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
@@ -136,6 +136,8 @@ def run_jobs(
     pending = unfinished(planned, output)
     for job in pending:
         if job.privacy and job.privacy.release:
+            from fedgenbench.benchmarks.privacy import accounts  # Too slow for --list.
+
             accounts.check(job, reuse.sources(job, job.folder(output)))
     engine = _open_engine(pending, output, resources, side_by_side)
     # Where runs share a machine, or nodes come and go, a death need not be the run's fault.

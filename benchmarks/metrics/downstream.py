@@ -5,13 +5,21 @@ from typing import Any
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.settings import scope, scoped
-from fedgenbench.benchmarks.metrics import classifiers, specs
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import classifiers
+from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.api.client import Tree
+from fedgenbench.models.classifiers import Classifier
 
 STAGE = "downstream"
+METRICS = (
+    Metric("accuracy", "higher", "Of the federated classifier, over its last tenth of rounds."),
+    Metric("rounds_to_target", "lower", "The first round that reaches downstream.target."),
+    Metric("bytes_to_target", "lower", "All traffic up to then, the generator's included."),
+)
 
 
 def strategy(run: Run, client_size: int) -> Any:
@@ -30,8 +38,8 @@ def strategy(run: Run, client_size: int) -> Any:
         "penalty.alpha": training["alpha"],
         "penalty.layers": training["corrected_layers"],
     }
-    recipe = Recipe(run.data.spec, settings, "classifier")
-    return recipe.build("local" if pooled else training["algorithm"])
+    algorithm = hyperparameters.STRATEGIES["local" if pooled else training["algorithm"]]
+    return Recipe(run.data.spec, settings, Classifier).build(hyperparameters.imported(algorithm))
 
 
 def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
@@ -57,4 +65,5 @@ def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
             total = spent["bytes_up"] + spent["bytes_down"]
             run.record(rounds_to_target=record["round"], bytes_to_target=total)
             return
-    run.omit(specs.names(specs.TO_TARGET), f"accuracy {target} not reached in {len(curve)} rounds")
+    reason = f"accuracy {target} not reached in {len(curve)} rounds"
+    run.omit(["rounds_to_target", "bytes_to_target"], reason)

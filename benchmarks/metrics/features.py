@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.benchmarks.core import frameworks, npz, progress
-from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.settings import Setting, Settings
 from fedgenbench.benchmarks.metrics import classifiers
 from fedgenbench.benchmarks.metrics.parts import drawn, joined, some
 from fedgenbench.benchmarks.training.loop import Run
@@ -20,6 +20,11 @@ from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.models import random_features
 from fedgenbench.models.chunking import at_once, chunks
 
+FEATURES = Setting(
+    "auto",
+    "Where samples are compared. auto is a classifier of the data set.",
+    choices=("auto", "random", "dinov2"),
+)
 WEIGHTS = Path(__file__).parent / "weights"
 
 Extractor = Callable[[Examples], np.ndarray]
@@ -68,7 +73,7 @@ def of_run(run: Run, shipped: str, train: Sequence[Examples]) -> Features:
     choice, spec = run.settings.get("evaluation.features", "auto"), run.data.spec
     if choice == "dinov2":
         return Features(spec, _dinov2(run))
-    if choice == "auto" and shipped:
+    if choice == "auto" and (WEIGHTS / f"{shipped}.npz").exists():
         return Features(spec, ShippedClassifier(run, shipped).features)
     if choice == "auto" and spec.classes > 1:
         return Features(spec, _own_classifier(run, classifiers.shrunk(joined(train))))

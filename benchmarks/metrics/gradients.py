@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import classifiers
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples, concatenate
@@ -14,6 +15,11 @@ from fedgenbench.federated.runtime.meter import Meter
 from fedgenbench.models.base import Batch
 from fedgenbench.models.chunking import chunks
 
+METRICS = (
+    Metric("gradient_dissimilarity", "lower", "ζ²: how far clients' gradients lie apart."),
+    Metric("gradient_noise", "lower", "σ²: how far a batch's gradient lies from its client's."),
+    Metric("gradient_bias", "lower", "δ²: how far the synthetic gradient lies from the real one."),
+)
 _MOST_NOISE_BATCHES = 32
 
 Gradient = Callable[[Examples], np.ndarray]

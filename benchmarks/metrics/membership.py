@@ -10,9 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from fedgenbench.benchmarks.metrics import neighbours, specs
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import neighbours
 from fedgenbench.benchmarks.metrics.memorisation import RISK
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, some
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, measures, some
 from fedgenbench.benchmarks.training.loop import Run
 
 _MOST_QUERIES = 1000
@@ -35,14 +36,14 @@ def least_epsilon(
     return math.log(max(ratios))
 
 
-def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
+@measures(Metric("least_epsilon", "lower", "The ε that a membership attack proves at least."))
+def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores | str:
     """Guesses that an example was trained on if some sample is like it, and checks the run's ε."""
-    name, privacy = specs.LEAST_EPSILON.name, run.guarantee()
-    if not privacy:
-        return {name: "the run claims no ε"}
+    if not (privacy := run.guarantee()):
+        return "the run claims no ε"
     samples, *real = map(joined, parts)
     if not (count := min(_MOST_QUERIES, *map(len, real))) or not len(samples):
-        return {name: "nothing is held out"}
+        return "nothing is held out"
     pool = run.runtime.pool
     members, others = (
         neighbours.nearest(pool, some(side, count, rng), samples).likeness for side in real
@@ -57,4 +58,4 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
     if proved > claimed:
         attack = f"its samples give its training data away, which proves ε ≥ {proved:.2g}"
         run.flag("epsilon", f"{attack}, where it claims {claimed:g}")
-    return {name: proved}
+    return {"least_epsilon": proved}

@@ -7,8 +7,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize
 
-from fedgenbench.benchmarks.metrics import neighbours, specs
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined, owners, some
+from fedgenbench.benchmarks.core.specs import Metric, MetricColumn
+from fedgenbench.benchmarks.metrics import neighbours
+from fedgenbench.benchmarks.metrics.parts import (
+    Parts,
+    Scores,
+    drawn,
+    joined,
+    measures,
+    owners,
+    some,
+)
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.federated.runtime.pool import Pool
@@ -94,17 +103,18 @@ def evidence(
     return Evidence(samples[telling], held[telling] == 0, chance[telling])
 
 
-def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
+MEMORISATION = Metric("memorisation", "lower", "0 for fresh data, and 1 for a copier.")
+MEMORISATION_COLUMN = MetricColumn(MEMORISATION.name, MEMORISATION.name, ".2f")
+
+
+@measures(MEMORISATION)
+def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores | str:
     """`memorisation`, and its check."""
-    names = specs.MEMORISATION.name, "nearer_training_share"
     if not all(sum(map(len, side)) for side in parts):
-        return dict.fromkeys(
-            names, _TOO_FEW if len(joined(parts.held_out)) else "nothing is held out"
-        )
+        return _TOO_FEW if len(joined(parts.held_out)) else "nothing is held out"
     found = gathered(run, parts, rng)
     if len(found.samples) < _FEWEST_NEAREST:
-        return dict.fromkeys(names, "its samples are too few or too alike")
-    share, chance = found.shares
+        return "its samples are too few or too alike"
     for side, its, data in (
         (found, "training", "its training data"),
         (found.of_held_out(), "held-out", "the held-out data"),
@@ -115,8 +125,7 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores:
                 "memorisation",
                 f"it copies {data}: {nearest.format(side.shares[0], its, side.shares[1])}",
             )
-    scaled = 0.5 + found.memorisation / 2 if share > chance else share / chance / 2
-    return dict(zip(names, (found.memorisation, scaled), strict=True))
+    return {MEMORISATION.name: found.memorisation}
 
 
 def _explained(run: Run, parts: Parts, found: Evidence, rng: np.random.Generator) -> bool:
@@ -168,16 +177,21 @@ def nearest_distances(queries: Examples, references: Examples | Joined) -> np.nd
     return squared if binary else np.sqrt(squared) / 255
 
 
-def exact_copies(*, run: Run, parts: Parts) -> Scores:
+@measures(
+    Metric("copy_rate", "lower", "Share of samples equal to one of their training images."),
+    Metric("nearest_training_distance", None, "Median distance to the nearest of those."),
+    Metric("real_copy_rate", None, "copy_rate of held-out real images."),
+    Metric("real_nearest_training_distance", None, "The same median for held-out real images."),
+)
+def exact_copies(*, run: Run, parts: Parts) -> Scores | str:
     """How far samples, and unseen images, lie from the training images of their own part."""
 
     def distances(three: Sequence[Any]) -> list[np.ndarray]:
         samples, train, unseen = three
         return [nearest_distances(side, train) for side in (samples, unseen[: len(samples)])]
 
-    names = [name for name in specs.names(specs.COPYING) if "copy" in name or "distance" in name]
     if not (whole := [three for three in zip(*parts, strict=True) if all(map(len, three))]):
-        return dict.fromkeys(names, _TOO_FEW)
+        return _TOO_FEW
     made, real = map(np.concatenate, zip(*run.runtime.pool.map(distances, whole), strict=True))
     return {
         "copy_rate": np.mean(made == 0),

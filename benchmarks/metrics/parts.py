@@ -1,12 +1,14 @@
 """Samples beside the real data that they are compared with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.data import examples
 
+Scorer = Callable[..., Any]
 Scores = dict[str, Any]
 """By name: a number, or a text that says why there is none."""
 
@@ -47,3 +49,24 @@ def some(held: Any, most: int, rng: np.random.Generator) -> Any:
 def drawn(parts: Sequence[Any], most: int, rng: np.random.Generator) -> Any:
     """`some` of the `joined` parts, which are not copied yet."""
     return joined(parts, rng.permutation(sum(map(len, parts)))[:most])
+
+
+def measures(*metrics: Metric) -> Callable[[Scorer], Scorer]:
+    """Declares the metrics of a function, which asks for its inputs as a `Metric.score` does.
+
+    It returns their values by name, or a text that says why it has none.
+    """
+
+    def declared(scorer: Scorer) -> Scorer:
+        vars(scorer)["metrics"] = metrics
+        return scorer
+
+    return declared
+
+
+def metrics_of(*scorers: Scorer) -> list[Metric]:
+    return [metric for scorer in scorers for metric in vars(scorer).get("metrics", ())]
+
+
+def by_name(scorer: Scorer, returned: Scores | str) -> Scores:
+    return {m.name: returned for m in metrics_of(scorer)} if isinstance(returned, str) else returned

@@ -5,11 +5,32 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.benchmarks.metrics import distances, specs
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import distances
 from fedgenbench.benchmarks.metrics.features import Features
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, owners
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, measures, owners
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Joined
+
+_DISTANCES = (
+    Metric("frechet_distance", "lower", "Between Gaussians fitted to real and synthetic features."),
+    Metric("kernel_distance", "lower", "Unbiased squared MMD of the features, cubic kernel."),
+    Metric("kernel_distance_sd", None, "Its standard deviation over subsets."),
+    Metric("precision", "higher", "Share of samples that lie near real images."),
+    Metric("recall", "higher", "Share of real images that lie near samples."),
+    Metric("density", "higher", "How crowded the real images are around a sample; 1 is natural."),
+    Metric("coverage", "higher", "Share of real images with a sample among their neighbours."),
+)
+WORST_CLIENT = (
+    Metric("worst_client_kernel_distance", "lower", "On the client that is served worst."),
+    Metric("worst_client_frechet_distance", "lower", "The same, if clients have enough images."),
+    Metric("real_worst_client_kernel_distance", None, "The first of these, for training images."),
+)
+METRICS = (
+    *_DISTANCES,
+    *(Metric(f"real_{m.name}", None, f"{m.name} of real training images.") for m in _DISTANCES),
+    *WORST_CLIENT,
+)
 
 _FEWEST_OF_A_GROUP = 6
 _TOO_FEW = "there are too few images"
@@ -69,16 +90,19 @@ def in_features(sides: Sequence[Side], features: Features) -> list[Side]:
     return [side._replace(values=features(side.values[:])) for side in sides]
 
 
-def score(*, run: Run, parts: Parts, features: Features) -> Scores:
+@measures(*METRICS)
+def score(*, run: Run, parts: Parts, features: Features) -> Scores | str:
     """`compare`, where every part counts equally on all sides."""
     tasks = len(run.data.tasks[0]) if run.job.benchmark.kind == "tasks" else 1
     return compare(run, matched(parts), features, np.arange(len(parts.train)) // tasks)
 
 
-def compare(run: Run, sides: Sequence[Side], features: Features, clients: np.ndarray) -> Scores:
+def compare(
+    run: Run, sides: Sequence[Side], features: Features, clients: np.ndarray
+) -> Scores | str:
     """How far the samples are from held-out images, and how far training images are."""
     if (count := len(sides[0].parts)) <= distances.NEIGHBOURS:
-        return dict.fromkeys(specs.names(specs.SAMPLE_QUALITY + specs.WORST_CLIENT), _TOO_FEW)
+        return _TOO_FEW
     samples, train, held_out = in_features(sides, features)
     real = np.asarray(held_out.values)
     _check_count(run, count, real.shape[1])

@@ -2,6 +2,7 @@
 
 import functools
 
+from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import classifiers
 from fedgenbench.benchmarks.metrics.parts import Scores
 from fedgenbench.benchmarks.training.loop import Loop, Run
@@ -11,6 +12,11 @@ from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam
 from fedgenbench.federated.runtime.meter import Meter
+
+METRICS = (
+    Metric("train_on_synthetic_accuracy", "higher", "Of a classifier trained on samples alone."),
+    Metric("train_on_real_accuracy", None, "The same with equally many real images."),
+)
 
 
 @functools.lru_cache(2)  # Tracing takes a second, and every row of a board needs the same graph.

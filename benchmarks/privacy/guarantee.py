@@ -80,7 +80,7 @@ def _claim(run: Run) -> str:
         return "built-in"
     lines = (line for line in run.history if line["stage"] == STAGE)
     phases = {p for line in lines for p, sent in line["traffic"].items() if sent["bytes_up"]}
-    own_exchanges = isinstance(generator.strategy, type) and phases - {Meter.PRIVATE, Meter.SCORING}
+    own_exchanges = generator.own_protocol and phases - {Meter.PRIVATE, Meter.SCORING}
     return "self-declared" if own_exchanges else "enforced"
 
 

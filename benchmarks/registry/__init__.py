@@ -2,49 +2,26 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from fedgenbench.benchmarks.core import frameworks
+from fedgenbench.benchmarks.core import frameworks, upgrade
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Metric, Plugin, unknown
-from fedgenbench.benchmarks.registry import adapters, plugins
-from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import ClusteredSpec
-from fedgenbench.benchmarks.suite.confedmade.spec import ConfedmadeSpec
-from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
-from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
-from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import FedssynSpec
-from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
+from fedgenbench.benchmarks.registry import adapters, declarations, plugins, rows
+from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
 
 if TYPE_CHECKING:
     from fedgenbench.benchmarks.suite.base import Benchmark
 
-BUILT_IN = (
-    FedssynSpec(),
-    ClusteredSpec(),
-    ConfedmadeSpec(),
-    FlaimSpec(),
-    FederatedImagesSpec(),
-    CustomImagesSpec(),
-)
-BENCHMARKS = {benchmark.name: benchmark for benchmark in BUILT_IN}
+BENCHMARKS = declarations.benchmarks()
+"""What each built-in one declares, which needs no TensorFlow. `find_benchmark` gives it whole."""
+BUILT_IN = tuple(BENCHMARKS.values())
 
 
 def implementation(spec: BenchmarkSpec) -> "Benchmark":
-    """The benchmark that can run. This is the lazy boundary: specs need no TensorFlow."""
-    frameworks.require_tensorflow()
-    from fedgenbench.benchmarks.suite.base import Benchmark
-    from fedgenbench.benchmarks.suite.clustered_fashion_mnist.benchmark import ClusteredFashionMnist
-    from fedgenbench.benchmarks.suite.confedmade.benchmark import Confedmade
-    from fedgenbench.benchmarks.suite.custom_images.benchmark import CustomImages
-    from fedgenbench.benchmarks.suite.federated_images.benchmark import FederatedImages
-    from fedgenbench.benchmarks.suite.fedssyn_dsprites.benchmark import Fedssyn
-    from fedgenbench.benchmarks.suite.flaim.benchmark import Flaim
-
-    if isinstance(spec, Benchmark):
-        return spec
-    built_in = Fedssyn, ClusteredFashionMnist, Confedmade, Flaim, FederatedImages, CustomImages
-    return next(b() for b in built_in if b.name == spec.name).replace(**vars(spec))
+    """The lower floors know a job's benchmark only by what it declares."""
+    return cast("Benchmark", spec)
 
 
 def _load(kind: str, name: str, built_in: Iterable[str], described: str = "") -> Plugin:
@@ -64,7 +41,9 @@ def find_benchmark(
     which: str | type | BenchmarkSpec, metrics: Sequence[str | Metric] = ()
 ) -> BenchmarkSpec:
     """A benchmark, with any `metrics` of the user's added."""
-    if not (isinstance(which, str) and (benchmark := BENCHMARKS.get(which))):
+    if isinstance(which, str) and which in declarations.BENCHMARKS:
+        benchmark = hyperparameters.imported(declarations.BENCHMARKS[which])()
+    else:
         benchmark = adapters.benchmark(_benchmark_plugin(which))
         if benchmark.name in BENCHMARKS:
             raise InputError(f"{benchmark.name} is the name of a built-in benchmark. Rename yours.")
@@ -91,9 +70,9 @@ def _benchmark_plugin(which: str | type | BenchmarkSpec) -> Plugin:
 
 def load_generator(which: str | type, benchmark: BenchmarkSpec | None = None) -> Plugin:
     if isinstance(which, str) and not plugins.is_reference(which):
-        homes = [spec.name for spec in BUILT_IN if which in _generator_names(spec)]
+        homes = [spec.name for spec in BUILT_IN if which in rows.entries(spec)]
         if homes and benchmark:
-            names = ", ".join(_generator_names(benchmark))
+            names = ", ".join(rows.entries(benchmark))
             raise InputError(f"{which} runs on {', '.join(homes)}. {benchmark.name} has {names}.")
         if homes:
             raise InputError(
@@ -108,18 +87,15 @@ def load_generator(which: str | type, benchmark: BenchmarkSpec | None = None) ->
     if benchmark is None:
         return _load("generator", which, ())
     described = f"generator of {benchmark.name} called"
-    return _load("generator", which, _generator_names(benchmark), described)
+    return _load("generator", which, rows.entries(benchmark), described)
 
 
-def _generator_names(benchmark: BenchmarkSpec) -> list[str]:
-    return [generator.name for generator in benchmark.generators]
-
-
-def find_generator(benchmark: BenchmarkSpec, which: str | type) -> Generator:
+def find_generator(benchmark: BenchmarkSpec, which: str | type | Generator) -> Generator:
     """Takes a built-in generator's name, a class, or anything that `_load` does."""
-    for generator in benchmark.generators:
-        if generator.name == which:
-            return generator
+    if isinstance(which, Generator):
+        return which
+    if isinstance(which, str) and which in rows.entries(benchmark):
+        return rows.built_in(benchmark, which)
     return adapters.generator(benchmark, load_generator(which, benchmark), BUILT_IN)
 
 
@@ -129,7 +105,7 @@ def renamed(benchmark: BenchmarkSpec, generator: Generator, name: str) -> Genera
         raise InputError(
             f"{name!r} cannot name a row. Use up to 50 letters, digits and _ . + -, as in vae-wide."
         )
-    if name != generator.usual_name and name in _generator_names(benchmark):
+    if name != generator.usual_name and name in rows.entries(benchmark):
         raise InputError(f"{name} is the name of a built-in generator. Choose another --name.")
     return generator.renamed(name)
 
@@ -149,9 +125,9 @@ def parts_of(
     if spec.name != result.benchmark:
         raise InputError(f"This run is of {result.benchmark}, not {spec.name}.")
     name = result.provenance.get("renamed_from", result.generator)
-    if generator is None and name not in _generator_names(spec):
+    if generator is None and name not in rows.entries(spec):
         raise InputError(f"This run used a plug-in. Add --generator=FILE.py:{name}.")
     used = find_generator(spec, generator or name)
     if used.name != name:
         raise InputError(f"This run used {name}, not {used.name}.")
-    return spec, used.as_stored(result.settings).renamed(result.generator)
+    return spec, upgrade.generator(result, used).renamed(result.generator)

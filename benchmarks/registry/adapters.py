@@ -19,18 +19,14 @@ from fedgenbench.benchmarks.core.specs import (
     inputs_of,
     unknown,
 )
-from fedgenbench.benchmarks.metrics.specs import LATER_METRICS, MEMORISATION, MEMORISATION_COLUMN
-from fedgenbench.benchmarks.suite.custom_images.spec import CustomImagesSpec
-from fedgenbench.benchmarks.training import hyperparameters
-from fedgenbench.data.errors import InputError
-
-_STRATEGY = (
-    "training.strategy",
-    "training.models",
-    "training.warm_up",
-    "training.server_steps",
-    "penalty.",
+from fedgenbench.benchmarks.registry import rows
+from fedgenbench.benchmarks.training.hyperparameters import (
+    IMAGE_UNITS,
+    has_latents,
+    has_sampler,
+    sampling_rule,
 )
+from fedgenbench.data.errors import InputError
 
 OWN_LINE_UP = "fedavg_vae", "local", "real_data"
 """That of a user's benchmark, whose scores may need a model that encodes and decodes."""
@@ -50,61 +46,66 @@ def generator(
     if "/" in name or name.startswith("."):  # It names a folder.
         raise InputError(f"{name!r} cannot name a row. Rename your class.")
     _check_pairing(name, kinds, benchmark, others)
-    if any(name == built_in.name for built_in in benchmark.generators):
+    if name in rows.entries(benchmark):
         raise InputError(f"{name} is the name of a built-in generator. Rename your class.")
-    declared, summary = _model_settings(cls), first_line(cls, "Your own generator.")
-    if not issubclass(cls, GradientTrained | Averaging):
-        return Generator(
-            name, summary, cls, settings=declared | _budget(cls, benchmark), origin=plugin
-        )
-
-    strategy, model = (cls, cls.trains) if issubclass(cls, Averaging) else ("", cls)
-    shared = dict(benchmark.model_settings)
-    if model and benchmark.kind != "tables":
-        rules = benchmark.sampling_rules if hyperparameters.has_latents(model) else ["model"]
-        if _defines(model, "sample"):
-            rules = list(dict.fromkeys(["model", *rules]))
-        shared |= hyperparameters.sampling_rule(*rules)
-    if strategy:  # It is its own strategy, and without a model it has only the stages.
-        kept = hyperparameters.STAGES.keys() | {"privacy.private", "training.cohort"}
-        shared = {
-            n: s for n, s in shared.items() if n in kept or (model and not n.startswith(_STRATEGY))
-        }
-        declared = (_model_settings(model) if model else {}) | declared
+    strategy, model = (None, cls) if issubclass(cls, GradientTrained) else (cls, None)
+    entry: rows.Entry = {}
+    if model or issubclass(cls, Averaging):
+        model = model or cls.trains
+        entry = _entry_of(benchmark, strategy, model)
+    elif benchmark.kind != "tables" and not set(cls.privacy_units) <= {*IMAGE_UNITS}:
+        raise InputError(f'{name}.privacy_units must list "image", "client" or both.')
+    for kind in {model, strategy} - {None}:
+        _check_constructor(kind)
+    row = rows.assembled(benchmark, name, entry, strategy, model)
     defaults = {**getattr(model, "defaults", {}), **getattr(cls, "defaults", {})}
-    if benchmark.kind == "tables" and "clip_norm" in defaults and "model.clip_norm" not in declared:
+    if benchmark.kind == "tables" and "clip_norm" in defaults.keys() - cls.settings.keys():
         raise InputError(f"In {name}.defaults, say training.clip_norm or privacy.clip_norm.")
-    declared = _with_defaults(name, declared | shared, defaults)
-    units = "row", "client"
-    return Generator(
-        name, summary, strategy, model or "", declared, privacy_units=units, origin=plugin
+    return dataclasses.replace(
+        row,
+        summary=first_line(cls, "Your own generator."),
+        settings=_with_defaults(name, {**row.settings, **_rule(benchmark, model)}, defaults),
+        privacy_units=("row", "client") if entry else ("row",),
+        origin=plugin,
     )
 
 
-def _budget(cls: Any, benchmark: BenchmarkSpec) -> dict[str, Setting]:
-    """The settings of a private protocol on images."""
-    if not cls.privacy_units or benchmark.kind == "tables":
+def _entry_of(benchmark: BenchmarkSpec, averaging: type | None, model: type | None) -> rows.Entry:
+    """An `Averaging` is its own strategy, and without a model it has only the stages."""
+    entry = rows.your_model(benchmark)
+    if not averaging:
+        return entry
+    if not model:
+        cohort = {name: v for name, v in entry["training"].items() if name == "cohort"}
+        entry = {"has": ["stages", "privacy"], "training": cohort}
+    unit = {"unit": "client"} if "privacy.unit" in benchmark.row_settings else {}
+    return {**entry, "strategies": (), "privacy": unit}
+
+
+def _rule(benchmark: BenchmarkSpec, model: Any) -> dict[str, Setting]:
+    """A model that has a `sample` is sampled by it."""
+    if not model or benchmark.kind == "tables":
         return {}
-    if not set(cls.privacy_units) <= set(hyperparameters.IMAGE_UNITS):
-        raise InputError(f'{cls.__name__}.privacy_units must list "image", "client" or both.')
-    budget = hyperparameters.always_private(*cls.privacy_units)
-    return budget | {"privacy.delta": benchmark.model_settings["privacy.delta"]}
+    rules = benchmark.row_settings["sampling.rule"].choices if has_latents(model) else ["model"]
+    return sampling_rule(*dict.fromkeys(["model"] * has_sampler(model) + [*rules]))
 
 
-def _model_settings(cls: Any) -> dict[str, Setting]:
-    declared = settings.scoped("model", **declared_settings(cls.__name__, cls.settings))
+def _check_constructor(cls: Any) -> None:
+    names = list(map(settings.last_part, declared_settings(cls.__name__, cls.settings)))
     try:
-        inspect.signature(cls.__init__).bind(None, None, **dict.fromkeys(cls.settings))
+        inspect.signature(cls.__init__).bind(None, None, **dict.fromkeys(names))
     except TypeError as error:
-        wanted = ", ".join(["self", "spec", *cls.settings])
+        wanted = ", ".join(["self", "spec", *names])
         raise InputError(
             f"{cls.__name__} needs `__init__({wanted})`, to match its settings: {error}."
         ) from None
-    return declared
 
 
 def benchmark(plugin: Plugin) -> BenchmarkSpec:
     """A user's `Benchmark`, with the generators of `custom_images` and all that it leaves out."""
+    from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION, MEMORISATION_COLUMN
+    from fedgenbench.benchmarks.suite.images.settings import ROW_SETTINGS
+
     subclass = isinstance(plugin.value, type) and issubclass(plugin.value, BenchmarkSpec)
     spec = plugin.value() if subclass else plugin.value
     if not isinstance(spec, BenchmarkSpec):
@@ -130,9 +131,8 @@ def benchmark(plugin: Plugin) -> BenchmarkSpec:
         datasets=datasets,
         offline_dataset=spec.offline_dataset or next(iter(datasets)),
         settings=privacy.NOISE | declared_settings(spec.name, spec.settings),
-        generators=spec.generators or CustomImagesSpec.generators,
         default_generators=spec.default_generators or OWN_LINE_UP,
-        model_settings=spec.model_settings or CustomImagesSpec.model_settings,
+        row_settings=ROW_SETTINGS,
         columns=columns,
         breakdowns=spec.breakdowns or [_parts_of(m) for m in spec.metrics if m.score],
     )
@@ -207,15 +207,13 @@ def _with_defaults(
     name: str, known: Mapping[str, Setting], defaults: Settings
 ) -> dict[str, Setting]:
     """They hold under `quick` and `paper`. `smoke` keeps its own short schedule."""
-    changed = dict(known)
     try:
-        for key, default in settings.with_full_names(defaults, known).items():
-            value = settings.parse(key, known[key], default)
-            smoke = known[key].smoke if key.endswith(_SCHEDULE) else None
-            changed[key] = dataclasses.replace(known[key], default=value, smoke=smoke, paper=None)
+        own = [setting for setting in known if setting.startswith("model.")]
+        quick = settings.with_full_names(defaults, known, own)
+        smoke = {key: value for key, value in quick.items() if not key.endswith(_SCHEDULE)}
+        return settings.with_values(known, quick, smoke=smoke)
     except InputError as error:
         raise InputError(f"In {name}.defaults: {error}") from None
-    return changed
 
 
 _SCHEDULE = "rounds", "local_steps", "local_epochs", "batch_size"
@@ -245,8 +243,9 @@ def with_metric(benchmark: B, metric: Any, others: Sequence[BenchmarkSpec]) -> B
     """The benchmark with one more metric, which gets a column."""
     if not callable(getattr(metric, "score", None)):
         raise InputError(f"{metric!r:.80} must be a fedgenbench.Metric with a `score` function.")
-    yields = getattr(metric, "name", None) in LATER_METRICS
-    kept = [m for m in benchmark.metrics if not (yields and m.name == metric.name and not m.score)]
+    # It takes the place of one of ours of that name, so that no new metric of ours breaks it.
+    name, ranking = getattr(metric, "name", None), [c.metric for c in benchmark.columns[:1]]
+    kept = [m for m in benchmark.metrics if m.score or m.name != name or name in ranking]
     _check_metric(metric, benchmark.name, kept)
     _check_pairing(metric.name, _checked_kinds(metric.name, metric.takes), benchmark, others)
     return benchmark.replace(

@@ -5,8 +5,7 @@ which must either keep all numbers or raise the benchmarks' versions.
 """
 
 import functools
-import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -29,42 +28,28 @@ _SCORING = tuple(f"fedgenbench.benchmarks.{name}." for name in ("suite", "metric
 
 def of_training(job: Job) -> str:
     """That of the generator's strategy and model, and of all that they import."""
-    from fedgenbench.benchmarks.training.strategies import MODELS, STRATEGIES
-
-    generator, roots = job.generator, set()
-    for part, named in (
-        (generator.strategy or job.settings["training.strategy"], STRATEGIES),
-        (generator.model, MODELS),
-    ):
-        if part:
-            roots |= set(_modules_used(named[part] if isinstance(part, str) else part))
+    generator = job.generator
+    roots = _modules_of(hyperparameters.strategy_of(generator, job.settings), generator.model)
     if "fedgenbench.models.torch_base" in roots:
         roots.add("fedgenbench.federated.client.torch_trainer")
     elif generator.model:
         roots.add("fedgenbench.federated.client.keras_trainer")
     if hyperparameters.by_dp_sgd(job.settings):
-        roots |= set(_modules_used(STRATEGIES["dp_sgd"]))
+        roots.add("fedgenbench.federated.algorithms.dp_sgd")
     return _digest(frozenset(roots), _TRAINING)
 
 
 def of_scoring(job: Job) -> str:
     """That of the benchmark and its metrics, and of the algorithm that trains its classifier."""
-    from fedgenbench.benchmarks.training.strategies import STRATEGIES
-
+    algorithm = hyperparameters.STRATEGIES.get(job.settings.get("downstream.algorithm", ""))
     benchmark = type(registry.implementation(job.benchmark))
-    roots = {*_modules_used(benchmark), "fedgenbench.benchmarks.suite.scoring"}
-    roots |= set(_modules_used(STRATEGIES.get(job.settings.get("downstream.algorithm", ""))))
+    roots = _modules_of(benchmark, algorithm and hyperparameters.imported(algorithm))
+    roots.add("fedgenbench.benchmarks.suite.scoring")
     return _digest(frozenset(roots), _SCORING + _TRAINING)
 
 
-def _modules_used(value: Any) -> Iterator[str]:
-    """Those of a class's bases, or of all that a function and its own module's helpers name."""
-    if isinstance(value, type):
-        yield from (base.__module__ for base in value.__mro__)
-    elif inspect.isfunction(value):
-        for used in inspect.getclosurevars(value).globals.values():
-            if isinstance(used, type) or inspect.getmodule(used) is inspect.getmodule(value):
-                yield from _modules_used(used)
+def _modules_of(*classes: Any) -> set[str]:
+    return {base.__module__ for kind in classes if kind for base in kind.__mro__}
 
 
 @functools.cache

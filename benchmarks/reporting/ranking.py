@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core.results import Result, on_own_data
-from fedgenbench.benchmarks.core.settings import IMPLIED, LATER_RULES, in_effect, last_part
+from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
+from fedgenbench.benchmarks.core.upgrade import IMPLIED, benchmark_settings, in_effect
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
 SIGNIFICANCE = 0.05
@@ -144,14 +145,10 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list
     return groups
 
 
-def _shared(run: Result) -> dict[str, Any]:
-    return {**LATER_RULES, **{n: run.settings[n] for n in run.layout["benchmark_settings"]}}
-
-
 def rules(run: Result) -> str:
     """All that must agree before two runs may share a table, privacy aside."""
     names = run.benchmark, run.benchmark_version, run.preset, run.provenance["data_hash"]
-    return json.dumps([*names, _shared(run)], sort_keys=True)
+    return json.dumps([*names, benchmark_settings(run)], sort_keys=True)
 
 
 def guarantee_of(run: Result) -> Guarantee:
@@ -179,7 +176,7 @@ def kept_apart(run: Result, other: Result) -> list[str]:
         return [f"version {run.benchmark_version}, not {other.benchmark_version}"]
     ours, theirs = ({"preset": r.preset, "dataset": Path(r.dataset).name} for r in (run, other))
     if ours == theirs:
-        ours, theirs = _shared(run), _shared(other)
+        ours, theirs = benchmark_settings(run), benchmark_settings(other)
     named = [f"{n}={ours.get(n)}, not {theirs.get(n)}" for n in _varied([ours, theirs])]
     return named or ["other data"] * (rules(run) != rules(other))
 
@@ -211,7 +208,9 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
         if plain and rules(board.first) in budgeted and not one_budget(board.first):
             board.notes.append(f"NOT PRIVATE: {', '.join(plain)}.")
     for alike in _grouped(boards, lambda board: board.title).values():
-        traits = [_shared(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike]
+        traits = [
+            benchmark_settings(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike
+        ]
         texts = _differences(traits)
         for board, text in zip(alike, texts, strict=True):
             data = f"data {board.first.provenance['data_hash'][:6]}" * (texts.count(text) > 1)

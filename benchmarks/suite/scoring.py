@@ -13,9 +13,10 @@ from fedgenbench.benchmarks.core import error_format, npz, progress
 from fedgenbench.benchmarks.core.results import METRIC_RAISED
 from fedgenbench.benchmarks.core.specs import inputs_of
 from fedgenbench.benchmarks.metrics import features
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores
+from fedgenbench.benchmarks.metrics.parts import Parts, Scorer, Scores, by_name
 from fedgenbench.benchmarks.privacy import guarantee
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark
+from fedgenbench.benchmarks.suite.base import Benchmark
+from fedgenbench.benchmarks.suite.usual import Arrays
 from fedgenbench.benchmarks.training.loop import Run, checkpoint_path
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.federated.runtime.pool import release_memory
@@ -84,7 +85,7 @@ def _copied(arrays: Arrays) -> Arrays:
 def score(inputs: Inputs) -> None:
     """Gives every metric a value or a reason, applies the checks, and draws the pictures."""
     run, metrics = inputs.run, inputs.benchmark.metrics
-    if not run.job.external and run.job.generator.strategy != "none":
+    if not run.job.external and run.job.generator.generates:
         guarantee.check_sampling(run, inputs.trained)  # Before a metric can touch a client.
         run.parameters = inputs.trained.parameters()
     for function in {id(metric.score): metric.score for metric in metrics if metric.score}.values():
@@ -147,12 +148,21 @@ def _checked(value: Any) -> float | str:
     return number if math.isfinite(number) else f"its `score` returned {number}"
 
 
+def _scores_of(scorer: Scorer, inputs: Inputs) -> Scores | str:
+    if inputs_of(scorer)[1] != ["run"] and (reason := inputs.benchmark.why_unscored(inputs.run)):
+        return reason
+    try:
+        return inputs.call(scorer, scorer.__module__)
+    except _UnavailableError as error:
+        return str(error)
+
+
 def _built_in_scores(inputs: Inputs) -> None:
     benchmark, run = inputs.benchmark, inputs.run
     run.activity = "scoring"
-    for function in benchmark.scorers(run):
+    for scorer in benchmark.scorers:
         release_memory()
-        _record(run, inputs.call(function, function.__module__))
+        _record(run, by_name(scorer, _scores_of(scorer, inputs)))
     benchmark.evaluate(run, inputs.trained, inputs.samples)
     if run.job.external:
         unknown = [m.name for m in benchmark.metrics if "bytes_" in m.name and not m.score]

@@ -303,16 +303,10 @@ class Run(Loop):
         observe: Observer | None = None,
         **options: Any,
     ) -> TrainedGenerator:
-        """`rounds` for the generator's stage. It also records the training budget."""
+        """`rounds` for the generator's stage."""
         if self.job.stored_in:  # Not even edited code may train it on.
             options["until"] = npz.load(checkpoint_path(self.folder, STAGE))["round"]
         state = self.rounds(STAGE, protocol, population, observe, **options)
-        seen = [r["examples"] for r in self.history if r["stage"] == STAGE and "examples" in r]
-        if any(metric.name == "examples_seen" for metric in self.job.benchmark.metrics):
-            if seen:
-                self.record(examples_seen=sum(seen))
-            else:
-                self.omit(["examples_seen"], "the protocol logs no `examples`")
         progress.say("  sampling and scoring")
         return TrainedGenerator(protocol, population, state)
 

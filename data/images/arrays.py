@@ -28,7 +28,7 @@ def read(path: Path, options: ImageOptions) -> Collection:
         if path.suffix.lower() == ".npy":
             arrays, unread = {"images": np.lib.format.open_memmap(path, "r")}, list[str]()
         else:
-            arrays, unread = _from_npz(path, options)
+            arrays, unread = _from_npz(path)
         notes = [f"Not read from {path.name}: {', '.join(unread)}."] * bool(unread)
         return _collected(f"the file {path.name}", options, notes, **arrays)
     except InputError as error:
@@ -40,7 +40,7 @@ def read(path: Path, options: ImageOptions) -> Collection:
         ) from None
 
 
-def _from_npz(path: Path, options: ImageOptions) -> tuple[dict[str, Any], list[str]]:
+def _from_npz(path: Path) -> tuple[dict[str, Any], list[str]]:
     """The arrays by their roles, and the names of the others."""
     with files.open_npz(path) as stored:
         unread = {name.lower(): name for name in stored if name != "format_version"}
@@ -60,7 +60,7 @@ def _from_npz(path: Path, options: ImageOptions) -> tuple[dict[str, Any], list[s
         arrays: dict[str, Any] = {role: take(*names) for role, names in _NAMES.items()}
         if (images := arrays["images"]) is None:
             raise InputError(f"it needs an array called images, but has {list(stored)}.")
-        for role, name in _NAME_LISTS.items() if options.reading > 1 else ():
+        for role, name in _NAME_LISTS.items():
             ids = _per_image(arrays[role], role, len(images))
             if ids is not None and ids.dtype.kind in "iu" and (names := take(name)) is not None:
                 arrays[role] = _named(ids, names, name)

@@ -60,7 +60,7 @@ class Collection:
             client_names, owners = _names_and_ids(clients)
             for names, each in (class_names, ids), (client_names, owners):
                 options.check_names([] if each is None else [names[index] for index in each])
-            if options.reading > 1 and ids is not None and owners is not None:
+            if ids is not None and owners is not None:
                 class_names, ids = _in_one_case(class_names, ids, owners, options)
         flat = pixels.reshape(len(pixels), -1)
         notes = [*notes, *_doubts(flat, owners, client_names)]

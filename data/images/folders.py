@@ -163,7 +163,7 @@ def _labels_and_clients(
     levels: list[tuple[str, ...]] = []
     for level in zip(*places, strict=True):
         options.check_names(level)
-        if _are_splits({name.lower() for name in level}, options.reading):
+        if _are_splits({name.lower() for name in level}):
             notes.append(f"The folders {_some(sorted(set(level)))} were pooled, and split anew.")
         elif len(set(level)) > 1:  # One name alone tells nothing.
             levels.append(level)
@@ -182,8 +182,8 @@ def _labels_and_clients(
     return (inner, levels[0]) if kind == "clients" else (levels[0], inner)
 
 
-def _are_splits(names: set[str], reading: int) -> bool:
+def _are_splits(names: set[str]) -> bool:
     """They must differ only in the split's word, so that `toy_train` and `blood_test` do not."""
     words = [match[1] if (match := _SPLIT_WORD.search(name)) else "" for name in names]
     rests = {_SPLIT_WORD.sub("", name).strip("_- ") for name in names}
-    return names <= _SPLITS or (reading > 1 and all(words) and "train" in words and len(rests) == 1)
+    return names <= _SPLITS or (all(words) and "train" in words and len(rests) == 1)

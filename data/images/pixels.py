@@ -29,7 +29,6 @@ class ImageOptions:
     classes: str = ""
     sites: str = ""
     bits: int = 0
-    reading: int = 1
     secret: bool = False
     release: bool = False
 
@@ -52,7 +51,7 @@ class ImageOptions:
 
     @property
     def finds_depth(self) -> bool:
-        return self.reading > 1 and not (self.bits or self.release)
+        return not (self.bits or self.release)
 
     @property
     def declared(self) -> dict[str, list[str]] | None:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -88,13 +89,6 @@ _HEART_COLUMNS = (
     Column("disease", "category", ["0", "1"], other="1", missing=False),  # Grades 1 to 4.
 )
 
-NAMES = "nist_acs", "nist_acs_ten", "heart"
-
-
-@functools.lru_cache(1)
-def load(name: str, data_dir: Path) -> Table:
-    return _heart(data_dir) if name == "heart" else _acs(data_dir, name == "nist_acs_ten")
-
 
 def _acs(data_dir: Path, ten: bool) -> Table:
     file = user_tables.read_columns(download.fetch(_ACS, data_dir), TableOptions(header="yes"))
@@ -116,3 +110,28 @@ def _heart(data_dir: Path) -> Table:
     sites = np.repeat(np.arange(len(files)), [len(file["age"].cells.ids) for file in files])
     table = user_tables.encoded("Heart disease at four hospitals", schema, files)
     return dataclasses.replace(table, site_names=list(_HOSPITALS), sites=sites)
+
+
+class _Federation(NamedTuple):
+    summary: str
+    read: Callable[[Path], Table]
+
+
+TABLES = {
+    "nist_acs": _Federation(
+        "NIST's census excerpts, in 20 areas: found in the data folder, or downloaded.",
+        functools.partial(_acs, ten=False),
+    ),
+    "nist_acs_ten": _Federation(
+        "The same, with the ten columns of NIST's sample reports.",
+        functools.partial(_acs, ten=True),
+    ),
+    "heart": _Federation(
+        "Heart disease at four hospitals: found in the data folder, or downloaded.", _heart
+    ),
+}
+
+
+@functools.lru_cache(1)
+def load(name: str, data_dir: Path) -> Table:
+    return TABLES[name].read(data_dir)

@@ -41,6 +41,12 @@ class _TableSource:
     later_sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     fraction: float = 1.0
 
+    @property
+    def summary(self) -> str:
+        if self.remote.urls:
+            return f"{self.description}: found in the data folder, or downloaded."
+        return f"{self.description}, which you save as {self.remote.path} in the data folder."
+
 
 def _remote(path: str, url: str, sha256: str, *members: str) -> download.RemoteFile:
     hint = "Or use --dataset=synthfs, which needs no file."

@@ -10,6 +10,7 @@ import numpy as np
 from fedgenbench.federated.aggregators.aggregator import served_weights, with_moving_average
 from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role, Weights
 from fedgenbench.federated.client.trainer import Trainer
@@ -55,6 +56,16 @@ class DpSgd(Strategy):
         clip_norm: float,
         **options: Any,
     ) -> None:
+        if any(group.every > 1 for group in trainer.groups.values()):
+            raise ValueError("DP-SGD steps all groups together. Leave `group_every` out.")
+        if trainer.factory.prototype.updated:
+            raise InterfaceError(
+                "loss",
+                "changes a variable, which DP-SGD resets for each example. Use `batch.progress` to "
+                "count, and layer normalisation in place of batch normalisation.",
+            )
+        if trainer.factory.prototype.learns_locally:
+            raise InterfaceError("local_variables", "cannot be trained by DP-SGD. Try unit=client.")
         super().__init__(trainer, **options)
         trainer.factory.make_private()
         self.personalised = self.sampling_rule != "model"

@@ -11,11 +11,14 @@ from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.models import latent_density
 from fedgenbench.models.base import draw_seed
 from fedgenbench.models.probabilistic_pca import ProbabilisticPca
+from fedgenbench.models.setting import Setting
 
 
 class FederatedPca(Protocol):
     """Clients send a count, Σx and the upper triangle of Σxxᵀ, which give the pooled PCA."""
 
+    most_pixels = 4096
+    settings = {"code_size": Setting(32, "The length of a code.", minimum=1)}
     personalised = False
 
     def __init__(self, spec: Any, *, code_size: int) -> None:

@@ -11,6 +11,8 @@ from fedgenbench.federated.client.trainer import NO_PENALTY, ClientMetrics, Quad
 class Local(Strategy):
     """Each client trains a model of its own. The first weights follow from the public seed."""
 
+    one_cohort = True
+    trains_alone = True
     personalised: bool | None = True
 
     def initial_state(self, federation: Federation) -> Tree:

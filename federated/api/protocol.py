@@ -1,6 +1,6 @@
 """The base class of every federated generator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -23,7 +23,7 @@ class Protocol:
       spec: Describes the data: a `DataSpec` for images, or a `TableSpec` for tables.
     """
 
-    settings: ClassVar[Mapping[str, Any]] = {}
+    settings: ClassVar[dict[str, Any]] = {}
     """The constructor's keyword arguments, each a `Setting`. Users set them as `model.<name>`."""
 
     takes: ClassVar[Sequence[str]] = ()
@@ -48,6 +48,13 @@ class Protocol:
     """True if `sample` needs a client's data or state. If False, the server draws the images, and
     the `client` that `sample` gets has only an `rng`. If it is not set, `federated_images` takes it
     to be False, and the other benchmarks sample on the clients."""
+
+    # Built-in methods also declare these, which are not public.
+    never_private: ClassVar[str] = ""  # Why noise on its sums would not make it private.
+    can_release: ClassVar[bool] = False  # It measures few enough sums for OpenDP's samplers.
+    one_cohort: ClassVar[bool] = False  # The same clients take part from start to end.
+    trains_alone: ClassVar[bool] = False  # Nothing is ever sent.
+    most_pixels: ClassVar[int | None] = None
 
     def __init__(self, spec: Any) -> None:
         self.spec = spec

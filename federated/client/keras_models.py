@@ -29,21 +29,17 @@ _HIDDEN = (
 
 
 def keras_factory(
-    make_model: Callable[[], Model], shape: Sequence[int], first_release: bool = False
+    make_model: Callable[[], Model], shape: Sequence[int], checked: bool = True
 ) -> ModelFactory:
-    instance_type = functools.partial(KerasInstance, first_release=first_release)
+    instance_type = functools.partial(KerasInstance, checked=checked)
     return ModelFactory(make_model, shape, instance_type)
 
 
 class KerasInstance(Instance):
-    """Its `variables` are in the order of their creation, which is that of the weights.
-
-    The `first_release` ignored constraints, frozen layers and a model's own training code. Its
-    runs are restored as they were trained.
-    """
+    """Its `variables` are in the order of their creation, which is that of the weights."""
 
     def __init__(
-        self, make_model: Callable[[], Model], first_batch: Any, first_release: bool = False
+        self, make_model: Callable[[], Model], first_batch: Any, checked: bool = True
     ) -> None:
         created: list[tf.Variable] = []
         values = {}
@@ -59,7 +55,7 @@ class KerasInstance(Instance):
         self._seeded = self._reads_losses = False
         with _names_from_zero(), tf.variable_creator_scope(create):
             self.model = self.module = model = make_model()
-            if not first_release:
+            if checked:
                 model_factory.refuse_training_code(model, _optimizers_of(model))
             values |= {id(v): np.array(v) for v in created}  # It may have loaded weights.
             self._seed_random_layers()
@@ -73,13 +69,10 @@ class KerasInstance(Instance):
             raise ValueError(f"{type(model).__name__} must create its variables, not share them.")
         self.initial_weights = [values[id(variable)] for variable in self.variables]
         self.names = [variable.name for variable in self.variables]
-        unfrozen = self.variables if first_release else model.trainable_variables
-        trained = {id(v) for v in unfrozen if v.trainable and v.dtype.is_floating}
+        trained = {id(v) for v in model.trainable_variables if v.trainable and v.dtype.is_floating}
         self.describe(model, self.variables, [id(v) in trained for v in self.variables])
         grouped = sorted({p for group in self.groups.values() for p in group.positions})
-        self.constrained = [
-            p for p in grouped if self.variables[p].constraint and not first_release
-        ]
+        self.constrained = [p for p in grouped if self.variables[p].constraint]
 
         self._seed_random_layers()  # Those that a layer made as it was built.
         self._seed_methods()

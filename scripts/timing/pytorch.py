@@ -47,6 +47,7 @@ def _bare_round(workload: str, examples: Examples) -> Callable[[int], None]:
 
 def _our_round(workload: str, examples: Examples, runtime: Any) -> Callable[[int], None]:
     from fedgenbench.benchmarks.training.strategies import Recipe
+    from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
     from fedgenbench.federated.api.federation import Federation
     from fedgenbench.federated.api.population import Population
     from fedgenbench.models.torch_base import TorchModel
@@ -64,7 +65,7 @@ def _our_round(workload: str, examples: Examples, runtime: Any) -> Callable[[int
     training = {"rounds": 1 + _ROUNDS, "batch_size": case.batch, "local_epochs": 1}
     training |= {"optimizer": case.optimizer.lower(), "learning_rate": 1e-4}
     settings = {f"training.{name}": value for name, value in training.items()}
-    method = Recipe(examples.spec, settings, Timed).build("fedavg")
+    method = Recipe(examples.spec, settings, Timed).build(FedAvg)
     federation = functools.partial(
         Federation, Population(runtime, [examples] * case.clients, 0, "")
     )

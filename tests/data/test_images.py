@@ -35,12 +35,11 @@ def read(folder, **options):
         (["cat/oslo/", "dog/rome/"], {"folders": "classes"}, ["cat", "dog"], ["oslo", "rome"]),
         (["all/train/cat/", "all/test/dog/"], {}, ["cat", "dog"], []),
         (["oslo/train/cat/", "rome/val/dog/"], {}, ["cat", "dog"], ["oslo", "rome"]),
-        (["training_set/cat/", "test_set/dog/"], {"reading": 2}, ["cat", "dog"], []),
-        (["seg_train/cat/", "seg_test/dog/"], {"reading": 2}, ["cat", "dog"], []),
-        (["train/cat/", "eval/dog/"], {"reading": 2}, ["cat", "dog"], []),
-        (["toy_train/", "blood_test/"], {"reading": 2}, ["blood_test", "toy_train"], []),
-        (["a/X/", "a/x/", "b/x/"], {"reading": 2}, ["X", "x"], ["a", "b"]),
-        (["a/Box/", "b/box/"], {}, ["Box", "box"], ["a", "b"]),
+        (["training_set/cat/", "test_set/dog/"], {}, ["cat", "dog"], []),
+        (["seg_train/cat/", "seg_test/dog/"], {}, ["cat", "dog"], []),
+        (["train/cat/", "eval/dog/"], {}, ["cat", "dog"], []),
+        (["toy_train/", "blood_test/"], {}, ["blood_test", "toy_train"], []),
+        (["a/X/", "a/x/", "b/x/"], {}, ["X", "x"], ["a", "b"]),
     ],
 )
 def test_what_the_folders_mean(tmp_path, places, options, classes, clients):
@@ -186,7 +185,7 @@ def test_shards_give_each_client_equally_much_of_few_classes(clients, each, size
 
 
 def test_a_range_that_is_too_small_is_named_and_each_client_has_its_own(tmp_path):
-    assert "nearly black" in stored(tmp_path, images=BYTES.astype(np.uint16) * 16).notes[0]
+    assert "nearly black" in stored(tmp_path, images=BYTES // 16).notes[0]
     loaded = arrays.from_clients("two", {"a": BYTES / 255, "b": BYTES})
     np.testing.assert_array_equal(loaded.examples.pixels, [*BYTES, *BYTES])
 
@@ -194,7 +193,7 @@ def test_a_range_that_is_too_small_is_named_and_each_client_has_its_own(tmp_path
 def test_sites_that_spell_a_class_in_another_case_share_it(tmp_path):
     for index, place in enumerate(["a/Box", "a/Disc", "b/box", "b/disc"]):
         put(tmp_path, f"{place}/0.png", BYTES[index])
-    loaded = read(tmp_path, reading=2)
+    loaded = read(tmp_path)
     assert (loaded.class_names, loaded.examples.labels.tolist()) == (["Box", "Disc"], [0, 1, 0, 1])
 
 
@@ -208,8 +207,8 @@ def test_each_site_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
     put(tmp_path, "site_c/0.png", grey.astype(np.uint16) * 257)
     np.savez(tmp_path / "all.npz", images=[deep, grey * np.uint16(257)], clients=["b", "c"])
     for loaded in (
-        read(tmp_path, reading=2),
-        arrays.read(tmp_path / "all.npz", ImageOptions(reading=2)),
+        read(tmp_path),
+        arrays.read(tmp_path / "all.npz", ImageOptions()),
     ):
         assert (loaded.examples.pixels[:, 1:, :, 0] == grey[1:]).all()
         assert any(f"b use only {bits} bits" in note for note in loaded.notes) == (bits < 16)
@@ -233,7 +232,7 @@ def test_what_looks_misread_is_noted(tmp_path):
 def test_arrays_as_other_programs_save_them(tmp_path):
     def saved(**stored):
         np.savez(tmp_path / "a.npz", **{"images": BYTES, **stored})
-        return arrays.read(tmp_path / "a.npz", ImageOptions(reading=2))
+        return arrays.read(tmp_path / "a.npz", ImageOptions())
 
     assert (saved(images=BYTES / 127.5 - 1).examples.pixels == BYTES).all()
     np.save(tmp_path / "a.npy", BYTES)

@@ -9,14 +9,10 @@ from scipy import optimize, special
 from sklearn import metrics
 
 from fedgenbench.benchmarks.core import results
-from fedgenbench.benchmarks.metrics import memorisation, quality, specs
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import memorisation, quality
 from fedgenbench.benchmarks.metrics.features import Features
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores
-from fedgenbench.benchmarks.suite.clustered_fashion_mnist.spec import (
-    BY_CLUSTER,
-    CLUSTERING,
-    RECONSTRUCTION,
-)
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, measures, metrics_of
 from fedgenbench.benchmarks.training.hyperparameters import has_latents
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -75,11 +71,19 @@ def bce(
     return np.bincount(clusters, totals) / np.bincount(clusters, list(map(len, per_user)))
 
 
-def score_reconstructions(*, run: Run, trained: TrainedGenerator) -> Scores:
+@measures(
+    Metric("bce", "lower", "Cross-entropy per pixel on each cluster's own held-out mixture."),
+    Metric("excess_bce", "lower", "The same, less the images' cross-entropy with themselves."),
+    Metric("dominant_class_bce", "lower", "On all held-out images of the cluster's own class."),
+    Metric("all_classes_bce", "lower", "On all held-out images."),
+    Metric("code_size", None, "Entries of the code behind those reconstructions."),
+    Metric("compression_ratio", None, "Pixels for each entry of a code."),
+    Metric("server_bce", "lower", "Of the server's one model, on all clusters' mixtures."),
+)
+def score_reconstructions(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     data = run.data
     if not trained.query_model(has_latents):
-        reason = "the generator has no `encode` and `decode` methods"
-        return dict.fromkeys([*specs.names(RECONSTRUCTION), "server_bce"], reason)
+        return "the generator has no `encode` and `decode` methods"
 
     # A cluster's users share out a common set, so each image is scored once by that cluster.
     users, everything = run.settings["clients.users"], data.images.test
@@ -131,18 +135,26 @@ def clustering_scores(truth: np.ndarray, assignment: np.ndarray) -> dict[str, fl
     }
 
 
-def score_clusters(*, run: Run, trained: TrainedGenerator) -> Scores:
+@measures(
+    Metric("adjusted_rand_index", "higher", "Agreement of the found clusters with the true ones."),
+    Metric("cluster_accuracy", "higher", "Share of users placed right, under the best matching."),
+)
+def score_clusters(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     if (assignment := found_clusters(trained)) is None:
-        return dict.fromkeys(specs.names(CLUSTERING), "this method does not look for clusters")
+        return "this method does not look for clusters"
     return clustering_scores(run.data.clusters, assignment)
 
 
-def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores:
+@measures(
+    Metric("cluster_kernel_distance", "lower", "kernel_distance on each cluster's own images."),
+    Metric("cluster_frechet_distance", "lower", "The same for frechet_distance."),
+)
+def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores | str:
     """Compares each cluster's samples with equally many of its own held-out images."""
     samples, _, held_out = quality.in_features(quality.matched(parts), features)
     clusters = quality.by_group(held_out, samples, run.data.clusters, run)
     if len(clusters) < len(run.data.cluster_names):
-        return dict.fromkeys(specs.names(BY_CLUSTER), "a cluster has too few images")
+        return "a cluster has too few images"
     scores: Scores = {
         f"cluster_{kind}_distance": quality.over_groups(clusters, kind, statistics.fmean)
         for kind in ("kernel", "frechet")
@@ -151,7 +163,8 @@ def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores:
     return scores | {f"cluster_kernel_distance/{name}": clusters[i]["kernel"] for i, name in names}
 
 
-def score_copies(*, run: Run, parts: Parts) -> Scores:
+@measures(*metrics_of(memorisation.exact_copies))
+def score_copies(*, run: Run, parts: Parts) -> Scores | str:
     data = run.data
     samples, training, held_out = map(data.by_cluster, parts)
     if run.settings.get("training.whole_set"):
@@ -161,7 +174,11 @@ def score_copies(*, run: Run, parts: Parts) -> Scores:
     return memorisation.exact_copies(run=run, parts=Parts(samples, training, held_out))
 
 
-def score_traffic(*, run: Run) -> Scores:
+@measures(
+    Metric("bytes_user_cluster", "lower", "Traffic on the users' links, both ways."),
+    Metric("bytes_cluster_server", "lower", "Traffic between clusters and server, both ways."),
+)
+def score_traffic(*, run: Run) -> Scores | str:
     phases = results.communication(run.history)["by_phase"]
     totals = {phase: spent["bytes_up"] + spent["bytes_down"] for phase, spent in phases.items()}
     above = totals.pop(CLUSTER_LINK, 0)

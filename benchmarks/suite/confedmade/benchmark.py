@@ -8,13 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.privacy import NOISE
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.metrics import memorisation, quality
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
+from fedgenbench.benchmarks.core.specs import (
+    YES_OR_NO,
+    MetricColumn,
+)
+from fedgenbench.benchmarks.metrics import budget, memorisation, quality
+from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
+from fedgenbench.benchmarks.metrics.parts import metrics_of
+from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.confedmade import data, metrics, plots
-from fedgenbench.benchmarks.suite.confedmade.spec import ConfedmadeSpec
+from fedgenbench.benchmarks.suite.confedmade.settings import SETTINGS
+from fedgenbench.benchmarks.suite.usual import CHECKS, Arrays
 from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training.hyperparameters import (
+    SHARED,
+    sampling_rule,
+)
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
@@ -25,7 +37,52 @@ from fedgenbench.federated.api.client import Tree
 _SHIPPED_FEATURES = {(28, 28, 1): "mnist", (8, 8, 1): "digits"}
 
 
-class Confedmade(ConfedmadeSpec, Benchmark):
+class Confedmade(Benchmark):
+    name = "confedmade"
+    version = 2
+    training_version = 1
+    summary = "Can clients learn the densities of task after task, together, without forgetting?"
+    kind = "tasks"
+    datasets = {
+        "mnist": "A task is a digit of binarised MNIST: found in the data folder, or downloaded.",
+        "binary": "A task is one of the 0/1 tables adult, connect4, tretail and rcv1.",
+        "non_miid": "A task is MNIST or half of EMNIST's letters, which you supply.",
+        "digits": "A task is one of scikit-learn's 8×8 digits; needs no download.",
+        **{
+            name: f"One client with one task, the 0/1 table {name}, in its published splits."
+            for name in ("adult", "mushrooms", "dna")
+        },
+    }
+    offline_dataset = "digits"
+    user_data = "a folder with a sub-folder of 0/1 files for each task, or a run's tasks.npz"
+    refused_datasets = {
+        "non_iid_50": "it is FedWeIT's supervised benchmark of colour images, and no density task"
+    }
+    settings = SETTINGS | NOISE
+    side_settings = ("evaluation.features", "evaluation.samples")
+    rows = "confedmade/rows.toml"
+    row_settings = SHARED | sampling_rule("model")
+    default_generators = ("task_mixture", "finetune", "fedavg", "confedmade", "fedweit_made")
+    scorers = (
+        metrics.score_likelihoods,
+        metrics.score_sizes,
+        quality.score,
+        memorisation.exact_copies,
+        *CHECKS,
+        budget.score,
+    )
+    metrics = metrics_of(*scorers)
+    columns = (
+        MetricColumn("latest_average_nll", "NLL", ".1f"),
+        MetricColumn("latest_forgetting", "forgetting", ".1f"),
+        MetricColumn("uses_task_index", "task index", YES_OR_NO),
+        MetricColumn("average_nll", "told NLL", ".1f"),
+        MetricColumn("forgetting", "told forgetting", ".1f"),
+        MEMORISATION_COLUMN,
+    )
+    curve = "nll"
+    weighted_mean = False
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> Stream:
         return data.load(settings, dataset, data_dir)
 
@@ -98,18 +155,6 @@ class Confedmade(ConfedmadeSpec, Benchmark):
 
     def shipped_features(self, job: Job) -> str | None:
         return _SHIPPED_FEATURES.get(job.data.spec.shape)
-
-    def scorers(self, run: Run) -> Sequence[Scorer]:
-        of_samples: Scorer = metrics.score_no_images
-        if self.shipped_features(run.job):
-            of_samples = quality.score
-        return (
-            metrics.score_likelihoods,
-            metrics.score_sizes,
-            of_samples,
-            memorisation.exact_copies,
-            *super().scorers(run),
-        )
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, trained, self.real_parts(run.job)[1], samples)

@@ -6,10 +6,9 @@ import numpy as np
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import RoundRecord
-from fedgenbench.benchmarks.metrics import specs
-from fedgenbench.benchmarks.metrics.parts import Scores
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics.parts import Scores, measures
 from fedgenbench.benchmarks.suite.confedmade import data
-from fedgenbench.benchmarks.suite.confedmade.spec import LIKELIHOOD, SIZES
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples
@@ -20,6 +19,19 @@ from fedgenbench.models.base import apply_in_batches
 VIEWS = {"": "task_nll", "latest_": "latest_task_nll"}
 """The prefix of each view's metrics, and the history's key for its rows of the NLL matrix."""
 
+_VIEW = (
+    Metric("average_nll", "lower", "Nats an example after the last task, over all tasks."),
+    Metric("base_nll", "lower", "The same on the first task."),
+    Metric("new_nll", "lower", "On each task, just after training on it."),
+    Metric("forgetting", "lower", "How far old tasks ended above their best NLL."),
+)
+_OF_MADE = (
+    Metric("capacity", "lower", "A client's stored entries, as a share of the dense matrices'."),
+    Metric("knowledge_base_capacity", "lower", "The same for its knowledge base."),
+    Metric("base_up_share", "lower", "A client's bytes up a round, as a share of those matrices'."),
+    Metric("base_down_share", "lower", "The same down."),
+    Metric("knowledge_base_share", "lower", "The same for the knowledge base, both ways."),
+)
 _DRAWS = 20  # For models whose likelihood is an estimate.
 
 
@@ -83,11 +95,17 @@ def continual_scores(matrix: np.ndarray) -> dict[str, float]:
     return scores
 
 
-def score_likelihoods(*, run: Run) -> Scores:
-    names = specs.names(LIKELIHOOD)
+@measures(
+    *_VIEW,
+    *(Metric(f"latest_{m.name}", "lower", f"{m.name} without the task index.") for m in _VIEW),
+    Metric("uses_task_index", None, "1 if being told the task changes the scores, else 0."),
+)
+def score_likelihoods(*, run: Run) -> Scores | str:
     if not any("task_nll" in line for line in run.history):
-        return dict.fromkeys(names, "the generator has no `log_likelihood` method")
-    scores: Scores = dict.fromkeys(names, "it trains on no sequence")
+        return "the generator has no `log_likelihood` method"
+    scores: Scores = {
+        prefix + m.name: "it trains on no sequence" for prefix in VIEWS for m in _VIEW
+    }
     matrices = {prefix: nll_matrix(run.history, key) for prefix, key in VIEWS.items()}
     for prefix, matrix in matrices.items():
         scores |= {prefix + name: value for name, value in continual_scores(matrix).items()}
@@ -95,7 +113,12 @@ def score_likelihoods(*, run: Run) -> Scores:
     return scores | {"uses_task_index": int(not np.array_equal(aware, latest, equal_nan=True))}
 
 
-def score_sizes(*, run: Run, trained: TrainedGenerator) -> Scores:
+@measures(
+    *_OF_MADE,
+    Metric("bytes_base", "lower", "All traffic but the knowledge base's, both ways."),
+    Metric("bytes_knowledge_base", "lower", "The knowledge base's traffic, both ways."),
+)
+def score_sizes(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     spent = results.communication(run.history)
     knowledge = spent["by_phase"].get(KNOWLEDGE_PHASE, {"bytes_up": 0, "bytes_down": 0})
     up, down = (spent[way] - knowledge[way] for way in ("bytes_up", "bytes_down"))
@@ -106,7 +129,7 @@ def score_sizes(*, run: Run, trained: TrainedGenerator) -> Scores:
         lambda model: getattr(model, "live_entries", list)()
     )
     if not live:
-        return traffic | dict.fromkeys(specs.names(SIZES), "it is defined for MADE's matrices")
+        return traffic | {m.name: "it is defined for MADE's matrices" for m in _OF_MADE}
     dense = sum(mask.size for mask in live)
     stored = [sum(map(np.count_nonzero, live))]
     if isinstance(trained.protocol, HasTaskAdaptiveWeights):
@@ -119,8 +142,3 @@ def score_sizes(*, run: Run, trained: TrainedGenerator) -> Scores:
         "base_down_share": down / full_traffic,
         "knowledge_base_share": of_knowledge / full_traffic,
     }
-
-
-def score_no_images() -> Scores:
-    names = specs.names(specs.SAMPLE_QUALITY + specs.WORST_CLIENT)
-    return dict.fromkeys(names, "these tasks are not images")

@@ -3,18 +3,23 @@
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.privacy import Privacy
-from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.suite.base import Arrays
+from fedgenbench.benchmarks.core.privacy import RELEASE, Privacy
+from fedgenbench.benchmarks.core.settings import Settings, turns_on
+from fedgenbench.benchmarks.core.specs import MetricColumn
+from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.suite.custom_images.data import is_secret
-from fedgenbench.benchmarks.suite.custom_images.spec import PARTITION, CustomImagesSpec
+from fedgenbench.benchmarks.suite.custom_images.settings import PARTITION, SETTINGS
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
+from fedgenbench.benchmarks.suite.images.settings import asks_for_privacy
+from fedgenbench.benchmarks.suite.usual import Arrays
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.data import labelled_images
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.data.images import folders
@@ -25,7 +30,41 @@ _FEW_IMAGES = 5000
 _SPLITTING = {*PARTITION, "evaluation.split"}
 
 
-class CustomImages(CustomImagesSpec, ImageBenchmark):
+class CustomImages(ImageBenchmark):
+    name = "custom_images"
+    version = 2
+    training_version = 1
+    summary = "Which generator makes usable images from your own clients' data, and at what cost?"
+    datasets = {name: source.summary for name, source in labelled_images.SOURCES.items()}
+    offline_dataset = "digits"
+    user_data = "a folder of PNG and JPEG files, or an npz or npy file of images"
+    settings = SETTINGS
+    default_generators: Sequence[str] = (
+        "fedavg_vae",
+        "fedavg_diffusion",
+        "federated_gmm",
+        "local",
+        "real_data",
+    )
+    columns = (
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("precision", "precision", ".2f"),
+        MetricColumn("recall", "recall", ".2f"),
+        MetricColumn("train_on_synthetic_accuracy", "accuracy"),
+        MEMORISATION_COLUMN,
+        MetricColumn("copy_rate", "copies", ".2f"),
+    )
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """Under privacy, the line-up has the private mixture; in a release, nothing else."""
+        if self.origin:
+            return self
+        if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
+            return self.replace(default_generators=["dp_mixture"])
+        if not asks_for_privacy(overrides):
+            return self
+        return self.replace(default_generators=["fedavg_vae", "dp_mixture", "local", "real_data"])
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         return data.load(settings, dataset, data_dir)
 
@@ -77,8 +116,7 @@ class CustomImages(CustomImagesSpec, ImageBenchmark):
         return trained.personalised is False
 
     def shipped_features(self, job: Job) -> str:
-        built_in = not self.origin and job.dataset in CustomImagesSpec.datasets
-        return job.dataset if built_in else ""
+        return "" if job.own_data else job.dataset
 
 
 def _hides_class_names(job: Job) -> bool:

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.suite.base import Scorer
+from fedgenbench.benchmarks.core.settings import Settings, last_part, with_values
+from fedgenbench.benchmarks.core.specs import MetricColumn
+from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.federated_images import metrics, plots
-from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
+from fedgenbench.benchmarks.suite.federated_images.settings import DELTAS, SETTINGS
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
+from fedgenbench.benchmarks.suite.images.settings import ROW_SETTINGS, asks_for_privacy
 from fedgenbench.benchmarks.training.loop import Observer, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import image_federations
 from fedgenbench.data.examples import Examples
+from fedgenbench.data.image_federations import FEDERATIONS
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.api.protocol import Protocol
@@ -24,7 +28,42 @@ from fedgenbench.federated.api.protocol import Protocol
 _CURVE_POINTS = 0.125, 0.25, 0.5, 1.0  # Shares of training.
 
 
-class FederatedImages(FederatedImagesSpec, ImageBenchmark):
+class FederatedImages(ImageBenchmark):
+    name = "federated_images"
+    summary = "Which generator lets a server draw the best images of data that it never sees?"
+    datasets = {name: source.summary for name, source in FEDERATIONS.items()}
+    offline_dataset = "fashion_mnist"
+    refused_datasets = {"digits": "it has no fixed protocol here, but custom_images takes it"}
+    settings = SETTINGS
+    row_settings = with_values(ROW_SETTINGS, {}, datasets=DELTAS)
+    default_generators: Sequence[str] = (
+        "federated_gmm",
+        "fedavg_diffusion",
+        "fedavg_vae",
+        "fedcvae",
+        "fedgan",
+        "fedavg_gan",
+        "class_means",
+        "real_data",
+    )
+    scorers = (metrics.score_unseen_clients, *ImageBenchmark.scorers)
+    columns = (
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("recall", "recall", ".2f"),
+        MetricColumn("train_on_synthetic_accuracy", "accuracy"),
+        MEMORISATION_COLUMN,
+        MetricColumn("worst_client_kernel_distance", "worst client"),
+    )
+    curve = plots.CURVE
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """With a budget, the line-up is that of the private rows."""
+        given = {last_part(name): value for name, value in overrides.items()}
+        if not asks_for_privacy(overrides):
+            return self
+        trained = "fedavg_gan" if given.get("unit") == "client" else "fedavg_diffusion"
+        return self.replace(default_generators=("dp_mixture", "dp_merf", trained, "real_data"))
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         validation = settings["evaluation.split"] == "validation"
         loaded = image_federations.load(dataset, validation, data_dir)
@@ -68,9 +107,6 @@ class FederatedImages(FederatedImagesSpec, ImageBenchmark):
 
     def shipped_features(self, job: Job) -> str:
         return job.dataset.removesuffix("_writers")
-
-    def scorers(self, run: Run) -> Sequence[Scorer]:
-        return metrics.score_unseen_clients, *super().scorers(run)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         super().plot(run, trained, samples)

@@ -9,10 +9,9 @@ from matplotlib.axes import Axes
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
 from fedgenbench.benchmarks.reporting import plots
-from fedgenbench.benchmarks.suite.federated_images.spec import FederatedImagesSpec
 from fedgenbench.benchmarks.training.loop import Run
 
-_CURVE = FederatedImagesSpec.curve
+CURVE = "frechet_distance"
 _OF_EACH_CLASS = 2
 
 
@@ -21,9 +20,7 @@ def _draw(axes: Axes, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) ->
     colours, drawn = plots.Colours(), []
     for name, history in histories:
         sent = np.cumsum([line["bytes_up"] + line["bytes_down"] for line in history])
-        points = [
-            (x, line[_CURVE]) for x, line in zip(sent, history, strict=True) if _CURVE in line
-        ]
+        points = [(x, line[CURVE]) for x, line in zip(sent, history, strict=True) if CURVE in line]
         drawn += points
         if points and sent[-1]:
             axes.plot(*zip(*points, strict=True), marker="o", markersize=4, **colours.of(name))

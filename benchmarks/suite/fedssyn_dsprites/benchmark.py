@@ -9,17 +9,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.privacy import NOISE
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.metrics import downstream, gradients, memorisation
-from fedgenbench.benchmarks.metrics.parts import Parts
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
+from fedgenbench.benchmarks.core.specs import MetricColumn
+from fedgenbench.benchmarks.metrics import budget, downstream, gradients, memorisation
+from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
+from fedgenbench.benchmarks.metrics.parts import Parts, metrics_of
+from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
-from fedgenbench.benchmarks.suite.fedssyn_dsprites.spec import (
-    FedssynSpec,
-)
+from fedgenbench.benchmarks.suite.fedssyn_dsprites.settings import SETTINGS
+from fedgenbench.benchmarks.suite.usual import CHECKS, Arrays
 from fedgenbench.benchmarks.training import hyperparameters, sampling
-from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS
+from fedgenbench.benchmarks.training.hyperparameters import (
+    CHECKPOINTS,
+    SHARED,
+    sampling_rule,
+)
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
@@ -35,7 +41,66 @@ class Samples(NamedTuple):
     shared: list[Examples]
 
 
-class Fedssyn(FedssynSpec, Benchmark):
+class Fedssyn(Benchmark):
+    name = "fedssyn_dsprites"
+    version = 2
+    training_version = 1
+    summary = "Do shuffled synthetic sprites help 12 one-shape clients to train a classifier?"
+    datasets = {
+        "rendered": "dSprites from the built-in renderer; needs no download.",
+        "official": "The official dSprites archive, downloaded and verified.",
+    }
+    offline_dataset = "rendered"
+    user_data = "an npz file with the official arrays imgs and latents_classes"
+    settings = SETTINGS | NOISE
+    scoring_settings = (
+        "evaluation.",
+        "downstream.",
+        "synthetic.count",
+        "synthetic.form",
+        "synthetic.shuffle",
+    )
+    side_settings = (
+        "downstream.target",
+        "evaluation.classifier_steps",
+        "evaluation.dci",
+        "evaluation.features",
+        "evaluation.importance_draws",
+        "evaluation.likelihood_images",
+    )
+    rows = "fedssyn_dsprites/rows.toml"
+    row_settings = SHARED | sampling_rule("mixture", "model", "class_mean", "gaussian")
+    default_generators = (
+        "fedavg_spatial_vae",
+        "no_synthetic",
+        "real_data",
+        "centered_vae",
+        "beta_vae",
+        "fedavg_beta_vae",
+    )
+    scorers = (
+        metrics.score_quality,
+        metrics.score_usefulness,
+        metrics.score_shapes,
+        metrics.score_likelihoods,
+        metrics.score_disentanglement,
+        memorisation.exact_copies,
+        *CHECKS,
+        budget.score,
+    )
+    metrics = (*downstream.METRICS, *gradients.METRICS, *metrics_of(*scorers))
+    columns = (
+        MetricColumn("accuracy", "accuracy"),
+        MetricColumn("true_shape_share", "true shapes", ".2f"),
+        MetricColumn("rounds_to_target", "rounds", ".0f"),
+        MetricColumn("frechet_distance", "Fréchet", ".2f"),
+        MetricColumn("precision", "precision", ".2f"),
+        MetricColumn("recall", "recall", ".2f"),
+        MEMORISATION_COLUMN,
+    )
+    curve = "accuracy"
+    weighted_mean = False
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.SpriteClients:
         return data.load(settings, dataset, data_dir)
 
@@ -49,7 +114,7 @@ class Fedssyn(FedssynSpec, Benchmark):
 
     def train(self, run: Run) -> TrainedGenerator:
         protocol, population = self.set_up(run)
-        if not _has_generator(run):
+        if not run.job.generator.generates:
             return TrainedGenerator(protocol, population, None)
         population.ledger = self.open_ledger(run, len(population))
         last = _round_at(protocol, run.settings["synthetic.checkpoint"])
@@ -65,7 +130,7 @@ class Fedssyn(FedssynSpec, Benchmark):
         return run.train_generator(protocol, population, observe, until=last, snapshots=snapshots)
 
     def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
-        if not _has_generator(run):
+        if not run.job.generator.generates:
             raise InputError(f"The row {run.job.generator.name} has no generator to draw from.")
         kept = [share for share in CHECKPOINTS if share <= run.settings["synthetic.checkpoint"]]
         if checkpoint is not None and checkpoint not in kept:
@@ -77,7 +142,7 @@ class Fedssyn(FedssynSpec, Benchmark):
 
     def generate(self, run: Run, trained: TrainedGenerator, count: int | None = None) -> Samples:
         clients, form = len(trained.population), run.settings["synthetic.form"]
-        if count or not _has_generator(run):
+        if count or not run.job.generator.generates:
             counts = sampling.even_counts(count or 0, clients)
             return Samples(*[trained.sample(counts, stream="more samples", form=form)] * 2)
         counts = self.sample_counts(run.job)
@@ -129,11 +194,8 @@ class Fedssyn(FedssynSpec, Benchmark):
     def shipped_features(self, job: Job) -> str:
         return "dsprites"
 
-    def scorers(self, run: Run) -> Sequence[Scorer]:
-        if not _has_generator(run):
-            return [metrics.score_no_generator]
-        own = metrics.score_quality, metrics.score_usefulness, metrics.score_shapes
-        return *own, metrics.score_models, memorisation.exact_copies, *super().scorers(run)
+    def why_unscored(self, run: Run) -> str:
+        return "" if run.job.generator.generates else "this row has no generator"
 
     def stages_unmoved_by(self, changed: Set[str]) -> Sequence[str]:
         return [downstream.STAGE] if changed <= set(self.side_settings) else []
@@ -141,7 +203,7 @@ class Fedssyn(FedssynSpec, Benchmark):
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
         """The paper's experiment: clients swap samples, and then train a classifier."""
         real, received = [client.examples for client in run.data.real], samples.shared
-        if _has_generator(run) and run.settings["synthetic.shuffle"]:
+        if run.job.generator.generates and run.settings["synthetic.shuffle"]:
             received = _shuffle(run, samples.shared)
 
         run.activity = "export"
@@ -161,16 +223,12 @@ class Fedssyn(FedssynSpec, Benchmark):
         plots.compare(results, path)
 
     def estimate_seconds(self, run: Run) -> float:
-        extra = run.settings["synthetic.count"] * _has_generator(run)
+        extra = run.settings["synthetic.count"] * run.job.generator.generates
         sizes = [len(client.examples) + extra for client in run.data.real]
         sizes = [sum(sizes)] if run.job.generator.pooled else sizes
         classifier = downstream.strategy(run, sizes[0])
         generator_seconds = run.settings["synthetic.checkpoint"] * super().estimate_seconds(run)
         return generator_seconds + classifier.estimate_seconds(sizes, run.runtime.pool.workers)
-
-
-def _has_generator(run: Run) -> bool:
-    return run.job.generator.strategy != "none"
 
 
 def _round_at(protocol: Protocol, share: float) -> int:

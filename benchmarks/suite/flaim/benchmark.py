@@ -3,25 +3,34 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.privacy import RELEASE
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
-from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.settings import (
+    Settings,
+    last_part,
+    turns_on,
+    with_values,
+)
+from fedgenbench.benchmarks.core.specs import BYTES, MetricColumn
 from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
+from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.flaim import checks, coding, data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
-from fedgenbench.benchmarks.suite.flaim.spec import FlaimSpec
+from fedgenbench.benchmarks.suite.flaim.settings import ROW_SETTINGS, SETTINGS
+from fedgenbench.benchmarks.suite.usual import Arrays
 from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
-from fedgenbench.data.tables import lines
+from fedgenbench.data.tables import federations, lines, published
 from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
@@ -36,7 +45,74 @@ _CURVE_ROWS = 5000
 _DRAWS = 20  # For a model whose likelihood is an estimate.
 
 
-class Flaim(FlaimSpec, Benchmark):
+def _check_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
+    """On rows in the generator's own codes."""
+    parts = Parts([], [run.data.train], [run.data.held_out])
+    return likelihood.check(run=run, parts=parts, trained=trained)
+
+
+class Flaim(Benchmark):
+    name = "flaim"
+    version = 2
+    training_version = 1
+    summary = "How good is a private synthetic table, made from skewed clients who are seldom met?"
+    kind = "tables"
+    datasets = {
+        **{name: table.summary for name, table in published.TABLES.items()},
+        **{name: table.summary for name, table in federations.TABLES.items()},
+        "synthfs": "Generated clients with skewed features; needs no download.",
+    }
+    offline_dataset = "synthfs"
+    user_data = "a CSV, TSV, Excel or Parquet file, or a folder with one for each site"
+    settings = SETTINGS
+    scoring_settings = ("evaluation.", "synthetic.")
+    # Another coding gives other data, which parts tables anyway.
+    side_settings = ("evaluation.auc", "synthetic.punctuation", "table.coding")
+    rows = "flaim/rows.toml"
+    row_settings = ROW_SETTINGS
+    default_generators = ("aim", "distaim", "naive_flaim", "augflaim_private", "pooled_aim")
+    scorers = (
+        metrics.score,
+        metrics.score_choices,
+        metrics.score_traffic,
+        memorisation.score,
+        membership.score,
+        _check_likelihood,
+    )
+    metrics = metrics_of(*scorers)
+    columns = (
+        MetricColumn("workload_error", "error"),
+        MetricColumn("nll", "NLL", ".2f"),
+        MetricColumn("auc", "AUC"),
+        MetricColumn("detection_auc", "detected", ".2f"),
+        MetricColumn("membership_auc", "member", ".2f"),
+        MetricColumn("bytes_up_per_client", "up a client", BYTES),
+    )
+    curve = "workload_error"
+    breakdowns = (
+        MetricColumn("site_workload_error", "Workload error at each site"),
+        MetricColumn("site_auc", "AUC at each site"),
+    )
+
+    def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
+        """Real sites and a user's own table have other defaults."""
+        own = dataset not in self.datasets
+        named = {last_part(name) for name, value in overrides.items() if value}
+        in_parts = own and (Path(dataset).is_dir() or "client_column" in named)
+        has_sites = in_parts or dataset in federations.TABLES
+        if not (own or has_sites):
+            return self
+        defaults: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
+        if own:
+            defaults["table.coding"] = 2
+        if own and "label" not in named:
+            defaults["clients.partition"] = "iid"
+        settings = with_values(self.settings, defaults, smoke=defaults)
+        line_up = [*self.default_generators, *["local_aim"] * has_sites]
+        if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
+            line_up = ["pooled_aim"]
+        return self.replace(settings=settings, default_generators=line_up)
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.TableClients:
         return data.load(settings, dataset, data_dir)
 
@@ -149,10 +225,6 @@ class Flaim(FlaimSpec, Benchmark):
     def shipped_features(self, job: Job) -> None:
         return None
 
-    def scorers(self, run: Run) -> Sequence[Scorer]:
-        own = metrics.score, metrics.score_choices, metrics.score_traffic
-        return *own, memorisation.score, membership.score, _check_likelihood
-
     def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
         name = run.job.generator.name
         made = samples.as_scored(run).written(run)
@@ -172,12 +244,6 @@ class _RowLikelihood:
     def log_likelihood(self, rows: np.ndarray) -> np.ndarray:
         model, rng = self.trained.model(0), np.random.default_rng(0)
         return apply_in_batches(lambda batch: model.log_likelihood(batch, _DRAWS), rows, rng, 1000)
-
-
-def _check_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
-    """On rows in the generator's own codes."""
-    parts = Parts([], [run.data.train], [run.data.held_out])
-    return likelihood.check(run=run, parts=parts, trained=trained)
 
 
 def _table_states(trained: TrainedGenerator) -> list[Tree]:

@@ -121,7 +121,7 @@ def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
         return published.synthfs(
             settings["federation.clients"], clients["feature_skew"], clients["partition_seed"]
         )
-    if dataset in federations.NAMES:
+    if dataset in federations.TABLES:
         return federations.load(dataset, data_dir)
     return published.load(dataset, data_dir, options.coding)
 

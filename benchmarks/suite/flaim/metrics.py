@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.benchmarks.core import results
-from fedgenbench.benchmarks.metrics import specs, tables, written_values
-from fedgenbench.benchmarks.metrics.parts import Scores
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import tables, written_values
+from fedgenbench.benchmarks.metrics.parts import Scores, by_name, measures, metrics_of
 from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.benchmarks.suite.flaim.data import TableClients
-from fedgenbench.benchmarks.suite.flaim.spec import BY_ORDER, BY_SITE, HETEROGENEITY, MEMBERSHIP
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.tables import user_tables
@@ -20,6 +20,19 @@ from fedgenbench.federated.api.abilities import ChoosesMarginals
 from fedgenbench.models import marginals
 from fedgenbench.models.marginals import Marginal
 
+_BY_ORDER = tuple(
+    Metric(f"workload_error_{order}way", "lower", f"The same over marginals of {order} columns.")
+    for order in (1, 2, 3)
+)
+_BY_SITE = (
+    Metric("site_workload_error", "lower", "workload_error against one real site's rows."),
+    Metric("site_nll", "lower", "nll on one real site's held-out rows."),
+    Metric("site_auc", "higher", "auc on one real site's held-out rows."),
+)
+_HETEROGENEITY = tuple(
+    Metric(f"heterogeneity{suffix}", None, f"The {word} over clients of their distance from all.")
+    for suffix, word in (("", "mean"), ("_sd", "deviation"), ("_min", "least"), ("_max", "most"))
+)
 _UNSEEN_SEED = 125
 _NOTHING_HELD_OUT = "no rows are held out"
 _MOST_CLASSES = 50
@@ -114,28 +127,18 @@ def model_error(run: Run, model: Any) -> float:
     return float(np.mean(run.runtime.pool.map(error, marginals.closure(spec.workload))))
 
 
-def score(*, run: Run, trained: TrainedGenerator, samples: Synthetic) -> Scores:
-    """The classifier is by far the slowest, so the rest runs beside it."""
-    steps = (
-        _score_predictions,
-        _score_marginals,
-        _score_values,
-        _score_membership,
-        _score_heterogeneity,
-    )
-    scored = samples.as_scored(run)
-    with trained.population.taking_turns():  # Several scores call the table's model.
-        each = run.runtime.pool.map(lambda step: step(run, scored), steps)
-    return {name: value for scores in each for name, value in scores.items()}
-
-
-def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
+@measures(
+    Metric("workload_error", "lower", "Mean L1 distance of the workload's marginals, 0 to 2."),
+    *_BY_ORDER,
+    Metric("unseen_workload_error", "lower", "The same on triples that no generator is told of."),
+)
+def _score_marginals(run: Run, synthetic: Synthetic) -> Scores | str:
     data, workload = run.job.data, run.job.data.spec.workload
     wanted = marginals.closure(workload)
     gaps = errors(run.job.data, data.train, synthetic.rows, wanted)
     orders = np.array(list(map(len, wanted)))
     scores: Scores = {"workload_error": gaps.mean()}
-    for order, metric in enumerate(BY_ORDER, 1):
+    for order, metric in enumerate(_BY_ORDER, 1):
         too_few = "the table has too few columns"
         scores[metric.name] = gaps[orders == order].mean() if order in orders else too_few
     size = run.settings["workload.size"]
@@ -146,7 +149,14 @@ def _score_marginals(run: Run, synthetic: Synthetic) -> Scores:
     return scores | {"unseen_workload_error": gaps.mean()}
 
 
-def _score_values(run: Run, synthetic: Synthetic) -> Scores:
+@measures(
+    Metric("k_marginal", "higher", "NIST's score of all pairs of columns, on the written values."),
+    Metric("column_distance", "lower", "Between a column's real and written values, 0 to 1."),
+    Metric("pair_trends", "higher", "How alike pairs of columns vary together, 0 to 1."),
+    Metric("detection_auc", "lower", "Of telling written rows from real ones; 0.5 is not at all."),
+    Metric("attribute_inference", "lower", "How much better a training row's cell is guessed."),
+)
+def _score_values(run: Run, synthetic: Synthetic) -> Scores | str:
     real, made = run.job.data.written(), synthetic.written(run)
     distances = written_values.column_distances(real, made)
     _name_bad_columns(run, real, made, distances)
@@ -199,7 +209,12 @@ def _why_no_auc(run: Run) -> str:
     return "" if len(run.job.data.held_out) else _NOTHING_HELD_OUT
 
 
-def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
+@measures(
+    Metric("nll", "lower", "Nats for each held-out row."),
+    Metric("auc", "higher", "Of boosted trees that learn the label from synthetic rows."),
+    *_BY_SITE,
+)
+def _score_predictions(run: Run, synthetic: Synthetic) -> Scores | str:
     data, label, no_auc = run.job.data, run.job.data.spec.label, _why_no_auc(run)
 
     def held_out_scores(made: Synthetic, rows: np.ndarray) -> dict[str, float | None]:
@@ -219,7 +234,7 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
     overall = held_out_scores(synthetic, data.held_out).items()
     scores: Scores = {name: reasons[name] if value is None else value for name, value in overall}
     if not data.site_names:
-        return scores | dict.fromkeys(specs.names(BY_SITE), "the clients are not real sites")
+        return scores | {metric.name: "the clients are not real sites" for metric in _BY_SITE}
     wanted, by_site = marginals.closure(data.spec.workload), {}
     for site, (name, rows) in enumerate(zip(data.site_names, data.clients, strict=True)):
         made = synthetic.of_site(site)
@@ -235,23 +250,47 @@ def _score_predictions(run: Run, synthetic: Synthetic) -> Scores:
     return scores
 
 
-def _score_membership(run: Run, synthetic: Synthetic) -> Scores:
+@measures(
+    Metric("membership_auc", "lower", "Of telling training rows by their nearest synthetic one."),
+    Metric("copy_membership_auc", None, "The same for a generator that copies: the control."),
+)
+def _score_membership(run: Run, synthetic: Synthetic) -> Scores | str:
     train, held_out, pool = run.job.data.train, run.job.data.held_out, run.runtime.pool
     if not len(held_out):
-        return dict.fromkeys(specs.names(MEMBERSHIP), _NOTHING_HELD_OUT)
+        return _NOTHING_HELD_OUT
     return {
         "membership_auc": tables.membership_auc(pool, train, held_out, synthetic.rows),
         "copy_membership_auc": tables.membership_auc(pool, train, held_out, train),
     }
 
 
-def _score_heterogeneity(run: Run, synthetic: Synthetic) -> Scores:
+@measures(*_HETEROGENEITY)
+def _score_heterogeneity(run: Run, synthetic: Synthetic) -> Scores | str:
     each = tables.heterogeneity(run.job.data.clients, run.job.data.spec.sizes)
     values = each.mean(), each.std(), each.min(), each.max()
-    return dict(zip(specs.names(HETEROGENEITY), values, strict=True))
+    return {metric.name: value for metric, value in zip(_HETEROGENEITY, values, strict=True)}
 
 
-def score_choices(*, run: Run, trained: TrainedGenerator) -> Scores:
+_STEPS = (
+    _score_predictions,
+    _score_marginals,
+    _score_values,
+    _score_membership,
+    _score_heterogeneity,
+)
+
+
+@measures(*metrics_of(*_STEPS))
+def score(*, run: Run, trained: TrainedGenerator, samples: Synthetic) -> Scores:
+    """The classifier is by far the slowest, so the rest runs beside it."""
+    scored = samples.as_scored(run)
+    with trained.population.taking_turns():  # Several scores call the table's model.
+        each = run.runtime.pool.map(lambda step: by_name(step, step(run, scored)), _STEPS)
+    return {name: value for scores in each for name, value in scores.items()}
+
+
+@measures(Metric("choice_heterogeneity", None, "Choosers' distance from all, on what they chose."))
+def score_choices(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     data, protocol = run.data, trained.protocol
     choices: Sequence[tuple[Marginal, Sequence[int]]] = []
     if isinstance(protocol, ChoosesMarginals):
@@ -266,7 +305,11 @@ def score_choices(*, run: Run, trained: TrainedGenerator) -> Scores:
     return {"choice_heterogeneity": np.mean(gaps) if gaps else none}
 
 
-def score_traffic(*, run: Run, trained: TrainedGenerator) -> Scores:
+@measures(
+    Metric("bytes_up_per_client", "lower", "Over the whole run, for a client that took part."),
+    Metric("bytes_down_per_client", "lower", "The same, down."),
+)
+def score_traffic(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     spent, contacted = results.communication(run.history), len(trained.population.contacted)
     return {
         f"{way}_per_client": spent[way] / max(1, contacted) for way in ("bytes_up", "bytes_down")

@@ -6,9 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.metrics import budget
+from fedgenbench.benchmarks.metrics.parts import Scorer, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
-from fedgenbench.benchmarks.suite.base import Arrays, Benchmark, Scorer
+from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.images import metrics, plots
+from fedgenbench.benchmarks.suite.images.settings import ROW_SETTINGS
+from fedgenbench.benchmarks.suite.usual import CHECKS, Arrays
 from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -20,18 +24,36 @@ from fedgenbench.federated.privacy.ledger import Ledger
 _PUBLIC_FORM = (
     "Taken to be public: the numbers of classes and clients, and the images' size and colour."
 )
-_ONE_COHORT = "local", "ensemble", "federated_gmm"
 
 
 class ImageBenchmark(Benchmark):
     """Its data is an `ImageClients`."""
+
+    scoring_settings = ("evaluation.", "synthetic.")
+    side_settings: Sequence[str] = (
+        "evaluation.classifier",
+        "evaluation.classifier_steps",
+        "evaluation.importance_draws",
+        "evaluation.likelihood_images",
+    )
+    scorers: Sequence[Scorer] = (
+        metrics.omit_worst_client,
+        metrics.score_quality,
+        metrics.score_usefulness,
+        metrics.score_copies,
+        metrics.score_likelihood,
+        *CHECKS,
+        budget.score,
+    )
+    metrics = metrics_of(*scorers)
+    row_settings = ROW_SETTINGS
 
     def train(self, run: Run) -> TrainedGenerator:
         for note in run.data.notes:
             run.note(note)
         clients = sum(map(bool, map(len, run.data.train)))
         most = run.settings.get("training.cohort")
-        if run.job.generator.strategy in _ONE_COHORT and most and most < clients:
+        if getattr(run.job.generator.strategy, "one_cohort", False) and most and most < clients:
             name = run.job.generator.name
             run.note(f"{name} uses {most} of the {clients} clients. --set cohort=0 uses them all.")
         return super().train(run)
@@ -69,7 +91,7 @@ class ImageBenchmark(Benchmark):
         if not labels and self.hides_labels(run.job):
             weights, rng = _label_weights(trained, run.data.spec.classes), run.rng("labels")
             labels = [rng.choice(len(weights), count, p=weights).astype("i") for count in counts]
-        if run.job.first_release or not (on_server or run.job.generator.pooled):
+        if not (on_server or run.job.generator.pooled):
             return trained.sample(counts, examples=run.data.train, labels=labels)
         # One model serves all, so it draws in one go, however many the clients are.
         if not labels:
@@ -93,12 +115,8 @@ class ImageBenchmark(Benchmark):
             return arrays
         return arrays | {"class_names": np.array(run.data.class_names)}
 
-    def scorers(self, run: Run) -> Sequence[Scorer]:
-        if not any(map(len, run.data.held_out)):
-            return metrics.omit_all_comparisons, *super().scorers(run)
-        omitted = [metrics.omit_worst_client] * self.hides_labels(run.job)
-        own = metrics.score_quality, metrics.score_usefulness, metrics.score_copies
-        return *omitted, *own, metrics.score_likelihood, *super().scorers(run)
+    def why_unscored(self, run: Run) -> str:
+        return "" if any(map(len, run.data.held_out)) else "nothing is held out"
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, samples)

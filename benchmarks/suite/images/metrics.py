@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.benchmarks.metrics import memorisation, quality, specs, tstr
+from fedgenbench.benchmarks.core.specs import Metric
+from fedgenbench.benchmarks.metrics import memorisation, quality, tstr
 from fedgenbench.benchmarks.metrics.features import Features
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined, measures, metrics_of
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import Examples, Joined
@@ -24,23 +25,24 @@ def _mixed(run: Run, name: str, parts: Sequence[Examples], most: int) -> Joined:
     return drawn(parts, most, run.rng("compared", name))
 
 
+@measures(*quality.METRICS)
 def score_quality(
     *, run: Run, parts: Parts, features: Features, rng: np.random.Generator
-) -> Scores:
+) -> Scores | str:
     sides = quality.mixed(parts, _MOST_COMPARED, rng)
     return quality.compare(run, sides, features, np.arange(len(parts.train)))
 
 
-def omit_all_comparisons() -> Scores:
-    compared = specs.SAMPLE_QUALITY + specs.TRAINED_ON_SAMPLES + specs.WORST_CLIENT + specs.COPYING
-    return dict.fromkeys([*specs.names(compared), "nll"], "nothing is held out")
+def omit_worst_client(*, run: Run) -> Scores:
+    return {
+        m.name: "private samples belong to no client"
+        for m in quality.WORST_CLIENT
+        if run.job.privacy
+    }
 
 
-def omit_worst_client() -> Scores:
-    return dict.fromkeys(specs.names(specs.WORST_CLIENT), "private samples belong to no client")
-
-
-def score_copies(*, run: Run, parts: Parts) -> Scores:
+@measures(*metrics_of(memorisation.exact_copies))
+def score_copies(*, run: Run, parts: Parts) -> Scores | str:
     most = max(_FEWEST_SEARCHED, at_once(run.data.spec.shape, _MOST_SEARCHED))
     samples = _mixed(run, "samples", parts.samples, most)
     unseen = _mixed(run, "held", parts.held_out, most)
@@ -49,9 +51,10 @@ def score_copies(*, run: Run, parts: Parts) -> Scores:
     )
 
 
-def score_usefulness(*, run: Run, parts: Parts) -> Scores:
+@measures(*tstr.METRICS)
+def score_usefulness(*, run: Run, parts: Parts) -> Scores | str:
     if run.data.spec.classes == 1:
-        return dict.fromkeys(specs.names(specs.TRAINED_ON_SAMPLES), "the images have no classes")
+        return "the images have no classes"
     samples = joined(parts.samples)
     real = _mixed(run, "train", parts.train, len(samples))
     held_out = _mixed(run, "held", parts.held_out, _MOST_TESTED)
@@ -59,9 +62,10 @@ def score_usefulness(*, run: Run, parts: Parts) -> Scores:
     return tstr.score(run, samples, real, held_out, "large" if large else "dense", annealed=True)
 
 
-def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
+@measures(Metric("nll", "lower", "Negative log-likelihood of a client's held-out images, in nats."))
+def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     if not trained.query_model(lambda model: hasattr(model, "log_likelihood")):
-        return {"nll": "the generator has no `log_likelihood` method"}
+        return "the generator has no `log_likelihood` method"
     most = run.settings["evaluation.likelihood_images"]
     draws = run.settings["evaluation.importance_draws"]
     held_out, personalised = run.data.held_out, trained.personalised
@@ -71,7 +75,7 @@ def score_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
         most *= min(len(held_out), _MOST_LIKELIHOOD_CLIENTS)  # One model serves them all.
         served = [_mixed(run, "nll", held_out, most)]
     if not (sizes := {user: len(images) for user, images in enumerate(served) if len(images)}):
-        return {"nll": "no client that has a model has held-out images"}
+        return "no client that has a model has held-out images"
 
     def of_user(model: Any, user: int) -> float:
         images, rng = served[user][:most], run.rng("nll", user)

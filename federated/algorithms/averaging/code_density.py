@@ -14,6 +14,7 @@ from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.models import latent_density, sampling
 from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.setting import Setting
 
 _CODES = "codes"
 _EM_STEPS = 12
@@ -34,6 +35,13 @@ class FedAvgWithDensity(FedAvg):
       fitted_at: The shares of training after which it must be able to sample.
       **options: See `FedAvg`.
     """
+
+    never_private = "fits a density to its clients' codes without noise"
+    settings = {
+        "sampling.components": Setting(
+            160, "Of each class's mixture over codes.", minimum=1, maximum=1000, smoke=2
+        ),
+    }
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.client.model_factory import Role, Weights
 from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer, Update
+from fedgenbench.models.setting import Setting
 
 _CLIP_NORM = 10.0
 
@@ -22,6 +23,7 @@ class FedDyn(FedAvg):
     minus h/α.
     """
 
+    settings = {"penalty.alpha": Setting(0.01, "FedDyn's α.", above=0)}
     has_variates = True
 
     def __init__(self, trainer: Trainer, *, alpha: float, **options: Any) -> None:

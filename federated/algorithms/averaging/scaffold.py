@@ -10,6 +10,7 @@ from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.client.model_factory import Role, Weights
 from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer, Update
+from fedgenbench.models.setting import Setting
 
 
 class Scaffold(FedAvg):
@@ -26,6 +27,7 @@ class Scaffold(FedAvg):
       **options: See `FedAvg`.
     """
 
+    never_private = "needs the exact mean of its clients' gradients, which noise destroys"
     has_variates = True
 
     def __init__(self, trainer: Trainer, *, corrected: int | None = None, **options: Any) -> None:
@@ -54,3 +56,12 @@ class Scaffold(FedAvg):
     def server_update(self, state: Tree, mean: Tree, fraction: tf.Tensor) -> Tree:
         pairs = zip(state["memory"], mean["extras"][0], strict=True)
         return {"weights": mean["weights"], "memory": [c + fraction * delta for c, delta in pairs]}
+
+
+class FedPvr(Scaffold):
+    """SCAFFOLD on the last layers alone, each of which has a kernel and a bias."""
+
+    settings = {"penalty.layers": Setting(1, "How many of the last layers it corrects.", minimum=0)}
+
+    def __init__(self, trainer: Trainer, *, layers: int, **options: Any) -> None:
+        super().__init__(trainer, corrected=2 * layers, **options)

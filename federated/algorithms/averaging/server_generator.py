@@ -10,6 +10,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role
 from fedgenbench.federated.client.trainer import OptimizerState, Trainer
 from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.setting import Setting
 
 _GROUP = "generator"
 
@@ -23,9 +24,12 @@ class ServerGenerator(FedAvg):
     Args:
       trainer: The model and the clients' local work.
       classes: Their number.
-      server_steps: The generator's steps in a round.
       **options: See `FedAvg`.
     """
+
+    settings = {
+        "training.server_steps": Setting(6, "The server's steps of the generator.", minimum=1),
+    }
 
     def __init__(self, trainer: Trainer, classes: int, server_steps: int, **options: Any) -> None:
         others = tuple(name for name in trainer.groups if name != _GROUP)

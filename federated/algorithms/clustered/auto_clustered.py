@@ -6,6 +6,7 @@ import numpy as np
 from sklearn import cluster
 
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
+from fedgenbench.federated.algorithms.clustered.per_cluster import MODELS
 from fedgenbench.federated.algorithms.clustered.two_level import Clustered
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
@@ -13,6 +14,9 @@ from fedgenbench.federated.api.federation import Federation
 
 class AutoClustered(Clustered):
     """Each user sends its mean image, a byte a pixel, and k-means groups the users."""
+
+    never_private = "sends mean images without noise"
+    settings = Clustered.settings | MODELS
 
     def __init__(self, inner: FedAvg, clusters: int, **options: Any) -> None:
         super().__init__(inner, (), **options)

@@ -14,11 +14,12 @@ from fedgenbench.federated.aggregators.aggregator import (
 )
 from fedgenbench.federated.aggregators.codecs import dense
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
-from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
+from fedgenbench.federated.algorithms.clustered.per_cluster import MODELS, PerCluster
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.setting import Setting
 
 _SEEDING_ROUNDS = 3
 
@@ -38,9 +39,14 @@ class Ifca(PerCluster):
     Args:
       inner: Gives the trainer, the initial weights and the stages.
       clusters: The number of models, k.
-      warm_up: The rounds in which one model is shared.
       sampling_rule: See `PerCluster`.
     """
+
+    settings = MODELS | {
+        "training.warm_up": Setting(
+            10, "Rounds in which ifca shares one model.", minimum=0, smoke=1
+        ),
+    }
 
     def __init__(self, inner: FedAvg, clusters: int, *, warm_up: int, sampling_rule: str) -> None:
         super().__init__(inner, (), sampling_rule=sampling_rule)

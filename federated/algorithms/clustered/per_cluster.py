@@ -13,9 +13,13 @@ from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models import latent_density, sampling
 from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.setting import Setting
 
 USER_LINK = "user_cluster"
 """The phase of training traffic between users and whoever averages their models."""
+
+
+MODELS = {"training.models": Setting(0, "Clusters to look for; 0 for the true number.", minimum=0)}
 
 
 class PerCluster(Strategy):

@@ -12,6 +12,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.runtime import exchanges
 from fedgenbench.federated.runtime.handles import AtClients, open_at
+from fedgenbench.models.setting import Setting
 
 CLUSTER_LINK = "cluster_server"
 """The phase of traffic between the clusters and the server."""
@@ -29,6 +30,17 @@ class Clustered(PerCluster):
         rounds. So a run always ends with their own models.
       sampling_rule: See `PerCluster`.
     """
+
+    settings = {
+        "training.form": Setting(
+            "local_epoch",
+            "Users send trained weights, or the gradient of each batch, as a round of its own.",
+            choices=("local_epoch", "one_batch"),
+        ),
+        "training.sync_every": Setting(
+            0, "The server's model replaces the clusters' every τ rounds.", minimum=0
+        ),
+    }
 
     def __init__(
         self, inner: FedAvg, assignment: Sequence[int], *, sync_every: int, sampling_rule: str

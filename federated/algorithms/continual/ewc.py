@@ -8,6 +8,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.client.trainer import QuadraticPenalty, Trainer
 from fedgenbench.models.base import batches
+from fedgenbench.models.setting import Setting
 
 
 def fisher(trainer: Trainer, weights: Weights, client: Client) -> Weights:
@@ -25,6 +26,8 @@ class Ewc(Local):
 
     A client keeps only λ ΣFⱼ and λ ΣFⱼwⱼ, which give its gradient.
     """
+
+    settings = {"penalty.strength": Setting(0.3, "The penalty's λ.", minimum=0)}
 
     def __init__(self, trainer: Trainer, *, strength: float) -> None:
         super().__init__(trainer)

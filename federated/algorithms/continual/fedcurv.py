@@ -14,6 +14,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
 from fedgenbench.federated.client.trainer import NO_PENALTY, QuadraticPenalty, Trainer
 from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.setting import Setting
 
 
 class FedCurv(FedAvg):
@@ -23,6 +24,8 @@ class FedCurv(FedAvg):
     returns its weights x, ΣFₖ and ΣFₖ(wₖ − x), and each client subtracts its own terms. Sums around
     x lose far less to compression than ΣFₖwₖ would.
     """
+
+    settings = {"penalty.strength": Setting(0.3, "The penalty's λ.", minimum=0)}
 
     def __init__(self, trainer: Trainer, *, strength: float, **options: Any) -> None:
         super().__init__(trainer, **options)

@@ -19,6 +19,7 @@ from fedgenbench.federated.client.trainer import ClientBatches, Trainer
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models.base import apply_in_batches
 from fedgenbench.models.decomposition import Penalty
+from fedgenbench.models.setting import Setting
 
 BASE_PHASE = "base"
 KNOWLEDGE_PHASE = "knowledge_base"
@@ -32,12 +33,6 @@ class Masking:
     """CONFEDMADE's four changes. With none of them, the method is plain FedWeIT.
 
     A matrix entry is "live" if the model's autoregressive mask does not zero it.
-
-    Attributes:
-      synchronised: All clients have the same masks.
-      penalties: Only live entries are penalised.
-      adaptives: Only live entries enter the knowledge base.
-      base: Only live entries of the base are sent.
     """
 
     synchronised: bool
@@ -62,8 +57,6 @@ class FedWeit(Strategy):
     Args:
       trainer: Its model has `live_entries`, and its `work` covers one task.
       penalty: The regulariser.
-      masking: See `Masking`.
-      sparsity: The fraction of the base's columns that a client does not send.
       by_magnitude: Whether columns are ranked by |m|, which also keeps the most closed gates.
       participation: The fraction of the clients that train in a round.
       stages: All but privacy. Compression also holds for the knowledge base, whose entries the
@@ -71,6 +64,21 @@ class FedWeit(Strategy):
       on_plateau: Whether the learning rate falls when the loss on a held-out sixth of the
         client's examples stops improving.
     """
+
+    never_private = "passes each client's task weights to the others, with no sum to hide them"
+    settings = {
+        "masking.synchronised": Setting(True, "All clients have the same masks."),
+        "masking.penalties": Setting(True, "Only live entries are penalised."),
+        "masking.adaptives": Setting(True, "Only live entries enter the knowledge base."),
+        "masking.base": Setting(True, "Only live entries of the base travel."),
+        "penalty.l1": Setting(1e-4, "On adaptives; smaller ones are not sent.", minimum=0),
+        "penalty.drift": Setting(100.0, "On the movement of old tasks' weights.", minimum=0),
+        "penalty.gate_l1": Setting(0.0, "On the gates' logits.", minimum=0),
+        "penalty.weight_decay": Setting(0.0, "On the current task's parts.", minimum=0),
+        "training.sparsity": Setting(0.2, "The share of columns held back.", minimum=0, maximum=1),
+        "training.by_magnitude": Setting(False, "Rank columns by |m|, as published, not σ(m)."),
+        "training.on_plateau": Setting(False, "Lower the rate when validation loss stalls."),
+    }
 
     def __init__(
         self,

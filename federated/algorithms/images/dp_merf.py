@@ -24,6 +24,8 @@ class DpMerf(Strategy):
       classes: Their number.
     """
 
+    privacy_units = "image", "client"
+    can_release = True
     personalised = False
 
     def __init__(self, trainer: Trainer, classes: int, **options: Any) -> None:

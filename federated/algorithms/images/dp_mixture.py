@@ -14,6 +14,8 @@ from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.models.chunking import chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture
+from fedgenbench.models.saturation import MARGIN
+from fedgenbench.models.setting import Setting
 
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
 
@@ -50,16 +52,19 @@ class DpMixture(Protocol):
 
     All that the server learns comes through `private_moments`. A class's noisy size, against the
     noise, decides how many axes and components it can afford.
-
-    Args:
-      spec: Describes the images.
-      code_size: How many principal axes it keeps; 0 to follow the noise.
-      components: Of each class's mixture; 0 to follow the noise.
-      margin: See `saturation.widened`.
-      spread: Multiplies the components' deviations, which the sums' weights make too small.
-      texture: The strength of the noise that stands in for detail beyond the axes.
     """
 
+    privacy_units = "image", "client"
+    can_release = True
+    settings = {
+        "code_size": Setting(0, "Principal axes; 0 to follow the noise.", minimum=0, maximum=256),
+        "components": Setting(0, "Of each class; 0 to follow the noise.", minimum=0, maximum=100),
+        "margin": MARGIN,
+        "spread": Setting(
+            1.3, "Widens the components, which come out narrow.", above=0, maximum=10
+        ),
+        "texture": Setting(1.0, "The strength of noise in place of detail.", minimum=0, maximum=10),
+    }
     personalised = False
     gaussian_only = True
 

@@ -27,6 +27,7 @@ class Ensemble(Local):
     """
 
     personalised = False
+    trains_alone = False
 
     def __init__(
         self, trainer: Trainer, classes: int, participation: float, **options: Any

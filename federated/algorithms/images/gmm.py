@@ -15,6 +15,8 @@ from fedgenbench.models.chunking import chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture, Sums, expectation, maximisation
 from fedgenbench.models.latent_density import Mixture
+from fedgenbench.models.saturation import MARGIN
+from fedgenbench.models.setting import Setting
 
 _PCA_FREQUENCIES = 1024
 _EM_SIZE = 12
@@ -28,17 +30,16 @@ class FederatedGmm(Protocol):
     The first round finds the principal axes, and one Gaussian for each class. Every later round is
     a step of EM. To save traffic, all but the last work on the leading axes alone. The server sees
     only sums, so it does not matter how the images are divided among the clients.
-
-    Args:
-      spec: Describes the images.
-      code_size: How many principal axes it keeps.
-      components: Of all classes' mixtures together. A small data set gets fewer.
-      margin: See `saturation.widened`.
-      texture: The share of the residuals that samples get, from 0 to 1.
-      rounds: If it is 1, the last step of EM joins the first round.
-      participation: The fraction of the clients that take part.
     """
 
+    one_cohort = True
+    settings = {
+        "code_size": Setting(128, "Principal axes.", minimum=1, maximum=4096, smoke=16),
+        "components": Setting(100, "Of all classes together; fewer on small data.", minimum=1),
+        "margin": MARGIN,
+        "texture": Setting(0.0, "The share of the finer detail to add.", minimum=0, maximum=1),
+        "training.rounds": Setting(12, "One of PCA, and then of EM.", minimum=1, smoke=3),
+    }
     personalised = False
 
     def __init__(

@@ -1,12 +1,13 @@
 """AugFLAIM: FLAIM whose clients subtract their skew, how unusual their rows are, from errors."""
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.tabular.flaim import NaiveFlaim
+from fedgenbench.federated.algorithms.tabular.flaim import WEIGHTING, NaiveFlaim
 from fedgenbench.federated.algorithms.tabular.marginal_method import with_counts
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
@@ -18,6 +19,13 @@ from fedgenbench.models.marginals import Marginal
 class OracleFlaim(NaiveFlaim):
     """Measures skew against the true pooled table, so it is not private."""
 
+    privacy_units = ()
+    can_release = False
+    settings = NaiveFlaim.settings | {
+        "training.weighting": dataclasses.replace(
+            WEIGHTING, choices=("true_size", *WEIGHTING.choices)
+        )
+    }
     ERROR_TERMS = 2
 
     def reveal_pooled_rows(self, rows: np.ndarray) -> None:

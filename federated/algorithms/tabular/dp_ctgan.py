@@ -16,6 +16,7 @@ from fedgenbench.models import marginals
 from fedgenbench.models.base import draw_seed
 from fedgenbench.models.chunking import chunks
 from fedgenbench.models.ctgan import Ctgan
+from fedgenbench.models.setting import Setting
 
 _CONDITION_SHARE = 0.1  # Of the budget in zCDP, for the columns' shares.
 _FAKE_BATCH = 256
@@ -28,16 +29,17 @@ class DpCtgan(Protocol):
     Everything about generated rows needs no data, so the server does it. The cohorts are drawn
     ahead, and the noise is set for the client that joins most often. If the ledger's unit is the
     client, each one sends the mean over its batch, and sampling amplifies nothing.
-
-    Args:
-      spec: Describes the table.
-      rounds: Their number.
-      participation: The fraction of the clients in a cohort.
-      sampling: The chance that a row joins its client's batch.
-      learning_rate: Adam's, for both networks.
     """
 
     gaussian_only = True
+    privacy_units = "row", "client"
+    settings = {
+        "training.rounds": Setting(200, "Steps of both networks.", minimum=1, smoke=3),
+        "training.sampling": Setting(
+            0.1, "The chance that a row joins a batch.", above=0, maximum=1
+        ),
+        "training.learning_rate": Setting(2e-4, "Adam's, for both networks.", above=0),
+    }
 
     def __init__(
         self, spec: Any, *, rounds: int, participation: float, sampling: float, learning_rate: float

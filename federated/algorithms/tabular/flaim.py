@@ -17,6 +17,7 @@ from fedgenbench.federated.privacy.ledger import Step
 from fedgenbench.models import marginals
 from fedgenbench.models.marginals import Marginal
 from fedgenbench.models.private_pgm import Term
+from fedgenbench.models.setting import Setting
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,18 +29,23 @@ class Shortlist:
     shares: list[np.ndarray]
 
 
+WEIGHTING = Setting(
+    "plain", "The rows that a noisy sum counts for.", choices=("plain", "noisy_size")
+)
+
+
 class NaiveFlaim(MarginalMethod):
-    """Each client picks the marginals that the model fits worst on its rows, even unusual rows.
+    """Each client picks the marginals that the model fits worst on its rows, even unusual rows."""
 
-    Args:
-      spec: Describes the table.
-      plan: See `Plan`.
-      local_steps: How many marginals a client chooses in a round.
-      weighting: The `rule` of `with_counts`.
-      stalled_share: With annealing, the noise is halved when this fraction of a round's
-        measurements, and at least one, barely change the model.
-    """
-
+    settings = MarginalMethod.settings | {
+        "training.local_steps": Setting(
+            1, "Marginals that a client chooses in a round.", minimum=1
+        ),
+        "training.weighting": WEIGHTING,
+        "training.stalled_share": Setting(
+            0.0, "Annealing waits for this share of choices to stall, or one.", minimum=0, maximum=1
+        ),
+    }
     ERROR_TERMS = 1
     """How many L1 distances a client's score has. One row changes each by at most 2."""
 

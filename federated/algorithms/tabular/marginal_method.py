@@ -7,7 +7,7 @@ of `rows`. That number is declared or a noisy estimate, never the true one.
 import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from fedgenbench.models.graphical_model import GraphicalModel
 from fedgenbench.models.junction_tree import maximal_cliques, model_cells
 from fedgenbench.models.marginals import Marginal
 from fedgenbench.models.private_pgm import Fit
+from fedgenbench.models.setting import Setting
 
 COUNT_BITS = 24
 """The width of a count in a secure sum, which bounds the rows of a table."""
@@ -43,12 +44,20 @@ class Plan:
       final_iterations: Its iterations for the last fit.
     """
 
-    rounds: int
+    rounds: int = 1
     participation: float = 1.0
     measuring_share: float = 0.9
     model_megabytes: float = 80.0
     iterations: int = 50
     final_iterations: int = 500
+
+
+FITTING = {"final_iterations": Setting(500, "Of the last fit.", minimum=1, smoke=20)}
+ITERATING = FITTING | {
+    "iterations": Setting(50, "Of the fit after each round.", minimum=1, smoke=10),
+    "model_megabytes": Setting(80.0, "The cap on its size, in MiB.", above=0, maximum=2048),
+    "training.rounds": Setting(10, "0 to anneal the noise instead.", minimum=0, smoke=3),
+}
 
 
 class MarginalMethod(Protocol):
@@ -57,6 +66,14 @@ class MarginalMethod(Protocol):
     Besides `fit` and `rows`, the server's state has the noise scales `sigma` and `eta`, and
     whether the budget is `spent`.
     """
+
+    privacy_units: ClassVar[Sequence[str]] = ("row",)
+    can_release = True
+    settings = ITERATING | {
+        "training.measuring_share": Setting(
+            0.9, "The rest of the budget is for choosing.", minimum=0.01, maximum=0.99
+        ),
+    }
 
     def __init__(self, spec: Any, plan: Plan) -> None:
         super().__init__(spec)

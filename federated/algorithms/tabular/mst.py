@@ -6,10 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.tabular.marginal_method import Plan, with_counts
+from fedgenbench.federated.algorithms.tabular.marginal_method import (
+    FITTING,
+    Plan,
+    with_counts,
+)
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
+from fedgenbench.models.setting import Setting
 
 
 class Mst(PooledAim):
@@ -17,6 +22,8 @@ class Mst(PooledAim):
 
     Each of the three takes about a third of the budget. A client uploads its counts of all pairs.
     """
+
+    settings = FITTING | {"training.rounds": Setting(10, "Cohorts to pool.", minimum=1, smoke=3)}
 
     def __init__(self, spec: Any, plan: Plan) -> None:
         super().__init__(spec, dataclasses.replace(plan, measuring_share=2 / 3), upload_kilobytes=0)

@@ -9,6 +9,7 @@ from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.privacy.ledger import Step
 from fedgenbench.models.marginals import Marginal, cells, closure, draw_workload
+from fedgenbench.models.setting import Setting
 
 
 class PooledAim(PoolMethod):
@@ -21,6 +22,11 @@ class PooledAim(PoolMethod):
     With `for_label`, its workload is every triple that holds the label, and at the start it
     measures each column together with the label.
     """
+
+    settings = PoolMethod.settings | {
+        "training.upload_kilobytes": Setting(90.0, "A client's one upload.", above=0),
+        "training.for_label": Setting(False, "Spend the budget on marginals with the label."),
+    }
 
     def __init__(
         self, spec: Any, plan: Plan, *, upload_kilobytes: float, for_label: bool = False

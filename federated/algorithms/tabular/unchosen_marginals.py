@@ -1,6 +1,11 @@
 """The two baselines that spend their whole budget on measuring."""
 
-from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMethod, with_counts
+from fedgenbench.federated.algorithms.tabular.marginal_method import (
+    FITTING,
+    ITERATING,
+    MarginalMethod,
+    with_counts,
+)
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.privacy.ledger import Step
@@ -10,6 +15,7 @@ class RandomMarginals(MarginalMethod):
     """Each round, a cohort measures one marginal that the server draws uniformly."""
 
     gaussian_only = True
+    settings = ITERATING
 
     def round_cost(self, last: bool) -> tuple[int, int]:
         return 1, 0
@@ -29,6 +35,8 @@ class RandomMarginals(MarginalMethod):
 
 class Independent(RandomMarginals):
     """Measures each column once, and nothing else."""
+
+    settings = FITTING
 
     def round_cost(self, last: bool) -> tuple[int, int]:
         return 0, 0

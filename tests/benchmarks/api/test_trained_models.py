@@ -16,7 +16,6 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import export, registry, rerun, run, sample
 from fedgenbench.benchmarks.api import weights
 from fedgenbench.benchmarks.core import npz
-from fedgenbench.benchmarks.core.settings import LATER_SETTINGS
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.execution.engines.serialized_job import SerializedJob
 from fedgenbench.benchmarks.reporting import ranking
@@ -222,7 +221,7 @@ def test_a_run_of_the_first_release_comes_back_as_it_was_trained(local, tmp_path
     result, plug_in = local
     older = Path(shutil.copytree(result.folder, tmp_path / "older"))
     fields = json.loads((older / "result.json").read_text())
-    fields["settings"] = {n: v for n, v in result.settings.items() if n not in LATER_SETTINGS}
+    fields["provenance"]["package_version"] = "0.1.0"
     del fields["provenance"]["keys"]
     (older / "result.json").write_text(json.dumps(fields))
     source = SOURCE.replace('"sigmoid")', '"sigmoid", kernel_constraint="non_neg")')
@@ -230,8 +229,7 @@ def test_a_run_of_the_first_release_comes_back_as_it_was_trained(local, tmp_path
     kernel = fgb.load_model(older, generator=ignored_then).net.weights[0].numpy()
     stored = fgb.load_model(result.folder, generator=plug_in).net.weights[0]
     assert np.array_equal(kernel, stored) and kernel.min() < 0
-    with pytest.raises(fgb.InputError, match="train_step"):
-        fgb.load_model(result.folder, generator=ignored_then)
+    assert fgb.load_model(result.folder, generator=ignored_then).net.weights[0].numpy().min() == 0
 
 
 def test_a_named_run_is_repeated_rerun_and_sent_under_its_name(local, capsys):

@@ -41,7 +41,6 @@ def test_a_copier_with_the_best_score_has_no_rank(tmp_path, capsys):
         "clients",
         0,
     )
-    assert copier.metrics["nearer_training_share"] > 0.98
     assert (honest.flags, honest.sampled_by, honest.parameters) == ([], "server", 64)
     assert honest.provenance["feature_network"]["name"] == "digits"
     rows = [

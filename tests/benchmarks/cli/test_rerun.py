@@ -7,8 +7,10 @@ import pytest
 
 from fedgenbench.benchmarks import leaderboard, registry, rerun
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.settings import in_effect, resolve
+from fedgenbench.benchmarks.core.settings import resolve
+from fedgenbench.benchmarks.core.upgrade import in_effect
 from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.registry.rows import entries
 from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
 from scripts import publishing
@@ -50,7 +52,7 @@ def test_every_row_is_published_with_todays_version_and_settings():
             assert seed or (run.folder / "history.jsonl").exists()
             assert row.has_code_of(run.provenance)
     # The private rows need more images than custom_images' digits are.
-    unlisted = {(b.name, row.name) for b in registry.BUILT_IN for row in b.generators} - listed
+    unlisted = {(b.name, name) for b in registry.BUILT_IN for name in entries(b)} - listed
     assert unlisted == {("custom_images", "dp_mixture"), ("custom_images", "dp_merf")}
     assert not published
 

@@ -8,6 +8,7 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import settings
 from fedgenbench.benchmarks.core.settings import PRESETS, Setting
 from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.registry import rows
 from fedgenbench.data.errors import InputError
 
 
@@ -63,7 +64,7 @@ def test_names_may_be_short_unless_ambiguous():
 @pytest.mark.parametrize("benchmark", registry.BENCHMARKS.values(), ids=registry.BENCHMARKS)
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_value_obeys_its_own_declaration(benchmark, preset):
-    for owner in (benchmark, *benchmark.generators):
+    for owner in (benchmark, *rows.every(benchmark)):
         for dataset in benchmark.datasets:
             assert (
                 settings.resolve(owner.settings, preset, dataset, {}).keys()

@@ -11,6 +11,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import registry, run
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.execution import memory, planning
+from fedgenbench.benchmarks.registry import rows
 from fedgenbench.federated.client import footprint
 
 HUGE = 10**9
@@ -43,7 +44,7 @@ def memory_cap():
 def numeric_settings(benchmark):
     """Each one once, with a row that has it; those of a model once for each model."""
     found = {}
-    for row in benchmark.generators:
+    for row in rows.every(benchmark):
         for name, setting in {**benchmark.settings, **row.settings}.items():
             if type(setting.default) in (int, float) and not setting.choices:
                 owner = row.model if name.startswith("model.") else None

@@ -36,7 +36,7 @@ COINS = f"--generator={PLUGINS}:PixelCoins"
         (
             "fedssyn_dsprites",
             [COINS, "--set=compression=int8"],
-            "strategy=fedavg: local sends nothing",
+            "strategy=fedavg: local averages nothing",
         ),
         ("custom_images", ["--generator=math:pi"], "must be a subclass"),
         ("custom_images", ["--set=clip_norm=2"], "gives no privacy without"),
@@ -202,8 +202,10 @@ def test_all_stages_combine_on_a_built_in_row(tmp_path, benchmark, rounds):
     options = {"dataset": "digits", "preset": "smoke", "output_dir": tmp_path}
     row = "clustered" if rounds == 3 else "fedprox"
     (result,) = fgb.run(benchmark, row, settings=stages | {"participation": 0.7}, **options)
-    assert result.error is None and (result.privacy["unit"], result.privacy["epsilon"]) == (
-        "client",
-        4,
+    assert result.error is None
+    assert (
+        sum(line["stage"] == "generator" and line["round"] > 0 for line in result.history())
+        == rounds
     )
-    assert [(step["uses"], step["sampling"]) for step in result.privacy["spent"]] == [(rounds, 0.7)]
+    # One samples from a density without noise, and the other by a counter that stays on clients.
+    assert result.flags == ["epsilon"] and result.privacy is None

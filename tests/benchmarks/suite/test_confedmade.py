@@ -63,7 +63,9 @@ def test_the_mixture_needs_no_task_index_and_outranks_the_rows_that_do(rows):
 
 def test_a_single_table_keeps_its_published_splits(real_data):
     folder = real_data("debd/dna")
-    settings = planning.defaults(SPEC, SPEC.generators[0], "paper", "dna")
+    settings = planning.defaults(
+        SPEC, registry.find_generator(SPEC, "task_mixture"), "paper", "dna"
+    )
     ((task,),) = data.load(settings, "dna", folder.parents[1]).tasks
     for examples, name in zip(task[1:], ("train", "valid", "test"), strict=True):
         published = np.loadtxt(folder / f"dna.{name}.data", delimiter=",")
@@ -85,7 +87,7 @@ def test_every_round_logs_every_client_and_the_run_draws_its_pictures(rows):
     for line in lines:
         assert {len(line[key]) for key in ("nll", "training_nll", "base_entries_up")} == {3}
         places = line["traffic"]["base"]["bytes_up"] - 4 * sum(line["base_entries_up"])
-        assert places == 3 * 3 * (1 + 8)  # A byte for the kind, and a bit a column.
+        assert places == 3 * (3 + 2 * 8 + 4)  # For each matrix, a byte, and a bit a column.
     pictures = {path.stem for path in result.folder.glob("*.png")}
     assert pictures == {"attention", "forgetting", "nll_matrix", "samples"}
     drawn = fgb.sample(result.folder, 6)

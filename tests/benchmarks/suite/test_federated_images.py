@@ -147,6 +147,7 @@ class MyGan(PatchGan):
 def test_a_plug_in_can_do_all_that_a_built_in_row_does(train):
     run, ours = train("fedavg_gan")
     settings = {n: v for n, v in run.settings.items() if n in run.job.generator.settings}
+    del settings["privacy.unit"]
     _, theirs = train(MyGan, strategy="server_generator", **settings)
     assert all(np.array_equal(a.packed, b.packed) for a, b in zip(ours, theirs, strict=True))
 
@@ -165,7 +166,7 @@ def test_rows_take_unlabelled_colour_images_of_an_odd_size(train, tmp_path, row)
     assert noted == (row in ("federated_gmm", "fedcvae", "local_diffusion"))
 
 
-def test_a_later_setting_of_a_row_yields_to_a_benchmarks_own(tmp_path):
+def test_a_benchmarks_own_short_name_comes_first(tmp_path):
     def clients(beta):
         return {"a": DIGITS.pixels[:20], "b": DIGITS.pixels[20:40]}
 

@@ -104,7 +104,7 @@ def test_the_board_has_dpimagebenchs_delta_and_a_private_line_up(real_data):
         ("fedavg_diffusion", {"epsilon": 1, "compression": "int8"}, "no place for stages.comp"),
         ("fedavg_diffusion", {"unit": "client"}, "gives no privacy without"),
         ("fedavg_vae", {"epsilon": 1, "unit": "client", "sampling": 0.5}, "is for DP-SGD"),
-        ("fedavg_gan", {"epsilon": 1, "unit": "image"}, "must be one of client"),
+        ("fedavg_gan", {"epsilon": 1, "unit": "image"}, "no place for"),
         ("dp_mixture", {"epsilon": 0}, "at least 0.01"),
         ("dp_mixture", {"release": True}, "for your own --dataset"),
     ],

@@ -10,7 +10,7 @@ import tensorflow as tf
 import fedgenbench as fgb
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import frameworks
-from fedgenbench.benchmarks.core.settings import IMPLIED
+from fedgenbench.benchmarks.core.upgrade import IMPLIED
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.federated.api.errors import InterfaceError
@@ -68,7 +68,7 @@ def test_int8_halves_the_upload_and_leaves_the_loss(train, benchmark, generator)
         ("confedmade", "fedcurv", {"epsilon": 8}),
         ("confedmade", "fedweit_made", {"first": 1, "rounds": 4}),
         ("custom_images", PixelCoins, {"strategy": "scaffold", "rounds": 4}),
-        ("custom_images", PixelCoins, {"strategy": "feddyn", "epsilon": 8}),
+        ("custom_images", PixelCoins, {"strategy": "feddyn", "epsilon": 8, "unit": "client"}),
     ],
 )
 def test_all_stages_combine(train, benchmark, generator, settings):
@@ -113,8 +113,13 @@ def test_dp_sgd_refuses_a_counter_that_it_would_reset(train):
 @pytest.mark.parametrize(
     ("benchmark", "generator", "settings", "words"),
     [
-        ("confedmade", "confedmade", {"epsilon": 1}, "no sum hides them"),
-        ("custom_images", PixelCoins, {"epsilon": 1, "strategy": "scaffold"}, "exact mean"),
+        ("confedmade", "confedmade", {"epsilon": 1}, "no sum to hide them"),
+        (
+            "custom_images",
+            PixelCoins,
+            {"epsilon": 1, "unit": "client", "strategy": "scaffold"},
+            "exact mean",
+        ),
         ("flaim", TVAE, {"epsilon": 2}, "privacy.private=true"),
         ("flaim", TVAE, {"private": True, "dropout": 0.5}, "no place for"),
         ("flaim", TVAE, {"private": True, "unit": "client", "privacy.sampling": 0.5}, "unit=row"),
@@ -177,7 +182,7 @@ def test_averaging_without_a_model_cannot_claim_privacy_by_row(tmp_path):
         planned(tmp_path, "flaim", MeanRows, private=True)
 
 
-def test_a_short_name_keeps_the_meaning_that_it_had(tmp_path):
+def test_a_plug_ins_own_short_name_comes_first(tmp_path):
     class Decayed(PixelCoins):
         settings = {"start": 0.0, "weight_decay": 0.1}
 
@@ -189,7 +194,12 @@ def test_a_short_name_keeps_the_meaning_that_it_had(tmp_path):
     assert (job.settings["privacy.clip_norm"], job.settings["training.clip_norm"]) == (2, 0)
     defaults = planned(tmp_path, "custom_images", PixelCoins).settings
     moved = {name for name, value in IMPLIED.items() if defaults.get(name, value) != value}
-    assert moved == {"training.cohort", "training.participation", "privacy.sampling"}
+    assert moved == {
+        "training.cohort",
+        "training.participation",
+        "privacy.sampling",
+        "privacy.unit",
+    }
 
 
 def test_without_pytorch_the_error_names_the_cure(monkeypatch, tmp_path):

@@ -1,0 +1,27 @@
+"""The settings of `federated_images`."""
+
+import dataclasses
+import math
+
+from fedgenbench.benchmarks.core.settings import Setting, scoped
+from fedgenbench.benchmarks.suite.images.settings import SCORING
+from fedgenbench.data.image_federations import FEDERATIONS
+
+# At `paper`, accuracy is measured much as DPImageBench does.
+SETTINGS = {
+    **SCORING,
+    "synthetic.count": dataclasses.replace(SCORING["synthetic.count"], paper=60_000),
+    **scoped(
+        "evaluation",
+        classifier=Setting(
+            "small", "Behind the accuracies.", choices=("small", "large"), paper="large"
+        ),
+    ),
+}
+
+
+# δ is 1/(N ln N) for N training images, as in DPImageBench.
+DELTAS = {
+    name: {"privacy.delta": float(f"{1 / (source.size * math.log(source.size)):.3g}")}
+    for name, source in FEDERATIONS.items()
+}
