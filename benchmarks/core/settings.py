@@ -5,7 +5,6 @@ import dataclasses
 import difflib
 import math
 import numbers
-import os
 from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -122,7 +121,7 @@ def resolve(
     values = {}
     for name, setting in sorted(declared.items()):
         default = preset_value(setting, preset)
-        if preset != "smoke" or setting.smoke is None or os.environ.get("OLDSMOKE"):
+        if preset != "smoke" or setting.smoke is None:
             default = setting.datasets.get(dataset, default)
         values[name] = parse(name, setting, overrides.get(name, default))
     return values
