@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -161,11 +161,14 @@ class ExportedImages:
         return np.asarray(self[:], dtype)
 
 
-def fingerprint(parts: Iterable[Examples]) -> str:
-    """A SHA-256 of the images, their labels and how they are divided."""
+def fingerprint(*parts: str | np.ndarray | Examples) -> str:
+    """The SHA-256 by which results know their data. Stored runs need it to stay as it is."""
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(f"{len(part)} {part.spec.shape}".encode())
-        digest.update(np.ascontiguousarray(part.packed).data)
-        digest.update(np.ascontiguousarray(part.labels).data)
+        pieces: Sequence[Any] = [part]
+        if isinstance(part, Examples):
+            pieces = f"{len(part)} {part.spec.shape}", part.packed, part.labels
+        for piece in pieces:
+            whole: Any = piece.encode() if isinstance(piece, str) else np.ascontiguousarray(piece)
+            digest.update(whole)
     return digest.hexdigest()

@@ -34,7 +34,7 @@ class Stream:
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        return examples.fingerprint(part for task in chain(*self.tasks) for part in task[1:])
+        return examples.fingerprint(*(part for task in chain(*self.tasks) for part in task[1:]))
 
 
 def cut(source: Examples, cuts: Sequence[int] = ()) -> Sequence[Examples]:

@@ -5,13 +5,15 @@ No other module knows that there were any.
 
 import csv
 import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.core.specs import Generator
+from fedgenbench.benchmarks.core.specs import Generator, Plugin
 from fedgenbench.data.errors import InputError
 
 _OF_BENCHMARKS: Settings = {
@@ -145,3 +147,30 @@ def reads_images_plainly(result: Result) -> bool:
     """Without looking for the depth of 16-bit images, or for the names of numbered classes."""
     own = result.benchmark == "custom_images" and Path(result.dataset).is_absolute()
     return own and (result.settings.get("images.reading") == 1 or trained_by(result) == "0.1.0")
+
+
+def generator_traffic(result: Result) -> dict[str, Any]:
+    """0.1.0 did not tell it from the benchmark's."""
+    return result.communication.get("generator", result.communication)
+
+
+def plug_in_codes(runs: Sequence[Result]) -> Callable[[Result], str]:
+    """Gives each run's fingerprint. 0.1.0 kept only a hash of the bytes, and 0.2.0 kept both."""
+    known = (run.provenance for run in runs if "plug_in_fingerprint" in run.provenance)
+    by_bytes = {both["plug_in"]: both["plug_in_fingerprint"] for both in known}
+    return lambda run: by_bytes.get(stored := run.provenance["plug_in"], stored) or ""
+
+
+def was_edited(plugin: Plugin, result: Result, role: str, hashed: Callable[..., bytes]) -> bool:
+    """For a run from before fingerprints, which hashed only the modules beside the main file."""
+    stored = result.provenance.get("sources", {}).get(role)
+    root = plugin.file and plugin.roots[plugin.file]
+    beside = [source for path, source in plugin.sources.items() if plugin.roots[path] == root]
+    if not stored:  # Only a hash of the generator's bytes was kept, and only if it had a file.
+        from_files = plugin.reference and "=FILE.py:" not in result.provenance["command"]
+        digest = hashlib.sha256(b"".join(beside)).hexdigest()
+        return bool(role == "generator" and from_files and digest != result.provenance["plug_in"])
+    if stored.get("class_hash") and not plugin.reference:
+        return False  # That hash cannot be made again, and a script's other lines may have changed.
+    hashes = None, hashed(plugin.sources.values()).hex(), hashed(beside).hex()
+    return bool(plugin.file) and stored["files_hash"] not in hashes

@@ -47,7 +47,7 @@ class Features:
         if not isinstance(images, Examples):
             pixels = np.asarray(images["images"] if isinstance(images, Mapping) else images)
             images = Examples.from_images(self._spec, pixels, np.zeros(len(pixels)))
-        key = examples.fingerprint([images])
+        key = examples.fingerprint(images)
         if key not in self._known:
             self._known[key] = self._extract(images)
         return self._known[key].copy()
@@ -112,7 +112,7 @@ def _own_classifier(run: Run, train: Examples) -> Extractor:
     least, most = _STEPS_A_ROUND[run.job.preset]
     steps = _EPOCHS * len(train) // (classifiers.BATCH_SIZE * sum(_RATES.values()))
     steps = min(max(steps, least), most)
-    identity = f"{examples.fingerprint([train])} {train.spec} {steps} {_RATES}"
+    identity = f"{examples.fingerprint(train)} {train.spec} {steps} {_RATES}"
     key = hashlib.sha256(identity.encode()).hexdigest()[:20]
     # It has learnt the images without noise, so that of own data stays beside their runs.
     home = (

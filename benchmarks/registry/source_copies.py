@@ -1,10 +1,10 @@
 """The copies of its plug-ins' source files that a run keeps. They are never loaded unasked."""
 
-import hashlib
 import shlex
 from pathlib import Path
 from typing import Any
 
+from fedgenbench.benchmarks.core import upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin
@@ -56,21 +56,10 @@ def edits(result: Result, benchmark: BenchmarkSpec, generator: Generator) -> dic
 
 
 def _is_edited(plugin: Plugin, result: Result, role: str) -> bool:
-    stored = result.provenance.get("sources", {}).get(role)
-    # Older runs hashed only the modules beside the main file.
-    root = plugin.file and plugin.roots[plugin.file]
-    beside = [source for path, source in plugin.sources.items() if plugin.roots[path] == root]
-    if not stored:  # Only a hash of the generator's bytes was kept, and only if it had a file.
-        from_files = plugin.reference and "=FILE.py:" not in result.provenance["command"]
-        digest = hashlib.sha256(b"".join(beside)).hexdigest()
-        return bool(role == "generator" and from_files and digest != result.provenance["plug_in"])
-    current = _describe(plugin)
+    stored, current = result.provenance.get("sources", {}).get(role, {}), _describe(plugin)
     for way in {"by_name", "by_value"} & stored.keys() & current.keys():
         return stored[way] != current[way]
-    if stored.get("class_hash") and not plugin.reference:
-        return False  # That hash cannot be made again, and a script's other lines may have changed.
-    hashes = None, current["files_hash"], fingerprints.of_sources(beside).hex()
-    return bool(plugin.file) and stored["files_hash"] not in hashes
+    return upgrade.was_edited(plugin, result, role, fingerprints.of_sources)
 
 
 def _cure(root: Path, file: str | None, role: str, name: str) -> str:

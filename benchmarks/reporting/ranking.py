@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from fedgenbench.benchmarks.core import upgrade
 from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
@@ -62,8 +63,7 @@ class Row:
 
 
 def generator_bytes(run: Result) -> int | None:
-    """Older results do not tell it from the benchmark's."""
-    sent = run.communication.get("generator", run.communication)
+    sent = upgrade.generator_traffic(run)
     return None if run.external else sent["bytes_up"] + sent["bytes_down"]
 
 
@@ -219,20 +219,13 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
 
 
 def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> Board:
-    # Older results have no fingerprint, but share that of any result with the same files.
-    fingerprints = {
-        run.provenance["plug_in"]: run.provenance["plug_in_fingerprint"]
-        for run in runs
-        if "plug_in_fingerprint" in run.provenance
-    }
+    code_of = upgrade.plug_in_codes(runs)
 
     def traits(run: Result) -> dict[str, Any]:
-        digest = run.provenance["plug_in"] or ""
-        code = run.provenance.get("plug_in_fingerprint") or fingerprints.get(digest, digest)
         usual_name = run.provenance.get("renamed_from", run.generator)
         aside = run.layout.get("side_settings", ())
         settings = {name: value for name, value in run.settings.items() if name not in aside}
-        return in_effect(settings) | {"generator": usual_name, "code": code[:6]}
+        return in_effect(settings) | {"generator": usual_name, "code": code_of(run)[:6]}
 
     board = Board([], guarantee, personalised)
     by_name = _grouped(runs, lambda run: (run.generator, is_published(run)))

@@ -50,7 +50,7 @@ class FederatedData:
     @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of all the images. Runs share a table only if theirs agree."""
-        return examples.fingerprint([*self.train, *self.held_out])
+        return examples.fingerprint(*self.train, *self.held_out)
 
 
 class Benchmark(Usual):

@@ -51,7 +51,7 @@ def test_another_file_in_place_of_eurosat_is_named(tmp_path):
 def test_both_splits_train_on_the_same_images_and_hold_out_others(real_data, name, sizes):
     folder = real_data(name).parent
     validation, test = (image_federations.load(name, choice, folder) for choice in (True, False))
-    assert examples.fingerprint(validation.train) == examples.fingerprint(test.train)
+    assert examples.fingerprint(*validation.train) == examples.fingerprint(*test.train)
     sides = test.train, validation.held_out, test.held_out
     assert tuple(sum(map(len, side)) for side in sides) == sizes
     assert len(set().union(*map(rows, sides))) == sum(len(rows(side)) for side in sides)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import math
 from pathlib import Path
 
@@ -30,15 +29,13 @@ class SpriteClients:
     @functools.cached_property
     def fingerprint(self) -> str:
         parts = self.real + self.held_out
-        digest = hashlib.sha256(examples.fingerprint(part.examples for part in parts).encode())
-        for part in parts:
-            digest.update(part.factors.tobytes())
-        return digest.hexdigest()
+        images = examples.fingerprint(*(part.examples for part in parts))
+        return examples.fingerprint(images, *(part.factors for part in parts))
 
     @property
     def training_fingerprint(self) -> str:
         """Leaves out the held-out images, whose number is a matter of scoring."""
-        return examples.fingerprint(part.examples for part in self.real)
+        return examples.fingerprint(*(part.examples for part in self.real))
 
     def for_generators(self, settings: Settings) -> list[Examples]:
         return [client.examples[: _generator_size(settings)] for client in self.real]

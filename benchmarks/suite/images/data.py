@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 from collections.abc import Container, Sequence
 
 import numpy as np
@@ -24,8 +23,8 @@ class ImageClients(FederatedData):
 
     @functools.cached_property
     def fingerprint(self) -> str:
-        images = examples.fingerprint([*self.train, *self.held_out])
-        return hashlib.sha256(f"{images} {self.names} {self.class_names}".encode()).hexdigest()
+        images = examples.fingerprint(*self.train, *self.held_out)
+        return examples.fingerprint(f"{images} {self.names} {self.class_names}")
 
     def with_pixels_of(self, clients: Container[int]) -> "ImageClients":
         """Of other clients, and of the held-out images, only the number is left."""
