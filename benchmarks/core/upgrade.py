@@ -6,6 +6,7 @@ No other module knows that there were any.
 import csv
 import dataclasses
 import hashlib
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,28 @@ def trained_by(result: Result) -> str:
     known = result.provenance
     usual = "0.1.0" if known.get("first_release") else known["package_version"]
     return known.get("trained_by", usual)
+
+
+def training_key(result: Result) -> str:
+    """0.1.0 stored none. Its timing tells apart even two releases of one table."""
+    if "keys" in result.provenance:
+        return result.provenance["keys"]["training"]
+    identity = result.generator, result.seed, result.settings, result.provenance, result.timing
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def has_scoring_key(result: Result, key: str) -> bool:
+    return "keys" in result.provenance and result.provenance["keys"]["scoring"] == key
+
+
+def has_scoring_code(result: Result, code: str) -> bool:
+    """A run that recorded none is taken to have it."""
+    return result.provenance.get("scoring_code", code) == code
+
+
+def side_settings(result: Result) -> list[str]:
+    """Those that cannot move its rank."""
+    return result.layout.get("side_settings", [])
 
 
 def generator(result: Result, row: Generator) -> Generator:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import npz, progress, results
+from fedgenbench.benchmarks.core import npz, progress, results, upgrade
 from fedgenbench.benchmarks.core.job import Job, Keys
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.registry import own_code
@@ -38,7 +38,7 @@ def keys_of(job: Job, stored: Result | None = None) -> Keys:
     code = own_code.of_scoring(job)
     added = [metric.name for metric in benchmark.metrics if metric.score]
     return Keys(
-        _stored_key(stored) if stored else _training_key(job),
+        upgrade.training_key(stored) if stored else _training_key(job),
         _key(6, benchmark.version, job.preset, _deciding(job), data, code, origins, scores),
         _key(6, added, [metric.key.hex() for metric in benchmark.added_metrics]),
     )
@@ -61,15 +61,6 @@ def _training_key(job: Job) -> str:
         getattr(job.data, "training_fingerprint", job.data.fingerprint),
         own_code.of_training(job),
         [origin.key.hex() for origin in origins if origin],
-    )
-
-
-def _stored_key(stored: Result) -> str:
-    if "keys" in stored.provenance:
-        return stored.provenance["keys"]["training"]
-    # Its timing tells apart even two releases of one table.
-    return _key(
-        10, stored.generator, stored.seed, stored.settings, stored.provenance, stored.timing
     )
 
 
@@ -131,7 +122,8 @@ def take_over(job: Job, folder: Path, others: Sequence[Path]) -> None:
     others = [other for other in others if (other / "noise").exists() or not _damaged(other)]
     completed = [result for path in [*others, job.stored_in] if (result := _ended(path))]
     if completed:
-        source = max(completed, key=lambda r: (_scores_alike(job, r), len(_patterns(job, r))))
+        alike = [r for r in completed if upgrade.has_scoring_key(r, job.keys.scoring)]
+        source = max(alike or completed, key=lambda r: len(_patterns(job, r)))
         progress.say(f"  taking the trained generator from {source.folder.name}")
         _copy(source.folder, _patterns(job, source), folder)
         return
@@ -157,18 +149,13 @@ def _ended(folder: Path | None, statuses: Sequence[str] = ("completed",)) -> Res
     return result if result and result.status in statuses else None
 
 
-def _scores_alike(job: Job, result: Result) -> bool:
-    return result.provenance.get("keys", {}).get("scoring") == job.keys.scoring
-
-
 def _patterns(job: Job, source: Result | None) -> list[str]:
-    if source and _scores_alike(job, source):
+    if source and upgrade.has_scoring_key(source, job.keys.scoring):
         return ["**/*"]
     patterns = ["noise/*", "checkpoint/generator*"]
-    code = own_code.of_scoring(job)
     if (
         source
-        and source.provenance.get("scoring_code", code) == code
+        and upgrade.has_scoring_code(source, own_code.of_scoring(job))
         and source.provenance["data_hash"] == job.data.fingerprint
     ):
         changed = {

@@ -11,7 +11,13 @@ from fedgenbench.benchmarks.core import upgrade
 from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
-from fedgenbench.benchmarks.core.upgrade import IMPLIED, benchmark_settings, in_effect
+from fedgenbench.benchmarks.core.upgrade import (
+    IMPLIED,
+    benchmark_settings,
+    in_effect,
+    side_settings,
+    training_key,
+)
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
 SIGNIFICANCE = 0.05
@@ -223,7 +229,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
 
     def traits(run: Result) -> dict[str, Any]:
         usual_name = run.provenance.get("renamed_from", run.generator)
-        aside = run.layout.get("side_settings", ())
+        aside = side_settings(run)
         settings = {name: value for name, value in run.settings.items() if name not in aside}
         return in_effect(settings) | {"generator": usual_name, "code": code_of(run)[:6]}
 
@@ -237,7 +243,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
             extra = _listed(text, "external" * seeds[0].external, "published" * mixed)
             label = f"{name} ({extra})" if extra else name
             board.rows.append(Row(label, _distinct(seeds, label, board.notes)))
-    names = dict.fromkeys(n for run in board.runs for n in run.layout.get("side_settings", ()))
+    names = dict.fromkeys(n for run in board.runs for n in side_settings(run))
     aside = [{n: run.settings.get(n, IMPLIED.get(n)) for n in names} for run in board.runs]
     if varied := _varied(aside):
         board.notes.append(
@@ -252,11 +258,8 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
     """A repeated seed would feign agreement, so only the last one given counts."""
     by_seed = _grouped(runs, lambda run: run.folder if run.seed is None else run.seed)
     for *earlier, last in by_seed.values():
-        trained = last.provenance.get("keys", {}).get("training", "")
         # Another scoring of one trained generator is no repeat.
-        if earlier := [
-            r for r in earlier if r.provenance.get("keys", {}).get("training") != trained
-        ]:
+        if earlier := [run for run in earlier if training_key(run) != training_key(last)]:
             passed = ", ".join(f"{run.folder.name} ({run.status})" for run in earlier)
             notes.append(f"{label}, seed {last.seed}, was run again since {passed}.")
     return sorted((repeats[-1] for repeats in by_seed.values()), key=lambda run: run.seed or 0)

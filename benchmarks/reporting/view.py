@@ -8,6 +8,7 @@ from typing import NamedTuple
 from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.results import BAD_COLUMNS, Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
+from fedgenbench.benchmarks.core.upgrade import generator_traffic
 from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, generator_bytes
 
 NO_VALUE = "-"
@@ -119,18 +120,16 @@ def fields_of(board: Board, link: Link) -> dict[str, Field]:
         ),
         Field(FRONT, "Pareto", None, lambda row: Cell(int(row.on_front), None, "*" * row.on_front)),
     ]
-    # A user's metric keeps its name, should that be one of a later column's.
-    later = OWN_BYTES, SAMPLER, "core_seconds", "parameters"
-    return {f.name: f for f in fields} | {
-        f.name: f for f in fields[: len(columns)] if f.name in later
-    }
+    # These columns give way to a user's metric of the same name.
+    yielding = OWN_BYTES, SAMPLER, "core_seconds", "parameters"
+    own = {field.name: field for field in fields[: len(columns)] if field.name in yielding}
+    return {field.name: field for field in fields} | own
 
 
 def costs_of(board: Board) -> list[str]:
     """The usual columns after the scores, of those that say anything about this board."""
     runs, names = board.runs, ["bytes_up", "bytes_down"]
-    spent = [run.communication for run in runs if "generator" in run.communication]
-    if any(sent["generator"]["bytes_up"] != sent["bytes_up"] for sent in spent):
+    if any(generator_traffic(run)["bytes_up"] != run.communication["bytes_up"] for run in runs):
         names.append(OWN_BYTES)
     if any(run.sampled_by for run in runs):
         names += ["core_seconds", "parameters", SAMPLER]

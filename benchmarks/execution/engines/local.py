@@ -46,7 +46,7 @@ class Engine:
                 if needs_child:
                     raise
                 progress.say(f"  {error} It runs in this one, which a crash would end.")
-        child.note(job.command, None)
+        child.note(job.command, None)  # A command is in a child already.
         try:
             return function(job, *arguments)
         finally:

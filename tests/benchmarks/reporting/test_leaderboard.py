@@ -157,7 +157,8 @@ def test_references_frame_private_rows_and_variants_are_not_averaged():
 
 
 def test_a_repeated_seed_counts_once_and_is_noted():
-    (board,) = ranking.boards_of([result("a", None, status="failed"), result("a", 0.5)])
+    failed = result("a", None, status="failed", timing={"total_seconds": 1.0})
+    (board,) = ranking.boards_of([failed, result("a", 0.5)])
     assert [len(row.runs) for row in board.rows] == [1] and "(failed)" in board.notes[0]
 
 
