@@ -2,8 +2,8 @@
 
   python -m scripts.learnt_schema PATH [--seeds=3] [--epsilon=1]
 
-The declared schema has the table's exact categories, bounds and bins, so it is the best that a user
-could write. Both kinds of run use pooled_aim on all rows, with seeded noise. Each `synthetic.csv`
+The declared schema is the exact reading's, with all of the table's categories and its true bounds.
+Both kinds of run use pooled_aim on all clients, with seeded noise. Each `synthetic.csv`
 is compared with the table by pandas.
 """
 

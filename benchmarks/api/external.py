@@ -99,7 +99,8 @@ def read(job: Job, path: Path) -> External:
     benchmark, rng = registry.implementation(job.benchmark), seeds.generator(job.seed, "external")
     wanted = benchmark.sample_counts(job)
     if benchmark.kind == "tables":
-        table = user_tables.read_samples(path, job.data.schema)
+        schema = job.data.schema
+        table = user_tables.read_samples(path, schema, any_cell=job.own_data and schema.inferred)
         given = len(table.rows)
         table = table.of_rows(np.sort(rng.permutation(given)[: wanted[0]]))
         made, used = benchmark.from_parts(job, [table]), len(table.rows)

@@ -89,7 +89,7 @@ def column_distances(real: Written, synthetic: Written) -> np.ndarray:
 
 def pair_trends(real: Written, synthetic: Written) -> float:
     """From 0 to 1. Numbers count by their rank correlation, other pairs by their cells."""
-    from sdmetrics.column_pairs import ContingencySimilarity, CorrelationSimilarity
+    from sdmetrics.column_pairs import ContingencySimilarity
 
     both = real.some(MOST_ROWS), synthetic.some(MOST_ROWS)
     cells = by_percentile(*both)
@@ -97,7 +97,9 @@ def pair_trends(real: Written, synthetic: Written) -> float:
     def similarity(pair: tuple[int, ...]) -> float:
         numbers = [pd.DataFrame(table.numbers[:, pair]).dropna() for table in both]
         if all((frame.nunique() > 1).all() for frame in numbers):
-            return CorrelationSimilarity.compute(*numbers, "Spearman")
+            # SDMetrics' CorrelationSimilarity, which has no value where the real one is 0.
+            ours, theirs = (frame.corr("spearman").to_numpy()[0, 1] for frame in numbers)
+            return 1 - abs(ours - theirs) / 2
         return ContingencySimilarity.compute(*(pd.DataFrame(codes[:, pair]) for codes in cells))
 
     pairs = tables.fixed_sample(itertools.combinations(range(len(real.columns)), 2), _MOST_PAIRS)

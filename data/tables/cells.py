@@ -12,6 +12,7 @@ import pandas as pd
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.tables import hidden
 from fedgenbench.data.tables.lines import BLOCK, SAMPLE_LINES, Line, read_lines
 
 MOST_COLUMNS = 200
@@ -27,6 +28,8 @@ class Cells:
       lines: For each row, its line number in the file.
       path: The file.
       name: The column's name, or its number until the header is read.
+      hidden: Whether a spreadsheet hides it.
+      parsed: The texts as numbers or dates, by how they were parsed. Parsing is slow.
     """
 
     texts: list[str]
@@ -34,6 +37,8 @@ class Cells:
     lines: np.ndarray
     path: Path
     name: str
+    hidden: bool = False
+    parsed: dict[Any, Any] = dataclasses.field(default_factory=dict, init=False, repr=False)
 
     def place(self, text: str) -> str:
         """The file, line and column where `text` first occurs, for an error message."""
@@ -59,7 +64,9 @@ class Sheet:
 def read_sheet(path: Path, sheet_name: str = "", encoding: str = "") -> Sheet:
     try:
         encoding, delimiter, lines = read_lines(path, sheet_name, encoding)
-        return Sheet(path, _columns(path, lines, ragged=not delimiter), delimiter, encoding)
+        columns, unseen = _columns(path, lines, not delimiter), hidden.columns(path, sheet_name)
+        columns = [dataclasses.replace(c, hidden=int(c.name) in unseen) for c in columns]
+        return Sheet(path, columns, delimiter, encoding)
     except InputError:
         raise
     except (*files.READ_ERRORS, KeyError) as error:

@@ -31,6 +31,8 @@ def check_layout(source: Source) -> None:
         _check_edges(list(file.values()))
         if not next(iter(file.values())).parsing.other_lines:
             _check_separator(list(file.values()))
+            if source.options.header == "auto":
+                _check_first_record(list(file.values()))
     _check_header(source)
     _check_copies(source)
 
@@ -61,6 +63,20 @@ def _check_separator(columns: list[FileColumn]) -> None:
                 f"{first.path} has no header, and both {parsing.delimiter!r} and {other!r} could "
                 "part its columns. Give it a header, or a first line like sep=;"
             )
+
+
+def _check_first_record(columns: list[FileColumn]) -> None:
+    """A header would pass for a record once a row repeats some of its words."""
+    firsts = [(cells, cells.texts[cells.ids[0]]) for cells, _ in columns]
+    least = min(_MARGIN, len(firsts[0][0].ids) / 2)
+    if not any(
+        text and (not values.is_word(text) or (cells.ids == cells.ids[0]).sum() > least)
+        for cells, text in firsts
+    ):
+        raise InputError(
+            f"It is not certain that the first line of {firsts[0][0].path} is a record and no "
+            "header. Say which with --set table.header=yes or no."
+        )
 
 
 def _check_header(source: Source) -> None:
@@ -125,7 +141,8 @@ def check_declared_columns(source: Source) -> None:
         column: Column, part: FileColumn, starts: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
         together, amounts = discretize.codes_of(column, part, starts)
-        differ = together != discretize.codes_of(column, discretize.alone(part), starts)[0]
+        codes, numbers = discretize.codes_of(column, discretize.alone(part), starts)
+        differ = (together != codes) | (abs(amounts - numbers) > 0)
         if differ.any():
             raise doubtful_cell(column, part.cells, int(differ.argmax()))
         return together, amounts

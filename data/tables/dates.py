@@ -50,6 +50,7 @@ _FIELDS = {
     **{"Y": "0000", "y": "00", "f": "0+", "z": "(z| ?[-+]00(:?00)?)"},
 }
 COMPACT = "%Y%m%d"
+_FIRST_SHORT_YEAR = pd.Timestamp("1969").timestamp()
 _CENTURY = pd.DateOffset(years=100)
 
 
@@ -171,6 +172,7 @@ def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:
 
 def within_century(seconds: np.ndarray, first: Any, last: Any) -> np.ndarray:
     """Moves dates with two-digit years a hundred years back, if that is nearer to the range."""
-    earlier = pd.to_datetime(seconds, unit="s") - _CENTURY - pd.Timestamp(0)
+    recent = np.where(seconds >= _FIRST_SHORT_YEAR, seconds, np.nan)
+    earlier = pd.to_datetime(recent, unit="s") - _CENTURY - pd.Timestamp(0)
     back = earlier.total_seconds().to_numpy()
     return np.where(seconds - last > np.maximum(first - back, 0), back, seconds)

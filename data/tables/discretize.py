@@ -132,9 +132,11 @@ def _read(column: Column, part: FileColumn) -> Parsed:
     part = alone(part) if column.lenient else part
     if column.decimal_comma and part.parsing.delimiter:  # Typed numbers arrive with a point.
         part = FileColumn(part.cells, dataclasses.replace(part.parsing, likely_decimal=","))
-    if column.kind == "number":
-        return values.read_numbers(*part, column.prefix + column.suffix)
-    parsed = dates.read_dates(*part, column.format)
+    form = column.prefix + column.suffix if column.kind == "number" else column.format
+    if (key := (part.parsing, column.kind, form)) not in part.cells.parsed:
+        read = values.read_numbers if column.kind == "number" else dates.read_dates
+        part.cells.parsed[key] = read(*part, form)
+    parsed = part.cells.parsed[key]
     if "%y" not in column.format or column.after or not (part.parsing.declared and column.bins):
         return parsed
     return dataclasses.replace(

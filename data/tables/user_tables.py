@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -167,11 +166,16 @@ def encoded(
     return Table(description, schema, np.array([codes for codes, _ in whole]).T, amounts=binned)
 
 
-def read_back(texts: Mapping[str, np.ndarray], written_by: Schema, schema: Schema) -> Table:
-    """Codes the cells that one schema wrote by another.
+def _any_cell(
+    column: Column, part: FileColumn, starts: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A cell that has no code gets the column's `size`, which no real row has."""
+    codes, amounts = discretize.codes_of(column, part, starts)
+    return np.where(codes < 0, column.size, codes).astype(np.int16), amounts
 
-    A cell that `schema` has no code for gets the column's `size`, which no real row has.
-    """
+
+def read_back(texts: Mapping[str, np.ndarray], written_by: Schema, schema: Schema) -> Table:
+    """Codes the cells that one schema wrote by another, which may have no code for some."""
 
     def part(column: Column) -> FileColumn:
         ids, distinct = pd.factorize(texts[column.name])
@@ -179,20 +183,21 @@ def read_back(texts: Mapping[str, np.ndarray], written_by: Schema, schema: Schem
         parsing = values.ParseOptions(".", ".", day_first, "", True, True, coding=2)
         return FileColumn(cells.Cells(list(distinct), ids, ids, Path(), column.name), parsing)
 
-    def encode(column: Column, part: FileColumn, starts: np.ndarray | None) -> Any:
-        codes, amounts = discretize.codes_of(column, part, starts)
-        return np.where(codes < 0, column.size, codes).astype(np.int16), amounts
-
-    return encoded("", schema, [{name_key(c.name): part(c) for c in written_by.columns}], encode)
+    return encoded("", schema, [{name_key(c.name): part(c) for c in written_by.columns}], _any_cell)
 
 
-def read_samples(path: Path, schema: Schema) -> Table:
-    """Reads a file like a run's `synthetic.csv`. It may lack the identifiers."""
+def read_samples(path: Path, schema: Schema, any_cell: bool = False) -> Table:
+    """Reads a file like a run's `synthetic.csv`. It may lack the identifiers.
+
+    `any_cell` is for a schema that the samples' maker could not know.
+    """
     options = TableOptions(schema="declared", header="yes")
     file = read_columns(path, options, [column.name for column in schema.modelled])
     if lacking := [c.name for c in schema.modelled if name_key(c.name) not in file]:
         raise InputError(f"{path} lacks the columns {', '.join(lacking)}. Give it a header line.")
-    if not len((table := encoded(path.name, schema, [file])).rows):
+    encode: Encode = discretize.encode
+    table = encoded(path.name, schema, [file], _any_cell if any_cell else encode)
+    if not len(table.rows):
         raise InputError(f"{path} has no rows.")
     return table
 
@@ -344,6 +349,8 @@ def _source(files: Sequence[_File], options: TableOptions, declared: Schema) -> 
     left_out = {key_of("identifiers", name) for name in options.identifiers.split(",")} | {person}
     label = key_of("label", options.label or declared.label)
     known = {name_key(column.name): column for column in declared.columns}
+    hidden = {key for file in files for key, part in file.items() if part.cells.hidden}
+    left_out |= hidden - {*known, label}
     sites = known.pop(client, None)
     names = {key: column.name for key, column in known.items()}
     names |= {key: name for key, name in in_files.items() if key not in {*known, client}}

@@ -95,6 +95,11 @@ def test_dates_keep_their_format_and_order(through, form):
     assert abs(back - DAYS).dt.days.quantile(0.98) < 35
 
 
+def test_a_very_old_date_among_short_years_is_clipped(through):
+    back = through(seen=["1700-01-01", *DAYS.strftime("%d/%m/%y")]).seen
+    assert pd.to_datetime(back, format="%d/%m/%y").dt.year.min() > 2020
+
+
 def test_dates_keep_their_gaps_and_rhythm(through, rng):
     start = DAYS - pd.to_timedelta(DAYS.weekday // 5 * 2, "D")  # No weekends.
     start += pd.to_timedelta(rng.integers(36, 48, ROWS) * 15, "m")
@@ -153,6 +158,13 @@ def test_a_fixed_cost_is_the_same_for_any_table(tmp_path, rng):
     assert small.rho == large.rho >= sum(1 / (2 * sigma**2) for sigma in sigmas)
 
 
+def test_many_rare_texts_of_a_small_table_do_not_pass_for_the_common_one(tmp_path, rng):
+    comment = [f"remark {row}x" if row % 3 == 0 else "no remarks" for row in range(300)]
+    table = load(tmp_path, {"age": rng.integers(20, 80, 300), "comment": comment})
+    kept = [list(learn(table, rng.normal).schema.columns[1].categories) for _ in range(10)]
+    assert kept == [["no remarks", "other"]] * 10
+
+
 def test_only_what_is_not_declared_is_learnt_and_losses_are_named(tmp_path, rng):
     (tmp_path / "s.toml").write_text(
         'format_version = 1\n[[column]]\nname = "ill"\nkind = "category"\n'
@@ -200,6 +212,7 @@ def test_any_table_gives_a_schema_that_codes_it(tmp_path_factory, one, other, da
     [
         ("Anna Meier,unknown,F", "P{0}x,{0},F", "not certain that the line"),
         ("Anna Meier,Huntington", "P{0}x,flu", "not certain that the line"),
+        ("ward,town\nward,x", "a,b", "is a record and no header"),
         ("ward,age,", "a,{0},", None),
         ("ward,age,\nb,1,Huntington", "a,{0},", "no name and is nearly empty"),
         ("ort,alter,grad", "a,{0},b", None),

@@ -384,3 +384,13 @@ def test_too_many_rows_are_refused_before_they_are_parsed(tmp_path, monkeypatch)
         load(tmp_path, "a,b\n" + "1,2\n" * 400)
     with pytest.raises(InputError, match="over 100 rows"):
         user_tables.load(tmp_path / "long.parquet", TableOptions())
+
+
+def test_a_hidden_column_is_not_modelled_unless_it_is_asked_for(tmp_path):
+    workbook = openpyxl.Workbook()
+    for row in ["ward", "grade", "secret", "age"], *[["a", "b", "c", 30]] * 5:
+        workbook.active.append(row)
+    workbook.active.column_dimensions.group("B", "C", hidden=True)
+    workbook.save(tmp_path / "a.xlsx")
+    table = user_tables.load(tmp_path / "a.xlsx", TableOptions(label="grade"))
+    assert [column.name for column in table.schema.modelled] == ["ward", "grade", "age"]

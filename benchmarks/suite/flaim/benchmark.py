@@ -153,7 +153,7 @@ class Flaim(Benchmark):
         run.data = coding.for_training(run)
         protocol, population = self.set_up(run)
         if run.settings["synthetic.punctuation"] == "input":
-            run.provenance["punctuation"] = run.data.punctuation._asdict()
+            run.provenance["punctuation"] = coding.punctuation(run)._asdict()
         population.ledger = self.open_ledger(run, len(population))
         if run.job.generator.reference and isinstance(protocol, abilities.NeedsPooledRows):
             protocol.reveal_pooled_rows(run.data.train)

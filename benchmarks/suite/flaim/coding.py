@@ -27,6 +27,7 @@ from fedgenbench.data.tables.learning.counting import AddNoise
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.learning.tables import LearntTable
 from fedgenbench.data.tables.user_tables import Table
+from fedgenbench.data.tables.writing import Punctuation
 from fedgenbench.federated.privacy.budget import Charge, rho_of
 from fedgenbench.federated.privacy.noise import Noise
 
@@ -96,8 +97,6 @@ def _recoded(job: Job, learnt: LearntTable, delta: float) -> TableClients:
         train = np.sort(train)
         owners, count = of_rows[train], learnt.sites.columns[0].size
         site_clients = of_rows[np.unique(exact.own.sites, return_index=True)[1]].tolist()
-    comma = source.options.decimal == "comma"
-    commas = [c.name for c in schema.modelled if c.kind == "number" and (comma or c.decimal_comma)]
     notes = [note for note in exact.notes if note not in user_tables.schema_notes(exact.schema)]
     notes += user_tables.schema_notes(schema)
     if lost := str(losses.of(source, exact.schema, schema)):
@@ -109,11 +108,20 @@ def _recoded(job: Job, learnt: LearntTable, delta: float) -> TableClients:
     return dataclasses.replace(
         data.dealt(table, spec, train, held_out, owners, count),
         notes=notes,
-        punctuation=exact.punctuation._replace(decimal_commas=commas),
         size=schema.rows or round(learnt.rows / data.training_share(job.settings)),
         spent=[Charge("the schema", learnt.rho, delta)],
         site_clients=site_clients,
     )
+
+
+def punctuation(run: Run) -> Punctuation:
+    """The input's. A private table has decimal commas only if they are declared or learnt."""
+    read = run.job.data.punctuation
+    if not run.job.privacy:
+        return read
+    comma, numbers = run.settings["table.decimal"] == "comma", run.data.schema.modelled
+    commas = [c.name for c in numbers if c.kind == "number" and (comma or c.decimal_comma)]
+    return read._replace(decimal_commas=commas)
 
 
 def of_stored_run(result: Result, settings: Settings) -> TableClients:

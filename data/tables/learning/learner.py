@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -25,6 +26,7 @@ _FIXED = 0.15  # Each one's, where the shares may not depend on the table.
 # What the details of each cost, in histograms.
 _CATEGORY, _AMOUNTS, _PAIR = 1.0, 5.0, 0.5
 _MOST_MARKERS = 20
+_FEW_STRAYS = 0.05
 
 
 class Allowance(NamedTuple):
@@ -63,8 +65,8 @@ def learn(
     A person's weights must add up to 1 at most. Then all that it returns is private at its ρ and
     the allowance's δ.
     """
-    unnamed_index = [r.name for r in raw.values()][:2]
-    indexed = unnamed_index[0] == "column_1" and unnamed_index[-1] not in ("column_1", "column_2")
+    # A header that leaves only the first name out is that of a row number.
+    indexed = any(not re.fullmatch(r"column_\d+", r.name) for r in raw.values())
     columns = {
         key: Column(r.name, "identifier")
         for key, r in raw.items()
@@ -173,7 +175,8 @@ class _Learner:
         raw, survey = self._raw[key], self._surveys[key]
         # A public key can stand out by chance, and should not do so among words.
         digits = {str(d): n for d, n in survey.digits.items() if n >= self._threshold}
-        texts = _merged(survey.texts | digits | dict(listed))[: MOST_CODES - 2]
+        found = survey.texts | digits | dict(listed)
+        texts = _merged(found)[: MOST_CODES - 2]
         if not texts:
             return self._lost(key)
         other = next((text for text in texts if spelling_key(text) == OTHER), "")
@@ -182,12 +185,20 @@ class _Learner:
         )
         if other:
             return column
-        if rho:
-            codes = np.concatenate([discretize.codes_of(column, part)[0] for part in raw.parts])
-            (strays,), sigma = self._counter.histogram(np.where(codes < 0, 0, -1), 1, rho)
-            if strays <= 0.5 + 2 * sigma:
-                return column
+        if rho and not self._has_strays(key, column, found, rho):
+            return column
         return dataclasses.replace(column, categories=[*texts, OTHER], other=OTHER)
+
+    def _has_strays(self, key: str, column: Column, found: Mapping[str, float], rho: float) -> bool:
+        """Whether cells that are in no category are too many to pass for the most common one."""
+        survey, parts = self._surveys[key], self._raw[key].parts
+        codes = np.concatenate([discretize.codes_of(column, part)[0] for part in parts])
+        (counted,), sigma = self._counter.histogram(np.where(codes < 0, 0, -1), 1, rho)
+        left_over = self._persons - survey.empty - sum(found.values())
+        variance = 1 / (_SIZE * self._allowance.rho) + (len(found) + 1) * survey.sigma**2
+        weights = sigma**-2, 1 / variance
+        strays, sigma = np.average([counted, left_over], weights=weights), sum(weights) ** -0.5
+        return bool(strays > 0.5 + np.clip(_FEW_STRAYS * self._persons, sigma / 2, 2 * sigma))
 
     def _lost(self, key: str) -> Column:
         """An identifier if its values are shown to be rare, and else a column of `other`."""

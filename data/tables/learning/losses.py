@@ -11,7 +11,7 @@ from fedgenbench.data.tables.schema import Column, Schema
 from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 from fedgenbench.data.tables.user_tables import Source
 
-_NOTED_SHARE = 0.02
+_NOTED_SHARES = {"category": 0.02, "number": 0.05, "date": 0.05}  # Bounds always cut a little.
 
 
 class Losses(NamedTuple):
@@ -20,7 +20,7 @@ class Losses(NamedTuple):
     Attributes:
       plain: Those of numbers, dates or a few categories, which a declared schema would keep.
       whole: Those of which nothing is left.
-      partly: Those in which a fiftieth of the cells or more lose their value.
+      partly: Those in which many cells lose their value.
     """
 
     plain: list[str]
@@ -46,7 +46,7 @@ def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
             losses.plain.append(ours.name)
         if not (theirs.values or theirs.bins or set(theirs.categories) - {theirs.other}):
             losses.whole.extend([ours.name] * bool(ours.size > ours.missing))
-        elif _lost_share(source, key, theirs) >= _NOTED_SHARE:
+        elif _lost_share(source, key, theirs) >= _NOTED_SHARES[theirs.kind]:
             losses.partly.append(ours.name)
     return losses
 

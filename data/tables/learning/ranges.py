@@ -113,7 +113,7 @@ def _without_far_noise(histogram: Histogram) -> np.ndarray:
     low, high = np.interp(np.array([0.25, 0.75]) * ends[-1], ends, edges)
     distance = np.maximum(low - edges[:-1], edges[1:] - 1 - high) / max(high - low, 1)
     needed = np.minimum(_PER_DISTANCE * distance, _FAR_COUNT) * sigma
-    return np.where(counts < np.minimum(needed, counts.max() / 2), 0, counts)
+    return np.where(counts < np.minimum(needed, counts.max()), 0, counts)
 
 
 def _trimmed(histogram: Histogram, counts: np.ndarray, deviations: float) -> Histogram:

@@ -12,6 +12,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import rerun, sample
 from fedgenbench.benchmarks.metrics import tables, written_values
 from fedgenbench.data.tables import federations
+from fedgenbench.data.tables.schema import Column
 from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
@@ -68,6 +69,15 @@ def test_scores_against_pandas_and_scikit_learn():
     )
     one_class = tables.label_predictor(np.zeros((9, 3), int), 0, 2)
     assert tables.auc(everyone[:, 0], one_class(everyone)) == 0.5
+
+
+def test_columns_that_do_not_correlate_at_all_have_a_pair_trend():
+    def table(*numbers):
+        columns = [Column(name, "number", values=[0, 1]) for name in "ab"]
+        return written_values.Written(columns, np.array(numbers), np.array(numbers, float))
+
+    real = table([0, 0], [0, 1], [1, 0], [1, 1])
+    assert written_values.pair_trends(real, table([0, 0], [1, 1])) == pytest.approx(0.5)
 
 
 @pytest.fixture

@@ -185,6 +185,10 @@ def test_what_a_learnt_schema_loses_shows_in_the_scores_and_is_said(visits, tmp_
     assert any("all values of town" in note for note in result.provenance["notes"])
     again = fgb.evaluate(result.folder, settings={"auc": False})
     assert again.metrics["k_marginal"] == result.metrics["k_marginal"]
+    options = {"dataset": path, "preset": "smoke", "settings": {"synthetic.rows": 0}}
+    file = result.folder / "synthetic.csv"
+    external = fgb.evaluate(samples=file, benchmark="flaim", output_dir=tmp_path / "e", **options)
+    assert external.metrics["k_marginal"] == pytest.approx(result.metrics["k_marginal"], abs=5)
     path.unlink()
     assert set(fgb.sample(result.folder, 99, where={"finding": "flu"})["finding"]) == {"flu"}
 
