@@ -24,16 +24,10 @@ class Autoencoder(Model):
 
     def __init__(self, spec: Any, *, hidden_size: int, code_size: int) -> None:
         super().__init__()
-        self.encoder = tf.keras.Sequential(
-            [layers.Flatten(), layers.Dense(hidden_size, "relu"), layers.Dense(code_size, "relu")]
-        )
-        self.decoder = tf.keras.Sequential(
-            [
-                layers.Dense(hidden_size, "relu"),
-                layers.Dense(math.prod(spec.shape)),
-                layers.Reshape(spec.shape),
-            ]
-        )
+        encoder = [layers.Dense(hidden_size, "relu"), layers.Dense(code_size, "relu")]
+        decoder = [layers.Dense(hidden_size, "relu"), layers.Dense(math.prod(spec.shape))]
+        self.encoder = tf.keras.Sequential([layers.Flatten(), *encoder])
+        self.decoder = tf.keras.Sequential([*decoder, layers.Reshape(spec.shape)])
 
     def loss(self, batch: Batch) -> tf.Tensor:
         logits = self.decoder(self.encoder(batch.images))

@@ -40,7 +40,14 @@ class TableBatch(NamedTuple):
 
 
 class GradientTrained:
-    """Marks the base classes of models: `Model` and `TorchModel`."""
+    """The attributes that `Model` and `TorchModel` share. `Model` describes them."""
+
+    settings: ClassVar[dict[str, Any]] = {}
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    takes: ClassVar[Sequence[str]] = ()
+    group_rates: ClassVar[Mapping[str, float]] = {}
+    group_every: ClassVar[Mapping[str, int]] = {}
+    group_optimizers: ClassVar[Mapping[str, str]] = {}
 
 
 class Model(tf.Module, GradientTrained):
@@ -71,13 +78,7 @@ class Model(tf.Module, GradientTrained):
       group_optimizers: For any of them, `adam`, `adamw`, `rmsprop` or `sgd`.
     """
 
-    settings: ClassVar[dict[str, Any]] = {}
-    defaults: ClassVar[Mapping[str, Any]] = {}
     _compiles_well: ClassVar[bool] = False  # Whether XLA makes its steps faster.
-    takes: ClassVar[Sequence[str]] = ()
-    group_rates: ClassVar[Mapping[str, float]] = {}
-    group_every: ClassVar[Mapping[str, int]] = {}
-    group_optimizers: ClassVar[Mapping[str, str]] = {}
 
     @property
     def trainable_variables(self) -> Sequence[tf.Variable]:

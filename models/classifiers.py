@@ -57,10 +57,8 @@ _TRUNKS = {
 class Classifier(Model):
     """A `centered`, `pooled`, `dense` or `large` trunk under one linear layer.
 
-    Args:
-      spec: Describes the data.
-      heads: The class counts of several attributes to predict at once. Each label then is the
-        row-major index of an example's combination of them.
+    With `heads`, the class counts of several attributes, it predicts them all at once. Each label
+    then is the row-major index of an example's combination of them.
     """
 
     settings = {"architecture": Setting("dense", "The kind of trunk.", choices=tuple(_TRUNKS))}

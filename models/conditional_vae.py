@@ -27,6 +27,7 @@ class ConditionalVae(Vae):
         depth = max(1, (max(sides) // _SMALLEST_SIDE).bit_length() - 1)
         widths = [width * min(2**level, 4) for level in range(depth)]
         rows, columns = (-(-side // 2**depth) for side in sides)
+        below, right = (-side % 2**depth for side in sides)
         strided = {"kernel_size": 4, "strides": 2, "padding": "same"}
         encoder = [
             *(layers.Conv2D(filters, **strided, activation="relu") for filters in widths),
@@ -40,12 +41,7 @@ class ConditionalVae(Vae):
             layers.Reshape((rows, columns, widths[-1])),
             *(layers.Conv2DTranspose(n, **strided, activation="relu") for n in widths[-2::-1]),
             UnfoldedConv2DTranspose(channels, **strided),
-            layers.Cropping2D(
-                ((0, (rows << depth) - sides[0]), (0, (columns << depth) - sides[1]))
-            ),
+            layers.Cropping2D(((0, below), (0, right))),
         ]
-        super().__init__(tf.keras.Sequential(encoder), tf.keras.Sequential(decoder), latent_size)
-        self._classes = spec.classes
-
-    def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return self.decoder(tf.concat([latents, tf.one_hot(labels, self._classes)], 1))
+        networks = tf.keras.Sequential(encoder), tf.keras.Sequential(decoder)
+        super().__init__(*networks, latent_size, spec.classes)

@@ -64,9 +64,8 @@ class Ctgan:
         """Each row beside a condition that it meets: its own value in a random column."""
         places = rows + self._starts
         column = rng.integers(len(self._sizes), size=(len(rows), 1))
-        return np.hstack(
-            [self.one_hot(places), self.one_hot(np.take_along_axis(places, column, 1))]
-        )
+        condition = self.one_hot(np.take_along_axis(places, column, 1))
+        return np.hstack([self.one_hot(places), condition])
 
     def conditions(self, shares: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws conditions distributed as in `real_inputs`, from concatenated 1-way marginals."""
@@ -81,10 +80,8 @@ class Ctgan:
         seeds, count = tfp.random.split_seed(seed), tf.shape(conditions)[0]
         noise = tfd.Normal(0.0, 1.0).sample([count, _NOISE_SIZE], seed=seeds[0])
         logits = _layers(weights, tf.concat([noise, conditions], 1), 0.0)[1][-1]
-        perturbed = (
-            logits + tfd.Gumbel(0.0, 1.0).sample(tf.shape(logits), seed=seeds[1])
-        ) / _TEMPERATURE
-        columns = map(tf.nn.softmax, tf.split(perturbed, self._sizes, axis=1))
+        perturbed = logits + tfd.Gumbel(0.0, 1.0).sample(tf.shape(logits), seed=seeds[1])
+        columns = map(tf.nn.softmax, tf.split(perturbed / _TEMPERATURE, self._sizes, axis=1))
         return tf.concat([*columns, conditions], 1)
 
     def _clipped_gradients(self, weights: list, inputs: tf.Tensor, real: tf.Tensor) -> tf.Tensor:
@@ -99,11 +96,9 @@ class Ctgan:
         pairs = list(zip(layers, tape.gradient(loss, sums), strict=True))
         squares = sum((1 + tf.reduce_sum(a * a, 1)) * tf.reduce_sum(e * e, 1) for a, e in pairs)
         scale = tf.math.rsqrt(tf.maximum(squares, 1.0))[:, None]
-        parts = [
-            part
-            for a, e in pairs
-            for part in (tf.matmul(a, e * scale, transpose_a=True), tf.reduce_sum(e * scale, 0))
-        ]
+        parts: list[tf.Tensor] = []
+        for a, e in pairs:
+            parts += tf.matmul(a, e * scale, transpose_a=True), tf.reduce_sum(e * scale, 0)
         return tf.concat([tf.reshape(part, [-1]) for part in parts], 0)
 
     def _generator_gradients(

@@ -23,51 +23,33 @@ class TrainableParts(NamedTuple):
 
 
 class Given(NamedTuple):
-    """What stays fixed during a task. Checkpoints store this class's name and its fields' names.
+    """What stays fixed during a task. Checkpoints store this class's name and its fields' names."""
 
-    Attributes:
-      knowledge: The knowledge base, with one flattened matrix in each row.
-      old_gates: mⱼ of each finished task.
-      anchors: B ∘ σ(mⱼ) + Aⱼ of each finished task, as it was when this task began.
-      penalised: The entries that the penalties apply to.
-    """
-
-    knowledge: Any
-    old_gates: Any
-    anchors: Any
-    penalised: Any
+    knowledge: Any  # The knowledge base, with one flattened matrix in each row.
+    old_gates: Any  # mⱼ of each finished task.
+    anchors: Any  # B ∘ σ(mⱼ) + Aⱼ of each finished task, as it was when this task began.
+    penalised: Any  # The entries that the penalties apply to.
 
 
 def local_part(base: Any, gate: Any, adaptive: Any) -> tf.Tensor:
     return base * tf.sigmoid(gate) + adaptive
 
 
-def borrowed_part(attention: Any, knowledge: Any, shape: Any) -> tf.Tensor:
-    return tf.reshape(tf.matmul(attention[None], knowledge), shape)
-
-
 def compose(parts: TrainableParts, fixed: Given) -> tf.Tensor:
     local = local_part(parts.base, parts.gate, parts.adaptives[-1])
     if not fixed.anchors:
         return local
-    return local + borrowed_part(parts.attention, fixed.knowledge, local.shape)
+    return local + tf.reshape(tf.matmul(parts.attention[None], fixed.knowledge), local.shape)
 
 
 @dataclasses.dataclass(frozen=True)
 class Penalty:
-    """FedWeIT's regulariser. Each attribute is the strength of one term.
+    """FedWeIT's regulariser. Each attribute is the strength of one term."""
 
-    Attributes:
-      l1: On all adaptives, to keep them sparse.
-      drift: On changes to old tasks' weights, so that their adaptives offset changes to the base.
-      gate_l1: On the gate's logits.
-      weight_decay: On the current adaptive and gate, and in the first task on the base.
-    """
-
-    l1: float
-    drift: float
-    gate_l1: float
-    weight_decay: float
+    l1: float  # On all adaptives, to keep them sparse.
+    drift: float  # On changes to old tasks' weights, so that their adaptives offset the base's.
+    gate_l1: float  # On the gate's logits.
+    weight_decay: float  # On the current adaptive and gate, and in the first task on the base.
 
     def __call__(self, parts: TrainableParts, fixed: Given) -> tf.Tensor:
         live = tf.cast(fixed.penalised, tf.float32)

@@ -8,7 +8,6 @@ import tensorflow as tf
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch, Model
-from fedgenbench.models.patches import NETWORK
 from fedgenbench.models.setting import Setting
 
 _LONGEST_SIDE = 32
@@ -20,7 +19,7 @@ class FeatureMatcher(Model):
     Larger images are compared and drawn at no more than 32 pixels a side, and then enlarged.
     """
 
-    settings = NETWORK | {
+    settings = patches.NETWORK | {
         "latent_size": Setting(16, "The length of the noise.", minimum=1),
         "random_features": Setting(
             4000, "Sines and cosines.", minimum=2, maximum=50_000, smoke=100

@@ -18,19 +18,12 @@ _PITCHES = np.pi * np.array([0.5, 1, 2, 4], np.float32)  # Of the waves that tel
 
 
 class _Schedule(NamedTuple):
-    """Where on the path a model spends its training and its steps.
+    """Where on the path a model spends its training and its steps."""
 
-    Attributes:
-      mean: Of the logit of the training times.
-      deviation: The same.
-      least_noise: Errors count as errors of velocity down to this share of noise, and no further.
-      power: Above 1, the sampler's steps shorten towards the image.
-    """
-
-    mean: float
+    mean: float  # Of the logit of the training times.
     deviation: float
-    least_noise: float
-    power: float
+    least_noise: float  # Errors count as those of velocity down to this share of noise, no further.
+    power: float  # Above 1, the sampler's steps shorten towards the image.
 
 
 _OUTLINES = _Schedule(-0.8, 0.8, 0.3, 1)

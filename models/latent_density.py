@@ -85,12 +85,8 @@ def fit(
 ) -> Mixture:
     """Fits one Gaussian, and then, for more components, takes `steps` of EM from draws of it.
 
-    Args:
-      summed_moments: Returns `moments` of all the latents under a mixture, wherever they lie.
-      components: The size of the mixture.
-      steps: The number of EM steps.
-      rng: Draws the first means.
-      spread: The first covariances, as a share of the one Gaussian's. Narrow ones part sooner.
+    `summed_moments` gives the `moments` of all the latents, wherever they lie. `spread` is as for
+    `split`: narrow components part sooner.
     """
     mixture = from_moments(summed_moments(None))
     if components == 1:
@@ -104,9 +100,8 @@ def fit(
 def split(gaussian: Mixture, components: int, rng: np.random.Generator, spread: float) -> Mixture:
     """A start for EM: components at draws from the Gaussian, with this share of its covariance."""
     covariances = np.repeat(spread * gaussian.covariances, components, axis=0)
-    return Mixture(
-        np.full(components, 1 / components), draw(gaussian, components, rng), covariances
-    )
+    weights = np.full(components, 1 / components)
+    return Mixture(weights, draw(gaussian, components, rng), covariances)
 
 
 def draw(mixture: Mixture, count: int, rng: np.random.Generator) -> np.ndarray:

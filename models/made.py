@@ -150,9 +150,8 @@ class Made(Model):
         """Returns each layer's inputs and pre-activations. The last of those are the logits."""
         inputs: list[tf.Tensor] = []
         sums: list[tf.Tensor] = []
-        for kernel, mask, offset in zip(
-            self.kernels, masks.layers, self._offsets(masks), strict=True
-        ):
+        layers = zip(self.kernels, masks.layers, self._offsets(masks), strict=True)
+        for kernel, mask, offset in layers:
             inputs.append(tf.nn.relu(sums[-1]) if sums else bits)
             sums.append(inputs[-1] @ (kernel * mask) + offset)
         if self.direct is not None:
@@ -207,9 +206,8 @@ class Made(Model):
 
     def _ancestral(self, noise: np.ndarray, order: np.ndarray, masks: MaskSet) -> np.ndarray:
         """Samples bit by bit, updating the first layer's sums instead of recomputing them."""
-        first, *middle, last = (
-            (kernel * mask).numpy() for kernel, mask in zip(self.kernels, masks.layers, strict=True)
-        )
+        pairs = zip(self.kernels, masks.layers, strict=True)
+        first, *middle, last = ((kernel * mask).numpy() for kernel, mask in pairs)
         offsets = [offset.numpy() for offset in self._offsets(masks)]
         direct = None if self.direct is None else (self.direct * masks.direct).numpy().T.copy()
         bits, sums = np.zeros_like(noise), np.tile(offsets[0], (len(noise), 1))

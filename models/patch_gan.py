@@ -6,7 +6,6 @@ import tensorflow as tf
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch, Model
-from fedgenbench.models.patches import NETWORK
 from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
@@ -21,7 +20,7 @@ class PatchGan(Model):
     the label (Miyato and Koyama, 2018).
     """
 
-    settings = NETWORK | {
+    settings = patches.NETWORK | {
         "latent_size": Setting(32, "The length of the noise.", minimum=1),
         "gamma": Setting(0.3, "The weight of the penalty on the critic's slope.", minimum=0),
     }

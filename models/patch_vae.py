@@ -9,7 +9,6 @@ import tensorflow_probability as tfp
 
 from fedgenbench.models import patches
 from fedgenbench.models.base import Batch
-from fedgenbench.models.patches import NETWORK
 from fedgenbench.models.setting import Setting
 from fedgenbench.models.vae import Vae
 
@@ -32,7 +31,7 @@ class PatchVae(Vae):
     in the σ-VAE (Rybkin et al., 2021), so that one `beta` suits images of any contrast.
     """
 
-    settings = NETWORK | {
+    settings = patches.NETWORK | {
         "latent_size": Setting(16, "The length of a code.", minimum=1),
         "components": Setting(10, "Of each class's prior.", minimum=1),
         "beta": Setting(0.3, "The weight of the KL term.", minimum=0),
@@ -50,8 +49,9 @@ class PatchVae(Vae):
     ) -> None:
         encoder = patches.encoder(spec.shape, width, hidden_size)
         encoder.add(tf.keras.layers.Dense(2 * latent_size))
-        super().__init__(encoder, patches.decoder(spec.shape, width, hidden_size), latent_size)
-        self._classes, self._components, self._beta = spec.classes, components, beta
+        decoder = patches.decoder(spec.shape, width, hidden_size)
+        super().__init__(encoder, decoder, latent_size, spec.classes)
+        self._components, self._beta = components, beta
         shape = spec.classes, components, latent_size
         self.means = tf.Variable(tf.random.normal(shape, stddev=0.05))
         self.log_scales = tf.Variable(tf.zeros(shape))
@@ -68,9 +68,6 @@ class PatchVae(Vae):
     def _log_prior(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
         each = tf.reduce_sum(self._parts(labels).log_prob(latents[..., None, :]), -1)
         return tf.reduce_logsumexp(each, -1) - math.log(self._components)
-
-    def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
-        return self.decoder(tf.concat([latents, tf.one_hot(labels, self._classes)], 1))
 
     def _terms(self, batch: Batch) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """Each example's rate and distortion under one drawn code, and the mean squared error."""

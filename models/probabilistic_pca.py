@@ -13,19 +13,12 @@ _MARGIN = 1e-3  # A linear reconstruction leaves [0, 1], where cross-entropy is 
 
 
 class ProbabilisticPca(NamedTuple):
-    """x = mean + axes·z + noise, with independent Gaussian entries in z and in the noise.
+    """x = mean + axes·z + noise, with independent Gaussian entries in z and in the noise."""
 
-    Attributes:
-      mean: An image.
-      axes: Orthonormal columns, of shape (pixels, latent size).
-      variances: The data's variance along each axis.
-      noise: Its mean variance in all other directions.
-    """
-
-    mean: np.ndarray
-    axes: np.ndarray
-    variances: np.ndarray
-    noise: np.ndarray
+    mean: np.ndarray  # An image.
+    axes: np.ndarray  # Orthonormal columns, of shape (pixels, latent size).
+    variances: np.ndarray  # The data's variance along each axis.
+    noise: np.ndarray  # Its mean variance in all other directions.
 
     @classmethod
     def fit(cls, mean: np.ndarray, covariance: np.ndarray, code_size: int) -> "ProbabilisticPca":

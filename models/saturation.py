@@ -16,6 +16,5 @@ def widened(images: Any, margin: float) -> Any:
     A model that is fitted to these, and whose samples are clipped, keeps plain backgrounds plain.
     """
     where = tf.where if tf.is_tensor(images) else np.where
-    return where(
-        images <= 0, np.float32(-margin), where(images >= 1, np.float32(1 + margin), images)
-    )
+    black, white = np.float32(-margin), np.float32(1 + margin)
+    return where(images <= 0, black, where(images >= 1, white, images))

@@ -36,21 +36,16 @@ class TableDiffusion(Model):
         first = tf.keras.initializers.RandomNormal(0, 0.3)
         self.embeddings = tf.Variable(first((sum(spec.sizes), embedding_size)))
         self.label_logits = tf.Variable(tf.zeros((1, self._classes)))
-        self.network = tf.keras.Sequential(
-            [
-                layers.Dense(width, "swish"),
-                layers.Dense(width, "swish"),
-                layers.Dense(sum(spec.sizes), kernel_initializer="zeros"),
-            ]
-        )
+        hidden = [layers.Dense(width, "swish") for _ in range(2)]
+        logits = layers.Dense(sum(spec.sizes), kernel_initializer="zeros")
+        self.network = tf.keras.Sequential([*hidden, logits])
 
     def _noisy(self, rows: tf.Tensor, ratio: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """Of shape (rows, columns, embedding size). `ratio` has one value, or one for each row."""
         vectors = tf.gather(tf.math.l2_normalize(self.embeddings, 1), rows + self._starts)
         ratio = tf.reshape(ratio, [-1, 1, 1])
-        return ratio * vectors + tf.sqrt(ratio) * tf.random.stateless_normal(
-            tf.shape(vectors), seed
-        )
+        noise = tf.random.stateless_normal(tf.shape(vectors), seed)
+        return ratio * vectors + tf.sqrt(ratio) * noise
 
     def _logits(self, noisy: tf.Tensor, ratio: tf.Tensor, labels: tf.Tensor) -> list[tf.Tensor]:
         """By Bayes' rule. What a cell says of itself is exact, so the MLP learns only the rest."""

@@ -1,7 +1,7 @@
 """What a PyTorch model provides."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import torch
 
@@ -17,13 +17,6 @@ class TorchModel(torch.nn.Module, GradientTrained):
     functions, which the run seeds. `loss` is called in training mode, and the other methods in
     evaluation mode, without gradients.
     """
-
-    settings: ClassVar[Mapping[str, Any]] = {}
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    takes: ClassVar[Sequence[str]] = ()
-    group_rates: ClassVar[Mapping[str, float]] = {}
-    group_every: ClassVar[Mapping[str, int]] = {}
-    group_optimizers: ClassVar[Mapping[str, str]] = {}
 
     def loss(self, batch: Any) -> torch.Tensor | Mapping[str, torch.Tensor]:
         """Computes the training loss.

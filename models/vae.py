@@ -13,17 +13,16 @@ tfd = tfp.distributions
 class Vae(Model):
     """A standard normal prior, a diagonal Gaussian posterior and Bernoulli pixels.
 
-    Args:
-      encoder: Maps images to the posterior's means and log-variances, side by side.
-      decoder: Maps latents to the logits of the pixels.
-      latent_size: The length of a latent vector.
+    The encoder gives the posterior's means and log-variances, side by side. The decoder gives the
+    pixels' logits, and is told the label if there are `classes`.
     """
 
-    def __init__(self, encoder: tf.keras.Model, decoder: tf.keras.Model, latent_size: int) -> None:
+    def __init__(
+        self, encoder: tf.keras.Model, decoder: tf.keras.Model, latent_size: int, classes: int = 0
+    ) -> None:
         super().__init__()
-        self.encoder = encoder
-        self.decoder = decoder
-        self.latent_size = latent_size
+        self.encoder, self.decoder = encoder, decoder
+        self.latent_size, self._classes = latent_size, classes
 
     def _prior(self) -> tfp.distributions.Normal:
         return tfd.Normal(tf.zeros(self.latent_size), 1.0)
@@ -36,6 +35,8 @@ class Vae(Model):
         return tfd.Normal(mean, tf.exp(0.5 * log_variance))
 
     def _logits(self, latents: tf.Tensor, labels: tf.Tensor) -> tf.Tensor:
+        if self._classes:
+            latents = tf.concat([latents, tf.one_hot(labels, self._classes)], 1)
         return self.decoder(latents)
 
     def _log_pixels(self, batch: Batch, latents: tf.Tensor) -> tf.Tensor:

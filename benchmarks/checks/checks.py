@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from fedgenbench.benchmarks.checks import audit, uncounted
-from fedgenbench.benchmarks.checks.dry_run import DryRun
+from fedgenbench.benchmarks.checks.dry_run import DryRun, same
 from fedgenbench.benchmarks.checks.eligibility import Eligibility
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
@@ -44,15 +44,12 @@ _USE_THE_SEED = {
 
 class Checks:
     def __init__(self, job: Job, runtime: Runtime, folder: Path) -> None:
-        self._job = job
+        self._job, self._runtime, self._folder = job, runtime, folder
         self._kind: Any = job.generator.origin and job.generator.origin.value
         self._is_model = bool(self._kind) and issubclass(self._kind, GradientTrained)
-        self._runtime = runtime
-        self._tabular = job.benchmark.kind == "tables"
-        self._folder = folder
         self._dry_run = functools.partial(DryRun, job, runtime)
         self._first = self._dry_run()
-        self._sampler = "sample_rows" if self._tabular else "sample"
+        self._tabular, self._sampler = self._first.tabular, self._first.sampler
 
     def __iter__(self) -> Iterator[tuple[str, Check, bool]]:
         """What each shows, and whether the later ones need it to pass."""
@@ -97,10 +94,6 @@ class Checks:
         clients = [population.client(index, 1, "check") for index in range(len(population))]
         return max(clients, key=lambda client: len(client.examples) > 7)
 
-    @property
-    def _examples(self) -> Any:
-        return self._client.examples
-
     @functools.cached_property
     def _first_weights(self) -> Weights:
         """Those of the dry run's training."""
@@ -111,7 +104,7 @@ class Checks:
         return self._trainer.factory.with_weights(self._first_weights)
 
     def _batch(self, size: int) -> Any:
-        return next(batches(self._examples, np.random.default_rng(0), size))
+        return next(batches(self._client.examples, np.random.default_rng(0), size))
 
     def _loss(self) -> str | None:
         instance = self._untrained()
@@ -137,7 +130,7 @@ class Checks:
         """On two batches, since whatever Python itself keeps or draws is frozen by tracing."""
         factory, eager = self._trainer.factory, self._trainer.factory.build()
         for start in 0, 3:
-            indices = np.arange(start, start + 5)[None] % len(self._examples)
+            indices = np.arange(start, start + 5)[None] % len(self._client.examples)
             one = self._trainer.batches_at(self._client, indices)
             traced, metrics = self._trainer.first_gradients(self._first_weights, one)
             seed = tf.random.experimental.stateless_fold_in(one.seed, 0)
@@ -157,10 +150,7 @@ class Checks:
                     )
 
     def _samples(self) -> None:
-        if (
-            np.array_equal(self._first.draw("one"), self._first.draw("another"))
-            or self._ignores_seed()
-        ):
+        if same(self._first.draw("one"), self._first.draw("another")) or self._ignores_seed():
             raise InterfaceError(self._sampler, "gives the same samples whatever the seed.")
 
     def _ignores_seed(self) -> bool:
@@ -178,9 +168,9 @@ class Checks:
         pool = second.run.runtime.pool
         # Clients that get in each other's way may do so alike twice, but not if they take turns.
         with pool.taking_turns(lambda: not self._is_model):
-            repeats = _same(self._first.numbers, second.numbers)
+            repeats = same(self._first.numbers, second.numbers)
             ran_at_once = not (self._is_model or self._first.trained.population.needs_turns())
-            if not repeats and ran_at_once and _same(second.numbers, self._dry_run().numbers):
+            if not repeats and ran_at_once and same(second.numbers, self._dry_run().numbers):
                 raise InterfaceError(
                     "round",
                     "repeats its numbers only if clients run one at a time: their steps share "
@@ -206,15 +196,12 @@ class Checks:
         cure = "Keep all that changes in the server's state or `client.state`, and none in `self`."
         resumed = self._dry_run(self._folder)
         try:
-            numbers, drawn = resumed.numbers, resumed.draw("one")
+            ended = resumed.numbers, resumed.draw("one")
         except Exception as error:
             cause = error_format.describe(error, self._job.plugin_files)
-            raise InterfaceError(
-                "round", f"does not go on from a checkpoint: {cause}. {cure}"
-            ) from None
-        if not (
-            _same(self._first.numbers, numbers) and np.array_equal(self._first.draw("one"), drawn)
-        ):
+            complaint = f"does not go on from a checkpoint: {cause}. {cure}"
+            raise InterfaceError("round", complaint) from None
+        if not same((self._first.numbers, self._first.draw("one")), ended):
             raise InterfaceError("round", f"gave other numbers after a checkpoint. {cure}")
 
     def _model_learns(self) -> str:
@@ -222,11 +209,9 @@ class Checks:
         if self._tabular:
             untrained = np.asarray(model.sample_rows(2000, tf.constant(draw_seed(rng))))
         else:
-            rule, labels = (
-                self._job.settings["sampling.rule"],
-                rng.choice(self._examples.labels, 200),
-            )
-            untrained = rules.sample(model, rule, self._examples, labels, rng)
+            rule = self._job.settings["sampling.rule"]
+            labels = rng.choice(self._client.examples.labels, 200)
+            untrained = rules.sample(model, rule, self._client.examples, labels, rng)
         before, after = map(self._distance, (untrained, self._first.draw("one")))
         remark = f"its samples' distance from the data went from {before:.3g} to {after:.3g}"
         if len(self._trainer.groups) > 1:  # Rivals' losses need not fall.
@@ -333,7 +318,3 @@ def _call_scores(model: Any, batch: Any) -> str:
 
 def _has_sampler(model: Any) -> bool:
     return hyperparameters.has_sampler(type(getattr(model, "__wrapped__", model)))
-
-
-def _same(one: list[Any], other: list[Any]) -> bool:
-    return len(one) == len(other) and all(map(np.array_equal, one, other))

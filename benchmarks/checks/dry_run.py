@@ -1,6 +1,7 @@
 """Trains a generator briefly on a benchmark's own clients, with nothing scored."""
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -31,35 +32,33 @@ def each_part(function: Callable[[Any], Any], clients: Sequence[Any]) -> list[An
     return [list(map(function, c)) if isinstance(c, list) else function(c) for c in clients]
 
 
+def same(one: Tree, other: Tree) -> bool:
+    ours, theirs = tree.flatten(one), tree.flatten(other)
+    return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
+
+
+@dataclasses.dataclass
 class DryRun:
-    """One short run.
+    """One short run."""
 
-    Args:
-      job: What to run.
-      runtime: Runs it.
-      folder: If given, it resumes from checkpoints there, halfway and at the end.
-      altered: If given, the clients train on this function of the list of their examples.
-    """
+    job: Job
+    runtime: Runtime
+    folder: Path | None = None  # It resumes from checkpoints there, halfway and at the end.
+    altered: Callable[[Any], Any] | None = None  # Changes the list of the clients' examples.
 
-    def __init__(
-        self,
-        job: Job,
-        runtime: Runtime,
-        folder: Path | None = None,
-        altered: Callable[[Any], Any] | None = None,
-    ) -> None:
-        self._altered = altered
-        self.benchmark = registry.implementation(job.benchmark)
-        self.run = Run(job, folder or Path(), runtime)
-        self._folder = folder
+    def __post_init__(self) -> None:
+        self.benchmark = registry.implementation(self.job.benchmark)
+        self.run = Run(self.job, self.folder or Path(), self.runtime)
+        self.tabular = self.benchmark.kind == "tables"
+        self.sampler = "sample_rows" if self.tabular else "sample"
         self.history: list[RoundRecord] = []
 
     def _train(self, interrupt: bool = False) -> TrainedGenerator:
         protocol, population = self.benchmark.set_up(self.run)
-        if self._altered:
-            population.examples = self._altered(population.examples)
+        if self.altered:
+            population.examples = self.altered(population.examples)
         population.ledger = self.benchmark.open_ledger(self.run, len(population))
-        loop = Loop(self.run.runtime, self._folder)
+        loop = Loop(self.run.runtime, self.folder)
         loop.policy, self.history = EVERY_ROUND, loop.history
 
         def observe(number: int, state: Tree) -> RoundRecord:
@@ -74,22 +73,21 @@ class DryRun:
 
     @functools.cached_property
     def trained(self) -> TrainedGenerator:
-        if self._folder:
+        if self.folder:
             with contextlib.suppress(_Interrupted):
                 self._train(interrupt=True)
             self._train()
         return self._train()
 
     @property
-    def numbers(self) -> list[Any]:
+    def numbers(self) -> Tree:
         """All that the server and the clients hold at the end."""
-        states: Tree = self.trained.state, self.trained.population.states
-        return tree.flatten(states)
+        return self.trained.state, self.trained.population.states
 
     def draw(self, purpose: str, labels: np.ndarray | None = None) -> np.ndarray:
         """The first client's images, or the server's rows. `purpose` picks the randomness."""
         trained = self.trained
-        if self.benchmark.kind == "tables":
+        if self.tabular:
             rng, spec = self.run.rng(purpose), self.run.data.spec
             return sampling.draw_rows(trained.protocol, trained.state, spec, 10 * DRAWN, rng)
         client = trained.client(0, purpose, trained.population.tasks - 1)

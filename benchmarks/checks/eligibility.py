@@ -22,7 +22,6 @@ class Eligibility:
     def __init__(self, dry_run: DryRun) -> None:
         self._dry_run = dry_run
         self._run = dry_run.run
-        self._sampler = "sample_rows" if dry_run.benchmark.kind == "tables" else "sample"
 
     @functools.cached_property
     def _inputs(self) -> Inputs:
@@ -40,7 +39,7 @@ class Eligibility:
         return scores
 
     def does_not_copy(self) -> str:
-        scores = self._passed(memorisation.score, "memorisation", self._sampler)
+        scores = self._passed(memorisation.score, "memorisation", self._dry_run.sampler)
         if isinstance(scores, str):
             return f"but {scores}"
         value = float(scores["memorisation"])
@@ -57,7 +56,7 @@ class Eligibility:
         trained = self._dry_run.trained
         if not hasattr(trained.any_model(0), "log_likelihood"):
             return "it has none"
-        if self._dry_run.benchmark.kind == "tables":
+        if self._dry_run.tabular:
             return None
         spec = DataSpec(likelihood.TINY, self._run.data.spec.classes, binary=True)
         rng = np.random.default_rng(0)

@@ -8,9 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import tree
 
-from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun, each_part
+from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun, each_part, same
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.data.examples import Examples
@@ -26,16 +25,14 @@ def check(job: Job) -> str | None:
             return Examples(held.spec, ~held.packed, (held.labels + 1) % held.spec.classes)
         return ((held + 1) % job.data.spec.sizes).astype(held.dtype)
 
-    def same(view: Callable[[DryRun], Any], kept: int) -> bool:
+    def unmoved(view: Callable[[DryRun], Any], kept: int) -> bool:
         """Whether `view` is as before, when all but the first `kept` clients hold other data."""
 
         def altered(clients: Sequence[Any]) -> list[Any]:
             return [*clients[:kept], *each_part(other, clients[kept:])]
 
         with ReplayingRuntime(recording.record) as replaying:
-            now = tree.flatten(view(DryRun(job, replaying, altered=altered)))
-        before = tree.flatten(seen[view])
-        return len(before) == len(now) and all(map(np.array_equal, before, now))
+            return same(seen[view], view(DryRun(job, replaying, altered=altered)))
 
     with ReplayingRuntime() as recording:
         first = DryRun(job, recording)
@@ -43,15 +40,14 @@ def check(job: Job) -> str | None:
         reads_its_own = first.trained.touched()
     try:
         if not reads_its_own:
-            counted = same(_state_and_samples, 0)
+            counted = unmoved(_state_and_samples, 0)
         else:  # The client that samples must then keep its data.
-            counted = same(_state, 0) and same(_state_and_samples, 1)
+            counted = unmoved(_state, 0) and unmoved(_state_and_samples, 1)
     except StrayedError:
         counted = False
     except error_format.PLUG_IN_ERRORS as error:
-        return (
-            f"but that cannot be told, since on other data it raises {error_format.describe(error)}"
-        )
+        cause = error_format.describe(error)
+        return f"but that cannot be told, since on other data it raises {cause}"
     if not counted:
         raise InterfaceError(
             "round",
@@ -68,7 +64,7 @@ def _state(dry_run: DryRun) -> Any:
 
 def _state_and_samples(dry_run: DryRun) -> Any:
     """With labels that no client's data decides, unless the sampler may need its own."""
-    if dry_run.benchmark.kind == "tables" and dry_run.trained.touched():
+    if dry_run.tabular and dry_run.trained.touched():
         return _state(dry_run)
     drawn = dry_run.draw("uncounted")  # Which shows what sampling reads.
     if not dry_run.trained.touched():

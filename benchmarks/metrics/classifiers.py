@@ -42,9 +42,8 @@ def shrunk(images: Examples | Joined) -> Examples:
         scaled = tf.image.resize(part.images, (height, width), "area").numpy().clip(0, 1)
         return Examples.from_images(spec, scaled, part.labels)
 
-    return concatenate(
-        [of_part(images[c]) for c in chunks(len(images), at_once(images.spec.shape))]
-    )
+    parts = chunks(len(images), at_once(images.spec.shape))
+    return concatenate([of_part(images[part]) for part in parts])
 
 
 def apply(
@@ -79,10 +78,8 @@ def train_features(
     plan = [trainers[rate] for rate, count in rounds.items() for _ in range(count)]
     optimizer = plan[0].fresh_optimizer()
     for number, trainer in enumerate(plan, 1):
-        update = trainer.update(
-            weights, optimizer, trainer.batches(population.client(0, number, 0))
-        )
-        weights, optimizer = update.weights, update.optimizer
+        batches = trainer.batches(population.client(0, number, 0))
+        weights, optimizer, *_ = trainer.update(weights, optimizer, batches)
     return list(weights)
 
 

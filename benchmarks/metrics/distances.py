@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.spatial import distance
 
+from fedgenbench.models.chunking import chunks
+
 NEIGHBOURS = 5
 _BLOCK = 500
 
@@ -43,12 +45,12 @@ def kernel_distance(
         a: np.ndarray, of_a: np.ndarray, b: np.ndarray, of_b: np.ndarray
     ) -> np.ndarray:
         totals = np.zeros(subsets)
-        for start in range(0, len(a), _BLOCK):
-            base = (a[start : start + _BLOCK] / a.shape[1]) @ b.T
+        for block in chunks(len(a), _BLOCK):
+            base = (a[block] / a.shape[1]) @ b.T
             base += 1
             if a is b:
-                np.fill_diagonal(base[:, start:], 0)
-            totals += (of_a[start : start + _BLOCK] * ((base * base * base) @ of_b)).sum(axis=0)
+                np.fill_diagonal(base[:, block], 0)
+            totals += (of_a[block] * ((base * base * base) @ of_b)).sum(axis=0)
         return totals / (size * (size - (a is b)))
 
     within = mean_kernels(x, of_x, x, of_x) + mean_kernels(y, of_y, y, of_y)
@@ -58,8 +60,7 @@ def kernel_distance(
 
 def _squared_distances(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
     """In blocks of rows. Summed directly, so that equal points are at exactly equal distances."""
-    for start in range(0, len(rows), _BLOCK):
-        block = slice(start, start + _BLOCK)
+    for block in chunks(len(rows), _BLOCK):
         yield block, distance.cdist(rows[block], columns, "sqeuclidean")
 
 

@@ -92,11 +92,8 @@ class ShippedClassifier:
         self._stored = npz.load(path)
         self._factory = classifiers.factory_of(run.data.spec, "dense", self._stored["heads"])
         self._run = run
-        self._about = {
-            "name": name,
-            "sha256": files.digest(path),
-            "accuracy": self._stored["accuracy"],
-        }
+        digest, accuracy = files.digest(path), self._stored["accuracy"]
+        self._about = {"name": name, "sha256": digest, "accuracy": accuracy}
 
     def apply(self, method: str, images: Examples) -> np.ndarray:
         weights, pool = self._stored["weights"], self._run.runtime.pool

@@ -48,9 +48,8 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores | str:
     members, others = (
         neighbours.nearest(pool, some(side, count, rng), samples).likeness for side in real
     )
-    thresholds = np.unique(
-        np.quantile([members, others], np.linspace(0.02, 0.98, 25), method="higher")
-    )
+    levels = np.linspace(0.02, 0.98, 25)
+    thresholds = np.unique(np.quantile([members, others], levels, method="higher"))
     # To take out one example is to take out its client, and to add that client's others.
     steps, claimed = 1 + (privacy["unit"] == "client"), privacy["epsilon"]
     delta = privacy["delta"] * (1 + (steps - 1) * math.exp(min(claimed, 100)))

@@ -35,17 +35,11 @@ _TOO_FEW = "there are too few examples"
 
 
 class Evidence(NamedTuple):
-    """For each real example that is some sample's nearest.
+    """For each real example that is some sample's nearest."""
 
-    Attributes:
-      samples: How many samples it is the nearest of.
-      trained_on: Whether it is a training example.
-      chance: That of being one, for any example of its client.
-    """
-
-    samples: np.ndarray
-    trained_on: np.ndarray
-    chance: np.ndarray
+    samples: np.ndarray  # How many samples it is the nearest of.
+    trained_on: np.ndarray  # Whether it is a training example.
+    chance: np.ndarray  # That of being one, for any example of its client.
 
     @property
     def shares(self) -> tuple[float, float]:
@@ -121,10 +115,8 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores | str:
     ):
         if side.copies and not (side is found and _explained(run, parts, found, rng)):
             nearest = "{:.0%} of its samples are nearest to a {} example, and chance gives {:.0%}"
-            run.flag(
-                "memorisation",
-                f"it copies {data}: {nearest.format(side.shares[0], its, side.shares[1])}",
-            )
+            share, chance = side.shares
+            run.flag("memorisation", f"it copies {data}: {nearest.format(share, its, chance)}")
     return {MEMORISATION.name: found.memorisation}
 
 
@@ -150,9 +142,7 @@ def gathered(run: Run, parts: Parts, rng: np.random.Generator) -> Evidence:
     pool = run.runtime.pool
     if run.job.benchmark.kind != "tasks":
         return evidence(pool, parts, rng)
-    alone = [
-        Parts(*([x] for x in three)) for three in zip(*parts, strict=True) if all(map(len, three))
-    ]
+    alone = [Parts(*([x] for x in three)) for three in parts.complete()]
     each = [evidence(pool, part, rng, -(-_MOST_SAMPLES // len(alone))) for part in alone]
     return Evidence(*map(np.concatenate, zip(*each, strict=True)))
 
@@ -190,7 +180,7 @@ def exact_copies(*, run: Run, parts: Parts) -> Scores | str:
         samples, train, unseen = three
         return [nearest_distances(side, train) for side in (samples, unseen[: len(samples)])]
 
-    if not (whole := [three for three in zip(*parts, strict=True) if all(map(len, three))]):
+    if not (whole := parts.complete()):
         return _TOO_FEW
     made, real = map(np.concatenate, zip(*run.runtime.pool.map(distances, whole), strict=True))
     return {

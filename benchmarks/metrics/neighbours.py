@@ -83,9 +83,8 @@ class _Thumbnails:
             rows = (np.rint(shown.imag).clip(0, height - 1) + view.shift.imag) % height
             columns = (np.rint(shown.real).clip(0, width - 1) + view.shift.real) % width
             pixels = rows * width + (width - 1 - columns if view.mirrored else columns)
-            return sparse.csr_matrix(
-                (weights, (block, pixels.astype(int))), (block[-1] + 1, len(x))
-            )
+            size = block[-1] + 1, len(x)
+            return sparse.csr_matrix((weights, (block, pixels.astype(int))), size)
 
         self._views = len(views)
         self._means = sparse.vstack(list(map(of_view, views)), "csr")
@@ -131,10 +130,8 @@ def _nearest_images(
         roughly, finely = (viewer.of(queries[chunk].pixels) for viewer in viewers)
         views = roughly.reshape(-1, roughly.shape[2])
         blocks = (views @ rough[block].T for block in chunks(len(rough), _BLOCK))
-        likeness = np.hstack(
-            [np.abs(b, out=b).reshape(*roughly.shape[:2], -1).max(1) for b in blocks]
-        )
-        shortlists = np.sort(np.argpartition(likeness, -listed)[:, -listed:])
+        best = [np.abs(b, out=b).reshape(*roughly.shape[:2], -1).max(1) for b in blocks]
+        shortlists = np.sort(np.argpartition(np.hstack(best), -listed)[:, -listed:])
         return list(map(of_query, finely, shortlists))
 
     found = itertools.chain(*pool.map(of_queries, chunks(len(queries), 20)))

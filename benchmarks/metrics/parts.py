@@ -17,16 +17,15 @@ class Parts(NamedTuple):
     """Each has an `Examples` for each client, or in a stream for each task of each client.
 
     A table has a single part, which is an array of codes.
-
-    Attributes:
-      samples: What the generator made.
-      train: What it was trained on.
-      held_out: What it never saw.
     """
 
-    samples: Sequence[Any]
-    train: Sequence[Any]
-    held_out: Sequence[Any]
+    samples: Sequence[Any]  # What the generator made.
+    train: Sequence[Any]  # What it was trained on.
+    held_out: Sequence[Any]  # What it never saw.
+
+    def complete(self) -> list[tuple[Any, ...]]:
+        """The three sides of each part that has examples on all of them."""
+        return [three for three in zip(*self, strict=True) if all(map(len, three))]
 
 
 def joined(parts: Sequence[Any], order: np.ndarray | None = None) -> Any:

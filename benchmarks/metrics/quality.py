@@ -62,10 +62,8 @@ def by_group(real: Side, other: Side, groups: np.ndarray, run: Run) -> dict[int,
     of_real, of_other = groups[real.parts], groups[other.parts]
 
     def of_group(group: int) -> dict[str, float]:
-        one, two = (
-            np.asarray(real.values)[of_real == group],
-            np.asarray(other.values)[of_other == group],
-        )
+        one = np.asarray(real.values)[of_real == group]
+        two = np.asarray(other.values)[of_other == group]
         scores = {"kernel": distances.kernel_distance(one, two, run.rng("kernel", group))[0]}
         if min(len(one), len(two)) >= one.shape[1]:
             scores["frechet"] = distances.frechet_distance(one, two)
@@ -132,14 +130,10 @@ def _check_count(run: Run, count: int, features: int) -> None:
     """With fewer images than features, the covariances are singular, and chance decides."""
     if count >= features:
         return
-    reason = (
-        f"its Fréchet distance compares {count} images in {features} features, which is too few"
-    )
+    compared = f"{count} images in {features} features"
     ranks = run.job.benchmark.columns[0].metric == "frechet_distance"
     # The smoke preset draws few samples on purpose.
     if ranks and (run.job.preset != "smoke" or sum(map(len, run.data.held_out)) < features):
-        run.flag("too_few_images", reason)
+        run.flag("too_few_images", f"its Fréchet distance compares {compared}, which is too few")
     elif run.job.preset != "smoke":
-        run.note(
-            f"Fréchet distances compare {count} images in {features} features: too few to trust."
-        )
+        run.note(f"Fréchet distances compare {compared}: too few to trust.")

@@ -29,10 +29,8 @@ def _templates() -> np.ndarray:
     """Of shape (shapes, sprites, pixels): every scale and orientation, at 16 positions."""
     _, *sizes = sprite_renderer.FACTOR_SIZES[:4]
     factors = np.array(list(itertools.product([0], *map(range, sizes), _POSITIONS, _POSITIONS)))
-    parts = [
-        _centred(sprite_renderer.render_dsprites(factors[c])) for c in chunks(len(factors), 1000)
-    ]
-    return np.concatenate(parts).reshape(sizes[0], -1, _WINDOW**2)
+    sprites = (sprite_renderer.render_dsprites(factors[c]) for c in chunks(len(factors), 1000))
+    return np.concatenate(list(map(_centred, sprites))).reshape(sizes[0], -1, _WINDOW**2)
 
 
 def share(pool: Pool, examples: Examples) -> float:

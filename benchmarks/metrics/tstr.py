@@ -41,9 +41,8 @@ def score(
     If `annealed`, the learning rate falls to 0, which makes the accuracies less noisy.
     """
     synthetic, real, held_out = map(classifiers.shrunk, (synthetic, real, held_out))
-    trainer = _trainer(
-        real.spec, architecture, run.settings["evaluation.classifier_steps"], annealed
-    )
+    steps = run.settings["evaluation.classifier_steps"]
+    trainer = _trainer(real.spec, architecture, steps, annealed)
     population = run.population("fresh classifiers", [synthetic, real])
     Loop(run.runtime, recorded=False).rounds(Meter.SCORING, Local(trainer), population)
     on_synthetic, on_real = (

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from fedgenbench.federated.aggregators.codecs import Codec, dense
+from fedgenbench.federated.aggregators.codecs import EXACT, Codec, dense
 from fedgenbench.federated.aggregators.server_optimizers import ServerOptimizer, ServerSgd
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
@@ -30,19 +30,14 @@ _RESIDUAL = "unsent"  # Error feedback: what a sparse codec left out of the last
 class Stages:
     """The optional stages of aggregation. By default, all are off.
 
-    Attributes:
-      up: Compresses a client's update.
-      down: Compresses the server's weights. A sparse codec compresses their change instead.
-      server: Applies the mean update to the server's weights.
-      dropout: The probability that a client receives the weights but never answers.
-      clip_norm: If not 0, updates are clipped to it and noised: DP-FedAvg (McMahan et al., 2018).
+    A sparse codec `down` compresses the change of the server's weights, and others the weights.
     """
 
-    up: Codec = dataclasses.field(default_factory=Codec)
-    down: Codec = dataclasses.field(default_factory=Codec)
+    up: Codec = EXACT
+    down: Codec = EXACT
     server: ServerOptimizer = dataclasses.field(default_factory=ServerSgd)
-    dropout: float = 0.0
-    clip_norm: float = 0.0
+    dropout: float = 0.0  # The chance that a client receives the weights but never answers.
+    clip_norm: float = 0.0  # If not 0, DP-FedAvg (McMahan et al., 2018) clips updates to it.
 
     @property
     def private(self) -> bool:
@@ -88,24 +83,16 @@ class Aggregator:
     The model's state at the server is a dictionary, with its `weights`, the state of the
     `aggregator`, and any moving `average`. `round` is a whole round. The other methods are its
     parts, for a method that keeps several models.
-
-    Attributes:
-      zeros: In the shape of the weights.
-      roles: Of each array of the weights.
-      stages: See `Stages`.
-      participation: The fraction of the clients drawn for a round.
-      weighted: Whether the mean is weighted by the clients' sizes. Under privacy it never is.
-      extras: How many further vectors a client sends, such as control variates. They are summed.
-      derive: Makes one more such vector at the aggregator, from a client's change and extras.
     """
 
-    zeros: Weights
+    zeros: Weights  # In the shape of the weights.
     roles: Sequence[Role]
     stages: Stages = dataclasses.field(default_factory=Stages)
     participation: float = 1.0
-    weighted: bool = False
-    extras: int = 0
+    weighted: bool = False  # By the clients' sizes. Under privacy the mean never is.
+    extras: int = 0  # Further vectors that clients send to be summed, such as control variates.
     derive: Callable[..., tf.Tensor] | None = None
+    """Makes one more such vector at the aggregator, from a client's change and extras."""
 
     def spend_budget(self, federation: Federation, rounds: int) -> None:
         """Under privacy, spends all of it on `rounds` rounds, with the least noise it allows."""

@@ -2,23 +2,18 @@
 
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-import tensorflow_federated as tff
 
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.errors import DivergenceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.client.model_factory import Weights
-from fedgenbench.federated.client.trainer import (
-    ClientBatches,
-    ClientMetrics,
-    Trainer,
-)
+from fedgenbench.federated.client.trainer import ClientBatches, ClientMetrics, Trainer
 from fedgenbench.federated.runtime import exchanges
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models import sampling
@@ -29,10 +24,8 @@ from fedgenbench.models.chunking import chunks
 class Strategy(Protocol):
     """A protocol that trains a model by gradients.
 
-    Args:
-      trainer: The model, and the clients' local work.
-      sampling_rule: A rule of `models.sampling`.
-      ema_decay: If not 0, it serves a moving average of the weights after each round.
+    It samples by a rule of `models.sampling`. With an `ema_decay`, it serves a moving average of
+    the weights after each round.
     """
 
     gaussian_only = True
@@ -96,31 +89,3 @@ def _step_seconds(trainer: Trainer, batch_size: int, steps: int = 4) -> float:
         started = time.perf_counter()
         trainer.update(weights, trainer.fresh_optimizer(), batches)
     return (time.perf_counter() - started) / steps
-
-
-def train_each(federation: Federation, step: Callable[[Client], ClientMetrics]) -> AtClients:
-    """Has each member train by `step`, which sends nothing. Its metrics stay at the clients."""
-    metrics: dict[int, ClientMetrics] = {}
-    federation.run(lambda client, _: metrics.update({client.index: step(client)}))
-    return federation.clients().map(lambda client: metrics[client.index])
-
-
-def at_every_client(leaf: tff.Computation) -> tff.Computation:
-    """The computation in which each client runs `leaf` on its own arguments, and sends nothing."""
-    signature = leaf.type_signature
-    types = tuple(tff.FederatedType(member, tff.CLIENTS) for member in signature.parameter)
-
-    @tff.federated_computation(types)
-    def local_round(arguments: Any) -> Any:
-        result = tff.federated_map(leaf, arguments)
-        return tuple(result[index] for index in range(len(signature.result)))
-
-    return local_round
-
-
-def take(clients: AtClients, name: str, first: Callable[[], Tree]) -> AtClients:
-    """Removes the entry `name` from each client's state, or gives `first()` if there is none.
-
-    Removing it frees its memory as soon as the client has computed the new value.
-    """
-    return clients.map(lambda client: client.state.pop(name) if name in client.state else first())

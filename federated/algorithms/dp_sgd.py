@@ -15,6 +15,7 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role, Weights
 from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.privacy.budget import noise_scales
+from fedgenbench.models.chunking import unflatten
 
 _STEP = "clipped gradients"
 _SIZE_SHARE = 0.01  # Of the budget in zCDP, for the number of rows if that is not public.
@@ -37,13 +38,8 @@ def spend_on_gradients(
 class DpSgd(Strategy):
     """Each round is one step of the server's optimiser, on a noisy sum of clipped gradients.
 
-    Args:
-      trainer: The model, its optimiser and the number of rounds.
-      rows: The number of examples of all clients, if it is public.
-      participation: The fraction of the clients in a cohort.
-      sampling: The chance that an example joins its client's batch.
-      clip_norm: The longest that one example's gradient may be.
-      **options: See `Strategy`.
+    `rows` counts the examples of all clients, if that is public. `sampling` is the chance that an
+    example joins its client's batch.
     """
 
     def __init__(
@@ -105,10 +101,9 @@ class DpSgd(Strategy):
         self.log_metrics(federation, [cohort.clients().map(lambda c: c.state.pop("metrics"))])
         noisy = federation.ledger.find_step(_STEP).add_noise(summed, cohort.members)
         expected = self._sampling * state["rows"] * len(cohort) / len(federation)
-        flat, mean = (noisy * self._clip_norm / expected).astype("f"), list(trainer.factory.zeros)
-        for position in trained:
-            part, flat = np.split(flat, [mean[position].size])
-            mean[position] = part.reshape(mean[position].shape)
+        flat, zeros = (noisy * self._clip_norm / expected).astype("f"), trainer.factory.zeros
+        parts = iter(unflatten(flat, [zeros[position].shape for position in trained]))
+        mean = [next(parts) if p in trained else zero for p, zero in enumerate(zeros)]
         weights, optimizer = trainer.descend(state["weights"], state["optimizer"], mean)
         state = state | {"weights": weights, "optimizer": optimizer}
         return with_moving_average(state, self.ema_decay)

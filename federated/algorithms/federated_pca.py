@@ -30,9 +30,7 @@ class FederatedPca(Protocol):
             pixels = client.examples.images.reshape(-1, math.prod(self.spec.shape))
             return [part.astype(np.float32) for part in latent_density.moments(pixels, None)]
 
-        total = latent_density.Moments(
-            *(part.astype(np.float64) for part in federation.sum(moments))
-        )
+        total = latent_density.Moments(*(part.astype(float) for part in federation.sum(moments)))
         federation.log(examples=int(total.counts[0]))
         gaussian = latent_density.from_moments(total)
         mean = gaussian.means[0].reshape(self.spec.shape)

@@ -1,7 +1,7 @@
 """Training without communication."""
 
 from fedgenbench.federated.aggregators.aggregator import served_weights, with_moving_average
-from fedgenbench.federated.algorithms.base import Strategy, train_each
+from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Weights
@@ -21,7 +21,9 @@ class Local(Strategy):
         return {}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        self.log_metrics(federation, [train_each(federation, self._train)])
+        metrics: dict[int, ClientMetrics] = {}
+        federation.run(lambda client, _: metrics.update({client.index: self._train(client)}))
+        self.log_metrics(federation, [federation.clients().map(lambda c: metrics[c.index])])
         return state
 
     def _train(self, client: Client) -> ClientMetrics:

@@ -22,6 +22,7 @@ from fedgenbench.federated.runtime import exchanges, handles, seeds
 from fedgenbench.federated.runtime.handles import AtClients, open_at
 from fedgenbench.federated.runtime.meter import Meter
 from fedgenbench.models import marginals as counting
+from fedgenbench.models.chunking import unflatten
 
 ClientStep = Callable[[Client, Tree], Tree]
 
@@ -242,8 +243,7 @@ class Federation:
 
         message = [np.array(columns, np.uint16) for columns in marginals]
         noisy = self._noisy_sum(step, message, math.sqrt(len(marginals)), share, what)
-        parts = np.split(noisy, np.cumsum(list(map(math.prod, shapes)))[:-1])
-        return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+        return unflatten(noisy, shapes)
 
     def _noisy_sum(
         self, step: ClientStep, message: Tree, sensitivity: float, share: float, what: str
@@ -271,9 +271,8 @@ class Federation:
         """
 
         def join(replies: AtClients, first: Tree) -> list[Tree]:
-            return [
-                tree.unflatten_as(first, r) for r in exchanges.collect(replies, as_arrays(first))
-            ]
+            collected = exchanges.collect(replies, as_arrays(first))
+            return [tree.unflatten_as(first, reply) for reply in collected]
 
         if not self.members:
             return []
@@ -350,10 +349,8 @@ class Federation:
 
         Models that clients share are put back after each call. Any other change is refused.
         """
-        population = self._population
-        snapshot = None
-        if population.ledger and package_of(code) != "fedgenbench":
-            snapshot = Snapshot(code)
+        population, is_ours = self._population, package_of(code) == "fedgenbench"
+        snapshot = Snapshot(code) if population.ledger and not is_ours else None
 
         def confined(held: Any, received: Tree) -> Any:
             result = code(held, received)
@@ -398,9 +395,8 @@ class Federation:
             if message is not None or len(messages) != len(self):
                 raise ValueError(f"Give one `message`, or {len(self)} `messages`: one a member.")
             message = messages[0]
-            delivered = exchanges.scatter(
-                [arrays_like(m, message, False) for m in messages], clients
-            )
+            each = [arrays_like(one, message, same_shapes=False) for one in messages]
+            delivered = exchanges.scatter(each, clients)
         elif message is None or not tree.flatten(message):
             return handles.like(clients, lambda position: message)
         else:
@@ -419,7 +415,8 @@ class Federation:
             results = results.map(shared_models.copied_message)
         head = handles.positions_here(results)[: runtime.pool.workers]
         early = dict(zip(head, runtime.pool.map(lambda i: open_at(results, i), head), strict=True))
-        (first,) = (part[0] for part in runtime.process_group.gather(_only(early, 0)) if part)
+        ours = [early[0]] if 0 in early else []  # Only one machine has the first member.
+        (first,) = itertools.chain(*runtime.process_group.gather(ours))
 
         def reply(position: int) -> list[np.ndarray]:
             value = early.pop(position) if position in head else open_at(results, position)
@@ -428,7 +425,3 @@ class Federation:
         aggregated = aggregate(handles.like(results, reply), first)
         self._population.settle_ledger()
         return aggregated
-
-
-def _only(values: dict[int, Tree], position: int) -> list[Tree]:
-    return [values[position]] if position in values else []

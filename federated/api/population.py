@@ -18,11 +18,7 @@ T = TypeVar("T")
 class Population:
     """All clients' data and kept state. The benchmark holds it; generators never do.
 
-    Args:
-      runtime: Runs the exchanges.
-      examples: Each client's data.
-      seed: The run's seed, or its secret.
-      name: Sets this population's random streams apart from those of others in the run.
+    `seed` is the run's, or its secret. `name` sets its random streams apart from others in the run.
     """
 
     tasks = 1
@@ -96,9 +92,8 @@ class Population:
 
     def client(self, index: int, round_number: int, exchange: int | str) -> Client:
         task, state = self.task(round_number), self.states[index]
-        return Client(
-            index, self._examples_of(index, task), state, round_number, task, self.seed, exchange
-        )
+        examples = self._examples_of(index, task)
+        return Client(index, examples, state, round_number, task, self.seed, exchange)
 
     def _examples_of(self, index: int, task: int) -> Any:
         return self.examples[index]

@@ -31,16 +31,13 @@ _HIDDEN = (
 def keras_factory(
     make_model: Callable[[], Model], shape: Sequence[int], checked: bool = True
 ) -> ModelFactory:
-    instance_type = functools.partial(KerasInstance, checked=checked)
-    return ModelFactory(make_model, shape, instance_type)
+    return ModelFactory(make_model, shape, functools.partial(KerasInstance, checked=checked))
 
 
 class KerasInstance(Instance):
     """Its `variables` are in the order of their creation, which is that of the weights."""
 
-    def __init__(
-        self, make_model: Callable[[], Model], first_batch: Any, checked: bool = True
-    ) -> None:
+    def __init__(self, make_model: Callable[[], Model], first_batch: Any, checked: bool) -> None:
         created: list[tf.Variable] = []
         values = {}
 
@@ -172,10 +169,8 @@ class KerasInstance(Instance):
         signature = type(batch)(*map(spec, batch._fields, batch))
         if only not in self._traces:
             try:
-                plain = self.model.loss
-                self._traces[only] = _Trace(
-                    lambda b: self._differentiate(plain, b, only), signature
-                )
+                loss = self.model.loss
+                self._traces[only] = _Trace(lambda b: self._differentiate(loss, b, only), signature)
             except TypeError:  # Such as an `if` on a tensor. AutoGraph rewrites that, but slowly.
                 self._traces[only] = _Trace(lambda b: self._with_autograph(b, only), signature)
         return self._traces[only]
@@ -192,9 +187,7 @@ class KerasInstance(Instance):
         return self._traces[position]
 
     def in_graph(self) -> "GraphModel":
-        return GraphModel(
-            self, [*self.variables, self._random.state][: None if self._seeded else -1]
-        )
+        return GraphModel(self, self.variables + [self._random.state] * self._seeded)
 
 
 @contextlib.contextmanager

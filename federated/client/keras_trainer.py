@@ -42,15 +42,14 @@ class KerasTrainer(Trainer):
     @property
     def batches_type(self) -> tff.Type:
         dtype = np.int16 if self.factory.tabular else np.uint8
-        return tff.to_type(
-            ClientBatches(
-                tff.TensorType(dtype, (None, None, *self.factory.shape)),
-                tff.TensorType(np.int32, (None, None)),
-                tff.TensorType(np.int32, (2,)),
-                tff.TensorType(np.float32, (2,)),
-                tff.TensorType(np.float32),
-            )
+        batches = ClientBatches(
+            inputs=tff.TensorType(dtype, (None, None, *self.factory.shape)),
+            labels=tff.TensorType(np.int32, (None, None)),
+            seed=tff.TensorType(np.int32, (2,)),
+            progress=tff.TensorType(np.float32, (2,)),
+            size=tff.TensorType(np.float32),
         )
+        return tff.to_type(batches)
 
     @property
     def terms(self) -> Sequence[str]:
@@ -133,9 +132,8 @@ class KerasTrainer(Trainer):
                 seed = tf.random.experimental.stateless_fold_in(batch.seed, number)
                 again = batch._replace(seed=seed), slots, info._replace(step=info.step // every)
                 turn = functools.partial(take_turn, *again, names)
-                tf.cond(
-                    tf.equal(info.step % every, 0), turn, functools.partial(tf.identity, losses)
-                )
+                skip = functools.partial(tf.identity, losses)
+                tf.cond(tf.equal(info.step % every, 0), turn, skip)
             return losses
 
         return self.trace_steps(step, model.variables, weights, optimizer, batches, totals)
@@ -143,10 +141,8 @@ class KerasTrainer(Trainer):
     def _step_group(
         self, model: GraphModel, slots: Any, gradients: Gradients, group: Group, info: StepInfo
     ) -> None:
-        rule = self.optimizer.with_rule(group.optimizer)
+        rule, positions, slopes = self._share_of(group, gradients)
         info = info._replace(rate=group.rate * info.rate)
-        positions = [position for position in group.positions if position in gradients]
-        slopes = list(map(gradients.pop, positions))  # So a weight of two groups steps once.
         if rule.clip_norm and slopes:
             slopes = tf.clip_by_global_norm(slopes, rule.clip_norm)[0]
         for position, slope in zip(positions, slopes, strict=True):

@@ -46,47 +46,30 @@ class Role(enum.Enum):
 
 @dataclasses.dataclass(frozen=True)
 class Group:
-    """Weights that one loss trains.
+    """Weights that one loss trains."""
 
-    Attributes:
-      positions: Theirs, among the weights.
-      rate: Multiplies the learning rate.
-      every: It steps on every so many batches, after the other groups; if 0, together with them.
-      optimizer: A name in `OPTIMIZERS`; if empty, the run's.
-    """
-
-    positions: Sequence[int]
-    rate: float = 1.0
-    every: int = 0
-    optimizer: str = ""
+    positions: Sequence[int]  # Among the weights.
+    rate: float = 1.0  # Multiplies the learning rate.
+    every: int = 0  # It steps on every nth batch, after the other groups; if 0, together with them.
+    optimizer: str = ""  # A name in `OPTIMIZERS`; if empty, the run's.
 
 
 class Instance:
-    """A built model of either framework.
+    """A built model of either framework."""
 
-    Attributes:
-      model: The object whose methods scorers call.
-      module: The object that its author defined.
-      variables: What holds each array of the weights.
-      initial_weights: The values that it was built with.
-      names: Of each array of the weights, for messages.
-      trainable: Whether each is.
-      groups: What each loss trains.
-      roles: Of each array of the weights.
-      terms: The names of the loss's parts, which the history logs beside their total.
-      updated: The positions of the weights that `loss` itself changes, such as counters.
-    """
+    model: Any  # The object whose methods scorers call.
+    module: Any  # The object that its author defined.
 
-    model: Any
-    module: Any
+    # For each array of the weights:
     variables: Any
     initial_weights: Weights
-    names: Sequence[str]
+    names: Sequence[str]  # For messages.
     trainable: Sequence[bool]
-    groups: Mapping[str, Group]
     roles: Sequence[Role]
-    terms: Sequence[str]
-    updated: list[int]
+
+    groups: Mapping[str, Group]  # What each loss trains.
+    terms: Sequence[str]  # The names of the loss's parts, which the history logs beside the total.
+    updated: list[int]  # The positions of the weights that `loss` itself changes, such as counters.
 
     def assign(self, weights: Weights) -> None:
         raise NotImplementedError
@@ -156,9 +139,8 @@ class Instance:
             if not is_tensor(loss):
                 raise InterfaceError("loss", f"must return a tensor, not {loss!r:.60}.")
             if loss.ndim:
-                raise InterfaceError(
-                    "loss", f"must be a scalar, but has shape {tuple(loss.shape)}."
-                )
+                shape = tuple(loss.shape)
+                raise InterfaceError("loss", f"must be a scalar, but has shape {shape}.")
         return losses
 
 
@@ -210,8 +192,7 @@ def refuse_training_code(model: Any, optimizers: Sequence[str]) -> None:
     for method in _TRAINING_METHODS:
         if hasattr(model, method):
             raise InterfaceError(method, f"would never be called. {_SAY_IT_HERE}")
-    if optimizers:
-        named = ", ".join(f"`{name}`" for name in optimizers)
+    if named := ", ".join(f"`{name}`" for name in optimizers):
         raise InterfaceError(
             "__init__", f"makes optimisers that would never be used: {named}. {_SAY_IT_HERE}"
         )
@@ -224,12 +205,9 @@ class ModelFactory:
       make_model: Returns a new model each time.
       shape: That of an example: the (height, width, channels) of an image, or a row's (columns,).
       instance_type: Builds the model in its framework, given `make_model` and a first batch.
-
-    Attributes:
-      private: Whether an instance forgets all that it has seen whenever it is given weights.
     """
 
-    private = False
+    private = False  # Whether an instance forgets all that it has seen when it is given weights.
 
     def __init__(
         self,

@@ -7,6 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import tensorflow as tf
 
+Slots = Sequence[tf.Variable]
+
 
 class StepInfo(NamedTuple):
     """The number of a step, from 1, and its learning rate."""
@@ -17,27 +19,16 @@ class StepInfo(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Optimizer:
-    """An update rule that keeps `SLOTS` arrays beside each variable.
-
-    Attributes:
-      learning_rate: The initial learning rate.
-      decay: The final fraction of training over which the rate falls linearly, round by round.
-      beta1: Adam's decay of its first moment.
-      beta2: That of its second.
-      warmup: The first fraction of training over which the rate rises linearly, step by step.
-      cosine: Whether the rate then falls along half a cosine, step by step, in place of `decay`.
-      weight_decay: Each step first shrinks the weights by this times the rate.
-      clip_norm: If not 0, the longest that a group's gradient may be, as one vector.
-    """
+    """An update rule that keeps `SLOTS` arrays beside each variable."""
 
     learning_rate: float
-    decay: float = 0.0
-    beta1: float = 0.9
+    decay: float = 0.0  # The last share of training, where the rate falls linearly, round by round.
+    beta1: float = 0.9  # Adam's decay of its first moment.
     beta2: float = 0.999
-    warmup: float = 0.0
-    cosine: bool = False
-    weight_decay: float = 0.0
-    clip_norm: float = 0.0
+    warmup: float = 0.0  # The first share of training, where it rises linearly, step by step.
+    cosine: bool = False  # It then falls along half a cosine, step by step, in place of `decay`.
+    weight_decay: float = 0.0  # Each step first shrinks the weights by this times the rate.
+    clip_norm: float = 0.0  # If not 0, the longest that a group's gradient may be, as one vector.
     SLOTS: ClassVar[int] = 0
 
     def rate(self, before_round: Any, before_step: Any, after_step: Any) -> Any:
@@ -58,28 +49,14 @@ class Optimizer:
     def shrinkage(self) -> float:
         return self.weight_decay
 
-    def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        info: StepInfo,
-    ) -> None:
-        """Updates `variable` and its slots."""
+    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
+        """Updates `weight` and its slots."""
         raise NotImplementedError
 
 
 class Sgd(Optimizer):
-    def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        info: StepInfo,
-    ) -> None:
-        tf.raw_ops.ResourceApplyGradientDescent(
-            var=variable.handle, alpha=info.rate, delta=gradient
-        )
+    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
+        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=info.rate, delta=gradient)
 
 
 class Adam(Optimizer):
@@ -87,17 +64,11 @@ class Adam(Optimizer):
 
     SLOTS = 2
 
-    def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        info: StepInfo,
-    ) -> None:
+    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
         betas = self.beta1, self.beta2
         first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(
-            var=variable.handle,
+            var=weight.handle,
             m=slots[0].handle,
             v=slots[1].handle,
             beta1_power=first,
@@ -124,15 +95,9 @@ class RmsProp(Optimizer):
 
     SLOTS = 1
 
-    def apply(
-        self,
-        variable: tf.Variable,
-        slots: Sequence[tf.Variable],
-        gradient: tf.Tensor,
-        info: StepInfo,
-    ) -> None:
+    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
         square = slots[0].assign(0.9 * slots[0] + 0.1 * tf.square(gradient))
-        variable.assign_sub(info.rate * gradient * tf.math.rsqrt(square + 1e-7), read_value=False)
+        weight.assign_sub(info.rate * gradient * tf.math.rsqrt(square + 1e-7), read_value=False)
 
 
 OPTIMIZERS: Mapping[str, type[Optimizer]] = {

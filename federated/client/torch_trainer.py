@@ -78,10 +78,8 @@ class TorchTrainer(Trainer):
         rate: float,
     ) -> None:
         """As `torch.optim`'s classes step. Those are slow to load, and we keep their state."""
-        rule, rate = self.optimizer.with_rule(group.optimizer), group.rate * rate
-        positions = [position for position in group.positions if position in gradients]
-        weights = [variables[position] for position in positions]
-        slopes = list(map(gradients.pop, positions))  # So a weight of two groups steps once.
+        rule, positions, slopes = self._share_of(group, gradients)
+        weights, rate = [variables[position] for position in positions], group.rate * rate
         if not positions:
             return
         if rule.clip_norm:
@@ -147,6 +145,5 @@ def _state(steps: int, slots: Sequence[Sequence[torch.Tensor]]) -> OptimizerStat
 
 
 def _metrics(summed: np.ndarray, batches: ClientBatches) -> ClientMetrics:
-    return ClientMetrics(
-        summed * np.float32(batches.labels.shape[1]), np.int64(batches.labels.size)
-    )
+    labels = batches.labels
+    return ClientMetrics(summed * np.float32(labels.shape[1]), np.int64(labels.size))

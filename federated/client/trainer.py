@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from fedgenbench.federated.api.client import Client
+from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.model_factory import Gradients, Group, ModelFactory, Weights
 from fedgenbench.federated.client.optimizers import Optimizer
@@ -73,22 +74,16 @@ NO_PENALTY = QuadraticPenalty()
 class Trainer:
     """A model, and how a client trains it. Each framework has a subclass.
 
-    Attributes:
-      factory: Builds the model.
-      optimizer: The client's optimiser.
-      work: The number of rounds, and the steps and batch size of each.
-      jit_compile: Whether XLA compiles a step. That is faster where entrywise work on large
-        matrices dominates, but makes convolutions several times slower.
-      track_gradients: Whether an `Update` has the mean of the loss's gradients.
-      only: The variable groups that it trains, each on every batch. By default, all, as declared.
+    With `jit_compile`, XLA compiles a step. That is faster where entrywise work on large matrices
+    dominates, but makes convolutions several times slower.
     """
 
     factory: ModelFactory
     optimizer: Optimizer
     work: ClientWork
     jit_compile: bool = False
-    track_gradients: bool = False
-    only: Sequence[str] = ()
+    track_gradients: bool = False  # Whether an `Update` has the mean of the loss's gradients.
+    only: Sequence[str] = ()  # The groups to train, each on every batch; else all, as declared.
 
     TRACEABLE: ClassVar[bool] = False
     """Whether it can train inside a TFF computation."""
@@ -139,6 +134,12 @@ class Trainer:
         apart = [(group.every, (name,)) for name, group in self.groups.items() if group.every]
         return [(1, together)] * bool(together) + sorted(apart, key=lambda turn: turn[0])
 
+    def _share_of(self, group: Group, gradients: Gradients) -> tuple[Optimizer, list[int], Any]:
+        """A group's rule, positions and gradients. It takes them out, so no weight steps twice."""
+        positions = [position for position in group.positions if position in gradients]
+        slopes = list(map(gradients.pop, positions))
+        return self.optimizer.with_rule(group.optimizer), positions, slopes
+
     def batches(self, client: Client) -> ClientBatches:
         """Picks the batches of this round. Runs on the client."""
         size = len(client.examples)
@@ -160,18 +161,19 @@ class Trainer:
             np.float32(len(client.examples)),
         )
 
-    def blank_batches(
-        self, steps: int, classes: int, round_number: int, rng: np.random.Generator
-    ) -> ClientBatches:
-        """For the server, which has no data: black images, with labels of all classes alike."""
+    def update_on_server(
+        self, weights: Weights, optimizer: Any, steps: int, classes: int, federation: Federation
+    ) -> Update:
+        """The server has no data: its batches are black, with labels of all classes alike."""
         size = steps, self.work.batch_size
-        return ClientBatches(
+        batches = ClientBatches(
             np.zeros((*size, *self.factory.shape), np.uint8),
-            rng.integers(classes, size=size, dtype=np.int32),
-            draw_seed(rng),
-            self._progress(round_number),
+            federation.rng.integers(classes, size=size, dtype=np.int32),
+            draw_seed(federation.rng),
+            self._progress(federation.round),
             np.float32(0),
         )
+        return self.update(weights, OptimizerState(*optimizer), batches)
 
     def _progress(self, round_number: int) -> np.ndarray:
         done = (round_number - 1) % self.work.rounds  # Each task restarts the count.

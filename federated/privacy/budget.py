@@ -47,38 +47,23 @@ def epsilon_of(rho: float, delta: float) -> float:
 
 
 class Charge(NamedTuple):
-    """A Gaussian mechanism that has read the data before a method starts.
+    """A Gaussian mechanism that has read the data before a method starts."""
 
-    Attributes:
-      what: Names it in the result's privacy report.
-      rho: Its cost in zCDP for one protected unit, however many rows that has.
-      delta: The chance that it fails, as when a threshold lets one unit's own value through.
-    """
-
-    what: str
-    rho: float
-    delta: float = 0.0
+    what: str  # Names it in the result's privacy report.
+    rho: float  # Its cost in zCDP for one protected unit, however many rows that has.
+    delta: float = 0.0  # The chance that it fails, as when a threshold lets a unit's value through.
 
 
 @dataclasses.dataclass(frozen=True)
 class Budget:
-    """An (ε, δ) guarantee of differential privacy for adding or removing one unit.
-
-    Args:
-      epsilon: The guarantee's ε.
-      delta: The guarantee's δ.
-      unit: What is protected, such as a `"row"` or a `"client"`.
-      rows_per_unit: The most rows that one unit can have.
-      spent_before: What the guarantee covers besides the method, such as learning a schema.
-      gaussian_only: Whether the method forgoes all other mechanisms, and so has more ρ to spend.
-    """
+    """An (ε, δ) guarantee of differential privacy for adding or removing one unit."""
 
     epsilon: float
     delta: float
-    unit: str = "row"
-    rows_per_unit: int = 1
-    spent_before: tuple[Charge, ...] = ()
-    gaussian_only: bool = False
+    unit: str = "row"  # What is protected, such as a row or a client.
+    rows_per_unit: int = 1  # The most that one unit can have.
+    spent_before: tuple[Charge, ...] = ()  # Besides the method's steps, as for learning a schema.
+    gaussian_only: bool = False  # The method forgoes all other mechanisms, and so has more ρ.
 
     def __post_init__(self) -> None:
         if not all(charge.rho >= 0 and charge.delta >= 0 for charge in self.spent_before):
@@ -98,9 +83,8 @@ class Budget:
     def rho(self) -> float:
         """The budget in zCDP that a method's mechanisms may spend on one row.
 
-        Returns:
-          The ρ of (ε, δ), less what was spent before. It is divided by k², since protecting k rows
-          at once costs k² times as much.
+        It is the ρ of (ε, δ), less what was spent before, and divided by k², since protecting k
+        rows at once costs k² times as much.
         """
         before = math.fsum(charge.rho for charge in self.spent_before)
         return (self._whole_rho - before) / self.rows_per_unit**2
@@ -109,16 +93,9 @@ class Budget:
 def noise_scales(
     rho: float, measurements: int, selections: int, fraction: float
 ) -> tuple[float, float]:
-    """Splits ρ between Gaussian measurements and exponential-mechanism selections.
+    """Splits ρ, and returns the σ of each Gaussian measurement and the η of each selection.
 
-    Args:
-      rho: The zCDP budget to spend.
-      measurements: How many measurements there are.
-      selections: How many selections there are.
-      fraction: The part of ρ for measurements. Without selections, they get it all.
-
-    Returns:
-      The σ of each measurement, and the η of each selection.
+    The measurements get `fraction` of it, or all if there are no selections.
     """
     fraction = fraction if selections else 1.0
     eta = math.sqrt(8 * (1 - fraction) * rho / selections) if selections else 0.0

@@ -1,5 +1,6 @@
 """Bounds what one example, or one client, adds to a sum."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ def clipped_sum(
     vectors: Callable[[Any], Any], examples: Any, norm: float, by_client: bool
 ) -> np.ndarray:
     """The sum of `vectors(examples)`, with each entry or else the whole sum clipped to `norm`."""
+    alike = functools.partial(np.allclose, rtol=1e-3, atol=1e-4 * norm, equal_nan=True)
 
     def of(part: Any) -> np.ndarray:
         entries = np.asarray(vectors(part), np.float64)
@@ -26,9 +28,7 @@ def clipped_sum(
         entries = of(part)
         if by_client:
             return entries.sum(axis=0)
-        if len(part) > 1 and not np.allclose(
-            entries[-1], of(part[-1:])[0], 1e-3, 1e-4 * norm, True
-        ):
+        if len(part) > 1 and not alike(entries[-1], of(part[-1:])[0]):
             raise ValueError(
                 "In a private sum, an example's entry must depend on that example alone. This one "
                 "changes with the other examples, or at random."

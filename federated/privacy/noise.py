@@ -15,8 +15,6 @@ _GRID = -50  # Its power of 2. Rounding to it lengthens a sum of 10⁷ numbers b
 
 _KEPT_BITS = 20  # Of a secret's noisy answer, below σ.
 
-SEEDED_CAVEAT = "The noise follows from the seed, so whoever knows that can subtract it."
-
 
 class Noise(typing.Protocol):
     def gaussian(self, values: np.ndarray, sigma: float, key: Key) -> np.ndarray:

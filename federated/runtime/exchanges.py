@@ -10,6 +10,7 @@ import tensorflow_federated as tff
 
 from fedgenbench.federated.runtime import handles
 from fedgenbench.federated.runtime.handles import AtClients
+from fedgenbench.models.chunking import unflatten
 
 Arrays = Sequence[np.ndarray]
 _Signature = tuple[tuple[np.dtype, tuple[int | None, ...]], ...]
@@ -137,17 +138,15 @@ def _bundle(arrays: Arrays) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _unbundle(entries: np.ndarray, shapes: np.ndarray) -> Arrays:
-    pieces = np.split(entries, np.cumsum(shapes.prod(axis=1))[:-1])
-    return [piece.reshape(shape)[()] for piece, shape in zip(pieces, shapes, strict=True)]
+    return [array[()] for array in unflatten(entries, shapes.tolist())]
 
 
 def _bundles_type(signature: _Signature) -> tff.Type:
-    return tff.to_type(
-        tuple(
-            (tff.TensorType(dtype, [None]), tff.TensorType(np.int64, [None, len(shape)]))
-            for dtype, shape in signature
-        )
+    bundles = (
+        (tff.TensorType(dtype, [None]), tff.TensorType(np.int64, [None, len(shape)]))
+        for dtype, shape in signature
     )
+    return tff.to_type(tuple(bundles))
 
 
 def collect(replies: AtClients, like: Arrays) -> list[Arrays]:

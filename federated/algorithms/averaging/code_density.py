@@ -28,12 +28,8 @@ class FedAvgWithDensity(FedAvg):
     Both are fitted from sums over the clients, the mixture by EM. The model's codes must end in
     the row and column of a pixel.
 
-    Args:
-      trainer: The model and the clients' local work.
-      spec: Describes the images.
-      components: Of each class's last mixture. Earlier ones get their share, to save traffic.
-      fitted_at: The shares of training after which it must be able to sample.
-      **options: See `FedAvg`.
+    It can sample after the shares of training in `fitted_at`. Only the last mixtures have all the
+    `components`; earlier ones get their share, to save traffic.
     """
 
     never_private = "fits a density to its clients' codes without noise"
@@ -82,9 +78,8 @@ class FedAvgWithDensity(FedAvg):
                 return latent_density.moments(client.state[_CODES][label], mixture)
 
             summed = functools.partial(federation.sum, moments)
-            return list(
-                latent_density.fit(summed, components, _EM_STEPS, federation.rng, _FIRST_SPREAD)
-            )
+            fit = latent_density.fit(summed, components, _EM_STEPS, federation.rng, _FIRST_SPREAD)
+            return list(fit)
 
         positions = federation.sum(encode, weights)
         mixtures = list(map(mixture_of, range(classes)))
@@ -104,7 +99,6 @@ class FedAvgWithDensity(FedAvg):
             count, counts = np.count_nonzero(labels == label), published["positions"][label]
             pixels = client.rng.choice(counts.size, count, p=counts.ravel() / counts.sum())
             learnt = latent_density.draw(mixtures[label], count, client.rng)
-            codes[labels == label] = np.column_stack(
-                [learnt, *np.unravel_index(pixels, counts.shape)]
-            )
+            places = np.unravel_index(pixels, counts.shape)
+            codes[labels == label] = np.column_stack([learnt, *places])
         return sampling.decode(self.model(published, client), codes, labels)

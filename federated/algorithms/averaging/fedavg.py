@@ -17,7 +17,7 @@ from fedgenbench.federated.aggregators.aggregator import (
     served_weights,
     with_moving_average,
 )
-from fedgenbench.federated.algorithms.base import Strategy, take
+from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.keras_trainer import KerasTrainer, type_of
@@ -47,12 +47,7 @@ class FedAvg(Strategy):
     alike. Control variates are arrays that correct the clients' drift; the server's are stored
     under the key `memory`.
 
-    Args:
-      trainer: The model and the clients' local work.
-      participation: The fraction of the clients drawn for each round.
-      weighted: Whether the mean is weighted by the clients' sizes, which they then send too.
-      stages: Compression, privacy and so on.
-      **options: See `Strategy`.
+    With `weighted`, the mean is weighted by the clients' sizes, which they then send too.
     """
 
     shares_one_model = True
@@ -75,9 +70,8 @@ class FedAvg(Strategy):
         self._weighted = weighted
         zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
         self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
-        plain = self.stages == Stages() and Role.LOCAL not in roles
         self._keeps_optimizer = participation >= _STATEFUL_PARTICIPATION
-        plain = plain and self._keeps_optimizer
+        plain = self.stages == Stages() and Role.LOCAL not in roles and self._keeps_optimizer
         self.fused = trainer.TRACEABLE and plain and not self._needs_all_sizes
         self.personalised = self._reads_clients(trainer.factory.prototype)
 
@@ -119,7 +113,8 @@ class FedAvg(Strategy):
         state, scratch, metrics = self.computation(
             {key: value for key, value in state.items() if key != "average"},
             len(cohort) / len(federation),
-            take(clients, SCRATCH, lambda: self._blank_scratch),
+            # Taking it out frees its memory as soon as the client has computed the new one.
+            clients.map(lambda client: client.state.pop(SCRATCH, self._blank_scratch)),
             clients.map(self.trainer.batches),
         )
         cohort.keep(SCRATCH, scratch)

@@ -20,11 +20,8 @@ class Scaffold(FedAvg):
     the server adds the sum of the changes over N to c. Under plain SGD that is the paper's
     cᵢ − c + (x − y)/(Tη); unlike that formula, it also holds for Adam.
 
-    Args:
-      trainer: The model and the clients' local work.
-      corrected: How many of the last weight arrays have variates: all if None, which is
-        SCAFFOLD; some, which is FedPVR; or 0, which is FedAvg.
-      **options: See `FedAvg`.
+    Only the last `corrected` weight arrays have variates: all if None, which is SCAFFOLD; some,
+    which is FedPVR; or 0, which is FedAvg.
     """
 
     never_private = "needs the exact mean of its clients' gradients, which noise destroys"

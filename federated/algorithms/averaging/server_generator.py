@@ -8,7 +8,7 @@ from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role
-from fedgenbench.federated.client.trainer import OptimizerState, Trainer
+from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.models.setting import Setting
 
@@ -20,11 +20,6 @@ class ServerGenerator(FedAvg):
 
     After each round the server trains that group against the new mean of the others. It has no
     data, so its batches hold blank images, and labels of all classes alike.
-
-    Args:
-      trainer: The model and the clients' local work.
-      classes: Their number.
-      **options: See `FedAvg`.
     """
 
     settings = {
@@ -53,10 +48,8 @@ class ServerGenerator(FedAvg):
 
     def _aggregated(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
         state, metrics = super()._aggregated(state, federation)
-        batches = self._server.blank_batches(
-            self._steps, self._classes, federation.round, federation.rng
-        )
-        update = self._server.update(state["weights"], OptimizerState(*state[_GROUP]), batches)
+        start = state["weights"], state[_GROUP]
+        update = self._server.update_on_server(*start, self._steps, self._classes, federation)
         weights = list(state["weights"])
         for position in self._positions:
             weights[position] = update.weights[position]

@@ -35,11 +35,6 @@ class Ifca(PerCluster):
 
     A model that is tuned on one user cannot be private. So under privacy the k models start as
     copies, and only the noise parts them.
-
-    Args:
-      inner: Gives the trainer, the initial weights and the stages.
-      clusters: The number of models, k.
-      sampling_rule: See `PerCluster`.
     """
 
     settings = MODELS | {
@@ -107,15 +102,14 @@ class Ifca(PerCluster):
 
     def _seed(self, shared: Tree, baseline: np.ndarray, federation: Federation) -> list[Tree]:
         """Makes the k models by fine-tuning the shared one, each on the worst-fitted user left."""
-        models, best = [], np.full(len(federation), np.inf)
         user = int(federation.rng.integers(len(federation)))
-        while True:
-            models.append(self._tune(shared, user, federation))
-            if len(models) == self._clusters:
-                return models
+        models, best = [self._tune(shared, user, federation)], np.full(len(federation), np.inf)
+        while len(models) < self._clusters:
             best = np.minimum(best, self._try(models[-1:], federation)[1])
             best[user] = -np.inf
             user = int(np.argmax((best - baseline) / abs(baseline)))
+            models.append(self._tune(shared, user, federation))
+        return models
 
     def _tune(self, model: Tree, user: int, federation: Federation) -> Tree:
         def update(client: Client, start: Weights, extras: Any) -> Upload:

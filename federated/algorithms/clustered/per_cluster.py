@@ -25,14 +25,9 @@ MODELS = {"training.models": Setting(0, "Clusters to look for; 0 for the true nu
 class PerCluster(Strategy):
     """Each cluster trains apart from the others. With one cluster, this is plain FedAvg.
 
-    The state holds each client's cluster (`assignment`), the `inner` state of each cluster, and
-    after the last round their `densities`.
-
-    Args:
-      inner: How a cluster trains.
-      assignment: Each client's cluster, numbered from 0.
-      sampling_rule: `gaussian` or `mixture`, for a density fitted to a cluster's codes by sums;
-        or `model`, for the model's own sampler.
+    The state holds each client's cluster from 0 (`assignment`), the `inner` state of each cluster,
+    and after the last round their `densities`. Those are fitted to a cluster's codes by sums,
+    unless the `sampling_rule` is the model's own sampler.
     """
 
     def __init__(self, inner: FedAvg, assignment: Sequence[int], *, sampling_rule: str) -> None:
@@ -42,11 +37,8 @@ class PerCluster(Strategy):
 
     def initial_state(self, federation: Federation) -> Tree:
         first, assignment = self._inner.initial_state(federation), self.assign(federation)
-        return {
-            "assignment": assignment,
-            "inner": [first] * (assignment.max() + 1),
-            "densities": {},
-        }
+        inner = [first] * (assignment.max() + 1)
+        return {"assignment": assignment, "inner": inner, "densities": {}}
 
     def assign(self, federation: Federation) -> np.ndarray:
         return self._assignment
@@ -97,9 +89,8 @@ class PerCluster(Strategy):
     def sample(self, published: Tree, client: Client, labels: np.ndarray) -> np.ndarray:
         if self.sampling_rule == "model":
             return super().sample(published, client, labels)
-        density = latent_density.Mixture(
-            *published["densities"][int(published["assignment"][client.index])]
-        )
+        cluster = int(published["assignment"][client.index])
+        density = latent_density.Mixture(*published["densities"][cluster])
         codes = latent_density.draw(density, len(labels), client.rng)
         return sampling.decode(self.model(published, client), codes, labels)
 

@@ -23,12 +23,8 @@ class Clustered(PerCluster):
 
     All models start equal, so that mean is also the first weights plus the mean of all changes.
 
-    Args:
-      inner: How a cluster trains.
-      assignment: Each user's cluster.
-      sync_every: If not 0, the clusters start again from the server's model after every so many
-        rounds. So a run always ends with their own models.
-      sampling_rule: See `PerCluster`.
+    After every `sync_every` rounds, the clusters begin the next from that mean. So a run always
+    ends with their own models.
     """
 
     settings = {

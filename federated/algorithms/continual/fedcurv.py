@@ -54,8 +54,7 @@ class FedCurv(FedAvg):
         round_, trained, diagonal = scratch_of(client).pop("sent", (-1, (), ()))
         if round_ == client.round - 1:
             curvature = [np.maximum(s - f, 0) for s, f in zip(curvature, diagonal, strict=True)]
-            pull = [
-                u - f * (w - x) for u, f, w, x in zip(pull, diagonal, trained, start, strict=True)
-            ]
+            parts = zip(pull, diagonal, trained, start, strict=True)
+            pull = [u - f * (w - x) for u, f, w, x in parts]
         factor = np.float32(2 * self._strength)
         return QuadraticPenalty([factor * s for s in curvature], start, [-factor * u for u in pull])

@@ -10,7 +10,7 @@ import numpy as np
 from fedgenbench.federated.aggregators import sparse
 from fedgenbench.federated.aggregators.aggregator import Stages
 from fedgenbench.federated.aggregators.server_optimizers import ServerSgd
-from fedgenbench.federated.algorithms.base import Strategy, at_every_client
+from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.algorithms.continual import fedweit_client, plateau
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
@@ -54,15 +54,9 @@ class FedWeit(Strategy):
     `models.decomposition` defines the terms. The server's state holds the `base` and the knowledge
     base's newest `entries`, both as packets that are ready to send, and the `live` entries.
 
-    Args:
-      trainer: Its model has `live_entries`, and its `work` covers one task.
-      penalty: The regulariser.
-      by_magnitude: Whether columns are ranked by |m|, which also keeps the most closed gates.
-      participation: The fraction of the clients that train in a round.
-      stages: All but privacy. Compression also holds for the knowledge base, whose entries the
-        server passes on as they arrived.
-      on_plateau: Whether the learning rate falls when the loss on a held-out sixth of the
-        client's examples stops improving.
+    The model has `live_entries`, and the trainer's `work` covers one task. Compression also holds
+    for the knowledge base, whose entries the server passes on as they arrived. Ranking columns
+    `by_magnitude` also keeps the most closed gates.
     """
 
     never_private = "passes each client's task weights to the others, with no sum to hide them"
@@ -121,11 +115,8 @@ class FedWeit(Strategy):
         with federation.phase(BASE_PHASE):
             federation.run(set_up, seed)
         first = factory.initial_weights(np.random.default_rng(seed))
-        state = {
-            "live": factory.with_weights(first).model.live_entries(),
-            "base": [],
-            "entries": [],
-        }
+        live = factory.with_weights(first).model.live_entries()
+        state = {"live": live, "base": [], "entries": []}
         if self._stages.server == ServerSgd() and not self._stages.down.IS_SPARSE:
             return state
         # These stages act on the base's change, so the server must keep all of it.
@@ -186,8 +177,8 @@ class FedWeit(Strategy):
         if task not in self._computations:
             sizes = task, task * everyone
             trainer: Any = self.trainer
-            leaf = fedweit_client.training_leaf(trainer, self._layout, self._penalty, *sizes)
-            self._computations = {task: at_every_client(leaf)}  # Frees the last task's memory.
+            training = fedweit_client.training(trainer, self._layout, self._penalty, *sizes)
+            self._computations = {task: training}  # Frees the last task's memory.
         scratch = clients.map(lambda client: client.state[SCRATCH])
         trained, optimizers, metrics = self._computations[task](
             clients.map(lambda client: fedweit_client.trainable_parts(client.state)),
@@ -212,10 +203,8 @@ class FedWeit(Strategy):
         trained, scratch["optimizer"] = client.state.pop("trained")
         fedweit_client.store_trained(client.state, *trained)
         if self._on_plateau:
-            model, rows = (
-                super().model({}, client),
-                client.examples[: self._validation_size(client)],
-            )
+            model = super().model({}, client)
+            rows = client.examples[: self._validation_size(client)]
             loss = -apply_in_batches(lambda b: model.log_likelihood(b, 1), rows, client.rng).mean()
             rate = self.trainer.optimizer.learning_rate
             scratch["plateau"] = plateau.after(scratch["plateau"], float(loss), rate)
@@ -223,15 +212,12 @@ class FedWeit(Strategy):
     def _packets(
         self, client: Client, matrices: Weights, wanted: Weights, masked: bool, known: Any = ()
     ) -> Tree:
-        live, codec = client.state["live"], self._stages.up
+        live = client.state["live"]
         sent = [a & b if masked else a for a, b in zip(wanted, live, strict=True)]
-        parts = zip(
-            matrices, sent, self._support(live, masked), known or [0] * len(live), strict=True
-        )
-        return [
-            sparse.encode(matrix, entries, support, codec, client.rng, before)
-            for matrix, entries, support, before in parts
-        ]
+        encode = functools.partial(sparse.encode, codec=self._stages.up, rng=client.rng)
+        supports, known = self._support(live, masked), known or [0] * len(live)
+        parts = zip(matrices, sent, supports, known, strict=True)
+        return [encode(*arrays, known=before) for *arrays, before in parts]
 
     def _upload_base(self, client: Client, message: None) -> Tree:
         state = client.state
@@ -271,11 +257,8 @@ class FedWeit(Strategy):
 
     def stored_entries(self, client: Client) -> int:
         """Counts the live entries that are not 0 in the base, or exceed `l1` in an adaptive."""
-        state = client.state
-        layers = [
-            (state["base"], 0.0),
-            *((t["adaptive"], self._penalty.l1) for t in state["tasks"]),
-        ]
+        state, l1 = client.state, self._penalty.l1
+        layers = [(state["base"], 0.0), *((task["adaptive"], l1) for task in state["tasks"])]
         return sum(
             np.count_nonzero((abs(matrix) > least) & live)
             for matrices, least in layers

@@ -84,9 +84,8 @@ def begin_task(
         return (unit.rvs(size, rng) / unit.std() / np.sqrt(size)).astype(np.float32)
 
     fresh = trainer.factory.initial_weights(rng)
-    frozen = dict(
-        zip(layout.rest, finished[-1]["rest"] if finished else state.pop("rest"), strict=True)
-    )
+    earlier = finished[-1]["rest"] if finished else state.pop("rest")
+    frozen = dict(zip(layout.rest, earlier, strict=True))
     task = {
         "gate": [gate(base.shape[1]) for base in state["base"]],
         "adaptive": [base * np.float32(_FIRST_ADAPTIVE_SHARE) for base in state["base"]],
@@ -124,10 +123,10 @@ def store_trained(state: Tree, matrices: Sequence[TrainableParts], rest: Weights
     ]
 
 
-def training_leaf(
+def training(
     trainer: KerasTrainer, layout: Layout, penalty: Penalty, task: int, entries: int
-) -> Any:
-    """Training for one task, as a TensorFlow computation.
+) -> tff.Computation:
+    """Training for one task, as a computation that each client runs alone.
 
     It maps (trainable parts, fixed parts, optimiser, batches, learning-rate scale) to
     (trainable parts, optimiser, metrics).
@@ -175,4 +174,11 @@ def training_leaf(
         metrics = propagate_nan(update.metrics, update.weights)
         return tf.nest.pack_sequence_as(start, update.weights), update.optimizer, metrics
 
-    return train
+    at_clients = (tff.FederatedType(part, tff.CLIENTS) for part in train.type_signature.parameter)
+
+    @tff.federated_computation(tuple(at_clients))
+    def local_round(arguments: Any) -> Any:
+        result = tff.federated_map(train, arguments)
+        return result[0], result[1], result[2]
+
+    return local_round

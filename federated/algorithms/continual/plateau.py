@@ -9,24 +9,18 @@ _LEAST_RATE = 1e-10
 
 
 class Plateau(NamedTuple):
-    """The state of a reduce-on-plateau schedule. Checkpoints store these names.
+    """The state of a reduce-on-plateau schedule. Checkpoints store these names."""
 
-    Attributes:
-      pace: Multiplies the learning rate.
-      best: The lowest validation loss so far.
-      waited: The rounds since the loss last improved or the rate last fell.
-    """
-
-    pace: float = 1.0
-    best: float = math.inf
-    waited: int = 0
+    pace: float = 1.0  # Multiplies the learning rate.
+    best: float = math.inf  # The lowest validation loss so far.
+    waited: int = 0  # The rounds since the loss last improved or the rate last fell.
 
 
 def after(plateau: Plateau, loss: float, learning_rate: float) -> Plateau:
-    lr_scale, best, waited = plateau
+    pace, best, waited = plateau
     if loss < best:
-        return Plateau(lr_scale, loss, 0)
+        return Plateau(pace, loss, 0)
     if waited + 1 < _PATIENCE:
-        return Plateau(lr_scale, best, waited + 1)
-    lr_scale /= _DIVISOR
-    return Plateau(lr_scale if lr_scale * learning_rate >= _LEAST_RATE else 0.0, best, 0)
+        return Plateau(pace, best, waited + 1)
+    pace /= _DIVISOR
+    return Plateau(pace if pace * learning_rate >= _LEAST_RATE else 0.0, best, 0)

@@ -35,14 +35,11 @@ class Mixture:
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> np.ndarray:
         *seeds, choosing = tf.random.split(seed, len(self.components) + 1)
-        chosen = tf.random.stateless_uniform(
-            [len(labels)], choosing, 0, len(seeds), tf.int32
-        ).numpy()
+        chosen = tf.random.stateless_uniform([len(labels)], choosing, 0, len(seeds), tf.int32)
         images = np.zeros((len(labels), *self._factory.shape), np.float32)
         for index in np.unique(chosen):
-            images[chosen == index] = self._model(index).sample(
-                labels[chosen == index], seeds[index]
-            )
+            its = chosen.numpy() == index
+            images[its] = self._model(index).sample(labels[its], seeds[index])
         return images
 
     def live_entries(self) -> list[np.ndarray]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.federated.algorithms.base import Strategy
-from fedgenbench.federated.algorithms.images import private_moments
+from fedgenbench.federated.algorithms.images.private_moments import Measurement
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.model_factory import Role, Weights
-from fedgenbench.federated.client.trainer import OptimizerState, Trainer
+from fedgenbench.federated.client.trainer import Trainer
 from fedgenbench.models.chunking import chunks
 
 _SCALE = 0.15  # So the classes' sizes take 2% of the budget.
@@ -19,9 +19,7 @@ _SCALE = 0.15  # So the classes' sizes take 2% of the budget.
 class DpMerf(Strategy):
     """The clients send their sums before the first round. In the rounds, the server trains alone.
 
-    Args:
-      trainer: A `FeatureMatcher`, and the server's work in a round.
-      classes: Their number.
+    The trainer's model is a `FeatureMatcher`, and its `work` is the server's.
     """
 
     privacy_units = "image", "client"
@@ -41,18 +39,15 @@ class DpMerf(Strategy):
                 examples = client.examples[part]
                 yield model.features_of(examples.images), examples.labels
 
-        sizes, means = private_moments.means(
-            federation, features, groups=self._classes, scale=_SCALE, share=1.0, what=what
-        )
+        sizes, means = Measurement(federation, what, 1.0, _SCALE, self._classes).means(features)
         weights = list(factory.initial_weights(federation.rng))
         weights[factory.prototype.roles.index(Role.BUFFER)] = means.astype(np.float32)
         optimizer = [*self.trainer.fresh_optimizer()]
         return {"weights": weights, "optimizer": optimizer, "sizes": sizes.clip(1e-9)}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        trainer, steps = self.trainer, self.trainer.work.local_steps
-        batches = trainer.blank_batches(steps, self._classes, federation.round, federation.rng)
-        update = trainer.update(state["weights"], OptimizerState(*state["optimizer"]), batches)
+        start, steps = (state["weights"], state["optimizer"]), self.trainer.work.local_steps
+        update = self.trainer.update_on_server(*start, steps, self._classes, federation)
         federation.log(loss=update.metrics.summed_losses[0] / update.metrics.examples)
         return state | {"weights": list(update.weights), "optimizer": [*update.optimizer]}
 

@@ -1,8 +1,8 @@
 """A private Gaussian mixture for each class, fitted from a few noisy sums."""
 
-import functools
+import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,6 +47,7 @@ class _Axes(NamedTuple):
     rest: float
 
 
+@dataclasses.dataclass(eq=False)
 class DpMixture(Protocol):
     """Fits an `ImageMixture` to each class, in one round of several exchanges.
 
@@ -68,28 +69,23 @@ class DpMixture(Protocol):
     personalised = False
     gaussian_only = True
 
-    def __init__(
-        self,
-        spec: Any,
-        *,
-        code_size: int,
-        components: int,
-        margin: float,
-        spread: float,
-        texture: float,
-    ) -> None:
-        super().__init__(spec)
-        self._frequencies = Frequencies(spec.shape)
-        self._code_size, self._components = code_size, components
-        self._margin, self._spread, self._texture = margin, spread, texture
+    spec: Any
+    code_size: int
+    components: int
+    margin: float
+    spread: float
+    texture: float
+
+    def __post_init__(self) -> None:
+        self._frequencies = Frequencies(self.spec.shape)
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        counts = _measure(federation, "the classes' sizes", _labels, groups=self.spec.classes)
+        counts = _measure(federation, "the classes' sizes", groups=self.spec.classes).means(_labels)
         sizes = counts.weights.clip(1e-9)
         signal = sizes * math.sqrt(federation.ledger.budget.rho)
         affordable = np.clip(5 * (signal.sum() / max(len(sizes), 10)) ** (1 / 3), 4, _MOST_AXES)
-        axes = self._principal_axes(federation, self._code_size or round(affordable))
-        parts = self._components or np.rint((signal / 150) ** 0.6).clip(1, _MOST_COMPONENTS)
+        axes = self._principal_axes(federation, self.code_size or round(affordable))
+        parts = self.components or np.rint((signal / 150) ** 0.6).clip(1, _MOST_COMPONENTS)
         classes = np.repeat(np.arange(len(sizes), dtype=np.int32), np.int32(parts))
         mixtures = self._mixtures(federation, axes.variances, classes)
         return {"sizes": sizes, "basis": list(axes.basis), "rest": axes.rest, "mixtures": mixtures}
@@ -98,7 +94,7 @@ class DpMixture(Protocol):
         """Leaves each client with the codes of its images."""
 
         def transform(client: Client, length: int) -> None:
-            pieces = self._frequencies.in_pieces(client.examples, self._margin)
+            pieces = self._frequencies.in_pieces(client.examples, self.margin)
             client.state[SCRATCH] = {"points": np.vstack([p[:, :length].copy() for p in pieces])}
 
         def encode(client: Client, received: Tree) -> None:
@@ -108,10 +104,10 @@ class DpMixture(Protocol):
         length = _FREQUENCIES_FOR_AN_AXIS * size
         federation.run(transform, np.int32(length))
         grey = self._frequencies.of(np.full((1, *self.spec.shape), 0.5, np.float32))[0, :length]
-        mean = grey + _measure(federation, "the mean image", _centred, grey).means[0]
-        far = _measure(federation, "the distance from it", _distances, mean).means[0, 0]
+        mean = grey + _measure(federation, "the mean image").means(_centred, grey).means[0]
+        far = _measure(federation, "the distance from it").means(_distances, mean).means[0, 0]
         scale = _SCALE * np.clip(far, _USUAL_DISTANCE / 20, 4 * _USUAL_DISTANCE)
-        found = _measure_gaussians(federation, "the principal axes", _centred, mean, scale=scale)
+        found = _measure(federation, "the principal axes", scale).gaussians(_centred, mean)
         variances = found.variances[0, :size].clip(1e-3 * scale**2)
         axes, stretch = found.axes[0, :, :size], variances**_FLATTENING
         axes = axes * np.sign(axes.sum(axis=0) + 1e-12)  # Or rounding could flip one.
@@ -124,18 +120,17 @@ class DpMixture(Protocol):
         scale, what = _SCALE * math.sqrt(variances.sum()), "the components' centres"
 
         def moved(centres: np.ndarray, owners: np.ndarray) -> np.ndarray:
-            options = {"groups": len(owners), "scale": scale, "steps": _K_MEANS_STEPS}
-            found = _measure(federation, what, _residuals, (centres, owners), **options)
-            return centres + found.means
+            step = _measure(federation, what, scale, len(owners), _K_MEANS_STEPS)
+            return centres + step.means(_residuals, (centres, owners)).means
 
         each = np.unique(classes)
         centres = moved(np.zeros((len(each), len(variances))), each)[classes]
         centres += federation.rng.normal(0, 0.1 * np.sqrt(variances), centres.shape)
         for _ in range(_K_MEANS_STEPS - 1):
             centres = moved(centres, classes)
-        what, options = "the components' covariances", {"groups": len(classes), "scale": scale}
-        found = _measure_gaussians(federation, what, _residuals, (centres, classes), **options)
-        wide = self._spread**2 * found.variances.clip(1e-6 * scale**2)
+        last = _measure(federation, "the components' covariances", scale, len(classes))
+        found = last.gaussians(_residuals, (centres, classes))
+        wide = self.spread**2 * found.variances.clip(1e-6 * scale**2)
         covariances = (found.axes * wide[:, None]) @ found.axes.transpose(0, 2, 1)
         parts = found.sizes.clip(1e-9), centres + found.means, covariances, centres[:, :0]
         return [[part[classes == label] for part in parts] for label in each]
@@ -152,27 +147,19 @@ class DpMixture(Protocol):
             codes[labels == label] = mixture.draw(np.count_nonzero(labels == label), rng)[0]
         smooth = self._frequencies.images(basis.decode(codes, length)).clip(0, 1)
         # The detail falls off with frequency, and fades where the image is black or white.
-        deviations = self._texture * published["rest"] / np.sqrt(1 + np.arange(length) / size)
+        deviations = self.texture * published["rest"] / np.sqrt(1 + np.arange(length) / size)
         detail = self._frequencies.images(rng.normal(0, deviations, (len(labels), length)))
         return (smooth + 2 * np.sqrt(smooth * (1 - smooth)) * detail).clip(0, 1)
 
 
-def _spend(
-    moments: Callable[..., Any],
+def _measure(
     federation: Federation,
     what: str,
-    view: private_moments.View,
-    message: Tree = (),
-    groups: int = 1,
     scale: float = _USUAL_DISTANCE,
+    groups: int = 1,
     steps: int = 1,
-) -> Any:
-    share = _SHARES[what] / steps
-    return moments(federation, view, message, groups=groups, scale=scale, share=share, what=what)
-
-
-_measure = functools.partial(_spend, private_moments.means)
-_measure_gaussians = functools.partial(_spend, private_moments.gaussians)
+) -> private_moments.Measurement:
+    return private_moments.Measurement(federation, what, _SHARES[what] / steps, scale, groups)
 
 
 def _labels(client: Client, message: Tree) -> Pieces:

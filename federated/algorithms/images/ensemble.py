@@ -18,12 +18,6 @@ class Ensemble(Local):
 
     The server draws each label from the models of the clients that hold it, in proportion to how
     many they hold. A model's `local_variables` stay behind.
-
-    Args:
-      trainer: The model, and the clients' local work.
-      classes: Their number.
-      participation: The fraction of the clients that take part.
-      **options: See `Strategy`.
     """
 
     personalised = False

@@ -1,5 +1,6 @@
 """A Gaussian mixture for each class, fitted by EM from sums over the clients."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ _FEWEST_IMAGES = 50  # For each component.
 _FIRST_SPREAD = 0.5
 
 
+@dataclasses.dataclass(eq=False)
 class FederatedGmm(Protocol):
     """Fits an `ImageMixture` to each class.
 
@@ -42,25 +44,19 @@ class FederatedGmm(Protocol):
     }
     personalised = False
 
-    def __init__(
-        self,
-        spec: Any,
-        *,
-        code_size: int,
-        components: int,
-        margin: float,
-        texture: float,
-        rounds: int,
-        participation: float,
-    ) -> None:
-        super().__init__(spec)
-        self.rounds = rounds
-        self._frequencies = Frequencies(spec.shape)
-        self._code_size, self._components = code_size, components
-        self._margin, self._texture, self._participation = margin, texture, participation
+    spec: Any
+    code_size: int
+    components: int
+    margin: float
+    texture: float
+    participation: float
+    rounds: int
+
+    def __post_init__(self) -> None:
+        self._frequencies = Frequencies(self.spec.shape)
 
     def initial_state(self, federation: Federation) -> Tree:
-        return {"members": np.array(federation.random_cohort(self._participation).members)}
+        return {"members": np.array(federation.random_cohort(self.participation).members)}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         cohort = federation.cohort(state["members"])
@@ -74,14 +70,14 @@ class FederatedGmm(Protocol):
         return state | {"mixtures": [list(maximisation(total)) for total in totals]}
 
     def _vectors(self, examples: Any) -> Iterator[np.ndarray]:
-        return self._frequencies.in_pieces(examples, self._margin)
+        return self._frequencies.in_pieces(examples, self.margin)
 
     def _by_class(self, client: Client) -> Iterator[Iterator[np.ndarray]]:
         labels = client.examples.labels
         return (self._vectors(client.examples[labels == c]) for c in range(self.spec.classes))
 
     def _start(self, cohort: Federation) -> Tree:
-        length = max(_PCA_FREQUENCIES, self._code_size)
+        length = max(_PCA_FREQUENCIES, self.code_size)
 
         def moments(client: Client, message: None) -> list[Sums]:
             parts = (vectors[:, :length] for vectors in self._vectors(client.examples))
@@ -95,8 +91,8 @@ class FederatedGmm(Protocol):
             return [expectation(of_class, of_class[:, :0], None) for of_class in leading]
 
         (total,) = _summed(cohort, moments)
-        basis, images = list(Basis.fit(total.moments, self._code_size)), round(total.counts[0])
-        per_image, mixtures = min(self._components / max(images, 1), 1 / _FEWEST_IMAGES), []
+        basis, images = list(Basis.fit(total.moments, self.code_size)), round(total.counts[0])
+        per_image, mixtures = min(self.components / max(images, 1), 1 / _FEWEST_IMAGES), []
         for of_class in _summed(cohort, encode, basis):
             count = max(1, round(of_class.counts[0] * per_image))
             gaussian = maximisation(of_class).of_codes
@@ -126,7 +122,7 @@ class FederatedGmm(Protocol):
             wanted = np.flatnonzero(labels == label)
             codes, residuals = ImageMixture(*published[1][label]).draw(len(wanted), client.rng)
             vectors[wanted] = basis.decode(codes, length)
-            vectors[wanted, : residuals.shape[1]] += self._texture * residuals
+            vectors[wanted, : residuals.shape[1]] += self.texture * residuals
         return self._frequencies.images(vectors).clip(0, 1)
 
 

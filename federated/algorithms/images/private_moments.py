@@ -6,6 +6,7 @@ gives a weighted mean, in which far points count for less. Under privacy by clie
 whole sum is scaled to length 1 as well, which leaves such ratios as they are.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -41,41 +42,52 @@ class Gaussians(NamedTuple):
     axes: np.ndarray
 
 
-def means(
-    federation: Federation,
-    view: View,
-    message: Tree = (),
-    *,
-    groups: int,
-    scale: float,
-    share: float,
-    what: str,
-) -> Means:
-    """Spends a `share` of the budget on one sum. `scale` should be below the points' length."""
-    sums, sigma = _noisy_sums(federation, _sum, view, message, groups, scale, share, what)
-    return Means(sums[:, 0], scale * sums[:, 1:] / sums[:, :1].clip(_LEAST_WEIGHT * sigma))
+@dataclasses.dataclass(frozen=True)
+class Measurement:
+    """Each call spends a `share` of the budget on one sum, which the report lists as `what`.
 
+    `scale` should be below the points' length.
+    """
 
-def gaussians(
-    federation: Federation,
-    view: View,
-    message: Tree = (),
-    *,
-    groups: int,
-    scale: float,
-    share: float,
-    what: str,
-) -> Gaussians:
-    """Like `means`, with a sum of the directions' outer products."""
-    sums, sigma = _noisy_sums(federation, _products, view, message, groups, scale, share, what)
-    products = np.array(list(map(_unpacked, sums)))
-    weights = products[:, :1, 0].clip(_LEAST_WEIGHT * sigma)
-    centres = products[:, 0, 1:] / weights
-    scatter = products[:, 1:, 1:] - weights[:, None] * centres[:, None] * centres[:, :, None]
-    values, axes = np.linalg.eigh(scatter)
-    variances = without_noise(values, sigma / math.sqrt(2)).clip(0) * scale**2 / weights
-    sizes = np.trace(products, axis1=1, axis2=2)
-    return Gaussians(sizes, scale * centres, variances[:, ::-1], axes[:, :, ::-1])
+    federation: Federation
+    what: str
+    share: float
+    scale: float
+    groups: int = 1
+
+    def means(self, view: View, message: Tree = ()) -> Means:
+        sums, sigma = self._noisy_sums(lambda directions: directions.sum(axis=0), view, message)
+        return Means(sums[:, 0], self.scale * sums[:, 1:] / sums[:, :1].clip(_LEAST_WEIGHT * sigma))
+
+    def gaussians(self, view: View, message: Tree = ()) -> Gaussians:
+        """From a sum of the directions' outer products."""
+        sums, sigma = self._noisy_sums(_products, view, message)
+        products = np.array(list(map(_unpacked, sums)))
+        weights = products[:, :1, 0].clip(_LEAST_WEIGHT * sigma)
+        centres = products[:, 0, 1:] / weights
+        scatter = products[:, 1:, 1:] - weights[:, None] * centres[:, None] * centres[:, :, None]
+        values, axes = np.linalg.eigh(scatter)
+        variances = without_noise(values, sigma / math.sqrt(2)).clip(0) * self.scale**2 / weights
+        sizes = np.trace(products, axis1=1, axis2=2)
+        return Gaussians(sizes, self.scale * centres, variances[:, ::-1], axes[:, :, ::-1])
+
+    def _noisy_sums(
+        self, summed: Callable[[np.ndarray], np.ndarray], view: View, message: Tree
+    ) -> tuple[np.ndarray, float]:
+        """A row for each group, and the deviation of the noise."""
+        budget = self.federation.ledger.budget
+
+        def step(client: Client, received: Tree) -> np.ndarray:
+            total = np.zeros(())
+            for points, group in view(client, received[1]):
+                lifted = np.hstack([np.full((len(points), 1), received[0]), points], dtype=float)
+                directions = lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
+                total = total + [summed(directions[group == index]) for index in range(self.groups)]
+            return total / (np.linalg.norm(total) or 1) if budget.unit == "client" else total
+
+        sent = np.float64(self.scale), message
+        noisy = self.federation._noisy_sum(step, sent, 1.0, self.share, self.what)
+        return noisy, 1 / math.sqrt(2 * self.share * budget.rho)
 
 
 def without_noise(values: np.ndarray, sigma: float) -> np.ndarray:
@@ -85,35 +97,6 @@ def without_noise(values: np.ndarray, sigma: float) -> np.ndarray:
     """
     gaps = values[..., :, None] - values[..., None, :]
     return values - 2 * sigma**2 * np.sum(gaps / (gaps**2 + (_SMOOTHING * sigma) ** 2), axis=-1)
-
-
-def _noisy_sums(
-    federation: Federation,
-    summed: Callable[[np.ndarray], np.ndarray],
-    view: View,
-    message: Tree,
-    groups: int,
-    scale: float,
-    share: float,
-    what: str,
-) -> tuple[np.ndarray, float]:
-    """A row for each group, and the deviation of the noise."""
-    budget = federation.ledger.budget
-
-    def step(client: Client, received: Tree) -> np.ndarray:
-        total = np.zeros(())
-        for points, group in view(client, received[1]):
-            lifted = np.hstack([np.full((len(points), 1), received[0]), points], dtype=np.float64)
-            directions = lifted / np.linalg.norm(lifted, axis=1, keepdims=True)
-            total = total + [summed(directions[group == index]) for index in range(groups)]
-        return total / (np.linalg.norm(total) or 1) if budget.unit == "client" else total
-
-    noisy = federation._noisy_sum(step, (np.float64(scale), message), 1.0, share, what)
-    return noisy, 1 / math.sqrt(2 * share * budget.rho)
-
-
-def _sum(directions: np.ndarray) -> np.ndarray:
-    return directions.sum(axis=0)
 
 
 def _products(directions: np.ndarray) -> np.ndarray:

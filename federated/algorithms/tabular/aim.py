@@ -9,7 +9,7 @@ from fedgenbench.federated.algorithms.tabular.marginal_method import MarginalMet
 from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.privacy.ledger import Step
-from fedgenbench.models import marginals, private_pgm
+from fedgenbench.models import marginals
 from fedgenbench.models.marginals import Marginal
 
 Answers = Callable[[Marginal], np.ndarray]
@@ -28,6 +28,10 @@ class Allowance(NamedTuple):
 class AimMethod(MarginalMethod):
     """AIM's steps, on any source of exact counts: one client's rows, or a pool of clients."""
 
+    EXACT_SIZE = False
+    """Whether errors are computed at the true number of rows. One row changes that number too,
+    which doubles their sensitivity."""
+
     def measure_columns(
         self, answers: Answers, members: Sequence[int], step: Step, sigma: float
     ) -> Tree:
@@ -45,31 +49,19 @@ class AimMethod(MarginalMethod):
         return Allowance(selection, measurement, state["sigma"], self.max_cells(federation))
 
     def improve(
-        self,
-        state: Tree,
-        answers: Answers,
-        members: Sequence[int],
-        allowance: Allowance,
-        exact_size: bool = False,
+        self, state: Tree, answers: Answers, members: Sequence[int], allowance: Allowance
     ) -> tuple[Tree, Marginal, bool]:
-        """Chooses one marginal, measures it with noise, and refits the model.
-
-        With `exact_size`, errors are computed at the true number of rows. One row changes that
-        number too, which doubles their sensitivity.
-
-        Returns:
-          The new state, the chosen marginal, and whether the model barely changed.
-        """
+        """Measures one marginal. Returns the new state, that marginal, and whether it stalled."""
         model = self.table_model(state)
         allowed = self.within_cap(state["fit"], self.candidates, allowance.max_cells)
-        size = answers(self.columns[0]).sum() if exact_size else state["rows"]
+        size = answers(self.columns[0]).sum() if self.EXACT_SIZE else state["rows"]
         errors = [abs(answers(q) - size * model.marginal(q)).sum() for q in allowed]
         scores = self.scores(allowed, errors, allowance.sigma)
-        sensitivity = (1 + exact_size) * self.max_weight(allowed)
+        sensitivity = (1 + self.EXACT_SIZE) * self.max_weight(allowed)
         chosen = allowed[allowance.selection.choose(scores, sensitivity, members)]
 
         noisy = allowance.measurement.add_noise(answers(chosen), members)
-        rule = "noisy_size" if exact_size else "plain"
+        rule = "noisy_size" if self.EXACT_SIZE else "plain"
         fit = self.refitted(with_counts(state, chosen, noisy, allowance.sigma, rule)["fit"])
         return state | {"fit": fit}, chosen, self.barely_moved(state["fit"], fit, [chosen])[0]
 
@@ -85,9 +77,8 @@ class LocalAim(AimMethod):
 
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
         def measure(client: Client, message: None) -> None:
-            client.state.update(
-                self.measure_columns(self._answers(client), [client.index], step, sigma)
-            )
+            answers = self._answers(client)
+            client.state.update(self.measure_columns(answers, [client.index], step, sigma))
 
         federation.run(measure)
         return {}
@@ -96,9 +87,8 @@ class LocalAim(AimMethod):
         allowance = self.spend(state, federation)
 
         def improve(client: Client, message: None) -> np.int32:
-            improved, _, stalled = self.improve(
-                client.state, self._answers(client), [client.index], allowance
-            )
+            answers, members = self._answers(client), [client.index]
+            improved, _, stalled = self.improve(client.state, answers, members, allowance)
             client.state.update(improved)
             return np.int32(stalled)
 
@@ -107,9 +97,6 @@ class LocalAim(AimMethod):
             return state, 2 * federation.sum(improve) >= len(federation)
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
-        def refit(client: Client, message: None) -> None:
-            fit = private_pgm.refitted(client.state["fit"], self.sizes, self.plan.final_iterations)
-            client.state["fit"] = fit
-
-        federation.run(refit)
+        finish = super().finish
+        federation.run(lambda client, _: client.state.update(finish(client.state, federation)))
         return state

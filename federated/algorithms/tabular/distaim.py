@@ -26,13 +26,9 @@ class PoolMethod(AimMethod):
     def answers(self, state: Tree) -> Answers:
         return state["pool"].__getitem__
 
-    def iterate_on_pool(
-        self, state: Tree, federation: Federation, exact_size: bool
-    ) -> tuple[Tree, bool]:
+    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         allowance, members = self.spend(state, federation), state["members"]
-        state, chosen, stalled = self.improve(
-            state, self.answers(state), members, allowance, exact_size
-        )
+        state, chosen, stalled = self.improve(state, self.answers(state), members, allowance)
         return state | {"choices": [*state["choices"], (chosen, members)]}, stalled
 
     def finish(self, state: Tree, federation: Federation) -> Tree:
@@ -42,10 +38,12 @@ class PoolMethod(AimMethod):
 class DistAim(PoolMethod):
     """Each round, a cohort joins the pool, and the servers take one step of AIM on it."""
 
+    EXACT_SIZE = True
+
     def start(self, federation: Federation, step: Step, sigma: float) -> Tree:
         state = self.start_on_cohorts(federation, step, sigma, "noisy_size")
         return state | {"pool": {}, "members": [], "choices": []}
 
     def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
         state = self.with_newcomers(state, federation.independent_cohort(self.plan.participation))
-        return self.iterate_on_pool(state, federation, exact_size=True)
+        return super().iterate(state, federation)

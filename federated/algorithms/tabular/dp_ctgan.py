@@ -14,7 +14,7 @@ from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.federated.privacy.budget import noise_scales
 from fedgenbench.models import marginals
 from fedgenbench.models.base import draw_seed
-from fedgenbench.models.chunking import chunks
+from fedgenbench.models.chunking import chunks, unflatten
 from fedgenbench.models.ctgan import Ctgan
 from fedgenbench.models.setting import Setting
 
@@ -65,12 +65,9 @@ class DpCtgan(Protocol):
         met = federation.cohort(sorted({member for drawn in cohorts for member in drawn.members}))
         with federation.phase("start_up"):
             total = met.sum(count) if by_client else met.secure_sum(count, bits=COUNT_BITS)
-        noisy = [
-            step.add_noise(part, met.members) for part in np.split(total, np.cumsum(sizes)[:-1])
-        ]
-        units = (
-            max(1.0, float(np.mean([part.sum() for part in noisy]))) * len(federation) / len(met)
-        )
+        parts = np.split(total, np.cumsum(sizes)[:-1])
+        noisy = [step.add_noise(part, met.members) for part in parts]
+        units_met = max(1.0, float(np.mean([part.sum() for part in noisy])))
         kept = [part.clip(1e-6) for part in noisy]
 
         sampling = 1.0 if by_client else self._sampling
@@ -83,22 +80,19 @@ class DpCtgan(Protocol):
             "generator": generator,
             "critic": critic,
             "shares": np.concatenate([part / part.sum() for part in kept]),
-            "units": units,
+            "units": units_met * len(federation) / len(met),
         }
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        gan = self._gan
-        rng = federation.rng
+        gan, rng = self._gan, federation.rng
         cohort = federation.independent_cohort(self._participation)
         by_client = federation.ledger.budget.unit == "client"
         sampling = 1.0 if by_client else self._sampling
 
         def gradients(client: Client, critic: list[np.ndarray]) -> np.ndarray:
             rows = client.examples[client._poisson_sample(self._sampling)]
-            inputs = gan.real_inputs(rows, client.rng)
-            total = gan.clipped_gradients(
-                _tensors(critic), tf.constant(inputs), tf.ones(())
-            ).numpy()
+            inputs = tf.constant(gan.real_inputs(rows, client.rng))
+            total = gan.clipped_gradients(_tensors(critic), inputs, tf.ones(())).numpy()
             return total / np.float32(max(1, len(rows)) if by_client else 1)
 
         summed = cohort.sum(gradients, state["critic"]["weights"])
@@ -118,12 +112,8 @@ class DpCtgan(Protocol):
 
     def _descended(self, network: Tree, gradient: np.ndarray) -> Tree:
         moments, flat = self._optimizer.step(network["moments"], gradient.astype(np.float32))
-        weights = network["weights"]
-        moves = np.split(flat, np.cumsum([array.size for array in weights])[:-1])
-        moved = [
-            array - move.reshape(array.shape) for array, move in zip(weights, moves, strict=True)
-        ]
-        return {"weights": moved, "moments": moments}
+        moves = unflatten(flat, [array.shape for array in network["weights"]])
+        return {"weights": list(map(np.subtract, network["weights"], moves)), "moments": moments}
 
     def publish(self, state: Tree) -> Tree:
         return {"weights": state["generator"]["weights"], "shares": state["shares"]}

@@ -127,10 +127,9 @@ class NaiveFlaim(MarginalMethod):
 
         def choose(client: Client, received: Tree) -> np.ndarray:
             options, ids, chosen = shared, [client.index], []
+            own, references = client.examples, received["references"]
             while True:
-                scores, bound = self.score_rows(
-                    client.examples, options, received["references"], sigma
-                )
+                scores, bound = self.score_rows(own, options, references, sigma)
                 chosen.append(options.allowed[selection.choose(scores, bound, ids)])
                 if local is None or len(chosen) == steps:
                     indices = list(map(self.candidates.index, dict.fromkeys(chosen)))

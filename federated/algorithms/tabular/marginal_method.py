@@ -27,22 +27,15 @@ COUNT_BITS = 24
 """The width of a count in a secure sum, which bounds the rows of a table."""
 
 ANNEALED = 0
+"""For `rounds`: the noise is lowered until the budget runs out."""
+
 _ANNEALED_ROUNDS_A_COLUMN = 8
 _MEAN_NOISE = math.sqrt(2 / math.pi)
 
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
-    """How a method spends its budget and its time.
-
-    Attributes:
-      rounds: Their number, or `ANNEALED` to lower the noise until the budget runs out.
-      participation: The fraction of the clients in a cohort.
-      measuring_share: The fraction of the budget for measuring, rather than for choosing.
-      model_megabytes: The size in MiB that the model may reach once all the budget is spent.
-      iterations: The optimiser's iterations when the model is refitted after a round.
-      final_iterations: Its iterations for the last fit.
-    """
+    """How a method spends its budget and its time: the settings below, and a cohort's share."""
 
     rounds: int = 1
     participation: float = 1.0
@@ -204,14 +197,10 @@ class MarginalMethod(Protocol):
         old, new = (self.table_model({"fit": fit}) for fit in (before, after))
         verdicts = []
         for q in measured:
-            gained = sum(
-                sign * fit[q].precision for sign, fit in ((1, after), (-1, before)) if q in fit
-            )
-            moved = abs(new.marginal(q) - old.marginal(q)).sum()
-            # A measurement that was dropped is all noise.
-            verdicts.append(
-                gained <= 0 or moved <= _MEAN_NOISE * len(after[q].shares) * gained**-0.5
-            )
+            now, earlier = (fit[q].precision if q in fit else 0 for fit in (after, before))
+            gained, moved = now - earlier, abs(new.marginal(q) - old.marginal(q)).sum()
+            dropped = gained <= 0  # Such a measurement is all noise.
+            verdicts.append(dropped or moved <= _MEAN_NOISE * len(after[q].shares) * gained**-0.5)
         return verdicts
 
 

@@ -6,11 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.tabular.marginal_method import (
-    FITTING,
-    Plan,
-    with_counts,
-)
+from fedgenbench.federated.algorithms.tabular.marginal_method import FITTING, Plan, with_counts
 from fedgenbench.federated.algorithms.tabular.pooled_aim import PooledAim
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.federation import Federation

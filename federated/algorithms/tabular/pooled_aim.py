@@ -66,6 +66,3 @@ class PooledAim(PoolMethod):
 
     def table_model(self, state: Tree) -> Any:
         return super().table_model(state) if "fit" in state else None
-
-    def iterate(self, state: Tree, federation: Federation) -> tuple[Tree, bool]:
-        return self.iterate_on_pool(state, federation, exact_size=False)

@@ -131,14 +131,8 @@ def test_without_noise_the_moments_are_the_weighted_ones(runtime):
     def view(client, message):
         yield points, np.zeros(500)
 
-    found = private_moments.gaussians(
-        federation_of(runtime, [DIGITS], SeededNoise(0), epsilon=1e9),
-        view,
-        groups=1,
-        scale=2.0,
-        share=1.0,
-        what="moments",
-    )
+    federation = federation_of(runtime, [DIGITS], SeededNoise(0), epsilon=1e9)
+    found = private_moments.Measurement(federation, "moments", share=1.0, scale=2.0).gaussians(view)
     weights, (axes,) = 1 / (4 + np.square(points).sum(axis=1)), found.axes
     assert found.sizes == pytest.approx([500], abs=0.01)
     assert np.allclose(found.means[0], np.average(points, 0, weights), atol=1e-3)

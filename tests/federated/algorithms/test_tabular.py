@@ -156,11 +156,9 @@ def fitted(method, rng):
 def scores_of(kind, rows, seed):
     rng, plan = np.random.default_rng(seed), Plan(1, iterations=8)
     if kind in ("central", "distaim"):
-        method, step = LocalAim(SPEC, plan), Recorder()
+        method, step = (DistAim if kind == "distaim" else LocalAim)(SPEC, plan), Recorder()
         answers = lambda q: marginals.counts(rows, SIZES, q)  # noqa: E731
-        method.improve(
-            fitted(method, rng), answers, [0], Allowance(step, step, 1.0, 1e6), kind == "distaim"
-        )
+        method.improve(fitted(method, rng), answers, [0], Allowance(step, step, 1.0, 1e6))
         return step.seen
     method = flaim(kind, plan)
     if kind is OracleFlaim:
