@@ -79,7 +79,7 @@ def test_blank_samples_have_no_score(runtime, digits):
     run, (train, unseen, fresh) = types.SimpleNamespace(runtime=runtime, job=job), digits
     parts = Parts([images(0 * fresh)], [images(train)], [images(unseen)])
     scores = memorisation.score(run=run, parts=parts, rng=np.random.default_rng(0))
-    assert scores["memorisation"] == "its samples are too few or too alike"
+    assert scores == "its samples are too few or too alike"
 
 
 def test_clients_with_nothing_held_out_do_not_bias_it(runtime):

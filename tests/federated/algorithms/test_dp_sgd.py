@@ -23,14 +23,17 @@ ROWS = [np.array([[0, 0], [3, 4], [300, 0]]), np.zeros((0, 2), int), np.array([[
 
 
 class Mean(Model):
-    """Its counter would let one row change the next one's gradient, were it not reset."""
+    """Its counter would let one row change the next one's gradient, were it not reset.
+
+    It skips rows of zeros, or the model would be refused as soon as it is built.
+    """
 
     def __init__(self):
         super().__init__()
         self.centre, self.seen = tf.Variable(tf.zeros(2)), tf.Variable(0, trainable=False)
 
     def loss(self, batch):
-        seen = tf.cast(self.seen.assign_add(1), tf.float32)
+        seen = tf.cast(self.seen.assign_add(tf.sign(tf.reduce_max(batch.rows))), tf.float32)
         return seen * 0.5 * tf.reduce_sum((self.centre - tf.cast(batch.rows, tf.float32)) ** 2)
 
 
@@ -51,7 +54,7 @@ def torch_trainer(work):
             self.register_buffer("seen", torch.tensor(0))
 
         def loss(self, batch):
-            self.seen = self.seen + 1
+            self.seen = self.seen + batch.rows.max().sign()
             return self.seen * 0.5 * (self.centre - batch.rows).square().sum()
 
     return TorchTrainer(ModelFactory(TorchMean, (2,), TorchInstance), Sgd(1.0), work)
