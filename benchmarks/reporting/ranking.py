@@ -11,13 +11,6 @@ from fedgenbench.benchmarks.core import upgrade
 from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
-from fedgenbench.benchmarks.core.upgrade import (
-    IMPLIED,
-    benchmark_settings,
-    in_effect,
-    side_settings,
-    training_key,
-)
 
 PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
 SIGNIFICANCE = 0.05
@@ -154,7 +147,7 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Any, list
 def rules(run: Result) -> str:
     """All that must agree before two runs may share a table, privacy aside."""
     names = run.benchmark, run.benchmark_version, run.preset, run.provenance["data_hash"]
-    return json.dumps([*names, benchmark_settings(run)], sort_keys=True)
+    return json.dumps([*names, upgrade.benchmark_settings(run)], sort_keys=True)
 
 
 def guarantee_of(run: Result) -> Guarantee:
@@ -182,7 +175,7 @@ def kept_apart(run: Result, other: Result) -> list[str]:
         return [f"version {run.benchmark_version}, not {other.benchmark_version}"]
     ours, theirs = ({"preset": r.preset, "dataset": Path(r.dataset).name} for r in (run, other))
     if ours == theirs:
-        ours, theirs = benchmark_settings(run), benchmark_settings(other)
+        ours, theirs = upgrade.benchmark_settings(run), upgrade.benchmark_settings(other)
     named = [f"{n}={ours.get(n)}, not {theirs.get(n)}" for n in _varied([ours, theirs])]
     return named or ["other data"] * (rules(run) != rules(other))
 
@@ -215,7 +208,8 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
             board.notes.append(f"NOT PRIVATE: {', '.join(plain)}.")
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [
-            benchmark_settings(b.first) | {"dataset": Path(b.first.dataset).name} for b in alike
+            upgrade.benchmark_settings(b.first) | {"dataset": Path(b.first.dataset).name}
+            for b in alike
         ]
         texts = _differences(traits)
         for board, text in zip(alike, texts, strict=True):
@@ -229,9 +223,9 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
 
     def traits(run: Result) -> dict[str, Any]:
         usual_name = run.provenance.get("renamed_from", run.generator)
-        aside = side_settings(run)
+        aside = upgrade.side_settings(run)
         settings = {name: value for name, value in run.settings.items() if name not in aside}
-        return in_effect(settings) | {"generator": usual_name, "code": code_of(run)[:6]}
+        return upgrade.in_effect(settings) | {"generator": usual_name, "code": code_of(run)[:6]}
 
     board = Board([], guarantee, personalised)
     by_name = _grouped(runs, lambda run: (run.generator, is_published(run)))
@@ -243,8 +237,8 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
             extra = _listed(text, "external" * seeds[0].external, "published" * mixed)
             label = f"{name} ({extra})" if extra else name
             board.rows.append(Row(label, _distinct(seeds, label, board.notes)))
-    names = dict.fromkeys(n for run in board.runs for n in side_settings(run))
-    aside = [{n: run.settings.get(n, IMPLIED.get(n)) for n in names} for run in board.runs]
+    names = dict.fromkeys(n for run in board.runs for n in upgrade.side_settings(run))
+    aside = [{n: run.settings.get(n, upgrade.IMPLIED.get(n)) for n in names} for run in board.runs]
     if varied := _varied(aside):
         board.notes.append(
             f"These runs differ in {', '.join(varied)}. That cannot move a rank, but it can "
@@ -259,7 +253,9 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
     by_seed = _grouped(runs, lambda run: run.folder if run.seed is None else run.seed)
     for *earlier, last in by_seed.values():
         # Another scoring of one trained generator is no repeat.
-        if earlier := [run for run in earlier if training_key(run) != training_key(last)]:
+        if earlier := [
+            run for run in earlier if upgrade.training_key(run) != upgrade.training_key(last)
+        ]:
             passed = ", ".join(f"{run.folder.name} ({run.status})" for run in earlier)
             notes.append(f"{label}, seed {last.seed}, was run again since {passed}.")
     return sorted((repeats[-1] for repeats in by_seed.values()), key=lambda run: run.seed or 0)
