@@ -97,6 +97,8 @@ def restored(
     job, edits = job_of(result, generator, benchmark, dataset, data_dir, only_to_draw=True)
     for warning in edits.values():
         progress.say(f"warning: {warning}")
+    if "withheld" in result.provenance and not result.privacy:
+        progress.say(f"warning: {result.generator} is NOT PRIVATE, and can give your data away.")
     job = dataclasses.replace(job, training_seed=job.seed, seed=job.seed if seed is None else seed)
     benchmark = registry.implementation(job.benchmark)
 

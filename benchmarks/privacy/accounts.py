@@ -9,20 +9,24 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import numpy as np
+import pandas as pd
 import platformdirs
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.privacy import journal
-from fedgenbench.data import files
+from fedgenbench.data import examples, files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.images import folders
-from fedgenbench.data.tables import user_tables
+from fedgenbench.data.tables import coins, user_tables
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.federated.privacy.budget import epsilon_of, rho_of
 
 FORMAT_VERSION = 1
 _IMAGE_DIGITS = 12  # Of each image's digest, since there are many.
+_RUN, _MOST_RUNS = 32, 200
 _ROUNDING = 1e-6
 _TICKET = Path(journal.FOLDER, "ticket")
 
@@ -106,6 +110,8 @@ def _limit(entry: Entry) -> float:
 
 def _admit(entry: Entry, entries: Sequence[Entry]) -> None:
     earlier = _related(entries, set(entry["identities"]))
+    if earlier and entry["delta"] > (first := earlier[0]["delta"]):  # Or δ could buy back ε.
+        raise InputError(f"This data was released before at δ = {first:g}. Use no larger δ.")
     total = _spent([*earlier, entry])["epsilon"]
     if total <= _limit(entry) + _ROUNDING:
         return
@@ -134,15 +140,30 @@ def _spent(entries: Sequence[Entry]) -> dict[str, Any]:
 
 
 def _digests(job: Job) -> list[str]:
+    """Those of its files, and those of its content, which outlast another way of saving it."""
     path = Path(job.dataset)
     if job.benchmark.kind == "tables":
-        return list(map(files.digest, user_tables.table_files(path)))
+        saved = list(map(files.digest, user_tables.table_files(path)))
+        return saved + _row_digests(coins.row_hashes(job.data.own.source))
     sources = folders.image_files(path) if path.is_dir() else [path]
-    return sorted({files.digest(source)[:_IMAGE_DIGITS] for source in sources})
+    pixels = (examples.fingerprint(image) for held in job.data.train for image in held.packed)
+    return sorted({digest[:_IMAGE_DIGITS] for digest in (*map(files.digest, sources), *pixels)})
+
+
+def _row_digests(rows: np.ndarray) -> list[str]:
+    """One of all rows in any order, and the least of those of runs of rows that differ enough.
+
+    Single rows would not do: two hospitals can well have one alike.
+    """
+    runs = sliding_window_view(rows, min(_RUN, len(rows)))
+    changes = np.convolve(rows[1:] != rows[:-1], np.ones(runs.shape[1] - 1 or 1), "valid")
+    weights = pd.util.hash_array(np.arange(runs.shape[1]))
+    telling = np.unique((runs @ weights)[: len(changes)][changes >= _RUN / 4])
+    return [examples.fingerprint(np.sort(rows)), *map("{:016x}".format, telling[:_MOST_RUNS])]
 
 
 def _related(entries: Sequence[Entry], identities: set[str]) -> list[Entry]:
-    """Follows data through edits and moves, by its path and by the digests of its files."""
+    """Follows data through edits and moves, by its path and by its digests."""
     related = [entry for entry in entries if identities.intersection(entry["identities"])]
     wider = identities.union(*(entry["identities"] for entry in related))
     return related if wider == identities else _related(entries, wider)

@@ -51,7 +51,7 @@ def markdown(views: Sequence[View], notes: Sequence[str]) -> str:
     blocks = []
     for view in views:
         title = f"## {escape_markdown(view.board.title)}"
-        blocks += [title, escape_markdown(view.board.source), markdown_table(view)]
+        blocks += [title, escape_markdown(f"Data: {view.board.source}."), markdown_table(view)]
         blocks += map(escape_markdown, view.notes)
     return "\n\n".join([*blocks, *map(escape_markdown, notes)]) + "\n"
 
@@ -75,7 +75,7 @@ def _caption(view: View, bold: bool) -> str:
     over = f"{seeds[0]} to {seeds[-1]}" if len(seeds) > 1 else seeds[0]
     spread = f" Mean ± standard deviation over {over} seeds." * (seeds[-1] > 1)
     best = " The best ranked values are bold." * bold
-    return f"{board.title}. {board.source}{spread}{best}"
+    return f"{board.title}. Data: {board.source}.{spread}{best}"
 
 
 def _latex_table(view: View, label: str) -> list[str]:

@@ -98,7 +98,9 @@ class Board:
 
     @property
     def source(self) -> str:
-        return f"Data: {self.first.provenance['data_source']}."
+        """That of own data is only its name, since a description has exact counts."""
+        first = self.first
+        return Path(first.dataset).name if on_own_data(first) else first.provenance["data_source"]
 
     @property
     def score_names(self) -> list[str]:
@@ -204,7 +206,8 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
     budgeted = {rules(board.first) for board in boards if board.guarantee}
     for board in boards:
         plain = [row.name for row in board.rows if not any(map(guarantee_of, row.runs))]
-        if plain and rules(board.first) in budgeted and not one_budget(board.first):
+        of_tables = one_budget(board.first)  # Each such run has a note that says so.
+        if plain and (on_own_data(board.first) if of_tables else rules(board.first) in budgeted):
             board.notes.append(f"NOT PRIVATE: {', '.join(plain)}.")
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [

@@ -17,7 +17,7 @@ def _about_board(view: View) -> dict[str, Any]:
     return {
         "title": view.board.title,
         **{name: getattr(first, name) for name in ("benchmark", "benchmark_version", "preset")},
-        "data_source": first.provenance["data_source"],
+        "data_source": view.board.source,
         **dict(zip(("epsilon", "delta", "privacy_unit"), guarantee, strict=True)),
         "link_mbps": view.link.megabits,
         "latency_ms": view.link.latency_ms,

@@ -33,7 +33,7 @@ def closing_table(results: Sequence[Result]) -> str:
         view_of(board, [*board.score_names, *costs_of(board), "total_seconds"], Link())
         for board in boards_of(results)
     ]
-    tables = "\n\n".join(_table(view, _LONGEST_NAME) for view in views)
+    tables = "\n\n".join(_table(view, _LONGEST_NAME, for_owner=True) for view in views)
     return f"{tables}\nResults and pictures: {results[0].folder.parent}"
 
 
@@ -42,8 +42,11 @@ def render(views: Sequence[View], notes: Sequence[str]) -> str:
     return "\n\n".join(_table(view, WIDTH) for view in views) + "\n"
 
 
-def _table(view: View, longest: int) -> str:
+def _table(view: View, longest: int, for_owner: bool = False) -> str:
+    """Only a run's own closing table says what may quote own data. A leaderboard may be shared."""
     board = view.board
+    source = board.first.provenance["data_source"] if for_owner else board.source
+    notes = dict.fromkeys([*(view.run_notes if for_owner else ()), *view.notes])
     rows = [["#", "generator", *(field.heading + field.arrow for field in view.fields)]]
     for row in view.rows:
         cells = view.cells(row)
@@ -52,12 +55,12 @@ def _table(view: View, longest: int) -> str:
             rows.append(["", "", *(cell.spread and f"±{cell.spread}" for cell in cells)])
     seeds = sorted({run.seed for run in board.runs if run.seed is not None})
     named = f"seed{'s' * (len(seeds) > 1)} {', '.join(map(str, seeds)) or 'none'}"
-    lines = [*_wrapped(f"{board.title}, {named}. {board.source}"), ""]
+    lines = [*_wrapped(f"{board.title}, {named}. Data: {source}."), ""]
     for block in _blocks(view, rows):
         lines += [*_aligned(block), ""]
     for column in board.columns("breakdowns"):
         lines += _breakdown(view, column)
-    return "\n".join(lines + [line for note in view.notes for line in _wrapped(note)]).rstrip()
+    return "\n".join(lines + [line for note in notes for line in _wrapped(note)]).rstrip()
 
 
 def _blocks(view: View, rows: list[list[str]]) -> list[list[list[str]]]:

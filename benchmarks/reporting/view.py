@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fedgenbench.benchmarks.core import progress
-from fedgenbench.benchmarks.core.results import BAD_COLUMNS, Result
+from fedgenbench.benchmarks.core.results import BAD_COLUMNS, Result, on_own_data
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.core.upgrade import generator_traffic
 from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, generator_bytes
@@ -163,17 +163,22 @@ class View:
             for row in self.rows
             for reason in row.flags.values()
         ]
-        told: dict[str, str] = {}
-        for note in (note for run in board.runs for note in run.provenance.get("notes", ())):
-            topic = note.partition(": ")[0] if note.startswith(BAD_COLUMNS) else note
-            told[topic] = max(told.get(topic, ""), note, key=len)
-        notes += told.values()
+        notes += [] if on_own_data(board.first) else self.run_notes
         if board.first.preset == "smoke":
             notes.append(
                 "The smoke preset only shows that everything runs; its rows are not ranked."
             )
         legend = " ".join(self._keys(shown))
         return [*notes, *board.notes, *([legend] if legend else [])]
+
+    @property
+    def run_notes(self) -> list[str]:
+        """On own data they can quote it, so only the closing table shows them."""
+        told: dict[str, str] = {}
+        for note in (note for run in self.board.runs for note in run.provenance.get("notes", ())):
+            topic = note.partition(": ")[0] if note.startswith(BAD_COLUMNS) else note
+            told[topic] = max(told.get(topic, ""), note, key=len)
+        return list(told.values())
 
     @property
     def marks_explained(self) -> list[str]:

@@ -138,6 +138,7 @@ def from_clients(description: str, clients: Mapping[str, Any], secret: bool = Fa
     for name, (images, labels) in zip(clients, pairs, strict=True):
         if not len(images) or (labels is not None and len(labels) != len(images)):
             raise InputError(f"{name} needs at least one image, and as many labels if any.")
+        _check_range(np.asarray(images), ImageOptions(secret=secret))
     images = [depth.as_bytes(np.asarray(pair[0])) for pair in pairs]  # Ranges differ by client.
     labels = [pair[1] for pair in pairs]
     owners = np.repeat(list(map(str, clients)), list(map(len, images)))
@@ -183,12 +184,8 @@ def _in_bytes(
         if images.dtype != np.uint8:
             raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {images.dtype}.")
         return images
-    if options and options.secret:
-        flat, cure = images.reshape(len(images), -1), "Save all as uint8, from 0 to 255"
-        tops, below = flat.max(axis=1), np.count_nonzero(flat.min(axis=1) < -0.5)
-        options.check_shared(below, "have pixels far below 0", cure)
-        for white in 1.001, 255:
-            options.check_shared(np.count_nonzero(tops > white), f"exceed {white:.0f}", cure)
+    if options:
+        _check_range(images, options)
     if options and depth.spans_minus_one_to_one(images):
         notes.append("The pixels were taken to span −1 to 1.")
         return depth.scaled(images, 1, -1)
@@ -199,6 +196,15 @@ def _in_bytes(
         bits = depth.bits_by_site(list(map(depth.brightest, images)), sites, notes)
         return depth.scaled(images, 2**bits - 1)
     return depth.as_bytes(images)
+
+
+def _check_range(images: np.ndarray, options: ImageOptions) -> None:
+    if options.secret:
+        flat, cure = images.reshape(len(images), -1), "Save all as uint8, from 0 to 255"
+        tops, below = flat.max(axis=1), np.count_nonzero(flat.min(axis=1) < -0.5)
+        options.check_shared(below, "have pixels far below 0", cure)
+        for white in 1.001, 255:
+            options.check_shared(np.count_nonzero(tops > white), f"exceed {white:.0f}", cure)
 
 
 def _picture(image: np.ndarray, options: ImageOptions) -> pixels.Picture:

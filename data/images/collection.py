@@ -63,7 +63,9 @@ class Collection:
             if ids is not None and owners is not None:
                 class_names, ids = _in_one_case(class_names, ids, owners, options)
         flat = pixels.reshape(len(pixels), -1)
-        notes = [*notes, *_doubts(flat, owners, client_names)]
+        notes = list(notes)
+        for text in _doubts(flat, owners, client_names):
+            options.doubt(text, notes)
         binary = not (options.secret or options.release) and all(
             ((row == 0) | (row == 255)).all() for row in flat
         )

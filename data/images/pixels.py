@@ -51,7 +51,7 @@ class ImageOptions:
 
     @property
     def finds_depth(self) -> bool:
-        return not (self.bits or self.release)
+        return not self.bits and (self.secret or not self.release)
 
     @property
     def declared(self) -> dict[str, list[str]] | None:
@@ -67,6 +67,12 @@ class ImageOptions:
                 "Under privacy, the brightest image may not decide how all are scaled. Say how "
                 "many bits your 16-bit images use, as in --set images.bits=12."
             )
+
+    def doubt(self, text: str, notes: list[str]) -> None:
+        """A release stops at what an ordinary run only notes, since it cannot be made twice."""
+        if self.release and self.secret:
+            raise InputError(f"{text} Nothing was spent.")
+        notes.append(text)
 
     def check(self) -> None:
         if self.release and (not self.size or self.colour == "auto"):
@@ -147,9 +153,10 @@ def stacked(pictures: Sequence[Picture], options: ImageOptions) -> tuple[np.ndar
     changes = [change for picture in pictures for change in picture.changes]
     notes = [f"{changes.count(change)} images were {change}." for change in dict.fromkeys(changes)]
     if further := sum(picture.pages - 1 for picture in pictures):
-        notes.append(
+        options.doubt(
             f"Only the first page or frame of a file is read, so {further} are left out. Save "
-            "each as a file of its own to use them."
+            "each as a file of its own to use them.",
+            notes,
         )
     planes = [picture.whole for picture in pictures if picture.whole is not None]
     kept_sizes = collections.Counter(plane.shape[:2] for plane in planes)

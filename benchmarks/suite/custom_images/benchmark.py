@@ -126,10 +126,10 @@ def _hides_class_names(job: Job) -> bool:
 
 def _check_unit(job: Job, privacy: Privacy) -> None:
     settings = job.settings
-    if privacy.unit == "image" and privacy.secret and (count := job.data.copies_across_clients):
+    if privacy.unit == "image" and privacy.secret and (count := job.data.copies_elsewhere):
         raise InputError(
-            f"{count} images are copies of images at another site, and so would have more than "
-            "their ε. Keep each at one site."
+            f"{count} images are copies of images at another site or in another class, and so "
+            "would have more than their ε. Keep each in one place."
         )
     if privacy.unit != "client":
         return

@@ -42,9 +42,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
 
 
 def _digests(collection: Collection) -> np.ndarray:
-    """Three 64-bit numbers for each image, which follow from its own pixels and label."""
-    pairs = zip(collection.examples.packed, collection.examples.labels, strict=True)
-    each = (hashlib.sha256(image.tobytes() + b"%d" % label).digest()[:24] for image, label in pairs)
+    """Three 64-bit numbers for each image, which follow from its own pixels."""
+    each = (hashlib.sha256(image.tobytes()).digest()[:24] for image in collection.examples.packed)
     return np.frombuffer(b"".join(each), "<u8").reshape(-1, 3)
 
 
@@ -97,7 +96,7 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
     elif owners is None:
         owners = _owners(collection, settings, digests)
         names = [f"client {index}" for index in range(settings["clients.count"])]
-    places = np.column_stack([owners.astype("<u8"), digests])
+    places = np.column_stack([owners.astype("<u8"), everything.labels.astype("<u8"), digests])
     distinct = np.unique(places, axis=0, return_index=True)[1]
     if copies := len(everything) - len(distinct):
         fate = "read once" if is_secret(settings) else "counted as images of their own"

@@ -19,7 +19,7 @@ class ImageClients(FederatedData):
     class_names: Sequence[str]
     came_divided: bool = False
     notes: Sequence[str] = ()
-    copies_across_clients: int = 0
+    copies_elsewhere: int = 0
 
     @functools.cached_property
     def fingerprint(self) -> str:

@@ -139,7 +139,9 @@ def test_in_a_release_no_image_changes_how_another_is_read(tmp_path):
         assert not any(map(len, job.data.held_out)) and not job.data.spec.binary
         return sorted(map(bytes, job.data.train[0].packed))
 
-    faint = np.uint8(DIGITS.pixels[:20] > 128)  # Which alone would be taken for black and white.
+    faint = 255 * np.uint8(
+        DIGITS.pixels[:20] > 128
+    )  # Which alone would be taken for black and white.
     assert read(faint) == sorted(map(bytes, faint.reshape(20, -1)))
     assert set(read(faint)) < set(read(np.vstack([faint, DIGITS.pixels[:1]])))
     with pytest.raises(fgb.InputError, match="as uint8"):

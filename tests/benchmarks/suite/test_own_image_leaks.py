@@ -8,6 +8,7 @@ from PIL import Image
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import leaderboard
+from fedgenbench.data.images import arrays
 from tests.benchmarks.suite.test_image_privacy import DECLARED, DIGITS, plan, sites, smoke
 
 __all__ = ["sites"]
@@ -102,8 +103,28 @@ def test_an_image_that_is_saved_twice_counts_once(sites):
         shutil.copy(path, path.with_stem(f"{path.stem} - Copy"))
     (job,) = plan([], dataset=sites, release=True, **DECLARED)
     assert sum(map(len, job.data.train)) == 120 and "read once" in job.data.notes[-1]
-    shutil.copy(next(sites.glob("a/1/*.png")), sites / "b/1/moved.png")
-    with pytest.raises(fgb.InputError, match="copies of images at another site"):
+    for other in sites / "b/1/copy.png", sites / "a/2/copy.png":
+        shutil.copy(next(sites.glob("a/1/*.png")), other)
+        with pytest.raises(fgb.InputError, match="at another site or in another class"):
+            plan([], dataset=sites, release=True, **DECLARED)
+        other.unlink()
+
+
+def test_one_bright_image_cannot_darken_its_client():
+    masks = np.uint8(DIGITS.pixels[:40] > 128)
+    assert arrays.from_clients("masks", {"a": masks}, secret=True).examples.pixels.max() == 255
+    with pytest.raises(fgb.InputError, match="Only 1 of the images exceed 1"):
+        arrays.from_clients("masks", {"a": np.vstack([masks, 255 * masks[:1]])}, secret=True)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "cause"),
+    [(STRANGER.astype(np.uint16) * 16, r"images\.bits"), (STRANGER // 16, "nearly black")],
+    ids=["deep", "dark"],
+)
+def test_a_release_of_misread_images_is_refused_before_it_spends(sites, pixels, cause):
+    add(sites, "idle/1", pixels)
+    with pytest.raises(fgb.InputError, match=cause):
         plan([], dataset=sites, release=True, **DECLARED)
 
 
@@ -149,6 +170,7 @@ def test_no_real_image_leaves_in_a_file_a_report_or_a_cache(sites, tmp_path, mon
     assert leaderboard.main([str(runs), f"--output={tmp_path}/report.html"]) == 0
     report = (tmp_path / "report.html").read_text()
     assert "NOT PRIVATE: real_data" in report
+    assert "120 grey images" not in report and "0 is 0" not in report
     picture = fgb.benchmarks.core.results.address_of(real.folder / "samples.png")
     assert picture not in report and picture not in real._repr_html_()
     assert not any(b"PNG" in log.read_bytes() for log in runs.rglob("events.*"))
