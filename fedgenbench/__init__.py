@@ -5,6 +5,7 @@ import TensorFlow.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -65,6 +66,10 @@ __all__ = [
     "sweep",
 ]
 __version__ = "0.2.0"
+
+# In a clone, the four source folders lie beside this one. A wheel has them inside it.
+if not os.path.isdir(os.path.join(__path__[0], "federated")):
+    __path__.append(os.path.dirname(__path__[0]))
 
 _LIGHT = {
     "benchmarks.api.boards": ("leaderboard",),

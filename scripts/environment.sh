@@ -48,7 +48,7 @@ build_environment() {
 }
 
 check_platform
-wanted=$({ echo "$root"; cat "$root/requirements.lock" "$root/setup.cfg"; } | sha256sum)
+wanted=$({ echo "$root"; cat "$root/requirements.lock" "$root"/setup.{cfg,py}; } | sha256sum)
 # The stamp is written last, so an interrupted build is taken up again.
 if [ ! -x "$python" ] || [ "$(cat "$root/.venv/stamp" 2>/dev/null)" != "$wanted" ]; then
   build_environment >&2

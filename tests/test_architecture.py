@@ -104,10 +104,12 @@ def name_modules_loaded_twice():
 
 @pytest.fixture(scope="module")
 def wheel(tmp_path_factory):
-    """A folder into which the package is installed, from a copy of the clone."""
+    """A folder into which the package is installed, from a copy without links, as a zip is."""
     folder = tmp_path_factory.mktemp("wheel")
     ignored = shutil.ignore_patterns(".*", "runs", "build", "*.egg-info", "__pycache__", "bazel-*")
     shutil.copytree(ROOT, folder / "clone", symlinks=True, ignore=ignored)
+    for link in [path for path in folder.rglob("*") if path.is_symlink()]:
+        link.unlink()
     build = "from setuptools import build_meta; build_meta.build_wheel('..')"
     subprocess.run(
         [sys.executable, "-c", build], cwd=folder / "clone", check=True, capture_output=True

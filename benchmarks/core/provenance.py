@@ -13,8 +13,10 @@ from typing import Any
 import fedgenbench
 from fedgenbench.benchmarks.core.specs import Plugin
 
-_PACKAGE = Path(fedgenbench.__file__).resolve().parent
-ROOT = _PACKAGE.parent
+SOURCE = Path(fedgenbench.__path__[-1])
+"""The folder that holds `benchmarks`, `data`, `federated` and `models`."""
+
+ROOT = Path(fedgenbench.__file__).resolve().parents[1]
 """The clone, or the folder into which the package was installed."""
 
 _LIBRARIES = (
@@ -31,7 +33,7 @@ _LIBRARIES = (
 def _package_hash() -> bytes:
     digest = hashlib.sha256()
     for package in ("benchmarks", "data", "federated", "models"):
-        for path in sorted((_PACKAGE / package).rglob("*")):
+        for path in sorted((SOURCE / package).rglob("*")):
             if path.suffix in (".py", ".npz"):
                 digest.update(path.read_bytes())
     return digest.digest()

@@ -9,13 +9,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import fedgenbench
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.provenance import SOURCE
 from fedgenbench.benchmarks.registry import fingerprints, imports
 from fedgenbench.benchmarks.training import hyperparameters
 
-_PACKAGE = Path(fedgenbench.__file__).parent
 _TRAINING = (
     "fedgenbench.models.",
     *(
@@ -65,7 +64,7 @@ def _digest(roots: frozenset[str], within: tuple[str, ...]) -> str:
 
 
 def _path(module: str) -> Path:
-    return _PACKAGE.joinpath(*module.split(".")[1:]).with_suffix(".py")
+    return SOURCE.joinpath(*module.split(".")[1:]).with_suffix(".py")
 
 
 @functools.cache

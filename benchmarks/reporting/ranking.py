@@ -12,7 +12,8 @@ from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
 
-PUBLISHED = (Path(__file__).parents[1] / "published").resolve()
+_INSTALLED = Path(__file__).resolve().parents[1] / "published"
+PUBLISHED = _INSTALLED if _INSTALLED.is_dir() else _INSTALLED.parents[1] / "results"
 SIGNIFICANCE = 0.05
 
 T = TypeVar("T")
