@@ -21,7 +21,8 @@ GENERATOR_STAGES = "generator", "synthesis"
 """The stages whose traffic is the generator's own: its training, and its way to the clients."""
 
 BAD_COLUMNS = "Came out badly under "
-"""Starts a note of which a table shows only the longest for each generator."""
+LOST_PAIRS = "Strong pairs lost under "
+"""Each starts a note of which a table shows only the longest for each generator."""
 
 METRIC_RAISED = "its `score` failed with "
 """Starts the note of a metric that the same command tries again."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fedgenbench.benchmarks.core import progress
-from fedgenbench.benchmarks.core.results import BAD_COLUMNS, Result, on_own_data
+from fedgenbench.benchmarks.core.results import BAD_COLUMNS, LOST_PAIRS, Result, on_own_data
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.core.upgrade import generator_traffic
 from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, generator_bytes
@@ -176,7 +176,7 @@ class View:
         """On own data they can quote it, so only the closing table shows them."""
         told: dict[str, str] = {}
         for note in (note for run in self.board.runs for note in run.provenance.get("notes", ())):
-            topic = note.partition(": ")[0] if note.startswith(BAD_COLUMNS) else note
+            topic = note.partition(": ")[0] if note.startswith((BAD_COLUMNS, LOST_PAIRS)) else note
             told[topic] = max(told.get(topic, ""), note, key=len)
         return list(told.values())
 

@@ -82,6 +82,7 @@ class Flaim(Benchmark):
     metrics = metrics_of(*scorers)
     columns = (
         MetricColumn("workload_error", "error"),
+        MetricColumn("pairs_kept", "pairs kept", ".2f"),
         MetricColumn("nll", "NLL", ".2f"),
         MetricColumn("auc", "AUC"),
         MetricColumn("detection_auc", "detected", ".2f"),
@@ -229,6 +230,7 @@ class Flaim(Benchmark):
         name = run.job.generator.name
         made = samples.as_scored(run).written(run)
         plots.columns(run.folder / "marginals.png", name, run.job.data.written(), made)
+        plots.correlations(run.folder / "correlations.png", name, run.job.data.written(), made)
         plots.error_curves(run.folder / "error.png", [(name, run.history)])
 
     def compare(self, results: Sequence[Result], path: Path) -> None:

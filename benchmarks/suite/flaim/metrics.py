@@ -11,6 +11,7 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import tables, written_values
 from fedgenbench.benchmarks.metrics.parts import Scores, by_name, measures, metrics_of
+from fedgenbench.benchmarks.metrics.relations import STRONG, Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.benchmarks.suite.flaim.data import TableClients
 from fedgenbench.benchmarks.training.loop import Run
@@ -39,6 +40,8 @@ _MOST_CLASSES = 50
 _FEWEST_ROWS = 20
 _BAD_DISTANCE = 0.15
 _MOST_NAMED = 6
+_MOST_PAIRS_NAMED = 3
+_FEWEST_RELATED = 100  # Among fewer rows, chance makes pairs strong.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -198,6 +201,35 @@ def _name_bad_columns(run: Run, real: Written, made: Written, distances: np.ndar
             )
 
 
+@measures(
+    Metric("strong_pairs", None, "Pairs of columns whose real correlation is beyond 0.3."),
+    Metric("pairs_kept", "higher", "The share of them that keep their sign and half their size."),
+    Metric("pairs_invented", "lower", "The share of the synthetic strong pairs that are not real."),
+    Metric("coefficient_shift", "lower", "How far a regression's coefficients move; 1 loses all."),
+)
+def _score_relations(run: Run, synthetic: Synthetic) -> Scores | str:
+    real, made = run.job.data.written(), synthetic.written(run)
+    if len(real.columns) < 2 or min(len(real), len(made)) < _FEWEST_RELATED:
+        return f"a table has one column, or fewer than {_FEWEST_RELATED} rows"
+    relations = Relations(real, made)
+    ours, theirs = relations.real_pairs(), relations.synthetic_pairs()
+    strong, names = int(ours.strong.sum()), [column.name for column in real.columns]
+    if lost := ours.worst():
+        worst = ", ".join(
+            f"{names[a]} × {names[b]} ({ours.own[a, b]:.2f} → {ours.other[a, b]:.2f})"
+            for a, b in lost[:_MOST_PAIRS_NAMED]
+        )
+        more = f" and {len(lost) - _MOST_PAIRS_NAMED} more" * (len(lost) > _MOST_PAIRS_NAMED)
+        run.note(f"{results.LOST_PAIRS}{run.job.generator.name}: {worst}{more}, of {strong}.")
+    shift = relations.coefficient_shift(run.job.data.spec.label)
+    return {
+        "strong_pairs": strong,
+        "pairs_kept": 1 - len(lost) / strong if strong else f"no correlation is beyond {STRONG}",
+        "pairs_invented": theirs.missed.sum() / max(1, theirs.strong.sum()),
+        "coefficient_shift": "all real coefficients are 0" if shift is None else shift,
+    }
+
+
 def _why_no_auc(run: Run) -> str:
     label = run.job.data.spec.label
     if not run.settings["evaluation.auc"]:
@@ -275,6 +307,7 @@ _STEPS = (
     _score_predictions,
     _score_marginals,
     _score_values,
+    _score_relations,
     _score_membership,
     _score_heterogeneity,
 )

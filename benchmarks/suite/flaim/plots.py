@@ -1,4 +1,4 @@
-"""Real against synthetic columns, and error by round."""
+"""Real against synthetic columns and correlations, and error by round."""
 
 import math
 from collections.abc import Sequence
@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from fedgenbench.benchmarks.core.results import RoundRecord
+from fedgenbench.benchmarks.metrics.relations import Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.data.tables.schema import Column
@@ -16,6 +17,7 @@ from fedgenbench.data.tables.schema import Column
 _MOST_COLUMNS = 48
 _MOST_TICKS = 8
 _BINS = 30
+_MOST_RELATED = 60
 
 
 def columns(path: Path, name: str, real: Written, synthetic: Written) -> None:
@@ -70,6 +72,23 @@ def _histogram(axes: Any, column: Column, real: np.ndarray, made: np.ndarray) ->
     places = (np.searchsorted(starts[1:], numbers, "right") for numbers in (real, made))
     show: Any = "{:.3g}".format if column.decimals > 4 else column.show
     _shares(axes, next(places), next(places), list(map(show, starts)))
+
+
+def correlations(path: Path, name: str, real: Written, synthetic: Written) -> None:
+    """The two matrices side by side. Of a wide table, it shows the most related columns."""
+    pairs = Relations(real, synthetic).real_pairs()
+    shown = np.sort(np.argsort(-np.square(pairs.own).sum(axis=0), kind="stable")[:_MOST_RELATED])
+    names, side = [real.columns[i].name[:24] for i in shown], 2.5 + 0.1 * len(shown)
+    which = "" if len(shown) == len(real.columns) else " of the most related columns"
+    canvas = plots.figure(2 * side + 1.5, side + 1.2, f"{name}: correlations{which}")
+    both = canvas.subplots(1, 2, sharey=True)
+    for axes, title, matrix in zip(both, ("real", "synthetic"), pairs, strict=True):
+        image = axes.imshow(matrix[np.ix_(shown, shown)], cmap="RdBu_r", vmin=-1, vmax=1)
+        axes.set_title(title, fontsize=10)
+        axes.set_xticks(range(len(names)), names, rotation=90, fontsize=7)
+        axes.set_yticks(range(len(names)), names, fontsize=7)
+    canvas.colorbar(image, ax=both, shrink=0.6, label="of ranks, or of categories' scores")
+    plots.save(canvas, path)
 
 
 def error_curves(path: Path, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) -> None:
