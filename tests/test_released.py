@@ -56,7 +56,8 @@ def test_a_default_moves_only_if_the_changelog_names_it():
         result = fgb.load_result(path)
         benchmark, generator = registry.parts_of(result, None, None)
         benchmark = benchmark.with_dataset_defaults(result.dataset, {})
-        defaults = planning.defaults(benchmark, generator, result.preset, result.dataset)
+        traits = ["under_20000", "under_5000"] * (result.dataset == "digits")
+        defaults = planning.defaults(benchmark, generator, result.preset, result.dataset, traits)
         moved = {name for name, value in result.settings.items() if defaults.get(name) != value}
         moved -= set(re.findall(r"--set=([\w.]+)=", result.provenance["command"]))
         assert {name for name in moved if f"`{name}`" not in CHANGELOG} == set(), path

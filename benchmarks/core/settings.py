@@ -5,7 +5,7 @@ import dataclasses
 import difflib
 import math
 import numbers
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fedgenbench.data.errors import InputError
@@ -111,18 +111,23 @@ def last_part(name: str) -> str:
 
 
 def resolve(
-    declared: Mapping[str, Setting], preset: str, dataset: str, overrides: Settings
+    declared: Mapping[str, Setting],
+    preset: str,
+    dataset: str,
+    overrides: Settings,
+    traits: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The value of every declared setting. Overrides of other settings are passed over.
 
-    The first that is given holds: the override, the value under `smoke`, the data set's, the value
-    under `paper`, the default.
+    The first that is given holds: the override, the value under `smoke`, the data set's, that of
+    the data's last trait which has one, the value under `paper`, the default.
     """
     values = {}
     for name, setting in sorted(declared.items()):
         default = preset_value(setting, preset)
         if preset != "smoke" or setting.smoke is None:
-            default = setting.datasets.get(dataset, default)
+            for key in *traits, dataset:
+                default = setting.datasets.get(key, default)
         values[name] = parse(name, setting, overrides.get(name, default))
     return values
 

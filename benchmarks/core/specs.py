@@ -153,11 +153,13 @@ class Generator:
     renamed_from: str = ""
     when_private: Mapping[str, Mapping[str, Setting]] = dataclasses.field(default_factory=dict)
 
-    def values(self, preset: str, dataset: str, overrides: Settings) -> dict[str, Any]:
+    def values(
+        self, preset: str, dataset: str, overrides: Settings, traits: Sequence[str] = ()
+    ) -> dict[str, Any]:
         """Those of all its settings."""
-        values = resolve(self.settings, preset, dataset, overrides)
+        values = resolve(self.settings, preset, dataset, overrides, traits)
         if (private := asked_by(values)) and private.unit in self.when_private:
-            return resolve(self.when_private[private.unit], preset, dataset, overrides)
+            return resolve(self.when_private[private.unit], preset, dataset, overrides, traits)
         return values
 
     @property

@@ -55,14 +55,13 @@ def plan(
         overrides = _on_own_data(benchmark, chosen, preset, dataset, overrides)
     shared = settings.resolve(benchmark.settings, preset, dataset, overrides)
 
-    def values(like: str) -> list[Settings]:
-        """Only a built-in row takes the defaults of another data set."""
-        return [shared | g.values(preset, dataset if g.origin else like, overrides) for g in chosen]
+    def values(traits: Sequence[str]) -> list[Settings]:
+        return [shared | g.values(preset, dataset, overrides, traits) for g in chosen]
 
-    values(dataset)  # A bad value is refused before any data is read.
+    values(())  # A bad value is refused before any data is read.
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
     data = load(benchmark, shared, dataset, folder)
-    pairs = list(zip(chosen, values(benchmark.resembles(dataset, shared, data)), strict=True))
+    pairs = list(zip(chosen, values(benchmark.traits(shared, data)), strict=True))
     planned = [
         Job(benchmark, generator, preset, int(seed), its_values, dataset, data, given)
         for seed in dict.fromkeys(seeds)
@@ -153,17 +152,29 @@ def load(benchmark: BenchmarkSpec, values: Settings, dataset: str, data_dir: Pat
     return data
 
 
-def defaults(benchmark: BenchmarkSpec, generator: Generator, preset: str, dataset: str) -> Settings:
-    return settings.resolve({**benchmark.settings, **generator.settings}, preset, dataset, {})
+def defaults(
+    benchmark: BenchmarkSpec,
+    generator: Generator,
+    preset: str,
+    dataset: str,
+    traits: Sequence[str] = (),
+) -> Settings:
+    declared = {**benchmark.settings, **generator.settings}
+    return settings.resolve(declared, preset, dataset, {}, traits)
 
 
 def departures(
-    benchmark: BenchmarkSpec, generator: Generator, preset: str, dataset: str, values: Settings
+    benchmark: BenchmarkSpec,
+    generator: Generator,
+    preset: str,
+    dataset: str,
+    values: Settings,
+    traits: Sequence[str] = (),
 ) -> dict[str, Any]:
     """What must be set to get these values. The choice of privacy brings defaults of its own."""
-    plain = defaults(benchmark, generator, preset, dataset)
+    plain = defaults(benchmark, generator, preset, dataset, traits)
     chosen = {n: values[n] for n in ("privacy.epsilon", "privacy.unit") if n in values}
-    usual = {**plain, **generator.values(preset, dataset, chosen)}
+    usual = {**plain, **generator.values(preset, dataset, chosen, traits)}
     usual |= {name: plain.get(name) for name in chosen}
     return {name: value for name, value in values.items() if usual.get(name) != value}
 
@@ -184,9 +195,8 @@ def command(job: Job) -> str:
         "preset": job.preset,
         "seed": str(job.seed),
     }
-    like = registry.implementation(benchmark).resembles(job.dataset, job.settings, job.data)
-    dataset = job.dataset if generator.origin else like
-    changed = departures(benchmark, generator, job.preset, dataset, job.settings)
+    traits = registry.implementation(benchmark).traits(job.settings, job.data)
+    changed = departures(benchmark, generator, job.preset, job.dataset, job.settings, traits)
     changed |= {n: job.settings[n] for n in ANSWERS if n in job.overridden and n in job.settings}
     words = [f"--{name}={value}" for name, value in flags.items() if value]
     words += [f"--set={n}={v}" for n, v in changed.items()]

@@ -46,9 +46,9 @@ class Usual(BenchmarkSpec):
     def clients(self, run: Run) -> Sequence[Any]:
         raise NotImplementedError
 
-    def resembles(self, dataset: str, settings: Settings, data: Any) -> str:
-        """The data set whose defaults the built-in rows get."""
-        return dataset
+    def traits(self, settings: Settings, data: Any) -> Sequence[str]:
+        """What is true of the data, and chooses among the rows' defaults. Later ones prevail."""
+        return ()
 
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""

@@ -11,7 +11,6 @@ from fedgenbench.benchmarks.core.settings import Settings, turns_on
 from fedgenbench.benchmarks.core.specs import MetricColumn
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.custom_images import data
-from fedgenbench.benchmarks.suite.custom_images.data import is_secret
 from fedgenbench.benchmarks.suite.custom_images.settings import PARTITION, SETTINGS
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
@@ -25,8 +24,6 @@ from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.data.images import folders
 from fedgenbench.federated.runtime.process_group import ProcessGroup
 
-_CROSS_DEVICE = 100  # Clients.
-_FEW_IMAGES = 5000
 _SPLITTING = {*PARTITION, "evaluation.split"}
 
 
@@ -67,15 +64,6 @@ class CustomImages(ImageBenchmark):
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         return data.load(settings, dataset, data_dir)
-
-    def resembles(self, dataset: str, settings: Settings, data: ImageClients) -> str:
-        if len(data.train) >= _CROSS_DEVICE:
-            return "mnist_writers"
-        if is_secret(settings):  # Their exact number must choose nothing.
-            return "eurosat"
-        if sum(map(len, data.train)) < _FEW_IMAGES:
-            return "digits"
-        return "eurosat" if data.spec.shape[-1] > 1 else dataset
 
     def check(self, job: Job) -> None:
         super().check(job)

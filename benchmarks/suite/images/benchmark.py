@@ -6,11 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.metrics import budget
 from fedgenbench.benchmarks.metrics.parts import Scorer, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.images import metrics, plots
+from fedgenbench.benchmarks.suite.images.data import ImageClients
 from fedgenbench.benchmarks.suite.images.settings import ROW_SETTINGS
 from fedgenbench.benchmarks.suite.usual import CHECKS, Arrays
 from fedgenbench.benchmarks.training import sampling
@@ -21,6 +23,8 @@ from fedgenbench.federated.api.abilities import WeighsLabels
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.privacy.ledger import Ledger
 
+_SIZES = 20_000, 5000, 500  # Of training sets.
+_MANY_CLIENTS = 100
 _PUBLIC_FORM = (
     "Taken to be public: the numbers of classes and clients, and the images' size and colour."
 )
@@ -47,6 +51,16 @@ class ImageBenchmark(Benchmark):
     )
     metrics = metrics_of(*scorers)
     row_settings = ROW_SETTINGS
+
+    def traits(self, settings: Settings, data: ImageClients) -> Sequence[str]:
+        secret = settings.get("privacy.noise") == "secret"  # Then their number must choose nothing.
+        images = _SIZES[1] if secret else sum(map(len, data.train))
+        holds = {
+            "colour": data.spec.shape[-1] > 1,
+            **{f"under_{size}": images < size for size in _SIZES},
+            "many_clients": len(data.train) >= _MANY_CLIENTS,
+        }
+        return [trait for trait, true in holds.items() if true]
 
     def train(self, run: Run) -> TrainedGenerator:
         for note in run.data.notes:

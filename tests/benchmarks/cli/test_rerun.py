@@ -30,6 +30,13 @@ def test_every_published_result_reads_and_holds_no_local_path():
         assert "=/" not in result.provenance["command"]
 
 
+TRAITS = {
+    "digits": ["under_20000", "under_5000"],
+    "eurosat": ["colour", "under_20000"],
+    "mnist_writers": ["many_clients"],
+}
+
+
 def test_every_row_is_published_with_todays_version_and_settings():
     runs, _ = finding.read([ranking.PUBLISHED])
     published, listed = {(r.benchmark, r.folder.name): r for r in runs}, set()
@@ -43,7 +50,7 @@ def test_every_row_is_published_with_todays_version_and_settings():
         for row, seed, point in itertools.product(rows, part.seeds, part.points):
             declared = benchmark.with_dataset_defaults(dataset, point).settings
             shared = resolve(declared, part.preset, dataset, point)
-            values = shared | row.values(part.preset, dataset, point)
+            values = shared | row.values(part.preset, dataset, point, TRAITS.get(dataset, ()))
             job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
             run = published.pop(publishing.place(job).parts[1:])
             assert (run.dataset, run.generator) == (dataset, row.name)

@@ -23,6 +23,27 @@ def planned(tmp_path, dataset, **settings):
     ].data
 
 
+@pytest.mark.parametrize(
+    ("images", "channels", "clients", "expected"),
+    [
+        (9000, 1, 10, (0, 128, 50)),
+        (9000, 3, 10, (1, 256, 50)),
+        (900, 3, 10, (1, 128, 50)),
+        (9000, 3, 100, (1, 256, 100)),
+    ],
+)
+def test_defaults_follow_from_the_data_and_not_its_name(
+    tmp_path, images, channels, clients, expected
+):
+    pixels = np.random.default_rng(0).integers(256, size=(images, 4, 4, channels), dtype=np.uint8)
+    np.savez(path := tmp_path / "digits.npz", images=pixels)
+    request = ["federated_gmm"], "quick", [0], [{"clients.count": clients}], str(path), tmp_path
+    (job,) = planning.plan(registry.find_benchmark("custom_images"), *request)
+    names = "model.texture", "model.code_size", "training.cohort"
+    assert tuple(job.settings[name] for name in names) == expected
+    assert "--set=model" not in job.command
+
+
 @pytest.mark.slow
 @pytest.mark.all_cores
 def test_a_folder_of_colour_photos_gives_a_table_pictures_and_images(tmp_path, capsys):
