@@ -23,6 +23,7 @@ def define_flags() -> flags.FlagValues:
     options = flags.FlagValues()
     flags.DEFINE_string("samples", None, "In place of a run: an npz or CSV file.", options)
     flags.DEFINE_string("name", None, "What to call their row. Default: the file's name.", options)
+    flags.DEFINE_string("outside_data", "", "Any data or pretrained weights behind them.", options)
     flags.DEFINE_string("preset", None, "For --samples. Default: quick.", options)
     flags.DEFINE_integer("seed", None, "For --samples. Default: 0.", flag_values=options)
     flags.DEFINE_multi_string("set", [], "name=value; for a run, only of scoring.", options)
@@ -41,6 +42,7 @@ def _evaluate(options: flags.FlagValues, arguments: Sequence[str]) -> int:
             run,
             samples=options.samples,
             name=options.name,
+            outside_data=options.outside_data,
             preset=options.preset,
             seed=options.seed,
             settings=settings.split_assignments(options.set),

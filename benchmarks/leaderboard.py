@@ -2,6 +2,7 @@
 
   python -m benchmarks.leaderboard runs
   python -m benchmarks.leaderboard runs --published --output=report.html
+  python -m benchmarks.leaderboard runs --megabytes=100
   python -m benchmarks.leaderboard runs --output=quality.pdf
 
 A result that cannot be read is named on standard error, and the rest are still shown.
@@ -39,6 +40,9 @@ def define_flags() -> flags.FlagValues:
     )
     flags.DEFINE_string("sort", "", "A column; with a leading -, the other way round.", options)
     flags.DEFINE_float(
+        "megabytes", None, "Rank by the best score within this traffic.", flag_values=options
+    )
+    flags.DEFINE_float(
         "link_mbps", link.megabits, "The link behind `transfer`.", flag_values=options
     )
     flags.DEFINE_float(
@@ -55,6 +59,7 @@ def selection_of(options: flags.FlagValues, folders: Sequence[str], form: str = 
         sort=options.sort,
         brief=form == "latex",
         link=Link(options.link_mbps, options.latency_ms),
+        megabytes=options.megabytes,
         **{name: options[name].value or () for name in (*selection.FILTERS, "columns")},
     )
 

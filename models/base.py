@@ -45,6 +45,7 @@ class GradientTrained:
     settings: ClassVar[dict[str, Any]] = {}
     defaults: ClassVar[Mapping[str, Any]] = {}
     takes: ClassVar[Sequence[str]] = ()
+    outside_data: ClassVar[str] = ""
     group_rates: ClassVar[Mapping[str, float]] = {}
     group_every: ClassVar[Mapping[str, int]] = {}
     group_optimizers: ClassVar[Mapping[str, str]] = {}
@@ -72,6 +73,8 @@ class Model(tf.Module, GradientTrained):
       defaults: Overrides the benchmark's defaults, such as `training.learning_rate`.
       takes: The kinds of data that it accepts, of `images`, `tasks` and `tables`. If empty, they
         are inferred from the methods that it defines.
+      outside_data: Names any data or pretrained weights that it uses besides its clients'. It is
+        then ranked only among such rows.
       group_rates: A multiplier of the learning rate for any of the `variable_groups`, by name.
       group_every: For any of them, n: the group steps on every nth batch, after the others have
         stepped, with a new call of `loss`. `{"generator": 5}` gives a critic five steps for one.

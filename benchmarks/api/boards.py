@@ -26,6 +26,7 @@ def leaderboard(
     where: Mapping[str, Any] | None = None,
     columns: Names = (),
     sort: str = "",
+    megabytes: float | None = None,
     output: AnyPath | None = None,
 ) -> pd.DataFrame:
     """Ranks the runs in any folders, like `fedgenbench leaderboard`.
@@ -40,6 +41,7 @@ def leaderboard(
       where: Shows only runs with these values of settings.
       columns: The metrics and costs to show, in place of the benchmark's usual ones.
       sort: A column to order by, best first.
+      megabytes: Ranks each run by its best score within this traffic, both ways.
       output: A file to write too: a table such as `.tex` or `.html`, or a `.pdf` or `.svg` figure.
 
     Returns:
@@ -63,6 +65,7 @@ def leaderboard(
         listed(columns),
         sort,
         brief=form == "latex",
+        megabytes=megabytes,
     )
     views, notes = selection.views_of(asked)
     for note in notes:

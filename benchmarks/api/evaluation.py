@@ -27,6 +27,7 @@ def evaluate(
     benchmark: str | type | BenchmarkSpec | None = None,
     generator: str | type | None = None,
     name: str | None = None,
+    outside_data: str = "",
     preset: str | None = None,
     seed: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -43,6 +44,7 @@ def evaluate(
       benchmark: The one that scores `samples`; or the plug-in that `run` used, if any.
       generator: The plug-in that `run` used, if any. A run's folder never makes code load.
       name: What to call the row of `samples`; by default, the file's name.
+      outside_data: Names any data or pretrained weights behind `samples`, which then rank apart.
       preset: For `samples`; by default, `quick`.
       seed: For `samples`; by default, 0. Files with one name and several seeds make one row.
       settings: Values by name. For a `run`, only those that training does not depend on.
@@ -71,13 +73,16 @@ def evaluate(
         job = planning.without_generator(
             spec, name, preset or "quick", seed or 0, settings or {}, chosen, data_dir
         )
-        job = dataclasses.replace(job, external=external.read(job, path))
+        row = dataclasses.replace(job.generator, outside_data=outside_data)
+        job = dataclasses.replace(job, generator=row, external=external.read(job, path))
         job = dataclasses.replace(
             job, keys=reuse.keys_of(job), command=external.command(job, str(path))
         )
     else:
-        if (name, preset, seed) != (None, None, None):
-            raise InputError("A stored run keeps its --name, --preset and --seed. Leave them out.")
+        if (name, preset, seed, outside_data) != (None, None, None, ""):
+            raise InputError(
+                "A stored run keeps its --name, --preset, --seed and --outside_data. Leave them out."
+            )
         stored = load_result(run or "")
         job, edits = stored_run.job_of(stored, generator, benchmark, dataset, data_dir, added)
         if "generator" in edits:  # The row would mix one code's training with another's samples.

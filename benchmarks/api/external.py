@@ -69,6 +69,7 @@ def write_clients(job: Job, folder: Path) -> int:
 def command(job: Job, samples: str) -> str:
     """The command that scores this file under the job's rules."""
     flags = [word for word in shlex.split(job.command)[2:] if not word.startswith("--generator=")]
+    flags += [f"--outside_data={job.generator.outside_data}"] * bool(job.generator.outside_data)
     return shlex.join(["fedgenbench", "evaluate", f"--samples={samples}", *flags])
 
 

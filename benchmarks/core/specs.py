@@ -136,6 +136,7 @@ class Generator:
       pooled: What it is handed together that others get apart: the data of all `clients`, all
         `tasks` of a client, or a client's `past_tasks`. Only reference generators are.
       privacy_units: What it can protect, where the benchmark has the budget. Empty for nothing.
+      outside_data: The data or pretrained weights that it declares, besides its clients'.
       origin: The plug-in, if it is one.
       renamed_from: Its usual name, if `name` is one that the user chose for the row.
       when_private: For a unit of privacy, its settings with the defaults that hold under it.
@@ -149,6 +150,7 @@ class Generator:
     reference: bool = False
     pooled: Literal["", "clients", "tasks", "past_tasks"] = ""
     privacy_units: Sequence[str] = ("row",)
+    outside_data: str = ""
     origin: Plugin | None = None
     renamed_from: str = ""
     when_private: Mapping[str, Mapping[str, Setting]] = dataclasses.field(default_factory=dict)
@@ -188,8 +190,9 @@ class Generator:
     @property
     def identity(self) -> dict[str, str | None]:
         """The entries of a result's `provenance` that say which code it is."""
-        renamed = {"renamed_from": self.renamed_from} if self.renamed_from else {}
-        return {"plug_in": self.origin.key.hex() if self.origin else None, **renamed}
+        told = {"renamed_from": self.renamed_from, "outside_data": self.outside_data}
+        key = self.origin.key.hex() if self.origin else None
+        return {"plug_in": key, **{name: text for name, text in told.items() if text}}
 
     def has_code_of(self, provenance: Mapping[str, Any]) -> bool:
         """Whether it is what made a result."""

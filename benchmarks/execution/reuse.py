@@ -47,7 +47,7 @@ def keys_of(job: Job, stored: Result | None = None) -> Keys:
 def _training_key(job: Job) -> str:
     benchmark, generator = job.benchmark, job.generator
     if job.external:
-        return _key(10, job.external.digest, job.seed)
+        return _key(10, job.external.digest + generator.outside_data, job.seed)
     origins = [generator.origin]
     if not type(benchmark).__module__.startswith("fedgenbench."):  # Else its code only loads data.
         origins.append(benchmark.origin)

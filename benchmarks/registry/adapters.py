@@ -57,6 +57,8 @@ def generator(
         raise InputError(f'{name}.privacy_units must list "image", "client" or both.')
     for kind in {model, strategy} - {None}:
         _check_constructor(kind)
+        if not isinstance(getattr(kind, "outside_data", ""), str):
+            raise InputError(f"{name}.outside_data must be a text that names the data or weights.")
     row = rows.assembled(benchmark, name, entry, strategy, model)
     defaults = {**getattr(model, "defaults", {}), **getattr(cls, "defaults", {})}
     if benchmark.kind == "tables" and "clip_norm" in defaults.keys() - cls.settings.keys():

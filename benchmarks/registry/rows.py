@@ -92,6 +92,9 @@ def assembled(
         declared,
         when_private={u: _with_entry(declared, e) for u, e in entry.get("private", {}).items()},
         privacy_units=units if benchmark.kind == "tables" and not model else ("row", "client"),
+        outside_data="; ".join(
+            filter(None, (getattr(k, "outside_data", "") for k in (model, strategy)))
+        ),
         **{trait: entry[trait] for trait in ("reference", "pooled") if trait in entry},
     )
 

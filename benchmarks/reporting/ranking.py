@@ -48,6 +48,10 @@ class Row:
         return {name: run.flag_notes[name] for run in reversed(self.runs) for name in run.flags}
 
     @property
+    def outside_data(self) -> str:
+        return outside_data_of(self.runs[0])
+
+    @property
     def sampled_by(self) -> str | None:
         return min((run.sampled_by for run in self.runs if run.sampled_by), default=None)
 
@@ -62,6 +66,10 @@ class Row:
         return statistics.fmean(values) if (values := self.values(generator_bytes)) else None
 
 
+def outside_data_of(run: Result) -> str:
+    return run.provenance.get("outside_data", "")
+
+
 def generator_bytes(run: Result) -> int | None:
     sent = upgrade.generator_traffic(run)
     return None if run.external else sent["bytes_up"] + sent["bytes_down"]
@@ -74,6 +82,7 @@ class Board:
     rows: list[Row]
     guarantee: Guarantee
     personalised: bool = False
+    outside_data: bool = False
     apart: str = ""
     notes: list[str] = dataclasses.field(default_factory=list)
 
@@ -95,7 +104,8 @@ class Board:
             elif any(map(_only_simulates, self.runs)):
                 privacy = privacy.replace(",", ", simulated", 1)
         name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}{privacy}"
-        return _listed(name, "personalised" * self.personalised, self.apart)
+        kinds = "personalised" * self.personalised, "with outside data" * self.outside_data
+        return _listed(name, *kinds, self.apart)
 
     @property
     def source(self) -> str:
@@ -198,11 +208,11 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
         frames = [run for run in runs if run.reference and not guarantee_of(run)]
         others = _grouped(
             (run for run in runs if not run.reference or guarantee_of(run)),
-            lambda run: (guarantee_of(run), run.personalised),
+            lambda run: (guarantee_of(run), run.personalised, bool(outside_data_of(run))),
         )
         boards += [
             _board([*ranked, *frames], *key)
-            for key, ranked in (others or {(None, False): []}).items()
+            for key, ranked in (others or {(None, False, False): []}).items()
         ]
     budgeted = {rules(board.first) for board in boards if board.guarantee}
     for board in boards:
@@ -222,7 +232,9 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
     return boards
 
 
-def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> Board:
+def _board(
+    runs: Sequence[Result], guarantee: Guarantee, personalised: bool, outside_data: bool
+) -> Board:
     code_of = upgrade.plug_in_codes(runs)
 
     def traits(run: Result) -> dict[str, Any]:
@@ -231,7 +243,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
         settings = {name: value for name, value in run.settings.items() if name not in aside}
         return upgrade.in_effect(settings) | {"generator": usual_name, "code": code_of(run)[:6]}
 
-    board = Board([], guarantee, personalised)
+    board = Board([], guarantee, personalised, outside_data)
     by_name = _grouped(runs, lambda run: (run.generator, is_published(run)))
     for (name, ours), named in by_name.items():
         variants = _grouped(named, lambda run: json.dumps(traits(run), sort_keys=True)).values()
@@ -248,7 +260,7 @@ def _board(runs: Sequence[Result], guarantee: Guarantee, personalised: bool) -> 
             f"These runs differ in {', '.join(varied)}. That cannot move a rank, but it can "
             "move other columns."
         )
-    _rank(board)
+    rank(board)
     return board
 
 
@@ -265,7 +277,7 @@ def _distinct(runs: Sequence[Result], label: str, notes: list[str]) -> list[Resu
     return sorted((repeats[-1] for repeats in by_seed.values()), key=lambda run: run.seed or 0)
 
 
-def _rank(board: Board) -> None:
+def rank(board: Board) -> None:
     def bars(row: Row) -> list[bool]:
         """What keeps it from a rank, the gravest first."""
         failed = row.status != "completed"
@@ -289,10 +301,18 @@ def _rank(board: Board) -> None:
 
 
 def indistinct(one: Sequence[float], other: Sequence[float]) -> bool:
-    """By Welch's t-test. With a single seed, or no spread, only equal means tie."""
-    if min(len(one), len(other)) < 2 or not (statistics.stdev(one) or statistics.stdev(other)):
-        return statistics.fmean(one) == statistics.fmean(other)
+    """By a t-test. With a single seed, or no spread, only equal means tie.
+
+    Welch's degrees of freedom fall to 1 with two seeds, where even rows ten standard errors apart
+    would tie. So there are at least Student's, which are exact for two like rows of as many seeds.
+    """
+    fewer, gap = min(len(one), len(other)), abs(statistics.fmean(one) - statistics.fmean(other))
+    if fewer < 2 or not (statistics.stdev(one) or statistics.stdev(other)):
+        return not gap
     from scipy import stats
 
-    first, second = ((statistics.fmean(x), statistics.stdev(x), len(x)) for x in (one, other))
-    return bool(stats.ttest_ind_from_stats(*first, *second, equal_var=False).pvalue >= SIGNIFICANCE)
+    first, second = (statistics.variance(x) / len(x) for x in (one, other))
+    share = first / (first + second)
+    welch = 1 / (share**2 / (len(one) - 1) + (1 - share) ** 2 / (len(other) - 1))
+    chance = 2 * stats.t.sf(gap / (first + second) ** 0.5, max(welch, 2 * (fewer - 1)))
+    return bool(chance >= SIGNIFICANCE)

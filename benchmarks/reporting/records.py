@@ -34,6 +34,7 @@ def _about_row(row: Row) -> dict[str, Any]:
         "reference": row.runs[0].reference,
         "published": is_published(row.runs[0]),
         "external": row.runs[0].external,
+        "outside_data": row.outside_data,
         "status": row.status,
         "flags": sorted(row.flags),
         SAMPLER: row.sampled_by,

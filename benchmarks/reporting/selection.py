@@ -10,7 +10,7 @@ from typing import Any
 from fedgenbench.benchmarks.core import settings
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import unknown
-from fedgenbench.benchmarks.reporting import finding, ranking, view
+from fedgenbench.benchmarks.reporting import finding, ranking, traffic_limit, view
 from fedgenbench.benchmarks.reporting.ranking import Board
 from fedgenbench.benchmarks.reporting.view import Link, View
 from fedgenbench.data.errors import InputError
@@ -33,6 +33,7 @@ class Selection:
     sort: str
     brief: bool
     link: Link = dataclasses.field(default_factory=Link)
+    megabytes: float | None = None
 
 
 def _gathered(asked: Selection) -> tuple[list[Result], list[str]]:
@@ -110,6 +111,8 @@ def _views(asked: Selection, boards: Sequence[Board]) -> list[View]:
 
     def columns(board: Board) -> list[str]:
         more = [view.SEEDS, "examples_seen", *view.costs_of(board), view.TRANSFER, view.FRONT]
+        if asked.megabytes is not None:  # The other costs are those of the whole run.
+            more = [view.SEEDS, "bytes_up", "bytes_down", view.FRONT]
         usual = board.score_names + (["bytes_up", "bytes_down"] if asked.brief else more)
         return list(asked.columns or dict.fromkeys(usual + sorted_by))
 
@@ -119,6 +122,10 @@ def _views(asked: Selection, boards: Sequence[Board]) -> list[View]:
 def views_of(asked: Selection) -> tuple[list[View], list[str]]:
     results, notes = _gathered(asked)
     boards = ranking.boards_of(_filtered(asked, results))
+    if asked.megabytes is not None:
+        if not 0 <= asked.megabytes < math.inf:
+            raise InputError(f"--megabytes must be a number from 0, not {asked.megabytes}.")
+        boards = [traffic_limit.limited(board, 1e6 * asked.megabytes) for board in boards]
     for board in boards if asked.generator else ():
         board.notes.append("Ranks are among the chosen generators alone.")
     return _views(asked, boards), notes

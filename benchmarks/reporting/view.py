@@ -163,6 +163,7 @@ class View:
             for row in self.rows
             for reason in row.flags.values()
         ]
+        notes += self._outside_data
         notes += [] if on_own_data(board.first) else self.run_notes
         if board.first.preset == "smoke":
             notes.append(
@@ -170,6 +171,11 @@ class View:
             )
         legend = " ".join(self._keys(shown))
         return [*notes, *board.notes, *([legend] if legend else [])]
+
+    @property
+    def _outside_data(self) -> list[str]:
+        using = [row for row in self.rows if row.outside_data]
+        return [f"{row.name} uses outside data: {row.outside_data.rstrip('.')}." for row in using]
 
     @property
     def run_notes(self) -> list[str]:
@@ -185,14 +191,15 @@ class View:
         """The little that a printed table needs beside its caption."""
         flagged = [f"{r.name} is flagged for {', '.join(r.flags)}." for r in self.rows if r.flags]
         keys = self._keys({field.name for field in self.fields})
-        return [*flagged, *(key for key in keys if not key.startswith(("±", NO_VALUE)))]
+        marks = (key for key in keys if not key.startswith(("±", NO_VALUE)))
+        return [*flagged, *self._outside_data, *marks]
 
     def _keys(self, shown: set[str]) -> Iterator[str]:
         cells = [cell for row in self.rows for cell in self.cells(row)]
         if any(cell.spread for cell in cells):
             yield "±: the standard deviation over seeds."
         if any(row.tied for row in self.rows):
-            yield f"=: equal, or too close for the seeds to tell (Welch's p ≥ {SIGNIFICANCE})."
+            yield f"=: equal, or too close for the seeds to tell (t-test, p ≥ {SIGNIFICANCE})."
         if FRONT in shown and any(row.on_front for row in self.rows):
             yield f"*: no ranked row beats it on both {self.board.columns()[0].heading} and bytes."
         if TRANSFER in shown:

@@ -29,6 +29,10 @@ class Protocol:
     takes: ClassVar[Sequence[str]] = ()
     """Which of `images`, `tasks` and `tables` it accepts. By default, inferred from its methods."""
 
+    outside_data: ClassVar[str] = ""
+    """Names any data or pretrained weights that it uses besides its clients'. It is then ranked
+    only among such rows."""
+
     privacy_units: ClassVar[Sequence[str]] = ()
     """Which of `image` and `client` it protects, the default first. With any, it gets the settings
     `privacy.epsilon`, `.delta` and `.unit` on images, and a ledger. On tables it always has one."""
