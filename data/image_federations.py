@@ -1,4 +1,4 @@
-"""The fixed federations of `federated_images`. A change here must raise that version."""
+"""The federations of `federated_images`. A change here must raise that version."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgenbench.data import download, labelled_images, partitions
+from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.labelled_images import ImageSet
+from fedgenbench.data.partitions import Partition
 
-_CLIENTS = 10
-_CONCENTRATION = 0.5
 _VALIDATION_WRITERS = 45
 
 _QMNIST = "https://raw.githubusercontent.com/facebookresearch/qmnist/master/"
@@ -32,7 +32,7 @@ _WRITER_COLUMN = 2
 
 FEDERATIONS = {
     **{
-        name: source._replace(supply=f"on {_CLIENTS} clients with skewed labels")
+        name: source._replace(supply="by default on 10 clients with skewed labels")
         for name, source in labelled_images.SOURCES.items()
         if source.size
     },
@@ -52,29 +52,31 @@ class ImageFederation(NamedTuple):
     held_out: Sequence[Examples]
 
 
-def load(name: str, validation: bool, data_dir: Path) -> ImageFederation:
-    """Holds out the `validation` images, or else the test images."""
+def load(name: str, validation: bool, data_dir: Path, clients: Partition) -> ImageFederation:
+    """Holds out the `validation` images, or else the test images. Writers need no partition."""
     if name == "mnist_writers":
         return _by_writer(validation, data_dir)
-    return _skewed(split(name, validation, data_dir))
+    return _dealt(_split(name, validation, data_dir), clients)
 
 
-def split(name: str, validation: bool, data_dir: Path) -> ImageSet:
+def _split(name: str, validation: bool, data_dir: Path) -> ImageSet:
     """The training images, which are the same for both splits, and the held-out ones."""
     images = labelled_images.without_validation(name, data_dir)
     test = images.test if validation else labelled_images.load(name, data_dir).test
     return dataclasses.replace(images, test=test)
 
 
-def _skewed(images: ImageSet) -> ImageFederation:
-    owners = partitions.label_skew(images.train.labels, _CLIENTS, _CONCENTRATION, seed=0)
+def _dealt(images: ImageSet, clients: Partition) -> ImageFederation:
+    owners = clients.owners(images.train.labels)
+    if empty := clients.count - len(np.unique(owners)):
+        raise InputError(f"Of {clients}, {empty} would get no image. Lower clients.count.")
     held_by = partitions.skewed_like(images.test.labels, images.train.labels, owners)
     return ImageFederation(
-        f"{images.description}, {_CLIENTS} clients by Dirichlet({_CONCENTRATION})",
+        f"{images.description}, {clients}",
         images.class_names,
-        [f"client {index}" for index in range(_CLIENTS)],
-        [images.train[owners == client] for client in range(_CLIENTS)],
-        [images.test[held_by == client] for client in range(_CLIENTS)],
+        [f"client {index}" for index in range(clients.count)],
+        [images.train[owners == client] for client in range(clients.count)],
+        [images.test[held_by == client] for client in range(clients.count)],
     )
 
 

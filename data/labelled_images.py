@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data import download, eurosat
+from fedgenbench.data import cifar10, download, eurosat
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
 
@@ -165,6 +165,7 @@ SOURCES = {
     ),
     "mnist": Source("MNIST", _DIGIT_NAMES, functools.partial(_from_idx, "mnist"), 55_000, 5000),
     "eurosat": Source("EuroSAT at 32×32", eurosat.CLASS_NAMES, _eurosat, 7000, (100,) * 10),
+    "cifar10": Source("CIFAR-10", cifar10.CLASS_NAMES, cifar10.load, 45_000, 5000),
 }
 
 

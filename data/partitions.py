@@ -1,8 +1,49 @@
 """Partitions examples among clients. Each function returns the client of every example."""
 
+import dataclasses
 import zlib
 
 import numpy as np
+
+from fedgenbench.data.errors import InputError
+
+
+@dataclasses.dataclass(frozen=True)
+class Partition:
+    """How labelled images are dealt to clients. The fields are the settings `clients.*`."""
+
+    count: int = 10
+    partition: str = "dirichlet"
+    concentration: float = 0.5
+    shards: int = 2
+    partition_seed: int = 0
+
+    def __str__(self) -> str:
+        ways = {
+            "iid": "at random",
+            "dirichlet": f"by Dirichlet({self.concentration:g})",
+            "shards": f"with {self.shards} label shards each",
+        }
+        return f"{self.count} clients {ways[self.partition]}"
+
+    def check(self, images: int) -> None:
+        if self.count > images:
+            raise InputError(
+                f"{images} images are too few for {self.count} clients. Lower clients.count."
+            )
+        if self.partition == "shards" and self.shards > max(2, images // self.count):
+            raise InputError(
+                f"{images} images are too few for {self.shards} shards at each of {self.count} "
+                "clients. Lower clients.shards."
+            )
+
+    def owners(self, labels: np.ndarray) -> np.ndarray:
+        self.check(len(labels))
+        if self.partition == "iid":
+            return iid(len(labels), self.count, self.partition_seed)
+        if self.partition == "shards":
+            return shards(labels, self.count, self.shards, self.partition_seed)
+        return label_skew(labels, self.count, self.concentration, self.partition_seed)
 
 
 def iid(rows: int, clients: int, seed: int) -> np.ndarray:

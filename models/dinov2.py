@@ -8,9 +8,10 @@ import numpy as np
 import torch
 import transformers
 
+from fedgenbench.models.frozen import DEVIATION, MEAN
+
 NAME = "facebook/dinov2-small"
 _SIDE = 224
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # Of ImageNet's channels.
 
 
 @functools.cache
@@ -32,5 +33,5 @@ def extract(images: np.ndarray) -> np.ndarray:
     with torch.inference_mode():
         planes = torch.tensor(images).permute(0, 3, 1, 2).expand(-1, 3, -1, -1)
         scaled = torch.nn.functional.interpolate(planes, _SIDE, mode="bicubic", antialias=True)
-        mean, deviation = (torch.tensor(values)[:, None, None] for values in (_MEAN, _DEVIATION))
+        mean, deviation = (torch.tensor(values)[:, None, None] for values in (MEAN, DEVIATION))
         return network()((scaled.clamp(0, 1) - mean) / deviation).pooler_output.numpy()

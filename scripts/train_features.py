@@ -8,6 +8,7 @@ import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from absl import flags
@@ -16,9 +17,10 @@ from fedgenbench.benchmarks import cli
 from fedgenbench.benchmarks.core import frameworks, npz
 from fedgenbench.benchmarks.core.specs import unknown
 from fedgenbench.benchmarks.execution import planning
-from fedgenbench.data import dsprites, dsprites_sources, image_federations, labelled_images
+from fedgenbench.data import dsprites, dsprites_sources, labelled_images
 from fedgenbench.data.examples import Examples, concatenate
 
+_BATCH_SIZE = 64
 _STEPS_PER_ROUND = 500
 _LEARNING_RATES = {1e-3: 30, 1e-4: 6}  # Rounds at each.
 
@@ -51,22 +53,30 @@ def _labelled(name: str, data_dir: Path) -> _Labelled:
     return _Labelled(images.train, images.test, (images.train.spec.classes,))
 
 
-def _eurosat(data_dir: Path) -> _Labelled:
-    """A view from above may be turned and mirrored, which makes up for having few images."""
-    images = image_federations.split("eurosat", True, data_dir)
-    pixels, spec = images.train.pixels, images.train.spec
-    views = [
-        np.rot90(side, turns, (1, 2)) for side in (pixels, pixels[:, ::-1]) for turns in range(4)
-    ]
-    train = [Examples(spec, view.reshape(len(view), -1), images.train.labels) for view in views]
-    return _Labelled(concatenate(train), images.test, (spec.classes,))
-
-
 _DATASETS: dict[str, Callable[[Path], _Labelled]] = {
     "dsprites": _dsprites,
-    "eurosat": _eurosat,
-    **{name: functools.partial(_labelled, name) for name in ("fashion_mnist", "mnist", "digits")},
+    **{name: functools.partial(_labelled, name) for name in ("mnist", "digits")},
 }
+
+
+def _fitted(runtime: Any, factory: Any, train: Examples) -> list[np.ndarray]:
+    from fedgenbench.federated.api.federation import Federation
+    from fedgenbench.federated.api.population import Population
+    from fedgenbench.federated.client.batching import ClientWork
+    from fedgenbench.federated.client.keras_trainer import KerasTrainer
+    from fedgenbench.federated.client.optimizers import Adam
+
+    population = Population(runtime, [train], 0, "features")
+    weights = factory.initial_weights(Federation(population, 0).rng)
+    steps = min(_STEPS_PER_ROUND, max(20, len(train) // 250))  # Small sets soon overfit.
+    work = ClientWork(sum(_LEARNING_RATES.values()), _BATCH_SIZE, steps)
+    trainers = {rate: KerasTrainer(factory, Adam(rate), work) for rate in _LEARNING_RATES}
+    plan = [trainers[rate] for rate, count in _LEARNING_RATES.items() for _ in range(count)]
+    optimizer = plan[0].fresh_optimizer()
+    for number, trainer in enumerate(plan, 1):
+        batches = trainer.batches(population.client(0, number, 0))
+        weights, optimizer, *_ = trainer.update(weights, optimizer, batches)
+    return list(weights)
 
 
 def _train(name: str, images: _Labelled) -> None:
@@ -75,11 +85,16 @@ def _train(name: str, images: _Labelled) -> None:
     from fedgenbench.federated.runtime.context import Runtime
 
     factory = classifiers.factory_of(images.train.spec, "dense", images.heads)
-    steps = min(_STEPS_PER_ROUND, max(20, len(images.train) // 250))  # Small sets soon overfit.
     with Runtime() as runtime:
-        weights = classifiers.train_features(runtime, factory, images.train, _LEARNING_RATES, steps)
-        predicted = classifiers.apply(runtime.pool, factory, weights, "predict", images.validation)
-        weights = classifiers.at_unit_scale(runtime.pool, factory, weights, images.validation)
+        weights = _fitted(runtime, factory, images.train)
+        predicted, found = (
+            classifiers.apply(runtime.pool, factory, weights, method, images.validation)
+            for method in ("predict", "features")
+        )
+    # Distances are easier to read at unit scale. The last layer undoes it.
+    scale = np.sqrt(np.square(found).mean())
+    *trunk, kernel, bias, head, head_bias = weights
+    weights = [*trunk, kernel / scale, bias / scale, head * scale, head_bias]
 
     truth = np.stack(np.unravel_index(images.validation.labels, images.heads), axis=1)
     accuracy = (predicted == truth).mean(axis=0).round(4).tolist()

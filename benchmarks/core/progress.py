@@ -69,5 +69,19 @@ def rounds(label: str, done: int, total: int) -> Iterator[Callable[[int, float |
     yield report
 
 
+def counter(label: str, done: int, total: int) -> Callable[[int], None]:
+    """A function to call with the count so far. Work that ends soon shows nothing."""
+    started = last_line = time.monotonic()
+
+    def report(count: int) -> None:
+        nonlocal last_line
+        if (now := time.monotonic()) - last_line >= _SECONDS_BETWEEN_LINES and count < total:
+            left = (now - started) / (count - done) * (total - count)
+            say(f"  {label}: {count}/{total}, {duration(left)} left")
+            last_line = now
+
+    return report
+
+
 def _loss(value: float | None) -> str:
     return "" if value is None else f", loss {value:.4g}"

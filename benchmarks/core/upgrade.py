@@ -172,6 +172,13 @@ def reads_images_plainly(result: Result) -> bool:
     return own and (result.settings.get("images.reading") == 1 or trained_by(result) == "0.1.0")
 
 
+def drop_older_curve(history: Sequence[dict[str, Any]]) -> None:
+    """Version 1 of `federated_images` measured its curve in other features than today's."""
+    for line in history:
+        if "curve_samples" not in line:
+            line.pop("frechet_distance", None)
+
+
 def generator_traffic(result: Result) -> dict[str, Any]:
     """0.1.0 did not tell it from the benchmark's."""
     return result.communication.get("generator", result.communication)

@@ -17,6 +17,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.execution import memory
 from fedgenbench.benchmarks.execution.engine import Resources
+from fedgenbench.benchmarks.metrics import quality
 from fedgenbench.benchmarks.privacy import guarantee, journal, own_data, release
 from fedgenbench.benchmarks.registry import own_code, source_copies
 from fedgenbench.benchmarks.suite import scoring
@@ -197,7 +198,8 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
     timing = {"total_seconds": seconds, "train_seconds": run.train_seconds}
     timing["core_seconds"] = run.core_seconds.get(STAGE, math.nan)
     parted = {name.partition("/")[0] for name in run.metrics if "/" in name} - run.metrics.keys()
-    columns = [c for c in job.benchmark.columns[1:] if c.metric not in parted]
+    ranked, *others = quality.columns(job)
+    columns = [c for c in others if c.metric not in parted]
     return Result(
         folder=run.folder,
         benchmark=job.benchmark.name,
@@ -233,7 +235,7 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
             **run.provenance,
         },
         layout={
-            "columns": list(map(dataclasses.asdict, [job.benchmark.columns[0], *columns])),
+            "columns": list(map(dataclasses.asdict, [ranked, *columns])),
             "breakdowns": list(map(dataclasses.asdict, job.benchmark.breakdowns)),
             "curve": job.benchmark.curve,
             "better": {metric.name: metric.better for metric in job.benchmark.metrics},

@@ -191,6 +191,8 @@ def _open_engine(
     for job in () if resources.ray_address else pending:
         memory.check(job)
     _check_writable(output)
+    for job in pending:
+        registry.implementation(job.benchmark).prepare(job)
     if resources.engine == "ray":
         if any(job.privacy and job.privacy.release for job in pending):
             raise InputError(

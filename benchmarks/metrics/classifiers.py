@@ -1,27 +1,19 @@
-"""Builds, applies and trains the small classifiers that score samples."""
+"""Builds and applies the small classifiers that score samples."""
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 
 import numpy as np
 import tensorflow as tf
 
 from fedgenbench.data.examples import DataSpec, Examples, Joined, concatenate
-from fedgenbench.federated.api.federation import Federation
-from fedgenbench.federated.api.population import Population
-from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
-from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
-from fedgenbench.federated.client.optimizers import Adam
-from fedgenbench.federated.runtime.context import Runtime
 from fedgenbench.federated.runtime.pool import Pool
 from fedgenbench.models.base import apply_in_batches
 from fedgenbench.models.chunking import at_once, chunks
 from fedgenbench.models.classifiers import Classifier
 
-BATCH_SIZE = 64
 _LONGEST_SIDE = 64
 
 
@@ -61,30 +53,3 @@ def apply(
 def accuracy(pool: Pool, factory: ModelFactory, weights: Weights, examples: Examples) -> float:
     predicted = apply(pool, factory, weights, "predict", examples)
     return float(np.mean(predicted[:, 0] == examples.labels))
-
-
-def train_features(
-    runtime: Runtime,
-    factory: ModelFactory,
-    train: Examples,
-    rounds: Mapping[float, int],
-    steps: int,
-) -> Weights:
-    """Trains for so many `rounds` at each learning rate, with the same seed in every run."""
-    population = Population(runtime, [train], 0, "features")
-    weights = factory.initial_weights(Federation(population, 0).rng)
-    work = ClientWork(sum(rounds.values()), BATCH_SIZE, steps)
-    trainers = {rate: KerasTrainer(factory, Adam(rate), work) for rate in rounds}
-    plan = [trainers[rate] for rate, count in rounds.items() for _ in range(count)]
-    optimizer = plan[0].fresh_optimizer()
-    for number, trainer in enumerate(plan, 1):
-        batches = trainer.batches(population.client(0, number, 0))
-        weights, optimizer, *_ = trainer.update(weights, optimizer, batches)
-    return list(weights)
-
-
-def at_unit_scale(pool: Pool, factory: ModelFactory, weights: Weights, real: Examples) -> Weights:
-    """Distances are easier to read so. The last layer undoes it, and the predictions stay."""
-    scale = np.sqrt(np.square(apply(pool, factory, weights, "features", real)).mean()) or 1
-    *trunk, kernel, bias, head, head_bias = weights
-    return [*trunk, kernel / scale, bias / scale, head * scale, head_bias]

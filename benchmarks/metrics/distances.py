@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.spatial import distance
+from scipy import linalg
 
 from fedgenbench.models.chunking import chunks
 
@@ -13,13 +13,20 @@ _BLOCK = 500
 
 def frechet_distance(real: np.ndarray, synthetic: np.ndarray) -> float:
     """The squared 2-Wasserstein distance between Gaussians fitted to the two sets."""
-    real, synthetic = real.astype(np.float64), synthetic.astype(np.float64)
-    first, second = (np.atleast_2d(np.cov(x, rowvar=False)) for x in (real, synthetic))
-    values, vectors = np.linalg.eigh(first)
-    root = (vectors * np.sqrt(values.clip(0))) @ vectors.T
-    overlap = np.sqrt(np.linalg.eigvalsh(root @ second @ root).clip(0)).sum()
-    shift = real.mean(axis=0) - synthetic.mean(axis=0)
-    return float(shift @ shift + np.trace(first) + np.trace(second) - 2 * overlap)
+    first, second = _covariance_root(real), _covariance_root(synthetic)
+    shift = real.mean(axis=0, dtype=np.float64) - synthetic.mean(axis=0, dtype=np.float64)
+    overlap = linalg.svdvals(first @ second.T).sum()
+    return float(shift @ shift + np.vdot(first, first) + np.vdot(second, second) - 2 * overlap)
+
+
+def _covariance_root(points: np.ndarray) -> np.ndarray:
+    """A matrix R, of few rows, for which RᵀR is the covariance."""
+    centred = points - points.mean(axis=0, dtype=np.float64)
+    centred /= np.sqrt(len(points) - 1)
+    if len(points) <= points.shape[1]:
+        return centred
+    values, vectors = np.linalg.eigh(centred.T @ centred)
+    return (vectors * np.sqrt(values.clip(0))).T
 
 
 def kernel_distance(
@@ -46,22 +53,31 @@ def kernel_distance(
     ) -> np.ndarray:
         totals = np.zeros(subsets)
         for block in chunks(len(a), _BLOCK):
-            base = (a[block] / a.shape[1]) @ b.T
+            later = slice(block.start if a is b else 0, None)  # Within a set, each pair once.
+            base = (a[block] / a.shape[1]) @ b[later].T
             base += 1
             if a is b:
-                np.fill_diagonal(base[:, block], 0)
-            totals += (of_a[block] * ((base * base * base) @ of_b)).sum(axis=0)
-        return totals / (size * (size - (a is b)))
+                base[np.tril_indices(len(base))] = 0
+            totals += (of_a[block] * ((base * base * base) @ of_b[later])).sum(axis=0)
+        return totals / (size * (size - 1) / 2 if a is b else size * size)
 
     within = mean_kernels(x, of_x, x, of_x) + mean_kernels(y, of_y, y, of_y)
     estimates = within - 2 * mean_kernels(x, of_x, y, of_y)
     return float(np.mean(estimates)), float(np.std(estimates))
 
 
+def _whole_numbers(*sets: np.ndarray) -> list[np.ndarray]:
+    """Rounded to about six digits, on which float64 is exact, so that equal distances tie."""
+    bits = (51 - sets[0].shape[1].bit_length()) // 2
+    _, exponent = np.frexp(max(np.abs(points).max() for points in sets))
+    return [np.rint(np.ldexp(points, bits - exponent)).astype(np.float64) for points in sets]
+
+
 def _squared_distances(rows: np.ndarray, columns: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-    """In blocks of rows. Summed directly, so that equal points are at exactly equal distances."""
+    """In blocks of rows."""
+    of_rows, of_columns = (np.einsum("ij,ij->i", points, points) for points in (rows, columns))
     for block in chunks(len(rows), _BLOCK):
-        yield block, distance.cdist(rows[block], columns, "sqeuclidean")
+        yield block, (-2 * rows[block]) @ columns.T + of_rows[block, None] + of_columns
 
 
 def _squared_radii(points: np.ndarray, k: int) -> np.ndarray:
@@ -76,6 +92,7 @@ def neighbourhood_scores(
 
     Each point has an open ball that reaches to the k-th nearest other point of its own set.
     """
+    real, synthetic = _whole_numbers(real, synthetic)
     real_radii, synthetic_radii = _squared_radii(real, k), _squared_radii(synthetic, k)
     balls_around = np.zeros(len(synthetic), np.int64)
     recalled = covered = 0

@@ -57,6 +57,8 @@ def _ranked_metric(run: Result) -> str:
 def _curve(run: Result) -> list[_Point]:
     """Empty unless the run has recorded the metric that ranks."""
     name, points, up, down = _ranked_metric(run), [], 0, 0
+    if name == "frechet_distance" and run.settings.get("evaluation.features", "auto") != "auto":
+        return []  # Its curve is in the usual features.
     with contextlib.suppress(CorruptFileError):  # A published seed may have no history.
         for line in run.history() if run.layout["curve"] == name else ():
             up, down = up + line["bytes_up"], down + line["bytes_down"]

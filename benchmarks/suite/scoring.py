@@ -56,9 +56,11 @@ class Inputs:
 
     @functools.cached_property
     def features(self) -> features.Features:
-        if (shipped := self.benchmark.shipped_features(self.run.job)) is None:
+        if (name := self.benchmark.feature_network(self.run.job)) is None:
             raise _UnavailableError("these examples are not images")
-        return features.of_run(self.run, shipped, self.parts.train)
+        named = features.named(name, self.run, self.parts.train)
+        self.run.provenance["feature_network"] = named.about
+        return named
 
     def call(self, function: Callable[..., Any], stream: str) -> Any:
         leading, asked = inputs_of(function)
@@ -95,6 +97,7 @@ def score(inputs: Inputs) -> None:
         notes, started = len(run.provenance.get("notes", ())), time.monotonic()
         _built_in_scores(inputs)
         _save(run, notes, time.monotonic() - started)
+    features.forget_samples(run)
 
 
 def _record(run: Run, scores: Scores) -> None:

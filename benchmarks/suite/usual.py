@@ -53,13 +53,17 @@ class Usual(BenchmarkSpec):
     def check(self, job: Job) -> None:
         """Raises `InputError` if a job's settings do not suit each other or the data."""
         hyperparameters.check(job.generator, job.settings, job.overridden)
-        features.check(job.settings)
         most, pixels = strategy_of(job.generator, job.settings).most_pixels, job.data.spec.shape
         if most and math.prod(pixels) > most:
             raise InputError(
                 f"{job.generator.name} sends a number for each pair of values, and takes images of "
                 f"at most {most}; these have {math.prod(pixels)}. Lower images.size."
             )
+
+    def prepare(self, job: Job) -> None:
+        """Fetches what scoring will need, before any time is spent on training."""
+        if "evaluation.features" in job.settings and not job.settings.get("privacy.release"):
+            features.prepare(self.feature_network(job))
 
     def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer | None:
         """Scores the generator while it trains."""
@@ -164,9 +168,13 @@ class Usual(BenchmarkSpec):
         """Samples that were made elsewhere, in the form that `generate` returns."""
         return parts
 
-    def shipped_features(self, job: Job) -> str | None:
-        """The name of the data's shipped classifier; empty if it has none, None if not images."""
-        return ""
+    def usual_features(self, job: Job) -> str | None:
+        """The network that `evaluation.features=auto` stands for; None if these are no images."""
+        return features.for_images(job)
+
+    def feature_network(self, job: Job) -> str | None:
+        usual, choice = self.usual_features(job), job.settings.get("evaluation.features", "auto")
+        return choice if usual and choice != "auto" else usual
 
     def why_unscored(self, run: Run) -> str:
         """Why no scorer can judge this run's generator or samples; empty if they can."""

@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from fedgenbench.data import eurosat, examples, image_federations, partitions
 from fedgenbench.data.errors import InputError
 
+TEN = partitions.Partition()
+
 
 def rows(parts):
     return {row.tobytes() for part in parts for row in part.packed}
@@ -50,7 +52,9 @@ def test_another_file_in_place_of_eurosat_is_named(tmp_path):
 )
 def test_both_splits_train_on_the_same_images_and_hold_out_others(real_data, name, sizes):
     folder = real_data(name).parent
-    validation, test = (image_federations.load(name, choice, folder) for choice in (True, False))
+    validation, test = (
+        image_federations.load(name, choice, folder, TEN) for choice in (True, False)
+    )
     assert examples.fingerprint(*validation.train) == examples.fingerprint(*test.train)
     sides = test.train, validation.held_out, test.held_out
     assert tuple(sum(map(len, side)) for side in sides) == sizes
@@ -60,7 +64,9 @@ def test_both_splits_train_on_the_same_images_and_hold_out_others(real_data, nam
 
 def test_writers_are_held_out_whole(real_data):
     folder = real_data("qmnist").parent
-    test, validation = (image_federations.load("mnist_writers", v, folder) for v in (False, True))
+    test, validation = (
+        image_federations.load("mnist_writers", v, folder, TEN) for v in (False, True)
+    )
     sizes = [len(part) for part in test.train if len(part)]
     assert (len(sizes), min(sizes), max(sizes), sum(sizes)) == (539, 19, 131, 60_000)
     assert sum(map(bool, map(len, test.held_out))) == 297

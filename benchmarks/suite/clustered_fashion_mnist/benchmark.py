@@ -44,7 +44,7 @@ def _told_clusters(job: Job) -> bool:
 
 class ClusteredFashionMnist(Benchmark):
     name = "clustered_fashion_mnist"
-    version = 2
+    version = 3
     training_version = 1
     summary = (
         "Should clusters of users with unlike images share one autoencoder, or have their own?"
@@ -74,7 +74,7 @@ class ClusteredFashionMnist(Benchmark):
         metrics.score_by_cluster,
         metrics.score_reconstructions,
         metrics.score_clusters,
-        quality.score,
+        quality.score_on_all,
         metrics.score_copies,
         *CHECKS,
         metrics.score_traffic,
@@ -164,9 +164,6 @@ class ClusteredFashionMnist(Benchmark):
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         users = len(job.data.train)
         return sampling.even_counts(count or job.settings["evaluation.samples"] * users, users)
-
-    def shipped_features(self, job: Job) -> str:
-        return job.dataset
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, trained, samples)

@@ -12,7 +12,7 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import memorisation, quality
 from fedgenbench.benchmarks.metrics.features import Features
-from fedgenbench.benchmarks.metrics.parts import Parts, Scores, measures, metrics_of
+from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, measures, metrics_of, owners
 from fedgenbench.benchmarks.training.hyperparameters import has_latents
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -150,8 +150,9 @@ def score_clusters(*, run: Run, trained: TrainedGenerator) -> Scores | str:
     Metric("cluster_frechet_distance", "lower", "The same for frechet_distance."),
 )
 def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores | str:
-    """Compares each cluster's samples with equally many of its own held-out images."""
-    samples, _, held_out = quality.in_features(quality.matched(parts), features)
+    """Compares each cluster's samples with all of its own held-out images."""
+    samples = quality.Side(features(joined(parts.samples)[:]), owners(parts.samples))
+    held_out = quality.Side(features.of_real(joined(parts.held_out)[:]), owners(parts.held_out))
     clusters = quality.by_group(held_out, samples, run.data.clusters, run)
     if len(clusters) < len(run.data.cluster_names):
         return "a cluster has too few images"

@@ -90,7 +90,7 @@ class Confedmade(Benchmark):
         super().check(job)
         hyperparameters.check_pooled_work(job.generator, job.settings)
         data.check(job)
-        if job.settings["evaluation.features"] != "auto" and not self.shipped_features(job):
+        if job.settings["evaluation.features"] != "auto" and not self.usual_features(job):
             raise InputError("evaluation.features has no effect, since these tasks are not images.")
 
     def clients(self, run: Run) -> list[list[Examples]]:
@@ -153,7 +153,7 @@ class Confedmade(Benchmark):
         train = [task.train for tasks in job.data.tasks for task in tasks]
         return train, [task for tasks in held_out for task in tasks]
 
-    def shipped_features(self, job: Job) -> str | None:
+    def usual_features(self, job: Job) -> str | None:
         return _SHIPPED_FEATURES.get(job.data.spec.shape)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:

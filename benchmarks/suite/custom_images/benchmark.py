@@ -11,10 +11,10 @@ from fedgenbench.benchmarks.core.settings import Settings, turns_on
 from fedgenbench.benchmarks.core.specs import MetricColumn
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.custom_images import data
-from fedgenbench.benchmarks.suite.custom_images.settings import PARTITION, SETTINGS
+from fedgenbench.benchmarks.suite.custom_images.settings import SETTINGS
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
-from fedgenbench.benchmarks.suite.images.settings import asks_for_privacy
+from fedgenbench.benchmarks.suite.images.settings import PARTITION, asks_for_privacy
 from fedgenbench.benchmarks.suite.usual import Arrays
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -29,7 +29,7 @@ _SPLITTING = {*PARTITION, "evaluation.split"}
 
 class CustomImages(ImageBenchmark):
     name = "custom_images"
-    version = 2
+    version = 3
     training_version = 1
     summary = "Which generator makes usable images from your own clients' data, and at what cost?"
     datasets = {name: source.summary for name, source in labelled_images.SOURCES.items()}
@@ -102,9 +102,6 @@ class CustomImages(ImageBenchmark):
 
     def on_server(self, trained: TrainedGenerator) -> bool:
         return trained.personalised is False
-
-    def shipped_features(self, job: Job) -> str:
-        return "" if job.own_data else job.dataset
 
 
 def _hides_class_names(job: Job) -> bool:

@@ -48,34 +48,21 @@ def _digests(collection: Collection) -> np.ndarray:
 
 
 def _owners(collection: Collection, settings: Settings, digests: np.ndarray) -> np.ndarray:
-    clients, labels = scope(settings, "clients"), collection.examples.labels
-    count, seed = clients["count"], clients["partition_seed"]
-    if count > len(labels):
+    clients, labels = partitions.Partition(**scope(settings, "clients")), collection.examples.labels
+    clients.check(len(labels))
+    if clients.partition != "iid" and not collection.class_names:
         raise InputError(
-            f"{len(labels)} images are too few for {count} clients. Lower clients.count."
+            f"{clients.partition} deals by label, and these images have none. Use iid."
         )
-    if clients["partition"] != "iid" and not collection.class_names:
+    if not is_secret(settings):
+        return clients.owners(labels)
+    if clients.partition == "shards":
         raise InputError(
-            f"{clients['partition']} deals by label, and these images have none. Use iid."
+            "With shards, one image moves others between clients, which ε does not cover. Use "
+            "dirichlet, or --set noise=seeded."
         )
-    if is_secret(settings):
-        if clients["partition"] == "shards":
-            raise InputError(
-                "With shards, one image moves others between clients, which ε does not cover. Use "
-                "dirichlet, or --set noise=seeded."
-            )
-        skew = clients["concentration"] if clients["partition"] == "dirichlet" else None
-        return partitions.by_coins(digests[:, 0], labels, count, skew, seed)
-    if clients["partition"] == "iid":
-        return partitions.iid(len(labels), count, seed)
-    if clients["partition"] == "shards":
-        if clients["shards"] > max(2, len(labels) // count):
-            raise InputError(
-                f"{len(labels)} images are too few for {clients['shards']} shards at each of "
-                f"{count} clients. Lower clients.shards."
-            )
-        return partitions.shards(labels, count, clients["shards"], seed)
-    return partitions.label_skew(labels, count, clients["concentration"], seed)
+    skew = clients.concentration if clients.partition == "dirichlet" else None
+    return partitions.by_coins(digests[:, 0], labels, clients.count, skew, clients.partition_seed)
 
 
 def divided(collection: Collection, settings: Settings) -> ImageClients:

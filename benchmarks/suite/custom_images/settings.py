@@ -1,17 +1,8 @@
 """The settings of `custom_images`."""
 
 from fedgenbench.benchmarks.core.privacy import RELEASE
-from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.suite.images.settings import SCORING
-
-PARTITION = scoped(
-    "clients",
-    count=Setting(10, "Unless your images come divided.", minimum=1, maximum=100_000, smoke=3),
-    partition=Setting("iid", "How they are dealt.", choices=("iid", "dirichlet", "shards")),
-    concentration=Setting(0.5, "Of dirichlet; the lower, the more skewed.", minimum=1e-6),
-    shards=Setting(2, "Of shards: how many, each of about one class, a client gets.", minimum=1),
-    partition_seed=Setting(0, "All rows and seeds share the partition.", minimum=0, maximum=2**31),
-)
+from fedgenbench.benchmarks.core.settings import Setting, scoped, with_values
+from fedgenbench.benchmarks.suite.images.settings import PARTITION, SCORING
 
 _READING = scoped(
     "images",
@@ -33,4 +24,4 @@ _READING = scoped(
         choices=(0, 8, 10, 12, 14, 16),
     ),
 )
-SETTINGS = _READING | PARTITION | SCORING | RELEASE
+SETTINGS = _READING | with_values(PARTITION, {}, smoke={"count": 3}) | SCORING | RELEASE

@@ -5,22 +5,25 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from fedgenbench.benchmarks.core import error_format
+from fedgenbench.benchmarks.core import error_format, upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.settings import Settings, last_part, with_values
+from fedgenbench.benchmarks.core.settings import Settings, last_part, scope, with_values
 from fedgenbench.benchmarks.core.specs import MetricColumn
+from fedgenbench.benchmarks.metrics import features
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.suite.federated_images import metrics, plots
 from fedgenbench.benchmarks.suite.federated_images.settings import DELTAS, SETTINGS
 from fedgenbench.benchmarks.suite.images.benchmark import ImageBenchmark
 from fedgenbench.benchmarks.suite.images.data import ImageClients
-from fedgenbench.benchmarks.suite.images.settings import ROW_SETTINGS, asks_for_privacy
+from fedgenbench.benchmarks.suite.images.settings import PARTITION, ROW_SETTINGS, asks_for_privacy
 from fedgenbench.benchmarks.training.loop import Observer, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import image_federations
+from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.image_federations import FEDERATIONS
+from fedgenbench.data.partitions import Partition
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.api.protocol import Protocol
@@ -30,6 +33,7 @@ _CURVE_POINTS = 0.125, 0.25, 0.5, 1.0  # Shares of training.
 
 class FederatedImages(ImageBenchmark):
     name = "federated_images"
+    version = 2
     summary = "Which generator lets a server draw the best images of data that it never sees?"
     datasets = {name: source.summary for name, source in FEDERATIONS.items()}
     offline_dataset = "fashion_mnist"
@@ -66,10 +70,24 @@ class FederatedImages(ImageBenchmark):
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         validation = settings["evaluation.split"] == "validation"
-        loaded = image_federations.load(dataset, validation, data_dir)
+        clients = Partition(**scope(settings, "clients"))
+        loaded = image_federations.load(dataset, validation, data_dir, clients)
         source = loaded.description + ", validation split" * validation
         names = loaded.client_names, loaded.class_names
         return ImageClients(source, loaded.train, loaded.held_out, *names)
+
+    def check(self, job: Job) -> None:
+        super().check(job)
+        if job.dataset == "mnist_writers" and (idle := sorted(job.overridden & {*PARTITION})):
+            raise InputError(f"{idle[0]} has no effect, since the writers are the clients.")
+        for name, partition in ("clients.concentration", "dirichlet"), ("clients.shards", "shards"):
+            if name in job.overridden and job.settings["clients.partition"] != partition:
+                raise InputError(f"{name} has no effect without --set partition={partition}.")
+
+    def prepare(self, job: Job) -> None:
+        super().prepare(job)
+        if not (job.stored_in or job.external):
+            features.prepare(features.for_images(job))  # For the curve.
 
     def members(self, job: Job) -> Sequence[Examples]:
         """Writers that are held out come last, and take no part."""
@@ -80,13 +98,14 @@ class FederatedImages(ImageBenchmark):
 
     def train(self, run: Run) -> TrainedGenerator:
         trained = super().train(run)
+        upgrade.drop_older_curve(run.history)
         run.personalised = bool(trained.personalised)
         return trained
 
     def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer:
         """Scores a few rounds, from the first that follows an upload."""
         points = {math.ceil(share * protocol.rounds) for share in _CURVE_POINTS}
-        distance = metrics.FrechetDistance(run, self.shipped_features(run.job))
+        distance = metrics.FrechetDistance(run, features.for_images(run.job))
 
         def observe(number: int, state: Tree) -> dict[str, float]:
             last = number == protocol.rounds or protocol.finished(state)
@@ -101,12 +120,9 @@ class FederatedImages(ImageBenchmark):
                     cause = error_format.describe(error, run.job.plugin_files)
                     run.note(f"{run.job.generator.name} has no curve. Sampling early gave {cause}")
                 return {}
-            return {self.curve: distance(samples)}
+            return {self.curve: distance(samples), "curve_samples": distance.count}
 
         return observe
-
-    def shipped_features(self, job: Job) -> str:
-        return job.dataset.removesuffix("_writers")
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         super().plot(run, trained, samples)

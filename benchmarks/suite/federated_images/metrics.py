@@ -5,32 +5,32 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fedgenbench.benchmarks.metrics import distances
-from fedgenbench.benchmarks.metrics.features import Features, ShippedClassifier
+from fedgenbench.benchmarks.metrics import distances, features, quality
+from fedgenbench.benchmarks.metrics.features import Features
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores, joined, some
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data.examples import Examples
 
-_CURVE_SAMPLES = {"smoke": 60}
 _UNSEEN_CLIENTS = 20
 _AGAINST = 500
 
 
 class FrechetDistance:
-    """That of `count` samples, in the shipped features. No scoring setting moves it."""
+    """That of `count` samples, in the benchmark's usual features. No scoring setting moves it."""
 
-    def __init__(self, run: Run, features: str) -> None:
-        self.count = _CURVE_SAMPLES.get(run.job.preset, 1000)
+    def __init__(self, run: Run, network: str) -> None:
+        self.count = 60 if run.job.preset == "smoke" else 500
         self._run = run
-        self._features = functools.partial(ShippedClassifier(run, features).apply, "features")
+        self._network = network
 
     @functools.cached_property
-    def _real(self) -> np.ndarray:
-        held_out = joined(self._run.data.held_out)
-        return self._features(some(held_out, 2 * self.count, self._run.rng("curve")))
+    def _features(self) -> Features:
+        return features.named(self._network, self._run, self._run.data.train)
 
     def __call__(self, samples: Sequence[Examples]) -> float:
-        return distances.frechet_distance(self._real, self._features(joined(samples)[:]))
+        real = quality.reference(self._run, self._run.data.held_out, self.count).values[:]
+        made = self._features.extract(joined(samples)[:])
+        return distances.frechet_distance(self._features.of_real(real), made)
 
 
 def score_unseen_clients(*, parts: Parts, features: Features, rng: np.random.Generator) -> Scores:
@@ -38,7 +38,7 @@ def score_unseen_clients(*, parts: Parts, features: Features, rng: np.random.Gen
     unseen = [held for held, own in zip(parts.held_out, parts.train, strict=True) if not len(own)]
     if not unseen or len(joined(parts.samples)) < 2:
         return {}
-    largest = list(map(features, sorted(unseen, key=len)[-_UNSEEN_CLIENTS:]))
+    largest = list(map(features.of_real, sorted(unseen, key=len)[-_UNSEEN_CLIENTS:]))
 
     def worst(side: Sequence[Examples]) -> float:
         made = features(some(joined(side), _AGAINST, rng))

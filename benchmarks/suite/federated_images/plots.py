@@ -32,7 +32,8 @@ def _draw(axes: Axes, histories: Sequence[tuple[str, Sequence[RoundRecord]]]) ->
 
 
 def quality_by_traffic(run: Run) -> None:
-    if any(line["bytes_up"] for line in run.history):
+    sends = any(line["bytes_up"] for line in run.history)
+    if sends and any(CURVE in line for line in run.history):
         canvas = plots.figure(5.5, 3.8, f"{run.job.generator.name}: quality against traffic")
         _draw(canvas.subplots(), [(run.job.generator.name, run.history)])
         plots.save(canvas, run.folder / "quality.png")

@@ -3,12 +3,13 @@
 import dataclasses
 import math
 
-from fedgenbench.benchmarks.core.settings import Setting, scoped
-from fedgenbench.benchmarks.suite.images.settings import SCORING
+from fedgenbench.benchmarks.core.settings import Setting, scoped, with_values
+from fedgenbench.benchmarks.suite.images.settings import PARTITION, SCORING
 from fedgenbench.data.image_federations import FEDERATIONS
 
 # At `paper`, accuracy is measured much as DPImageBench does.
 SETTINGS = {
+    **with_values(PARTITION, {"partition": "dirichlet"}),
     **SCORING,
     "synthetic.count": dataclasses.replace(SCORING["synthetic.count"], paper=60_000),
     **scoped(

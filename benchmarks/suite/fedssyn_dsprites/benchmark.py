@@ -191,7 +191,7 @@ class Fedssyn(Benchmark):
         each = metrics.compared_count(run.job)
         return super().parts(run, [part[:each] for part in samples.drawn])
 
-    def shipped_features(self, job: Job) -> str:
+    def usual_features(self, job: Job) -> str:
         return "dsprites"
 
     def why_unscored(self, run: Run) -> str:

@@ -223,7 +223,7 @@ class Flaim(Benchmark):
     def from_parts(self, job: Job, parts: Sequence[Table]) -> Synthetic:
         return Synthetic([parts[0].rows], [None], job.data, parts[0].amounts)
 
-    def shipped_features(self, job: Job) -> None:
+    def usual_features(self, job: Job) -> None:
         return None
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:

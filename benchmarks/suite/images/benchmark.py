@@ -7,7 +7,7 @@ import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.metrics import budget
+from fedgenbench.benchmarks.metrics import budget, quality
 from fedgenbench.benchmarks.metrics.parts import Scorer, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.suite.base import Benchmark
@@ -42,7 +42,7 @@ class ImageBenchmark(Benchmark):
     )
     scorers: Sequence[Scorer] = (
         metrics.omit_worst_client,
-        metrics.score_quality,
+        quality.score_on_all,
         metrics.score_usefulness,
         metrics.score_copies,
         metrics.score_likelihood,

@@ -7,7 +7,6 @@ import numpy as np
 
 from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import memorisation, quality, tstr
-from fedgenbench.benchmarks.metrics.features import Features
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores, drawn, joined, measures, metrics_of
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -15,7 +14,6 @@ from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.models.base import apply_in_batches
 from fedgenbench.models.chunking import at_once
 
-_MOST_COMPARED = 2000
 _MOST_TESTED = 10_000
 _FEWEST_SEARCHED, _MOST_SEARCHED = 100, 500  # Each is compared with every training image.
 _MOST_LIKELIHOOD_CLIENTS = 10
@@ -23,14 +21,6 @@ _MOST_LIKELIHOOD_CLIENTS = 10
 
 def _mixed(run: Run, name: str, parts: Sequence[Examples], most: int) -> Joined:
     return drawn(parts, most, run.rng("compared", name))
-
-
-@measures(*quality.METRICS)
-def score_quality(
-    *, run: Run, parts: Parts, features: Features, rng: np.random.Generator
-) -> Scores | str:
-    sides = quality.mixed(parts, _MOST_COMPARED, rng)
-    return quality.compare(run, sides, features, np.arange(len(parts.train)))
 
 
 def omit_worst_client(*, run: Run) -> Scores:

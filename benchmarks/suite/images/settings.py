@@ -14,6 +14,15 @@ from fedgenbench.benchmarks.training.hyperparameters import (
     sampling_rule,
 )
 
+PARTITION = scoped(
+    "clients",
+    count=Setting(10, "Unless the images come divided.", minimum=1, maximum=100_000),
+    partition=Setting("iid", "How they are dealt.", choices=("iid", "dirichlet", "shards")),
+    concentration=Setting(0.5, "Of dirichlet; the lower, the more skewed.", minimum=1e-6),
+    shards=Setting(2, "Of shards: how many, each of about one class, a client gets.", minimum=1),
+    partition_seed=Setting(0, "All rows and seeds share the partition.", minimum=0, maximum=2**31),
+)
+
 SCORING = {
     **scoped(
         "synthetic",

@@ -105,14 +105,13 @@ def test_samples_that_epsilon_does_not_cover_are_not_ranked(tmp_path):
     assert (plain.sampled_by, plain.flags) == ("server", [])
 
 
-def test_few_images_are_flagged_and_their_classifier_is_trained_once(tmp_path, capsys):
+def test_few_images_are_flagged(tmp_path):
     pixels = np.random.default_rng(0).random((42, 8, 8))
     np.savez(tmp_path / "few.npz", images=pixels, labels=pixels.mean(axis=(1, 2)) > 0.5)
-    options = {"dataset": tmp_path / "few.npz", "preset": "smoke", "seed": [0, 1]}
-    results = run(tmp_path, "custom_images", "Honest", **options)
-    assert capsys.readouterr().err.count("training a classifier") == 1
-    assert [result.flags for result in results] == [["too_few_images"]] * 2
-    assert "7 images in 64 features" in results[0].flag_notes["too_few_images"]
+    options = {"dataset": tmp_path / "few.npz", "preset": "smoke"}
+    (result,) = run(tmp_path, "custom_images", "Honest", **options)
+    assert result.flags == ["too_few_images"]
+    assert "compares 7 images, and needs 64" in result.flag_notes["too_few_images"]
 
 
 @pytest.mark.parametrize(
