@@ -63,6 +63,8 @@ def fitted(
     dated = grain.in_calendar(column) and not column.is_clock
     coarse = _in_steps(column, coarse)
     fine = ranges.zoomed(counter, _steps(column, amounts), coarse, (0.45 if dated else 0.6) * rho)
+    if fine is None:
+        return column
     spikes = _steps(column, known[~special & (counts >= _SPIKE * total)])
     column = _with_bins(column, ranges.bin_edges(fine, sigma, spikes, len(column.values)))
     return grain.with_rhythm(counter, column, amounts, 0.15 * rho) if dated else column

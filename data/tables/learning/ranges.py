@@ -14,11 +14,13 @@ from fedgenbench.data.tables.learning.forms import CLEAR
 # In standard deviations of the noise.
 _WORTH_KEEPING = 0.5
 _SURE = 4.0  # The first grid has over a hundred cells.
+_AGAIN = 2.0
 _PIECE = 3.0
 _FAR_COUNT = 2.5
 _PER_DISTANCE = 1.5
 
 _WIDEST = 4  # Neighbours that are judged together.
+_REACH = 4
 _MOST_PIECES = 150
 _MOST_BINS = 26
 _MOST_POINTS = 32  # Up to so many, each number can have a bin to itself.
@@ -59,16 +61,36 @@ def measured(counter: Counter, steps: np.ndarray, edges: np.ndarray, rho: float)
     return Histogram(edges, *counter.histogram(blank.cells_of(steps), len(edges) - 1, rho))
 
 
-def zoomed(counter: Counter, steps: np.ndarray, coarse: Histogram, rho: float) -> Histogram:
-    """Spends `rho` on two finer grids, each of which splits the full cells of the one before."""
+def zoomed(counter: Counter, steps: np.ndarray, coarse: Histogram, rho: float) -> Histogram | None:
+    """Spends `rho` on two finer grids, each of which splits the full cells of the one before.
+
+    None if they show that those cells were full of noise alone.
+    """
+    fresh = []
 
     def finer(cells: Histogram) -> Histogram:
-        edges = _split(cells, sigma_of(rho / 2))
-        return _consistent(cells, measured(counter, steps, edges, rho / 2))
+        fresh.append(measured(counter, steps, _split(cells, sigma_of(rho / 2)), rho / 2))
+        return _consistent(cells, fresh[-1])
 
-    first = finer(_likely_stretch(coarse))
+    first = _near_the_bulk(stretch := _likely_stretch(coarse), finer(stretch))
     second = finer(_trimmed(first, first.counts, 0.5))
+    if not any(len(again.clear_cells(_AGAIN)) for again in fresh):
+        return None
     return _trimmed(second, _without_far_noise(second), 1.0)
+
+
+def _near_the_bulk(coarse: Histogram, pieces: Histogram) -> Histogram:
+    """Without numbers over four times as large as those of any cell that a second count confirms.
+
+    Noise makes a few of the many empty cells look full, but seldom the same one twice.
+    """
+    starts = np.searchsorted(pieces.edges, coarse.edges[:-1])
+    both = coarse._replace(counts=np.add.reduceat(pieces.counts, starts))
+    fullest = np.convolve(np.r_[0, both.counts, 0], [1, 2, 1], "valid").argmax()
+    sure = np.r_[fullest, both.clear_cells(_SURE)]
+    reach = _REACH * abs(coarse.edges[np.r_[sure, sure + 1]]).max()
+    near = np.flatnonzero((pieces.edges[:-1] >= -reach) & (pieces.edges[1:] <= reach))
+    return _between(pieces, near[0], near[-1])
 
 
 def _between(histogram: Histogram, first: int, last: int) -> Histogram:
