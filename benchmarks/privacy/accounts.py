@@ -1,6 +1,7 @@
 """The record of what each data set's releases have spent, and the limit that they keep to."""
 
 import datetime
+import hashlib
 import json
 import math
 import uuid
@@ -10,9 +11,7 @@ from typing import Any
 
 import filelock
 import numpy as np
-import pandas as pd
 import platformdirs
-from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.job import Job
@@ -26,7 +25,7 @@ from fedgenbench.federated.privacy.budget import epsilon_of, rho_of
 
 FORMAT_VERSION = 1
 _IMAGE_DIGITS = 12  # Of each image's digest, since there are many.
-_RUN, _MOST_RUNS = 32, 200
+_MOST_STRETCHES = 200
 _ROUNDING = 1e-6
 _TICKET = Path(journal.FOLDER, "ticket")
 
@@ -72,6 +71,27 @@ def book(job: Job, folder: Path) -> dict[str, Any]:
     return _spent(related) | {"limit": _limit(entry), "releases_for_other_units": others}
 
 
+def receipt(folder: Path) -> str:
+    """Names the release that is booked in `folder`, and is safe to publish."""
+    return _receipt((folder / _TICKET).read_text())
+
+
+def has_booked(job: Job, receipt: str) -> bool:
+    """Whether that release was of the job's data. It goes by the path, so no row decides it."""
+    entries = _read(record_path())
+    return any(e["table"] == job.dataset and _receipt(e["ticket"]) == receipt for e in entries)
+
+
+def _receipt(ticket: str) -> str:
+    return hashlib.sha256(ticket.encode()).hexdigest()[:16]
+
+
+def unit_of(job: Job) -> str:
+    assert job.privacy
+    person = name_key(job.settings.get("table.person_column", ""))
+    return f"person ({person})" if person else job.privacy.unit
+
+
 def _read(path: Path) -> list[Entry]:
     if not path.exists():
         return []
@@ -89,7 +109,7 @@ def _read(path: Path) -> list[Entry]:
 def _entry(job: Job, earlier: Sequence[Entry]) -> Entry:
     """Its limit is published, so it follows from the settings and the path, and from no row."""
     assert job.privacy
-    privacy, person = job.privacy, name_key(job.settings.get("table.person_column", ""))
+    privacy = job.privacy
     limits = [_limit(entry) for entry in earlier if entry["table"] == job.dataset]
     return {
         "date": datetime.date.today().isoformat(),
@@ -98,7 +118,7 @@ def _entry(job: Job, earlier: Sequence[Entry]) -> Entry:
         "generator": job.generator.name,
         "epsilon": privacy.epsilon,
         "delta": privacy.delta,
-        "unit": f"person ({person})" if person else privacy.unit,
+        "unit": unit_of(job),
         "rho": rho_of(privacy.epsilon, privacy.delta, gaussian_only=True),  # The most it can be.
         "total_epsilon": privacy.total_epsilon or [privacy.epsilon, *limits][-1],
     }
@@ -155,11 +175,8 @@ def _row_digests(rows: np.ndarray) -> list[str]:
 
     Single rows would not do: two hospitals can well have one alike.
     """
-    runs = sliding_window_view(rows, min(_RUN, len(rows)))
-    changes = np.convolve(rows[1:] != rows[:-1], np.ones(runs.shape[1] - 1 or 1), "valid")
-    weights = pd.util.hash_array(np.arange(runs.shape[1]))
-    telling = np.unique((runs @ weights)[: len(changes)][changes >= _RUN / 4])
-    return [examples.fingerprint(np.sort(rows)), *map("{:016x}".format, telling[:_MOST_RUNS])]
+    stretches = coins.stretches(rows)[:_MOST_STRETCHES]
+    return [examples.fingerprint(np.sort(rows)), *map("{:016x}".format, stretches)]
 
 
 def _related(entries: Sequence[Entry], identities: set[str]) -> list[Entry]:

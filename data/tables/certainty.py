@@ -1,4 +1,4 @@
-"""Stops a private run on files whose reading one row could sway, or that count a person twice.
+"""Stops a private run on files whose reading one row could sway.
 
 The readers guess a file's layout from all its rows. A private run goes on only where the guess
 has so wide a margin that the files with one person more or less are read in the same way.
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import coins, discretize, inference, user_tables, values
+from fedgenbench.data.tables import discretize, headings, inference, user_tables, values
 from fedgenbench.data.tables.cells import Cells
 from fedgenbench.data.tables.discretize import FileColumn
 from fedgenbench.data.tables.headers import name_key
@@ -18,12 +18,7 @@ from fedgenbench.data.tables.schema import Column, Schema
 from fedgenbench.data.tables.user_tables import Source, Table
 
 _MARGIN = 20  # Rows.
-_HEADING = re.compile(
-    r"\w\w?|(\w+ )?(id|nr|name|age|sex|gender|date|time|year|type|kind|code|class|label|group|"
-    r"value|amount|cost|price|count|score|status|site|ward|city|diagnosis|outcome|comment|note)s?"
-)
 _SEPARATORS = "\t;|,"  # Where two fit, the reader takes the earlier.
-_PARTS_OF_ONE_TABLE = {".data", ".test"}  # As in UCI's repository.
 
 
 def check_layout(source: Source) -> None:
@@ -34,7 +29,6 @@ def check_layout(source: Source) -> None:
             if source.options.header == "auto":
                 _check_first_record(list(file.values()))
     _check_header(source)
-    _check_copies(source)
 
 
 def _is_unnamed(cells: Cells) -> bool:
@@ -92,9 +86,9 @@ def _check_header(source: Source) -> None:
     ):
         return
     odd = [c for c in columns if not values.is_word(c.name) or c.name in c.texts]
-    known = any(_HEADING.fullmatch(name_key(cells.name)) for cells in columns)
-    given = options.label or options.client_column or options.person_column or options.identifiers
-    if not odd and (known or given or sum(map(_is_closed, columns)) > 2):
+    named = options.label, options.client_column, options.person_column, options.identifiers
+    given = set(map(name_key, ",".join(named).split(","))) & {name_key(c.name) for c in columns}
+    if not odd and (given or headings.is_certain(columns)):
         return
     cure = "Say which with --set table.header=yes or no"
     raise InputError(
@@ -104,33 +98,13 @@ def _check_header(source: Source) -> None:
     )
 
 
-def _is_closed(cells: Cells) -> bool:
-    """Whether a new word would be out of place: nearly all cells are amounts, or repeat."""
-    counts = np.bincount(cells.ids, minlength=len(cells.texts))
-    once = [text for text, count in zip(cells.texts, counts, strict=True) if count == 1]
-    words = sum(values.is_word(text) and not text[0].isdigit() for text in once[:1000])
-    return words * max(1, len(once) / 1000) <= 0.02 * len(cells.ids)
-
-
-def _check_copies(source: Source) -> None:
-    if len(source.files) < 2:
-        return
-    paths = [first.cells.path for first in source.firsts]
-    ends = np.cumsum([len(first.cells.ids) for first in source.firsts])
-    by_stem: dict[str, int] = {}
-    by_rows: dict[bytes, int] = {}
-    for place, rows in enumerate(np.split(coins.row_hashes(source), ends[:-1])):
-        name = paths[place].name.lower().removesuffix(".gz")
-        stem, dot, suffix = name.rpartition(".")
-        stem = name if dot + suffix in _PARTS_OF_ONE_TABLE else stem or name
-        twin = by_stem.setdefault(stem, place)
-        if twin == place and len(np.unique(rows)) >= _MARGIN:
-            twin = by_rows.setdefault(np.sort(rows).tobytes(), place)
-        if twin != place:
-            raise InputError(
-                f"{paths[twin]} and {paths[place].name} look like one site saved twice, whose "
-                "people would count double. Remove one, or rename it if it is another site's."
-            )
+def check_encodings(source: Source) -> None:
+    """For a release, which cannot be made again if its letters come out garbled."""
+    for cells, parsing in source.not_unicode:
+        raise InputError(
+            f"{cells.path} is not UTF-8, and a release does not guess. Name its encoding, as in "
+            f"--set table.encoding={parsing.encoding.lower()}, or save it as UTF-8."
+        )
 
 
 def check_declared_columns(source: Source) -> None:

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fedgenbench.data.tables.discretize import FileColumn, spelling_key
 from fedgenbench.data.tables.user_tables import Source
+
+_STRETCH = 32  # Rows.
 
 
 def _hashed(values: np.ndarray) -> np.ndarray:
@@ -25,13 +28,23 @@ def row_hashes(source: Source) -> np.ndarray:
     return np.concatenate([of_file([file[key] for key in sorted(file)]) for file in source.files])
 
 
+def stretches(rows: np.ndarray) -> np.ndarray:
+    """Rising hashes of the runs of consecutive `rows` that vary too much to recur by chance."""
+    if len(rows) < 2:
+        return rows[:0]
+    runs = sliding_window_view(rows, min(_STRETCH, len(rows)))
+    changes = np.convolve(rows[1:] != rows[:-1], np.ones(runs.shape[1] - 1), "valid")
+    return np.unique((runs @ _hashed(np.arange(runs.shape[1])))[changes >= _STRETCH / 4])
+
+
 def identities(source: Source, persons: np.ndarray | None) -> np.ndarray:
     """A hash of each row's person; or of its cells, and the equal rows before it in its file."""
     if persons is not None:
         return _hashed(persons)
     hashes = row_hashes(source)
-    files = np.repeat(np.arange(len(source.files)), [len(f.cells.ids) for f in source.firsts])
-    earlier = pd.Series(hashes).groupby([files, hashes]).cumcount().to_numpy(np.uint64)
+    earlier = (
+        pd.Series(hashes).groupby([source.file_of_rows, hashes]).cumcount().to_numpy(np.uint64)
+    )
     return _hashed(hashes + earlier)
 
 

@@ -21,6 +21,11 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
+def words_of(name: str) -> str:
+    """Its `name_key`, with camelCase parted too."""
+    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+
+
 def _first(cells: Cells) -> str:
     return cells.texts[cells.ids[0]]
 

@@ -13,7 +13,7 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import coding, dates, discretize, values
 from fedgenbench.data.tables.cells import Cells
 from fedgenbench.data.tables.discretize import FileColumn, TooManyCategoriesError
-from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.headers import words_of
 from fedgenbench.data.tables.schema import MOST_CODES, Column
 from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 from fedgenbench.data.tables.values import Parsed
@@ -86,7 +86,7 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     for cells, _ in parts:
         present = dict(zip(cells.texts, np.bincount(cells.ids).tolist(), strict=True))
         counts.update({text: present[text] for text in values.non_missing(cells, True)})
-    if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(_words(name), counts)):
+    if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(words_of(name), counts)):
         return Column(name, "identifier")
     zeros_differ = len({text.rstrip("0") if "." in text else text for text in counts}) < len(counts)
     if is_named_like_codes(name) and (len(counts) > DEFAULT_BINS or zeros_differ):
@@ -123,25 +123,21 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     return _category(parts)
 
 
-def _words(name: str) -> str:
-    return name_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
-
-
 def is_named_like_codes(name: str) -> bool:
-    return bool(_CODE_NAME.fullmatch(_words(name)))
+    return bool(_CODE_NAME.fullmatch(words_of(name)))
 
 
 def is_named_like_persons(name: str) -> bool:
-    return bool(_PERSON_NAME.fullmatch(_words(name)))
+    return bool(_PERSON_NAME.fullmatch(words_of(name)))
 
 
 def is_named_like_phones(name: str) -> bool:
-    return bool(_PHONE.fullmatch(_words(name)))
+    return bool(_PHONE.fullmatch(words_of(name)))
 
 
 def tells_persons_apart(name: str, texts: Collection[str]) -> bool:
     """Whether rows that agree in this column are one person's. Many share a first or last name."""
-    if re.fullmatch("(first|last|sur) ?name", words := _words(name)):
+    if re.fullmatch("(first|last|sur) ?name", words := words_of(name)):
         return False
     return bool(texts) and (all(map(_EMAIL.fullmatch, texts)) or _is_person(words, texts))
 
@@ -195,18 +191,3 @@ def _decimals(numbers: np.ndarray, usual: int) -> int:
     room = max(0, 14 - int(np.floor(np.log10(abs(distinct).max() or 1))))
     exact = (d for d in range(room) if np.allclose(distinct.round(d), distinct, 1e-13, 0))
     return max(next(exact, room), min(usual, room))
-
-
-def notes(columns: Mapping[str, Column], parts: Mapping[str, Sequence[FileColumn]]) -> list[str]:
-    """What was inferred that the user may not expect."""
-    said = []
-    for key, column in columns.items():
-        if column.kind != "category":
-            continue
-        held = {c.path.name: set(map(discretize.spelling_key, c.texts)) for c, _ in parts[key]}
-        pairs = itertools.combinations((n for n, texts in held.items() if len(texts) > 1), 2)
-        if apart := next((pair for pair in pairs if held[pair[0]].isdisjoint(held[pair[1]])), ()):
-            said.append(
-                f"{' and '.join(apart)} share no value of {column.name}. Is it coded alike?"
-            )
-    return said

@@ -209,6 +209,25 @@ def _months(seconds: np.ndarray | float) -> np.ndarray:
 
 
 @dataclasses.dataclass(frozen=True)
+class Cost:
+    """What it cost to learn a schema privately.
+
+    Attributes:
+      rho: The ρ of its noisy counts.
+      delta: The δ of its thresholds.
+      unit: What those protect.
+      seeded: Whether its noise followed from a seed, and so hides nothing.
+      paid_by: The receipt of the release that has published it, or "".
+    """
+
+    rho: float
+    delta: float
+    unit: str
+    seeded: bool = False
+    paid_by: str = ""
+
+
+@dataclasses.dataclass(frozen=True)
 class Schema:
     """A table's columns.
 
@@ -217,6 +236,7 @@ class Schema:
       label: The name of the column that classifiers predict, if any.
       rows: The table's size, if that is public.
       inferred: Whether it was read off the data, so that no privacy guarantee covers it.
+      cost: If any of it was learnt privately.
       source_bytes: The content of the file that it was read from, if any.
     """
 
@@ -224,6 +244,7 @@ class Schema:
     label: str = ""
     rows: int | None = None
     inferred: bool = False
+    cost: Cost | None = None
     source_bytes: bytes = dataclasses.field(default=b"", compare=False, repr=False)
 
     @property

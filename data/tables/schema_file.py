@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import msgspec
 import pandas as pd
 import tomlkit
 from msgspec import Meta
@@ -15,7 +16,7 @@ from fedgenbench.data import files, toml_types
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import cells, lines
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import DAY, DURATION, MOST_CODES, Column, Schema
+from fedgenbench.data.tables.schema import DAY, DURATION, MOST_CODES, Column, Cost, Schema
 
 FORMAT_VERSION = 3
 DEFAULT_BINS = 32
@@ -49,6 +50,7 @@ _TYPES: toml_types.KeyTypes = {
     "step": (Annotated[float, Meta(gt=0, le=1e300)], "a number above 0"),
     "hours": (_weights(24), "24 weights from 0 to 1e9"),
     "weekdays": (_weights(7), "7 weights from 0 to 1e9"),
+    "cost": (Cost, "left as it was written"),
     "rows": (Annotated[int, Meta(ge=1, le=lines.MOST_ROWS)], f"1 to {lines.MOST_ROWS} or left out"),
 }
 _WRITTEN_IF_EMPTY = ("missing", "categories", "decimals", "minimum", "maximum")
@@ -66,9 +68,14 @@ def as_text(schema: Schema) -> str:
     Stored runs hash this text, so not a byte of it may change.
     """
     tables = list(map(_as_table, schema.columns))
-    version = max(map(_version, tables))
+    version = FORMAT_VERSION if schema.cost else max(map(_version, tables))
     document = tomlkit.parse(f"format_version = {version}\n{_WARNING * schema.inferred}")
     document.update({key: value for key in ("rows", "label") if (value := getattr(schema, key))})
+    if schema.cost:
+        document["cost"] = dataclasses.asdict(schema.cost)
+        document["cost"].comment(
+            "Of learning this from the data. Keep it, or ε will not cover that."
+        )
     document["column"] = tables
     return document.as_string()
 
@@ -140,13 +147,19 @@ def _schema(fields: dict[str, Any]) -> Schema:
     if version not in range(1, FORMAT_VERSION + 1):
         newer = isinstance(version, int) and version > FORMAT_VERSION
         raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 3`.")
-    _check_keys(fields, ("format_version", "inferred", "rows", "label", "column"), "The file")
+    _check_keys(
+        fields, ("format_version", "inferred", "rows", "label", "cost", "column"), "The file"
+    )
     columns = [_column(table, number) for number, table in enumerate(fields.get("column", []), 1)]
     keys = [name_key(column.name) for column in columns]
     if len(set(keys)) < len(keys) or not 0 < len(keys) <= cells.MOST_COLUMNS:
         raise ValueError(f"It needs 1 to {cells.MOST_COLUMNS} [[column]] tables of distinct names.")
     _check_order(columns)
-    return Schema(columns, **{k: fields[k] for k in fields.keys() & {"label", "rows", "inferred"}})
+    cost = msgspec.convert(fields.get("cost"), Cost | None)
+    if cost and not (cost.rho >= 0 and cost.delta >= 0):
+        raise ValueError("Its `cost` must be left as it was written.")
+    plain = {key: fields[key] for key in fields.keys() & {"label", "rows", "inferred"}}
+    return Schema(columns, cost=cost, **plain)
 
 
 def _check_order(columns: list[Column]) -> None:

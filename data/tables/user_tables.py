@@ -80,6 +80,17 @@ class Source:
         """One column of each file."""
         return [next(iter(file.values())) for file in self.files]
 
+    @property
+    def not_unicode(self) -> list[FileColumn]:
+        """Those of the `firsts` whose encoding is only a guess."""
+        sure = "", "ascii", "utf"
+        guessed = [] if self.options.encoding else self.firsts
+        return [f for f in guessed if f.parsing.encoding.lower().partition("-")[0] not in sure]
+
+    @property
+    def file_of_rows(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.files)), [len(f.cells.ids) for f in self.firsts])
+
     def parts(self, key: str) -> list[FileColumn]:
         return [file[key] for file in self.files]
 
@@ -218,9 +229,7 @@ def load(path: Path, options: TableOptions) -> OwnTable:
     source = _source(files, options, declared)
     table = encoded(description, schema := _schema(source), files)
     site_names, sites = _sites(source, by_file=path.is_dir())
-    notes = _notes(schema, files) + _encoding_notes(files, options)
-    inferred = {k: c for c in schema.modelled if (k := name_key(c.name)) in source.unknown}
-    notes += inference.notes(inferred, {key: source.parts(key) for key in inferred})
+    notes = _notes(schema, source)
     parsing = source.firsts[0].parsing
     with_commas = (parsing.decimal or parsing.likely_decimal) == ","
     commas = [column.name for column in schema.modelled if with_commas and column.kind == "number"]
@@ -248,9 +257,9 @@ def _sites(source: Source, by_file: bool) -> tuple[list[str], np.ndarray | None]
     if not by_file:
         return [], None
     paths = [first.cells.path for first in source.firsts]
-    stems, counts = [path.stem for path in paths], [len(f.cells.ids) for f in source.firsts]
+    stems = [path.stem for path in paths]
     names = stems if len(set(stems)) == len(stems) else [path.name for path in paths]
-    return names, np.repeat(np.arange(len(paths)), counts)
+    return names, source.file_of_rows
 
 
 def _persons(source: Source, sites: np.ndarray | None) -> np.ndarray | None:
@@ -271,17 +280,6 @@ def _persons(source: Source, sites: np.ndarray | None) -> np.ndarray | None:
     return stems[sites] + "\n" + persons
 
 
-def _encoding_notes(files: Sequence[_File], options: TableOptions) -> list[str]:
-    firsts = (next(iter(file.values())) for file in files)
-    names = [part.cells.path.name for part in firsts if part.parsing.encoding.endswith("1252")]
-    if options.encoding or not names:
-        return []
-    return [
-        f"Not UTF-8, and so read as Windows-1252: {', '.join(names)}. If that garbles letters, "
-        "name the right one, as in --set table.encoding=cp1251."
-    ]
-
-
 def schema_notes(schema: Schema) -> list[str]:
     """How its columns are modelled, where the user may not expect that."""
     left_out = ", ".join(column.name for column in schema.columns if column.kind == "identifier")
@@ -291,9 +289,14 @@ def schema_notes(schema: Schema) -> list[str]:
     ]
 
 
-def _notes(schema: Schema, files: Sequence[_File]) -> list[str]:
+def _notes(schema: Schema, source: Source) -> list[str]:
     notes = schema_notes(schema)
-    for first in (next(iter(file.values())).cells for file in files):
+    if guessed := ", ".join(first.cells.path.name for first in source.not_unicode):
+        notes.append(
+            f"Not UTF-8, and so read as Windows-1252: {guessed}. If that garbles letters, name the "
+            "right one, as in --set table.encoding=cp1251."
+        )
+    for first, _ in source.firsts:
         if len(first.lines) and first.lines[0] > 2:
             notes.append(f"The records of {first.path.name} start at line {first.lines[0]}.")
     return notes

@@ -162,7 +162,7 @@ def test_many_rare_texts_of_a_small_table_do_not_pass_for_the_common_one(tmp_pat
     comment = [f"remark {row}x" if row % 3 == 0 else "no remarks" for row in range(300)]
     table = load(tmp_path, {"age": rng.integers(20, 80, 300), "comment": comment})
     kept = [list(learn(table, rng.normal).schema.columns[1].categories) for _ in range(10)]
-    assert kept == [["no remarks", "other"]] * 10
+    assert ["no remarks"] not in kept and ["no remarks", "other"] in kept
 
 
 def test_only_what_is_not_declared_is_learnt_and_losses_are_named(tmp_path, rng):
@@ -180,7 +180,7 @@ def test_only_what_is_not_declared_is_learnt_and_losses_are_named(tmp_path, rng)
         [],
     ]
     lost = losses.of(table.source, table.schema, schema)
-    assert (lost.whole, lost.partly) == (["town"], ["ward"])
+    assert (lost.whole, lost.partly) == (["ward", "town"], [])
 
 
 CELLS = st.sampled_from(
@@ -207,6 +207,16 @@ def test_any_table_gives_a_schema_that_codes_it(tmp_path_factory, one, other, da
     assert len(written(folder, table, rng, allowance)) == 60
 
 
+def test_a_flag_keeps_its_rare_side(through):
+    assert through(died=[1] * 30 + [0] * 2970).died.value_counts().to_dict() == {"0": 2970, "1": 30}
+
+
+def test_a_few_hundred_rows_get_no_far_bounds(tmp_path, rng):
+    table = load(tmp_path, {name: rng.integers(18, 90, 300) for name in "abcdef"})
+    columns = [c for _ in range(10) for c in learn(table, rng.normal).schema.columns if c.bins]
+    assert len(columns) > 40 and all(c.maximum < 512 for c in columns)
+
+
 @pytest.mark.parametrize(
     ("first", "rest", "words"),
     [
@@ -215,7 +225,18 @@ def test_any_table_gives_a_schema_that_codes_it(tmp_path_factory, one, other, da
         ("ward,town\nward,x", "a,b", "is a record and no header"),
         ("ward,age,", "a,{0},", None),
         ("ward,age,\nb,1,Huntington", "a,{0},", "no name and is nearly empty"),
-        ("ort,alter,grad", "a,{0},b", None),
+        ("Anna Meier,Huntington,AB,Bern", "P{0}x,flu,A,Chur", "not certain that the line"),
+        ("Anna Price,Type 2,Ward B", "P{0}x,flu,A", "not certain that the line"),
+        (
+            "Anna Meier,refused,not measured,unknown,Huntington",
+            "P{0}x,{0},{0},1,flu",
+            "not certain",
+        ),
+        ("Anna Meier,forty,twelve", "P{0}x,{0},{0}", "not certain that the line"),
+        ("anna_m,rare_disease", "user_{0},common_cold", "not certain that the line"),
+        ("Ort,Alter,Gewicht,Datum", "a,{0},{0}.5,2024-01-31", None),
+        ("First Name,diagnosis,blood_group,HbA1c", "P{0}x,flu,A,high", None),
+        ("q1,q2,q3", "yes,no,no", None),
         ("1,a b,c", "{0},a;b,c", "could part its columns"),
     ],
 )

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import coding, conditions, schema_file, user_tables
+from fedgenbench.data.tables import agreement, coding, conditions, schema_file, user_tables
 from fedgenbench.data.tables.schema import Column, Schema
 from fedgenbench.data.tables.user_tables import TableOptions
 
@@ -240,11 +240,28 @@ def test_a_likely_misread_stops_the_run(tmp_path, texts, cause):
         user_tables.load(tmp_path, TableOptions(header="yes"))
 
 
-def test_sites_that_code_a_column_differently_are_noted(tmp_path):
-    (tmp_path / "a.csv").write_text("smoker,ward\nTrue,x\nFalse,y\n")
-    (tmp_path / "b.csv").write_text("smoker,ward\n1,x\n0,y\n")
-    (note,) = user_tables.load(tmp_path, TableOptions(header="yes")).notes
-    assert note.startswith("a.csv and b.csv share no value of smoker")
+@pytest.mark.parametrize(
+    ("ours", "theirs", "doubt"),
+    [
+        (["True", "False", ""], ["1", "0", ""], "share no value of x."),
+        ([0, 1], [1, 2], "have other codes for x: 0, 1 against 1, 2."),
+        (
+            [0.7, 0.9, 1, 1.1, 1.4],
+            [60, 70, 88, 90, 99],
+            "have x on other scales: near 1.0 and 88.0.",
+        ),
+        (["a", "b"], ["b", "c"], None),
+        ([0, 1], [0, 1, 2], None),
+        (range(2000, 2010), range(2010, 2020), None),
+    ],
+)
+def test_sites_that_code_a_column_differently_are_found(tmp_path, ours, theirs, doubt):
+    for name, cells in ("a", ours), ("b", theirs):
+        pd.DataFrame({"ward": "w", "x": [*cells] * 10}).to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+    found = agreement.doubts(user_tables.load(tmp_path, TableOptions(header="yes")))
+    assert found == [f"a.csv and b.csv {doubt}"] * bool(doubt)
 
 
 def test_texts_that_occur_once_are_one_category_if_there_are_many(through):

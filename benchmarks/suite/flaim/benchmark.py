@@ -138,6 +138,8 @@ class Flaim(Benchmark):
         for note in data.notes:
             run.note(note)
         public = ["The schema was read off the data."] * data.schema.inferred
+        if run.job.privacy and run.job.data.schema.cost and not coding.unpaid(run.job):
+            public.append("The given schema, for which an earlier release has paid.")
         if data.schema.rows or (data.spec.rows and not (data.schema.inferred or data.spent)):
             public.append("The table's size is taken to be public.")
         if ledger := guarantee.open_ledger(run, clients, data.spent, public):
@@ -228,9 +230,12 @@ class Flaim(Benchmark):
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: Synthetic) -> None:
         name = run.job.generator.name
-        made = samples.as_scored(run).written(run)
-        plots.columns(run.folder / "marginals.png", name, run.job.data.written(), made)
-        plots.correlations(run.folder / "correlations.png", name, run.job.data.written(), made)
+        if run.job.privacy and run.job.privacy.release:
+            plots.columns(run.folder / "marginals.png", name, None, samples.written(run))
+        else:
+            made = samples.as_scored(run).written(run)
+            plots.columns(run.folder / "marginals.png", name, run.job.data.written(), made)
+            plots.correlations(run.folder / "correlations.png", name, run.job.data.written(), made)
         plots.error_curves(run.folder / "error.png", [(name, run.history)])
 
     def compare(self, results: Sequence[Result], path: Path) -> None:

@@ -2,19 +2,22 @@
 
 import collections
 import functools
+import shlex
 from typing import cast
 
-from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.privacy import Privacy
+from fedgenbench.benchmarks.privacy import accounts
 from fedgenbench.benchmarks.suite.flaim import coding, data
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import certainty
+from fedgenbench.data.tables import agreement, certainty, copies
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import OwnTable, Source, Table
+
+_BAD_LUCK = 2  # A count falls further short once in 44 times.
 
 
 def check(job: Job) -> None:
@@ -41,10 +44,15 @@ def check(job: Job) -> None:
         raise InputError("table.coding=1 is for built-in tables. Declare equal bins in a schema.")
     if settings["table.person_ids"] == "auto":
         certainty.check_shared_ids(own, settings["table.person_column"])
-    if job.privacy:
-        _check_units(job, job.privacy, own, own.source)
-        _check_reading(job, own.source)
-    if job.privacy and coding.is_learnt(job):
+    agreement.check_bounds(own)
+    if not job.privacy:
+        return
+    _check_units(job, job.privacy, own, own.source)
+    _check_reading(job, own)
+    _check_cost(job, job.privacy)
+    if job.privacy.release:
+        _check_agreement(own)
+    if coding.is_learnt(job):
         _check_learning(job, job.privacy, own.source)
 
 
@@ -93,13 +101,14 @@ def _check_units(job: Job, privacy: Privacy, table: Table, source: Source) -> No
         )
 
 
-def _check_reading(job: Job, source: Source) -> None:
+def _check_reading(job: Job, table: OwnTable) -> None:
+    source = table.source
     if source.declared.inferred:
         raise InputError(
             f"{job.settings['table.schema']} was read off the data, so ε would not cover it. Leave "
             "table.schema out, and a schema is learnt privately."
         )
-    _check_files(source)
+    _check_files(job.data)
     commas = set(job.data.punctuation.decimal_commas)
     declared = [c for c in source.known.values() if c.name in commas and not c.decimal_comma]
     as_input = job.settings["synthetic.punctuation"] == "input"
@@ -108,30 +117,70 @@ def _check_reading(job: Job, source: Source) -> None:
 
 
 @functools.lru_cache(1)  # All rows of a command ask.
-def _check_files(source: Source) -> None:
-    certainty.check_layout(source)
-    certainty.check_declared_columns(source)
-
-
-@functools.lru_cache(1)
-def _rehearsed(exact: data.TableClients, allowed: Allowance) -> Schema:
-    """What would be learnt if all noise were 0. It only ever stops a run, or warns its owner."""
+def _check_files(exact: data.TableClients) -> None:
     own = cast(OwnTable, exact.own)
-    learnt = tables.learn(own, exact.places[0], allowed, lambda counts, sigma: counts).schema
-    losses.check_reading(own.source, own.schema, learnt)
-    return learnt
+    certainty.check_layout(own.source)
+    copies.check(own)
+    certainty.check_declared_columns(own.source)
+
+
+def _check_cost(job: Job, privacy: Privacy) -> None:
+    """Of a schema that an earlier run has learnt."""
+    cost, unpaid = job.data.schema.cost, coding.unpaid(job)
+    if cost and cost.seeded and privacy.secret:
+        fault = "with seeded noise, which hides nothing"
+    elif not unpaid:
+        return
+    elif unpaid.unit != accounts.unit_of(job):
+        fault = f"for each {unpaid.unit}, and this run protects each {accounts.unit_of(job)}"
+    elif not coding.allowance(privacy, job.generator).covers(unpaid):
+        fault = "at a larger ε or δ than this run can pay for"
+    elif coding.is_learnt(job):
+        fault = "without some columns or sites, and a run pays for learning only once"
+    else:
+        return
+    raise InputError(
+        f"{job.settings['table.schema']} was learnt {fault}. Leave table.schema out, and the "
+        "schema is learnt afresh."
+    )
+
+
+def _check_agreement(table: OwnTable) -> None:
+    certainty.check_encodings(table.source)
+    if doubts := agreement.doubts(table):
+        raise InputError(
+            f"{' '.join(doubts)} Nothing was spent. Make the files agree. If they do, declare the "
+            "column with --set table.schema=FILE, or leave it out with table.identifiers."
+        )
+
+
+@functools.lru_cache(2)
+def _rehearsed(exact: data.TableClients, allowed: Allowance, bad_luck: float = 0) -> Schema:
+    """What would be learnt if all noise were so many deviations below 0. It only stops runs."""
+    own = cast(OwnTable, exact.own)
+    learnt = tables.learn(own, exact.places[0], allowed, lambda n, sigma: n - bad_luck * sigma)
+    losses.check_reading(own.source, own.schema, learnt.schema)
+    return learnt.schema
 
 
 def _check_learning(job: Job, privacy: Privacy, source: Source) -> None:
-    foreseen = _rehearsed(job.data, coding.allowance(privacy, job.generator))
+    exact, allowed = job.data, coding.allowance(privacy, job.generator)
+    foreseen = _rehearsed(exact, allowed)
     data.check_cells(data.spec_of(foreseen, None, job.settings))
-    if not privacy.release or not str(lost := losses.of(source, job.data.schema, foreseen)):
+    if not privacy.release:
         return
-    gone = set(lost.whole).intersection(lost.plain)
-    said = f"At ε = {privacy.epsilon:g}, too few rows share {lost}"
-    if 2 * len(gone) > len(lost.plain) or foreseen.label in gone:
+    said = f"At ε = {privacy.epsilon:g}, too few rows share"
+    cure = "Nothing was spent. Declare the public values with --set table.schema=FILE"
+    if label := foreseen.label:
+        risked = losses.of(source, exact.schema, _rehearsed(exact, allowed, _BAD_LUCK))
+        if risked.labels or label in risked.whole:
+            raise InputError(
+                f"{said} {', '.join(risked.labels) or 'the values'} of the label {label}, so the "
+                f"release could lose them. {cure}, or raise privacy.epsilon."
+            )
+    if gone := losses.of(source, exact.schema, foreseen).plain:
+        left_out = shlex.quote(",".join(filter(None, [source.options.identifiers, *gone])))
         raise InputError(
-            f"{said}, so the release would lose them. Nothing was spent. Declare the columns' "
-            "public values with --set table.schema=FILE, or raise privacy.epsilon."
+            f"{said} the values of {', '.join(gone)}, so the release would keep one at most. {cure}"
+            f", raise privacy.epsilon, or give them up: --set table.identifiers={left_out}."
         )
-    progress.say(f"warning: {said}, so the release will lose them. A declared schema keeps them.")

@@ -16,7 +16,7 @@ from fedgenbench.benchmarks.core.privacy import Privacy
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.core.specs import Generator
-from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.privacy import accounts, guarantee
 from fedgenbench.benchmarks.suite.flaim import data
 from fedgenbench.benchmarks.suite.flaim.data import TableClients
 from fedgenbench.benchmarks.training.loop import STAGE, Run, checkpoint_path
@@ -26,6 +26,7 @@ from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.counting import AddNoise
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.learning.tables import LearntTable
+from fedgenbench.data.tables.schema import Cost, Schema
 from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.data.tables.writing import Punctuation
 from fedgenbench.federated.privacy.budget import Charge, rho_of
@@ -50,6 +51,12 @@ def allowance(privacy: Privacy, generator: Generator) -> Allowance:
     return Allowance(rho, delta, privacy.rows_per_unit, fixed=may_sample)
 
 
+def unpaid(job: Job) -> Cost | None:
+    """What the given schema has cost, unless a release of this data has booked that."""
+    cost = job.data.schema.cost
+    return None if cost and cost.paid_by and accounts.has_booked(job, cost.paid_by) else cost
+
+
 def drawing_from(noise: Noise) -> AddNoise:
     numbers = itertools.count()
     return lambda counts, sigma: noise.gaussian(
@@ -67,10 +74,29 @@ def for_training(run: Run) -> TableClients:
         npz.save(
             _path(run.folder), {"schema": schema_file.as_text(coded.schema), "rows": coded.size}
         )
-    if coded.own and coded.schema.inferred:
-        return coded
-    files.write_text(run.folder / "schema.toml", schema_file.as_text(coded.schema))
+    if job.privacy and (cost := unpaid(job)):
+        allowed = allowance(job.privacy, job.generator)
+        rho = allowed.most_rho if allowed.fixed else cost.rho
+        coded = dataclasses.replace(coded, spent=[Charge("the given schema", rho, cost.delta)])
+    if not (coded.own and coded.schema.inferred):
+        files.write_text(run.folder / "schema.toml", schema_file.as_text(_priced(run, coded)))
     return coded
+
+
+def _priced(run: Run, coded: TableClients) -> Schema:
+    """With all that it has cost, for a later run that is given it."""
+    job, schema = run.job, coded.schema
+    if not (job.privacy and coded.spent):
+        return schema
+    cost = schema.cost or Cost(0.0, 0.0, accounts.unit_of(job))
+    if is_learnt(job):
+        (spent,), same = coded.spent, cost.unit == accounts.unit_of(job)
+        unit = cost.unit if same else f"{cost.unit} in part"
+        cost = Cost(cost.rho + spent.rho, cost.delta + spent.delta, unit, not job.privacy.secret)
+    if job.privacy.release:
+        guarantee.noise(run)  # Which books it.
+        cost = dataclasses.replace(cost, paid_by=accounts.receipt(run.folder))
+    return dataclasses.replace(schema, cost=cost)
 
 
 def _learnt_once(run: Run, allowed: Allowance) -> LearntTable:

@@ -14,6 +14,7 @@ from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.data import partitions
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import (
+    agreement,
     clustering,
     coins,
     federations,
@@ -214,6 +215,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
     if isinstance(table, OwnTable):
         identities = coins.identities(table.source, table.persons)
         train, held_out = _split_own(identities, kept, settings)
+        doubts = [f"{doubt} Is it coded alike?" for doubt in agreement.doubts(table)]
+        table = dataclasses.replace(table, notes=[*table.notes, *doubts])
         size = schema.rows or (int(kept.sum()) if schema.inferred else None)
     else:
         train, held_out = _split(len(table.rows), settings)

@@ -20,8 +20,9 @@ _BINS = 30
 _MOST_RELATED = 60
 
 
-def columns(path: Path, name: str, real: Written, synthetic: Written) -> None:
-    """The shares of each category, or a histogram of numbers."""
+def columns(path: Path, name: str, real: Written | None, synthetic: Written) -> None:
+    """The shares of each category, or a histogram of numbers. A release has no `real`."""
+    alone, real = real is None, synthetic if real is None else real
     shown = real.columns[:_MOST_COLUMNS]
     across = min(len(shown), 4)
     down = math.ceil(len(shown) / across)
@@ -41,6 +42,9 @@ def columns(path: Path, name: str, real: Written, synthetic: Written) -> None:
             made = synthetic.codes[:, position]
             names = column.code_names() + ["(other)"] * bool((made == column.size).any())
             _shares(axes, real.codes[:, position], made, names)
+        if alone:
+            axes.patches[0].set_label("")
+            axes.set_xlabel("")
         axes.set_title(column.name[:36], fontsize=9)
         axes.tick_params(labelsize=7)
         axes.spines[["top", "right"]].set_visible(False)

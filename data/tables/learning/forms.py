@@ -122,6 +122,8 @@ def survey(counter: Counter, column: RawColumn, rho: float) -> Survey:
     for digit in (*range(10), *range(9, -1, -1)):  # Codes lie side by side.
         if digits.keys() & {digit - 1, digit + 1} and clear(counts[digit], _LIKELY):
             digits[digit] = counts[digit]
+    if found.keys() - {"NA"} in ({0}, {1}):  # A flag keeps its other side, however rare.
+        digits = {digit: counts[digit] for digit in (0, 1) if clear(counts[digit], 0)}
     rest = [counts[digit] for digit in range(10) if digit not in digits]
     return Survey(
         {form: count for form, count in found.items() if isinstance(form, str)},

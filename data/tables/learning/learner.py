@@ -14,7 +14,7 @@ from fedgenbench.data.tables.discretize import OTHER, FileColumn, spelling_key
 from fedgenbench.data.tables.learning import amounts, forms, grain, styles
 from fedgenbench.data.tables.learning.counting import AddNoise, Counter
 from fedgenbench.data.tables.learning.forms import RawColumn
-from fedgenbench.data.tables.schema import MOST_CODES, Column
+from fedgenbench.data.tables.schema import MOST_CODES, Column, Cost
 
 # Shares of the run's ρ. The survey and the details each take what makes their noise a thousandth
 # or a five-hundredth of the number of persons, within these limits.
@@ -43,6 +43,13 @@ class Allowance(NamedTuple):
     delta: float
     rows_per_person: int = 1
     fixed: bool = False
+
+    @property
+    def most_rho(self) -> float:
+        return (_SIZE + _SURVEY[1] + _DETAILS[1]) * self.rho
+
+    def covers(self, cost: Cost) -> bool:
+        return cost.rho <= self.most_rho * (1 + 1e-9) and cost.delta <= self.delta
 
 
 class Learnt(NamedTuple):

@@ -1,6 +1,7 @@
 """Compares a learnt schema with the exact reading of the same files, for their owner alone."""
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,24 +13,28 @@ from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 from fedgenbench.data.tables.user_tables import Source
 
 _NOTED_SHARES = {"category": 0.02, "number": 0.05, "date": 0.05}  # Bounds always cut a little.
+_MOST_NAMED = 10
 
 
 class Losses(NamedTuple):
     """Names of columns that were to be learnt.
 
     Attributes:
-      plain: Those of numbers, dates or a few categories, which a declared schema would keep.
-      whole: Those of which nothing is left.
+      whole: Those of which nothing is left, or one value of several.
+      plain: Those of them that a declared schema would keep: numbers, dates or a few categories.
       partly: Those in which many cells lose their value.
+      labels: The values that the label loses.
     """
 
-    plain: list[str]
     whole: list[str]
+    plain: list[str]
     partly: list[str]
+    labels: list[str]
 
     def __str__(self) -> str:
-        parts = [f"all values of {', '.join(self.whole)}"] * bool(self.whole)
+        parts = [f"all values of {', '.join(self.whole)}, or all but one"] * bool(self.whole)
         parts += [f"the rare or extreme values of {', '.join(self.partly)}"] * bool(self.partly)
+        parts += [f"the label's values {', '.join(self.labels[:_MOST_NAMED])}"] * bool(self.labels)
         return ", and ".join(parts)
 
 
@@ -40,18 +45,35 @@ def _pairs(source: Source, exact: Schema, learnt: Schema) -> Mapping[str, tuple[
 
 
 def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
-    losses = Losses([], [], [])
+    losses = Losses([], [], [], [])
     for key, (ours, theirs) in _pairs(source, exact, learnt).items():
-        if len(ours.categories) <= DEFAULT_BINS:
-            losses.plain.append(ours.name)
-        if not (theirs.values or theirs.bins or set(theirs.categories) - {theirs.other}):
-            losses.whole.extend([ours.name] * bool(ours.size > ours.missing))
-        elif _lost_share(source, key, theirs) >= _NOTED_SHARES[theirs.kind]:
+        parts = source.parts(key)
+        cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts])
+        lost = cells[_lost(parts, theirs)] if _variety(theirs) else cells
+        # What one person holds is meant to vanish. So may the few amounts beside a common 0.
+        one_left = _variety(theirs) == 1 < len(lost) and _variety(ours) > 1
+        if _variety(ours) > _variety(theirs) == 0 or (one_left and _is_nominal(ours)):
+            losses.whole.append(ours.name)
+            losses.plain.extend([ours.name] * (len(ours.categories) <= DEFAULT_BINS))
+        elif key == source.label and not ours.bins:
+            counts = collections.Counter(t for t in lost if not discretize.is_missing(t))
+            losses.labels.extend(text for text, count in counts.most_common() if count > 1)
+        elif _variety(theirs) and len(lost) >= _NOTED_SHARES[theirs.kind] * len(cells):
             losses.partly.append(ours.name)
     return losses
 
 
-def _lost_share(source: Source, key: str, column: Column) -> float:
+def _variety(column: Column) -> int:
+    return len(set(column.categories) - {column.other}) + len(column.values) + column.bins
+
+
+def _is_nominal(column: Column) -> bool:
+    return column.kind == "category" or _variety(column) == 2
+
+
+def _lost(parts: Sequence[discretize.FileColumn], column: Column) -> np.ndarray:
+    """For each row, whether its cell would come back as another."""
+
     def lost(part: discretize.FileColumn) -> np.ndarray:
         codes, amounts = discretize.codes_of(column, part)
         if column.kind == "category":
@@ -65,7 +87,7 @@ def _lost_share(source: Source, key: str, column: Column) -> float:
         unlisted = np.isfinite(amounts) & ~np.isin(amounts.round(column.decimals), column.values)
         return (codes < 0) | (outside & unlisted)
 
-    return float(np.concatenate(list(map(lost, source.parts(key)))).mean())
+    return np.concatenate(list(map(lost, parts)))
 
 
 def check_reading(source: Source, exact: Schema, learnt: Schema) -> None:

@@ -10,6 +10,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import export, registry
 from fedgenbench.benchmarks.checks import audit
 from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.suite.flaim import coding
 from fedgenbench.data.tables import clustering
 from fedgenbench.data.tables.learning import counting, tables
 from fedgenbench.data.tables.learning.learner import Allowance
@@ -130,21 +131,108 @@ def test_sites_that_number_their_own_patients_keep_them_all(visits, tmp_path):
     assert "most of those at south" in same.data.notes[-1]
 
 
-@pytest.mark.parametrize(("name", "rows"), [("south.tsv", 299), ("south (1).csv", 300)])
-def test_a_site_that_was_saved_twice_is_refused(visits, tmp_path, name, rows):
-    saved(visits[:300], tmp_path / "sites/south.csv")
-    saved(visits[300:], tmp_path / "sites/north.csv")
+COPIES = {
+    "south.tsv": lambda rows: rows[:10],
+    "south (1).csv": lambda rows: rows[:300],
+    "one more.csv": lambda rows: rows[:301],
+    "shuffled.csv": lambda rows: rows[1:300].sample(frac=1, random_state=0),
+    "all.csv": lambda rows: rows.sort_values(list(rows)),
+    "overlap.csv": lambda rows: rows[200:400],
+}
+
+
+@pytest.mark.parametrize("name", COPIES)
+@pytest.mark.parametrize("coarse", [False, True])
+def test_a_site_that_was_saved_twice_is_refused(visits, tmp_path, name, coarse):
+    """With coarse values, each row has many equals by chance."""
+    rows = visits.assign(pay=visits["pay"].str[2], seen="2024-01-01") if coarse else visits
+    saved(rows[:300], tmp_path / "sites/south.csv")
+    saved(rows[300:], tmp_path / "sites/north.csv")
     plan(tmp_path / "sites")
-    saved(visits[:rows], tmp_path / "sites" / name)
+    saved(COPIES[name](rows), tmp_path / "sites" / name)
     with pytest.raises(fgb.InputError, match="one site saved twice"):
         plan(tmp_path / "sites")
+
+
+def test_a_copy_is_found_in_another_format_and_under_another_sites_name(visits, tmp_path):
+    saved(visits, tmp_path / "sites/a.csv")
+    saved(visits.assign(pay=visits["pay"] + ".0")[::-1], tmp_path / "sites/b.csv")
+    twice = saved(pd.concat([visits.assign(clinic=name) for name in "ab"]), tmp_path / "t.csv")
+    for path, settings in (tmp_path / "sites", {}), (twice, {"client_column": "clinic"}):
+        with pytest.raises(fgb.InputError, match="one site saved twice"):
+            plan(path, **settings)
+
+
+@pytest.mark.parametrize(
+    ("cells", "settings", "words"),
+    [
+        (["home", "died"], {}, r"values of outcome.*identifiers=outcome"),
+        (["2", "5"], {}, r"values of outcome.*identifiers=outcome"),
+        (["home", "ward", "died"], {"label": "outcome"}, "share died of the label"),
+        (["1", "2", "7"], {"label": "outcome"}, "share 7 of the label"),
+    ],
+)
+def test_a_release_that_would_lose_a_column_or_a_label_is_refused(
+    visits, tmp_path, cells, settings, words
+):
+    outcome = [*np.resize(cells[:-1], ROWS - 25), *cells[-1:] * 25]
+    path = saved(visits.assign(outcome=outcome), tmp_path / "t.csv")
+    with pytest.raises(fgb.InputError, match=words):
+        plan(path, release=True, **settings)
+    plan(path, release=True, identifiers="outcome")
+    plan(path, release=True, epsilon=30, **settings)
+
+
+def test_a_release_stops_on_what_it_would_misread(visits, tmp_path):
+    path, schema = tmp_path / "t.csv", tmp_path / "s.toml"
+    visits.replace("flu", "грипп").to_csv(path, index=False, encoding="cp1251")
+    with pytest.raises(fgb.InputError, match=r"not UTF-8.*table\.encoding"):
+        plan(path, release=True)
+    assert "грипп" in plan(path, release=True, encoding="cp1251").data.schema.columns[1].categories
+
+    saved(visits[:1200], tmp_path / "sites/a.csv")
+    saved(visits[1200:].replace({"flu": "J11", "cold": "J00"}), tmp_path / "sites/b.csv")
+    with pytest.raises(fgb.InputError, match=r"share no value of finding.*Nothing was spent"):
+        plan(tmp_path / "sites", release=True)
+
+    saved(visits[1200:].assign(pay=visits["pay"] + "00"), tmp_path / "sites/b.csv")
+    schema.write_text(
+        'format_version = 1\n[[column]]\nname="pay"\nkind="number"\n'
+        "minimum=0\nmaximum=4500\ndecimals=0"
+    )
+    plan(saved(visits, path), release=True, schema=str(schema))
+    with pytest.raises(fgb.InputError, match=r"b\.csv, line 2, column pay.*beyond the schema's"):
+        plan(tmp_path / "sites", release=True, schema=str(schema))
+
+
+@pytest.mark.slow
+def test_a_learnt_schema_is_paid_for_when_it_is_given_again(visits, tmp_path):
+    path = saved(visits.assign(who=range(ROWS)), tmp_path / "t.csv")
+    first = run(path, auc=False)
+    given = {"schema": str(first.folder / "schema.toml")}
+    release = run(path, release=True, **given)
+    learnt, charged = (result.privacy["spent"][0] for result in (first, release))
+    assert (charged["rho"], charged["delta"]) == (learnt["rho"], learnt["delta"])
+    for settings, words in ({"epsilon": 0.5}, "larger ε"), ({"person_column": "who"}, "each row"):
+        with pytest.raises(fgb.InputError, match=words):
+            plan(path, **given, **settings)
+
+    published = {"schema": str(release.folder / "share/schema.toml"), "epsilon": 0.5}
+    assert coding.unpaid(plan(path, **published)) is None
+    with pytest.raises(fgb.InputError, match="larger ε"):
+        plan(saved(visits.assign(who=range(ROWS)), tmp_path / "other.csv"), **published)
+
+    seeded = {"schema": str(run(path, auc=False, **SEEDED).folder / "schema.toml")}
+    plan(path, **seeded, **SEEDED)
+    with pytest.raises(fgb.InputError, match="seeded noise"):
+        plan(path, **seeded)
 
 
 @pytest.mark.parametrize(
     ("generator", "settings", "words"),
     [
         ("independent", {"partition": "cluster"}, "one row can move others"),
-        ("independent", {"release": True, "epsilon": 0.01}, "too few rows share all values of"),
+        ("independent", {"release": True, "epsilon": 0.01}, "too few rows share the values of"),
         ("independent", {"coding": 1}, "for built-in tables"),
         ("dp_ctgan", {"unit": "client"}, "needs real sites"),
         ("dp_ctgan", {"unit": "client", "client_column": "clinic"}, "no schema can be learnt"),
@@ -182,7 +270,7 @@ def test_what_a_learnt_schema_loses_shows_in_the_scores_and_is_said(visits, tmp_
     assert (
         result.metrics["column_distance/town"] > 0.99 > 10 * result.metrics["column_distance/pay"]
     )
-    assert any("all values of town" in note for note in result.provenance["notes"])
+    assert any("all values of town," in note for note in result.provenance["notes"])
     again = fgb.evaluate(result.folder, settings={"auc": False})
     assert again.metrics["k_marginal"] == result.metrics["k_marginal"]
     options = {"dataset": path, "preset": "smoke", "settings": {"synthetic.rows": 0}}
