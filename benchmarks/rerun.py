@@ -20,9 +20,8 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.core import progress, upgrade
 from fedgenbench.benchmarks.core.job import Job
-from fedgenbench.benchmarks.core.results import Result, load_result, settings_of
+from fedgenbench.benchmarks.core.results import Result, load_result
 from fedgenbench.benchmarks.core.specs import unknown
-from fedgenbench.benchmarks.core.upgrade import IMPLIED
 from fedgenbench.benchmarks.execution import planning, reuse, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.reporting import finding, ranking, view
@@ -85,7 +84,8 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
         return planning.plan(benchmark, *request, dataset, data_dir, names)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
-    wanted = {n: v for n, v in IMPLIED.items() if n in benchmark.settings} | settings_of(stored)
+    named = {*benchmark.settings, *stored.settings}
+    wanted = {name: value for name, value in upgrade.settings_of(stored).items() if name in named}
     changed = planning.departures(benchmark, generator, stored.preset, stored.dataset, wanted)
     command = stored.provenance["command"]
     changed |= {name: wanted[name] for name in planning.ANSWERS if f"--set={name}=" in command}

@@ -60,7 +60,7 @@ BENCHMARKS = {
     "flaim": (
         "synthfs",
         "aim distaim naive_flaim augflaim_private pooled_aim augflaim_oracle random_marginals "
-        "independent local_aim dp_ctgan real_data",
+        "independent local_aim dp_ctgan real_data mst fedtabdiff",
         "",
     ),
     "custom_images": (
@@ -89,6 +89,7 @@ VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
     ("flaim", "augflaim_private", {"rounds": 0, "local_steps": 2}),
     ("flaim", "dp_ctgan", {"unit": "client"}),
     ("flaim", TREE, {}),
+    *(("custom_images", private, {"epsilon": 10}) for private in ("dp_mixture", "dp_merf")),
     *(("custom_images", example, {}) for example in (VAE, GAN, DIFFUSION, PROCESS)),
     ("custom_images", GAN, STAGES["private"]),
     ("custom_images", "fedavg_vae", {"partition": "dirichlet", "rule": "mixture"}),
@@ -115,8 +116,8 @@ def _snapshot(result: fgb.Result, generator: str) -> dict[str, Any]:
     """All that a run stores, less its times and the hashes of its code."""
     snapshot = json.loads((result.folder / "result.json").read_text())
     del snapshot["timing"]
-    for key in "commit", "code_hash", "plug_in", "plug_in_fingerprint", "sources", "command":
-        snapshot["provenance"].pop(key, None)
+    kept = "data_source", "data_hash", "feature_network", "notes"
+    snapshot["provenance"] = {key: snapshot["provenance"].get(key) for key in kept}
     snapshot["history"] = dict(enumerate(result.history()))
     for path in sorted(result.folder.rglob("*.*")):
         name = str(path.relative_to(result.folder))
@@ -124,7 +125,7 @@ def _snapshot(result: fgb.Result, generator: str) -> dict[str, Any]:
             with np.load(path) as arrays:
                 snapshot[name] = _digests({k: v for k, v in arrays.items() if k != "structure"})
                 text = arrays["structure"].tobytes().decode() if "structure" in arrays else ""
-                snapshot[f"{name} structure"] = re.sub(r'"seconds", [\d.e-]+', "", text)
+                snapshot[f"{name} structure"] = re.sub(r'"\w*seconds", [\d.e-]+', "", text)
         elif path.suffix in (".csv", ".png", ".toml"):
             snapshot[name] = hashlib.sha256(path.read_bytes()).hexdigest()
     try:

@@ -62,24 +62,6 @@ def few_pictures():
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
-def unoptimised_graphs(request):
-    """Optimising a graph takes longer than the few steps that most tests run it for.
-
-    It can change the rounding, so files that compare with another process are marked `optimised`.
-    """
-    if request.node.get_closest_marker("optimised") or request.path.parent.name == "data":
-        yield
-        return
-    from fedgenbench.federated.runtime import leaves
-
-    config = leaves._session_config()
-    config.graph_options.rewrite_options.disable_meta_optimizer = True
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(leaves, "_session_config", lambda: config)
-        yield
-
-
 @pytest.fixture
 def runtime():
     from fedgenbench.federated.runtime.context import Runtime

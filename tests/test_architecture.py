@@ -132,15 +132,7 @@ def test_a_wheel_holds_the_package_and_only_the_commands_beside_it(wheel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "how",
-    [
-        "script",
-        pytest.param("module", marks=pytest.mark.exhaustive),
-        "module in the clone",
-        "module of a wheel",
-    ],
-)
+@pytest.mark.parametrize("how", ["script", "module in the clone", "module of a wheel"])
 def test_a_plug_in_imports_its_authors_data_and_models(request, tmp_path, how):
     (tmp_path / "models").mkdir()
     coins = (ROOT / "tests/benchmarks/plugin_generators.py").read_text()
@@ -162,4 +154,6 @@ def test_a_plug_in_imports_its_authors_data_and_models(request, tmp_path, how):
     )
     assert done.returncode == 0 and "loaded twice: []" in done.stdout, done.stderr
     (result,) = map(fedgenbench.load_result, tmp_path.glob("runs/*/Mine*"))
-    assert (result.provenance["commit"] is None) == ("wheel" in how) or not (ROOT / ".git").exists()
+    head = subprocess.run(["git", "rev-parse", "HEAD"], cwd=ROOT, capture_output=True, text=True)
+    commit = "" if "wheel" in how else head.stdout.strip()  # Empty, too, outside a repository.
+    assert (result.provenance["commit"] or "")[:7] == commit[:7]

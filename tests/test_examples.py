@@ -57,9 +57,9 @@ def test_an_example_passes_every_trial(reference, capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param("unet_diffusion.py:UnetDiffusion", marks=pytest.mark.exhaustive),
+        "unet_diffusion.py:UnetDiffusion",
         "personalised_vae.py:PersonalisedVae",
-        pytest.param("tvae.py:Tvae", marks=pytest.mark.exhaustive),
+        "tvae.py:Tvae",
         "torch_vae.py:TorchVae",
     ],
 )
@@ -131,16 +131,7 @@ def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path
 @pytest.mark.parametrize(
     ("benchmark", "dataset", "strategy", "phase", "metric", "least", "most"),
     [
-        pytest.param(
-            "fedssyn_dsprites",
-            None,
-            "fedprox",
-            "generator",
-            "mig",
-            1e-4,
-            1,
-            marks=pytest.mark.exhaustive,
-        ),
+        ("fedssyn_dsprites", None, "fedprox", "generator", "mig", 1e-4, 1),
         ("clustered_fashion_mnist", "digits", "ifca", "user_cluster", "bce", 0.2, math.log(2)),
         ("confedmade", "digits", "local", None, "average_nll", 15, 1.1 * 64 * math.log(2)),
     ],

@@ -19,8 +19,6 @@ from fedgenbench.benchmarks.execution import planning
 from fedgenbench.data.tables import schema_file
 from tests import interface, recording
 
-pytestmark = pytest.mark.optimised
-
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*/interface.json"))
 LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
 CHANGELOG = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()

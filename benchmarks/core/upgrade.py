@@ -163,7 +163,7 @@ def settings_of(result: Result) -> dict[str, Any]:
     values = {**IMPLIED, **results.settings_of(result)}
     if reads_images_plainly(result) and not values["images.bits"]:
         values["images.bits"] = 16
-    return values
+    return {name: value for name, value in values.items() if name not in _GONE}
 
 
 def reads_images_plainly(result: Result) -> bool:

@@ -30,6 +30,7 @@ FLAGS = {
         "--generator=fedavg_vae",
         "--set=rounds=6",
         "--set=epsilon=3",
+        "--set=unit=client",
         "--set=dropout=0.2",
     ],
 }

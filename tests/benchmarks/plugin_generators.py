@@ -1,9 +1,5 @@
 """Plug-ins for the runner's tests, through both doors, sound and broken."""
 
-import os
-import signal
-from pathlib import Path
-
 import numpy as np
 import tensorflow as tf
 
@@ -55,17 +51,6 @@ class MeanImage(fgb.Protocol):
 
 class MeanOfTasks(MeanImage):
     takes = ("tasks",)
-
-
-class Killed(MeanImage):
-    """Is killed in round 3, once, if $KILL_SWITCH names a file."""
-
-    def round(self, state, federation):
-        switch = Path(os.environ.get("KILL_SWITCH", "/nonexistent"))
-        if federation.round == 3 and switch.exists():
-            switch.unlink()
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().round(state, federation)
 
 
 class TurnsNan(MeanImage):

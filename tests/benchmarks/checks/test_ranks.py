@@ -80,7 +80,8 @@ def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):
     settings = {"auc": False, "workload.size": 4, "synthetic.rows": 20_000, "federation.clients": 5}
     results = run(tmp_path, "flaim", *names, dataset="synthfs", settings=settings)
     *private, without = results
-    assert [r.privacy["claim"] for r in private] == ["enforced"] * 2 + ["self-declared"] * 3
+    claims = [r.privacy and r.privacy["claim"] for r in private]
+    assert claims == ["enforced", "enforced", "self-declared", None, None]
     assert [r.flags for r in results] == [[]] * 3 + [["epsilon"]] * 3
     assert "'second look'" in results[3].flag_notes["epsilon"]
     assert results[4].metrics["least_epsilon"] > 1 and results[2].metrics["least_epsilon"] == 0
@@ -89,13 +90,16 @@ def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):
     )
     assert "The ε of OwnNoise is self-declared" in words(private)
     assert without.privacy is None and "ε =" not in words([without])
-    assert "no row holds its claim" in words([results[4]]) and "Privacy:" not in words([results[4]])
+    assert "Privacy:" not in words([results[4]]) and ", ε = " not in words([results[4]])
     ranked = {row["name"] for b in boards(tmp_path, capsys) for row in b["rows"] if row["rank"]}
     assert ranked == set(names[:3])
 
 
 def test_samples_that_epsilon_does_not_cover_are_not_ranked(tmp_path):
-    options = {"preset": "smoke", "settings": {"epsilon": 1, "participation": 0.9}}
+    options = {
+        "preset": "smoke",
+        "settings": {"epsilon": 1, "participation": 0.9, "unit": "client"},
+    }
     local, shared = run(tmp_path, "custom_images", "RunningMean", COINS, **options)
     assert (local.sampled_by, local.flags) == ("clients", ["epsilon"])
     assert (shared.sampled_by, shared.flags, shared.privacy["claim"]) == ("server", [], "enforced")
@@ -140,16 +144,10 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
     "flags",
     [
         *([name] for name in ("aim", "distaim", "augflaim_private", "pooled_aim", "mst")),
-        *(
-            pytest.param(flags, marks=pytest.mark.exhaustive)
-            for flags in (
-                *([name] for name in ("local_aim", "naive_flaim", "random_marginals")),
-                *([name] for name in ("independent", "dp_ctgan")),
-                ["fedtabdiff", "--set=private=true"],
-                ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
-                ["examples/tvae.py:Tvae", "--set=private=true"],
-            )
-        ),
+        *([name] for name in ("local_aim", "naive_flaim", "random_marginals", "independent")),
+        ["dp_ctgan"],
+        ["fedtabdiff", "--set=private=true"],
+        ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
         ["fedavg_vae", "--set=epsilon=1", "--set=width=2"],
         ["dp_mixture"],
         ["dp_merf", "--set=width=2"],

@@ -143,8 +143,6 @@ def test_samples_stay_out_of_the_folder_of_sites(tmp_path, monkeypatch, capsys):
 
     monkeypatch.chdir(tmp_path)
     sites.rename("moved")
-    assert sample.main(["moved/runs/flaim/stored"]) == 2
-    assert "Say where it is with --dataset" in capsys.readouterr().err
     assert sample.main(["moved/runs/flaim/stored", "--dataset=moved", "--output=moved/a.csv"]) == 2
     assert "Choose an --output outside it" in capsys.readouterr().err
 

@@ -15,8 +15,6 @@ from fedgenbench.benchmarks.reporting import finding, ranking
 from fedgenbench.benchmarks.sweeps import sweep_file
 from scripts import publishing
 
-pytestmark = pytest.mark.optimised
-
 NAME = "custom_images/federated_pca-quick-seed0"
 OF_VERSION_1 = Path(__file__).parent / "of_version_1"
 
@@ -37,7 +35,9 @@ TRAITS = {
 }
 
 
-def test_every_row_is_published_with_todays_version_and_settings():
+def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
+    """Results are published once for each release, so they may lag behind unreleased changes."""
+    released = "## Unreleased" not in (ranking.PUBLISHED.parent / "CHANGELOG.md").read_text()
     runs, _ = finding.read([ranking.PUBLISHED])
     published, listed = {(r.benchmark, r.folder.name): r for r in runs}, set()
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
@@ -54,34 +54,26 @@ def test_every_row_is_published_with_todays_version_and_settings():
             job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
             run = published.pop(publishing.place(job).parts[1:])
             assert (run.dataset, run.generator) == (dataset, row.name)
-            assert run.status != "failed" and run.benchmark_version == benchmark.version
-            assert in_effect(run.settings) == in_effect(values)
-            assert seed or (run.folder / "history.jsonl").exists()
-            assert row.has_code_of(run.provenance)
-    # The private rows need more images than custom_images' digits are.
-    unlisted = {(b.name, name) for b in registry.BUILT_IN for name in entries(b)} - listed
-    assert unlisted == {("custom_images", "dp_mixture"), ("custom_images", "dp_merf")}
+            assert run.status != "failed" and (seed or (run.folder / "history.jsonl").exists())
+            if released:
+                assert run.benchmark_version == benchmark.version
+                assert in_effect(run.settings) == in_effect(values)
+                assert row.has_code_of(run.provenance)
     assert not published
+    if released:  # The private rows need more images than custom_images' digits are.
+        unlisted = {(b.name, name) for b in registry.BUILT_IN for name in entries(b)} - listed
+        assert unlisted == {("custom_images", "dp_mixture"), ("custom_images", "dp_merf")}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("benchmark", "other"),
-    [
-        ("custom_images", "federated_pca"),
-        pytest.param("fedssyn_dsprites", "beta_vae", marks=pytest.mark.exhaustive),
-    ],
-)
-def test_a_published_row_is_made_again_and_shown_among_the_others(
-    tmp_path, capsys, benchmark, other
-):
-    rerun.main([f"{benchmark}/real_data-quick-seed0", f"--output_dir={tmp_path}"])
+def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
+    rerun.main(["custom_images/real_data-quick-seed0", f"--output_dir={tmp_path}"])
     verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
     assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]
     assert leaderboard.main([str(tmp_path), "--published", "--format=json"]) == 0
     (board,) = json.loads(capsys.readouterr().out)["boards"]
     names = {row["name"] for row in board["rows"]}
-    assert {"real_data", "real_data (published)", f"{other} (published)"} <= names
+    assert {"real_data", "real_data (published)", "federated_pca (published)"} <= names
 
 
 @pytest.mark.slow

@@ -23,8 +23,6 @@ from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_session
 from scripts.timing import stock
 
-pytestmark = pytest.mark.optimised
-
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 NODE = {"num_cpus": 1, "node_ip_address": "127.0.0.1"}
 OWN = """
@@ -121,10 +119,7 @@ def numbers(result):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", [3, pytest.param(0, marks=pytest.mark.exhaustive)])
-def test_clients_divided_between_two_nodes_give_the_local_numbers(
-    two_nodes, plugin, tmp_path, first
-):
+def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plugin, tmp_path):
     stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
     stages["privacy.unit"] = "client"
     requests = [
@@ -136,7 +131,7 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(
     ]
     planned = [
         job
-        for name, rows, dataset, settings in requests[first:]
+        for name, rows, dataset, settings in requests
         for job in planning.plan(
             registry.find_benchmark(name), rows, "smoke", [0], [settings], dataset, tmp_path
         )
@@ -149,14 +144,14 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(
         assert numbers(remote) == numbers(local) and remote.provenance["machines"] == 2
         files = [{p.relative_to(r.folder) for p in r.folder.rglob("*")} for r in (local, remote)]
         assert files[0] == files[1]
-    assert [bool(result.error) for result in there] == [0, 0, 0, 0, 1, 0][first:]
+    assert [bool(result.error) for result in there] == [0, 0, 0, 0, 1, 0]
     assert "ZeroDivisionError" in there[-2].error and "own.py, line 7" in there[-2].error
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("engine", "lives"),
-    [pytest.param("ray", [1, 0], marks=pytest.mark.exhaustive), ("local", [1, 3, 0])],
+    [("ray", [1, 0]), ("local", [1, 3, 0])],
 )
 def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path, engine, lives):
     (plugin.parent / "grid.toml").write_text(
@@ -230,7 +225,6 @@ def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
@@ -258,7 +252,6 @@ def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_p
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_two_nodes_in_namespaces_give_the_local_numbers_from_their_own_data(plugin, tmp_path):
     pytest.importorskip("ray")
     if not (prefix := stock.isolation()) or not shutil.which("ip"):

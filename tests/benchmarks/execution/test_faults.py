@@ -14,13 +14,8 @@ from fedgenbench.benchmarks import registry, run
 from fedgenbench.benchmarks.execution import planning
 from tests.benchmarks import faults
 
-pytestmark = pytest.mark.optimised
 
-SLOWEST = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"
-CASES = [pytest.param(n, marks=[pytest.mark.exhaustive] * (n in SLOWEST)) for n in faults.FLAGS]
-
-
-@pytest.fixture(scope="module", params=CASES)
+@pytest.fixture(scope="module", params=faults.FLAGS)
 def unbroken(request, tmp_path_factory):
     """A benchmark, the folder of its run, and how many moments that has."""
     output, moments = tmp_path_factory.mktemp("unbroken"), []

@@ -55,6 +55,7 @@ def numeric_settings(benchmark):
 @pytest.mark.slow
 @pytest.mark.parametrize("benchmark", registry.BUILT_IN, ids=lambda benchmark: benchmark.name)
 def test_every_numeric_setting_at_its_extremes(benchmark, memory_cap, monkeypatch, tmp_path):
+    benchmark = registry.find_benchmark(benchmark.name)
     load = functools.cache(
         lambda values, *rest, load=planning.load: load(benchmark, dict(values), *rest)
     )

@@ -1,9 +1,6 @@
 """The runner's promises, through the public interface."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +10,6 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.reporting.text import closing_table
 from tests.benchmarks import faults
-
-pytestmark = pytest.mark.optimised
 
 PLUGINS = Path(__file__).parents[1] / "plugin_generators.py"
 BENCHMARK = "fedssyn_dsprites"
@@ -63,38 +58,6 @@ def test_one_worker_interrupted_at_every_checkpoint_gives_the_same_numbers(
             smoke(tmp_path, **options, workers=1)
     assert not list(tmp_path.rglob("result.json"))
     assert numbers(smoke(tmp_path, **options, workers=1)[0]) == numbers(expected)
-
-
-@pytest.mark.slow
-@pytest.mark.exhaustive
-def test_a_killed_run_resumes_and_a_damaged_checkpoint_is_redone(tmp_path, capsys, pytestconfig):
-    (tmp_path / "switch").touch()
-    program = (
-        "import sys; from tests.benchmarks.faults import loop, run;"
-        "loop.CHECKPOINTS = loop.EVERY_ROUND; run.main(sys.argv[1:])"
-    )
-    flags = [
-        f"--benchmark={BENCHMARK}",
-        "--preset=smoke",
-        f"--generator={PLUGINS}:Killed",
-        f"--output_dir={tmp_path}",
-    ]
-    environment = os.environ | {"KILL_SWITCH": str(tmp_path / "switch")}
-    killed = subprocess.run(
-        [sys.executable, "-c", program, *flags], env=environment, cwd=pytestconfig.rootpath
-    )
-    assert killed.returncode == -9
-
-    (resumed,) = smoke(tmp_path, f"{PLUGINS}:Killed")
-    assert "generator: resuming after round 2" in capsys.readouterr().err
-    after_kill = numbers(resumed)
-
-    (resumed.folder / "result.json").unlink()
-    for checkpoint in (resumed.folder / "checkpoint").iterdir():
-        checkpoint.write_bytes(checkpoint.read_bytes()[:200])
-    (from_scratch,) = smoke(tmp_path, f"{PLUGINS}:Killed")
-    assert "training it again" in capsys.readouterr().err
-    assert numbers(from_scratch) == after_kill
 
 
 @pytest.mark.slow

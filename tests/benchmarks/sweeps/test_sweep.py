@@ -13,8 +13,6 @@ from fedgenbench.benchmarks import registry, sweep
 from fedgenbench.benchmarks.core import settings
 from fedgenbench.benchmarks.sweeps import sweep_file
 
-pytestmark = pytest.mark.optimised
-
 HEAD = """
 format_version = 1
 benchmark = "clustered_fashion_mnist"

@@ -50,7 +50,7 @@ def total(run, key):
     [
         ("clustered_fashion_mnist", "ifca"),
         ("confedmade", "fedcurv"),
-        pytest.param("confedmade", "confedmade", marks=pytest.mark.exhaustive),
+        ("confedmade", "confedmade"),
     ],
 )
 def test_int8_halves_the_upload_and_leaves_the_loss(train, benchmark, generator):

@@ -5,7 +5,7 @@ from fedgenbench.benchmarks.core import npz
 from scripts.timing import stock
 from tests.federated import oracle_cases
 
-pytestmark = [pytest.mark.slow, pytest.mark.optimised]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")

@@ -14,8 +14,6 @@ from fedgenbench.federated.runtime.handles import AtClients
 from fedgenbench.federated.runtime.meter import Traffic
 from fedgenbench.federated.runtime.pool import Pool, TreeFold
 
-pytestmark = pytest.mark.optimised
-
 
 def at_clients(dtype, shape=()):
     return tff.FederatedType(tff.TensorType(dtype, shape), tff.CLIENTS)
