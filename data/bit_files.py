@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
 SUFFIXES = (".data", ".csv", ".tsv", ".txt")
@@ -17,9 +16,11 @@ _SEPARATOR = re.compile(r" *[,;\t] *| +")
 def read_bits(path: Path) -> np.ndarray:
     """Reads a uint8 array of (examples, variables), split at commas, semicolons, tabs or spaces."""
     try:
-        text, _ = files.decoded(path.read_bytes())
+        text = path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read {path} ({error}).") from None
+        raise InputError(
+            f"Cannot read {path} ({error}). It must be a text file in UTF-8."
+        ) from None
     rows: list[str] = []
     for number, line in enumerate(text.splitlines(), 1):
         if line := line.strip().rstrip(",;"):

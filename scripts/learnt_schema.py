@@ -17,6 +17,9 @@ import pandas as pd
 
 import fedgenbench as fgb
 from fedgenbench.data.tables import schema_file, user_tables
+from fedgenbench.data.tables.columns import (
+    Number,
+)
 from fedgenbench.data.tables.user_tables import Table, TableOptions
 
 
@@ -25,7 +28,7 @@ def _figures(table: Table, result: fgb.Result) -> dict[str, float]:
     real = pd.DataFrame(table.schema.texts(table.rows, numbers))
     made = pd.read_csv(result.folder / "synthetic.csv", dtype=str, keep_default_na=False)
     columns = table.schema.modelled
-    kept = [made[c.name].isin(real[c.name]).mean() for c in columns if c.kind == "category"]
+    kept = [made[c.name].isin(real[c.name]).mean() for c in columns if not c.ranked]
     spent = {line["what"]: line["rho"] for line in (result.privacy or {})["spent"]}
     figures = {
         "k_marginal": result.metrics["k_marginal"] or np.nan,
@@ -33,7 +36,7 @@ def _figures(table: Table, result: fgb.Result) -> dict[str, float]:
         "the schema's share of ρ, %": 100 * spent.get("the schema", 0) / sum(spent.values()),
         "rows, % of real": 100 * len(made) / len(real),
     }
-    for name in (column.name for column in columns if column.kind == "number"):
+    for name in (column.name for column in columns if isinstance(column, Number)):
         ours, theirs = (pd.to_numeric(t[name], errors="coerce").median() for t in (made, real))
         if np.isfinite(theirs):
             figures[f"median of {name} (real: {theirs:g})"] = ours

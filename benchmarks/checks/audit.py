@@ -279,8 +279,9 @@ class _SchemaTrials:
     def _observed(self, learnt: tables.LearntTable) -> Observation:
         seen: Observation = {"rows": np.array([learnt.rows], float)}
         for column in learnt.schema.columns:
-            numbers = column.size, column.minimum, column.maximum, column.decimals, column.step
-            seen[column.name] = np.array([*numbers, column.missing], float)
-            words = column.kind, column.format, column.prefix, *column.categories, *column.values
-            seen |= {(column.name, word): np.ones(1) for word in words}
+            fields = vars(column)
+            numbers = (fields.get(key, 0) for key in ("minimum", "maximum", "decimals", "step"))
+            seen[column.name] = np.array([column.size, *numbers, column.missing], float)
+            texts = column.kind, fields.get("format"), fields.get("prefix"), *column.categories
+            seen |= {(column.name, w): np.ones(1) for w in (*texts, *fields.get("values", ()))}
         return seen

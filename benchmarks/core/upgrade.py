@@ -27,11 +27,10 @@ _OF_BENCHMARKS: Settings = {
     "images.bits": 0,
     "evaluation.classifier": "small",
     "table.encoding": "",
-    "table.coding": 1,
     "table.person_ids": "auto",
     "synthetic.punctuation": "standard",
 }
-_GONE = {"images.reading"}
+_GONE = {"images.reading", "table.coding"}
 IMPLIED: Settings = {
     **_OF_BENCHMARKS,
     "evaluation.features": "auto",
@@ -74,7 +73,7 @@ def in_effect(values: Settings) -> dict[str, Any]:
 def benchmark_settings(result: Result) -> dict[str, Any]:
     """Those that must agree for two runs to share a table."""
     own = {name: result.settings[name] for name in result.layout["benchmark_settings"]}
-    return {**_OF_BENCHMARKS, **own}
+    return {name: value for name, value in {**_OF_BENCHMARKS, **own}.items() if name not in _GONE}
 
 
 def trained_by(result: Result) -> str:
@@ -132,6 +131,12 @@ def _without_constraints(model: Any) -> Any:
         return value
 
     return type(model.__name__, (model,), {"loss": loss, "__module__": model.__module__})
+
+
+def was_recoded(result: Result) -> bool:
+    """Whether its built-in table then had bins for columns that now keep their codes."""
+    stored_then = "table.coding" in result.settings or "table.person_ids" not in result.settings
+    return result.benchmark == "flaim" and result.dataset in ("census", "nist_acs") and stored_then
 
 
 def table_coding(folder: Path) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class Relations:
 
     def __init__(self, real: Written, synthetic: Written) -> None:
         real, synthetic = real.some(2 * MOST_ROWS), synthetic.some(2 * MOST_ROWS)
-        self._ranked = [column.kind != "category" for column in real.columns]
+        self._ranked = [column.ranked for column in real.columns]
         most = min(_MOST_INDICATORS[0], _MOST_INDICATORS[1] // max(1, self._ranked.count(False)))
         common = [
             None if ranked else _common(codes, most)

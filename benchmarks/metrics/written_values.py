@@ -10,7 +10,10 @@ import pandas as pd
 from sklearn import ensemble, metrics
 
 from fedgenbench.benchmarks.metrics import tables
-from fedgenbench.data.tables.schema import Column
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Column,
+)
 
 MOST_ROWS = 10_000
 """Of each table, for all scores here but the columns' distances."""
@@ -51,7 +54,7 @@ class Written:
     def features(self) -> np.ndarray:
         """For trees: numbers as they are, and texts by their code."""
         texts = np.where(np.isfinite(self.numbers), -1, self.codes)
-        return np.hstack([self.numbers[:, [c.kind != "category" for c in self.columns]], texts])
+        return np.hstack([self.numbers[:, [c.ranked for c in self.columns]], texts])
 
 
 def by_percentile(real: Written, *others: Written) -> list[np.ndarray]:
@@ -79,8 +82,8 @@ def column_distances(real: Written, synthetic: Written) -> np.ndarray:
     def distance(position: int) -> float:
         alike = [TVComplement.compute(real.texts(position), synthetic.texts(position))]
         ours, theirs = real.amounts(position), synthetic.amounts(position)
-        if len(ours) and len(theirs):
-            unit = real.columns[position].resolution  # SDMetrics would round tiny numbers away.
+        if len(ours) and len(theirs) and isinstance(column := real.columns[position], Amounts):
+            unit = column.resolution  # SDMetrics would round tiny numbers away.
             alike.append(KSComplement.compute(np.rint(ours / unit), np.rint(theirs / unit)))
         return 1 - min(alike)
 

@@ -6,12 +6,16 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import discretize, values
-from fedgenbench.data.tables.discretize import FileColumn
+from fedgenbench.data.tables import values
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    Amounts,
+    Column,
+)
+from fedgenbench.data.tables.date_columns import Time
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Column
-from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 from fedgenbench.data.tables.user_tables import OwnTable
+from fedgenbench.data.tables.values import FileColumn, spelling_key
 
 _FEWEST = 20  # Cells, or a file could differ by chance.
 _FEW_CODES = 3
@@ -27,13 +31,13 @@ def doubts(table: OwnTable) -> list[str]:
 
 
 def _doubts(column: Column, parts: list[FileColumn]) -> Iterator[str]:
-    if column.kind == "date":
+    if isinstance(column, Time):
         return
     held = {part.cells.path.name: _held(column, part) for part in parts}
     varied = {name: cells for name, cells in held.items() if len(cells) > 1}
     for (one, ours), (other, theirs) in itertools.combinations(varied.items(), 2):
         both, few = f"{one} and {other}", max(len(ours), len(theirs))
-        if column.kind == "category":
+        if not isinstance(column, Amounts):
             if few <= DEFAULT_BINS and ours.isdisjoint(theirs):
                 yield f"{both} share no value of {column.name}."
         elif few <= _FEW_CODES:
@@ -47,11 +51,11 @@ def _doubts(column: Column, parts: list[FileColumn]) -> Iterator[str]:
 
 def _held(column: Column, part: FileColumn) -> set:
     """A file's distinct values, or none if it has few cells."""
-    if column.kind == "category":
-        texts = values.non_missing(part.cells, True)
+    if not isinstance(column, Amounts):
+        texts = values.non_missing(part.cells)
         filled = np.isin(part.cells.texts, texts)[part.cells.ids].sum()
-        return set(map(discretize.spelling_key, texts)) if filled >= _FEWEST else set()
-    numbers = discretize.numbers(column, part)
+        return set(map(spelling_key, texts)) if filled >= _FEWEST else set()
+    numbers = column.read(part)
     numbers = numbers[np.isfinite(numbers)]
     return set(np.unique(numbers).tolist()) if len(numbers) >= _FEWEST else set()
 
@@ -67,7 +71,8 @@ def check_bounds(table: OwnTable) -> None:
     files, columns = table.source.file_of_rows, table.schema.modelled
     for position, amounts in table.amounts.items():
         column = columns[position]
-        if column.after or name_key(column.name) in table.source.unknown:
+        declared = name_key(column.name) not in table.source.unknown
+        if not (declared and isinstance(column, Amounts)) or column.after:
             continue
         binned = np.isfinite(amounts) & ~np.isin(amounts, column.values)
         beyond = binned & ((amounts < column.minimum) | (amounts > column.maximum))

@@ -58,15 +58,14 @@ class Sheet:
     path: Path
     columns: list[Cells]
     delimiter: str
-    encoding: str
 
 
 def read_sheet(path: Path, sheet_name: str = "", encoding: str = "") -> Sheet:
     try:
-        encoding, delimiter, lines = read_lines(path, sheet_name, encoding)
+        delimiter, lines = read_lines(path, sheet_name, encoding)
         columns, unseen = _columns(path, lines, not delimiter), hidden.columns(path, sheet_name)
         columns = [dataclasses.replace(c, hidden=int(c.name) in unseen) for c in columns]
-        return Sheet(path, columns, delimiter, encoding)
+        return Sheet(path, columns, delimiter)
     except InputError:
         raise
     except (*files.READ_ERRORS, KeyError) as error:

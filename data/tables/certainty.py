@@ -10,12 +10,17 @@ import numpy as np
 import pandas as pd
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import discretize, headings, inference, user_tables, values
+from fedgenbench.data.tables import headings, inference, user_tables, values
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.discretize import FileColumn
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Coded,
+    Column,
+)
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import Source, Table
+from fedgenbench.data.tables.values import FileColumn, spelling_key
 
 _MARGIN = 20  # Rows.
 _SEPARATORS = "\t;|,"  # Where two fit, the reader takes the earlier.
@@ -98,26 +103,15 @@ def _check_header(source: Source) -> None:
     )
 
 
-def check_encodings(source: Source) -> None:
-    """For a release, which cannot be made again if its letters come out garbled."""
-    for cells, parsing in source.not_unicode:
-        raise InputError(
-            f"{cells.path} is not UTF-8, and a release does not guess. Name its encoding, as in "
-            f"--set table.encoding={parsing.encoding.lower()}, or save it as UTF-8."
-        )
-
-
 def check_declared_columns(source: Source) -> None:
     """Their cells must mean the same when each is read alone."""
-    dated_or_numbers = [c for c in source.known.values() if c.kind in ("number", "date")]
+    dated_or_numbers = [c for c in source.known.values() if c.ranked]
 
-    def alone(
-        column: Column, part: FileColumn, starts: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        together, amounts = discretize.codes_of(column, part, starts)
-        codes, numbers = discretize.codes_of(column, discretize.alone(part), starts)
+    def alone(column: Column, part: FileColumn, starts: np.ndarray | None) -> Coded:
+        together, amounts = column.codes_of(part, starts)
+        codes, numbers = column.codes_of(part.alone(), starts)
         differ = (together != codes) | (abs(amounts - numbers) > 0)
-        if differ.any():
+        if isinstance(column, Amounts) and differ.any():
             raise doubtful_cell(column, part.cells, int(differ.argmax()))
         return together, amounts
 
@@ -126,12 +120,12 @@ def check_declared_columns(source: Source) -> None:
         user_tables.encoded("", schema, source.files, alone)
 
 
-def doubtful_cell(column: Column, cells: Cells, row: int) -> InputError:
+def doubtful_cell(column: Amounts, cells: Cells, row: int) -> InputError:
     text = cells.texts[cells.ids[row]]
-    cure = "decimal=point or comma" if column.kind == "number" else "dates=day_first or month_first"
     return InputError(
         f"{cells.place(text)} holds {text!r}, which only other rows explain. A private run reads "
-        f"each row alone, so say how it is written: --set table.{cure}."
+        f"each row alone, so say how it is written: {column.setting}. For "
+        f"this file alone, put {cells.path.stem}: before the value."
     )
 
 
@@ -143,7 +137,7 @@ def check_rows_are_persons(source: Source) -> None:
         if not inference.tells_persons_apart(cells.name, texts):
             continue
         held = pd.Series(np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts]))
-        if (most := held[held.isin(texts)].map(discretize.spelling_key).value_counts().max()) > 1:
+        if (most := held[held.isin(texts)].map(spelling_key).value_counts().max()) > 1:
             raise InputError(
                 f"{cells.name} seems to name persons, and one has {most} rows, but ε would protect "
                 f"each row alone. Add --set person_column={cells.name} --set rows_per_person=N, "

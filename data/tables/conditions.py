@@ -3,17 +3,19 @@
 import dataclasses
 import difflib
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables.discretize import spelling_key
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Column,
+)
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import DAY, DURATION, Column, Schema
+from fedgenbench.data.tables.schema import Schema
+from fedgenbench.data.tables.values import spelling_key
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,37 +51,21 @@ def _condition(position: int, column: Column, text: str) -> Condition:
     if alike or (not text and column.missing):
         code = listed.index(text if text in listed else alike[0]) if alike else column.size - 1
         return Condition(position, np.arange(column.size) == code)
-    if column.kind == "category" or not text:
+    if not isinstance(column, Amounts) or not text:
         nearest = difflib.get_close_matches(text, listed, 10, 0)
         hint = f" The nearest are {', '.join(nearest)}." if nearest else ""
         raise InputError(f"{column.name} never holds {text!r}.{hint}")
     first, dots, last = text.partition("..")
-    low = _amount(column, first, -math.inf) - column.resolution / 1000
-    end = last if dots else first
-    high = _amount(column, end, math.inf) + column.resolution / 1000
-    if column.kind == "date" and re.fullmatch(r"\d{4}-\d\d-\d\d", end.strip()):
-        high += DAY - column.resolution  # The whole of that day.
+    first, last = first.strip(), (last if dots else first).strip()
+    try:
+        low = column.typed(first)[0] - column.resolution / 1000 if first else -math.inf
+        high = column.typed(last)[1] + column.resolution / 1000 if last else math.inf
+    except ValueError as example:
+        raise InputError(
+            f"{column.name} takes the like of {example}, or LOW..HIGH; not {text!r}."
+        ) from None
     least, most = column.code_ranges()
     codes = np.isfinite(least) if column.after else (least <= high) & (most >= low)
     if low > high or not codes.any():
         raise InputError(f"{column.name} never holds {text}.")
     return Condition(position, codes, (low, high))
-
-
-def _amount(column: Column, text: str, open_end: float) -> float:
-    if not text.strip():
-        return open_end
-    try:
-        if column.format == DURATION:
-            return pd.Timedelta(text).total_seconds() if ":" in text else float(text) * DAY
-        if column.is_clock:
-            text = f"1900-01-01 {text.strip()}"
-        if column.kind == "date":
-            return pd.to_datetime(text.strip(), format="ISO8601", utc=True).timestamp()
-        return float(text)
-    except ValueError:
-        dated = column.kind == "date" and column.format != DURATION
-        example = "09:30" if column.is_clock else "2024-01-31" if dated else "17.5"
-        raise InputError(
-            f"{column.name} takes the like of {example}, or LOW..HIGH; not {text!r}."
-        ) from None

@@ -11,8 +11,15 @@ import pandas as pd
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.schema import DURATION
 from fedgenbench.data.tables.values import Parsed, ParseOptions, non_missing
+
+DAY = 86_400
+THURSDAY = 3  # The first day of 1970.
+MIDNIGHT = -2_208_988_800
+"""Times of day lie on the first day of 1900."""
+
+DURATION = "duration"
+"""The format of a length of time, as in `1 days 04:05:11`."""
 
 _DAYS = (
     *(mark.join(["%Y", "%m", "%d"]) for mark in "-/."),
@@ -31,16 +38,14 @@ _FORMATS = (
     *(f"%Y-%m-%dT{clock}" for clock in _CLOCKS[:2]),
     *(f"%Y-%m-%d{gap}%H:%M:%S{end}" for gap in " T" for end in (".%f", "%z", ".%f%z")),
     *_CLOCKS,
-)
-_LATER_FORMATS = (
     *(f"{day}, {clock}" for day in _DAYS for clock in _CLOCKS),
     *(f"%Y-%m-%d {clock} UTC" for clock in (*_CLOCKS[:2], "%H:%M:%S.%f")),
     *("%d%b%Y", "%d%b%Y:%H:%M:%S"),
 )
 _DURATION = r"(\d+ days? )?\d\d?:\d\d:\d\d"
-_LATER_LIKE = re.compile(r"\d\d?[A-Za-z]{3}\d{4}")
 _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
+    r"|\d\d?[A-Za-z]{3}\d{4}"
 )
 _DAY_OR_MONTH = re.compile(r"%([dm])([/-])%[dm]")
 _SHAPE = str.maketrans("123456789", "0" * 9)
@@ -74,7 +79,7 @@ def _patterns() -> dict[str, re.Pattern[str]]:
         literal = re.escape(form).replace("\\ ", r"\s+")
         return re.sub("%(.)", lambda field: _FIELDS[field[1]], literal)
 
-    known = {form: pattern(form) for form in (*_FORMATS, *_LATER_FORMATS)}
+    known = {form: pattern(form) for form in _FORMATS}
     known |= {COMPACT: "0{8}", DURATION: "0+ days? 00?:00:00"}
     return {form: re.compile(text, re.IGNORECASE) for form, text in known.items()}
 
@@ -107,9 +112,8 @@ def puts_day_first(form: str) -> bool | None:
 
 def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parsed:
     """Parses each text with the first format that fits it, starting with a schema's `expected`."""
-    later = parsing.coding > 1
-    texts = non_missing(cells, later)
-    in_days = later and not expected and any(re.match(r"\d+ days? ", text) for text in texts)
+    texts = non_missing(cells)
+    in_days = not expected and any(re.match(r"\d+ days? ", text) for text in texts)
     if expected == DURATION or in_days:  # Then 04:05:11 is no time of day.
         return _parsed(cells, texts, _seconds(cells.texts, DURATION), DURATION)
     by_format = {expected: _seconds(cells.texts, expected)} if expected else {}
@@ -117,7 +121,7 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
         found = each_alone(cells.texts).items()
         by_format |= {f: s for f, s in found if f not in (expected, COMPACT, DURATION)}
     else:
-        likely = _likely_formats(texts, later)
+        likely = _likely_formats(texts)
         by_format |= {form: _seconds(cells.texts, form) for form in likely if form != expected}
 
     day_first = parsing.day_first
@@ -138,14 +142,13 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     return _parsed(cells, texts, seconds, written)
 
 
-def _likely_formats(texts: Sequence[str], later: bool) -> list[str]:
+def _likely_formats(texts: Sequence[str]) -> list[str]:
     """Those that fit one of the first few texts of some shape."""
     shapes: dict[str, list[str]] = {}
-    for text in (t for t in texts if _DATE_LIKE.match(t) or (later and _LATER_LIKE.match(t))):
+    for text in filter(_DATE_LIKE.match, texts):
         shapes.setdefault(text.translate(_SHAPE), []).append(text)
     samples = [text for alike in shapes.values() for text in alike[:20]]
-    known = *_FORMATS, *_LATER_FORMATS * later
-    return [form for form in known if samples and np.isfinite(_seconds(samples, form)).any()]
+    return [form for form in _FORMATS if samples and np.isfinite(_seconds(samples, form)).any()]
 
 
 def _parsed(cells: Cells, filled: Sequence[str], seconds: np.ndarray, form: str) -> Parsed:
@@ -168,6 +171,10 @@ def _order_shown(cells: Cells, by_format: Mapping[str, np.ndarray]) -> bool:
         f"{cells.place(text)} holds {text!r}, and no date there shows whether the day or the month "
         "comes first. Say so: --set table.dates=day_first or month_first."
     )
+
+
+def months(seconds: np.ndarray | float) -> np.ndarray:
+    return np.asarray(seconds).astype(np.int64).astype("M8[s]").astype("M8[M]")
 
 
 def within_century(seconds: np.ndarray, first: Any, last: Any) -> np.ndarray:

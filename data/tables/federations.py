@@ -10,7 +10,12 @@ import numpy as np
 
 from fedgenbench.data import download
 from fedgenbench.data.tables import user_tables
-from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.columns import (
+    Category,
+    Column,
+    Number,
+)
+from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import Table, TableOptions
 
 _ACS = download.RemoteFile(
@@ -31,14 +36,14 @@ _HEART = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-diseas
 
 
 def _codes(name: str, first: int, last: int, *others: str, missing: bool = False) -> Column:
-    return Column(name, "category", [*others, *map(str, range(first, last + 1))], missing=missing)
+    return Category(name, [*others, *map(str, range(first, last + 1))], missing=missing)
 
 
 def _range(
     name: str, minimum: float, maximum: float, bins: int, *markers: str, **more: Any
 ) -> Column:
     bounds: dict[str, Any] = {"minimum": minimum, "maximum": maximum, "missing": False}
-    return Column(name, "number", markers, bins=bins, **bounds | more)
+    return Number(name, markers, bins=bins, **bounds | more)
 
 
 _INCOMES = [1, 2500, *range(5000, 60_000, 5000), *range(60_000, 100_000, 10_000)]
@@ -85,8 +90,8 @@ _HEART_COLUMNS = (
     _range("oldpeak", -3, 6.9, 10, decimals=1, values=[0], missing=True),
     _codes("slope", 1, 3, missing=True),
     _codes("ca", 0, 3, missing=True),
-    Column("thal", "category", ["3", "6", "7"]),
-    Column("disease", "category", ["0", "1"], other="1", missing=False),  # Grades 1 to 4.
+    Category("thal", ["3", "6", "7"]),
+    Category("disease", ["0", "1"], other="1", missing=False),  # Grades 1 to 4.
 )
 
 

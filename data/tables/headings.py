@@ -52,7 +52,7 @@ def is_certain(columns: Sequence[Cells]) -> bool:
 
 def _stands_above_amounts(cells: Cells) -> bool:
     """A record has a word there only in place of an answer."""
-    texts = values.non_missing(cells, True)[:_JUDGED]
+    texts = values.non_missing(cells)[:_JUDGED]
     dated = np.isfinite([np.full(len(texts), np.nan), *dates.each_alone(texts).values()])
     amounts = dated.any(axis=0) | [not values.is_word(text) for text in texts]
     return bool(texts and amounts.mean() > 0.8 and not _NO_ANSWER.fullmatch(cells.name.casefold()))

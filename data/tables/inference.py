@@ -10,13 +10,21 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import coding, dates, discretize, values
+from fedgenbench.data.tables import coding, dates, values
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.discretize import FileColumn, TooManyCategoriesError
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    MOST_CODES,
+    OTHER,
+    Amounts,
+    Category,
+    Column,
+    Identifier,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Date, time_class
 from fedgenbench.data.tables.headers import words_of
-from fedgenbench.data.tables.schema import MOST_CODES, Column
-from fedgenbench.data.tables.schema_file import DEFAULT_BINS
-from fedgenbench.data.tables.values import Parsed
+from fedgenbench.data.tables.values import FileColumn, Parsed, is_missing, spelling_key
 
 _MANY = 20  # Distinct values.
 _MOST_MARKERS = 5
@@ -28,6 +36,7 @@ _PERSON_NAME = re.compile(
 )
 _PHONE = re.compile(r"(.* )?(tele)?phone( number| no)?")
 _CODE_NAME = re.compile(r"(?!.* of )(.* )?(zip|(zip|post|postal)?code|id|icd ?\d*|sku|isbn)( \d+)?")
+IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
 _EIGHT_DIGITS = re.compile(r"(19|20|99)\d{6}")
 
 
@@ -38,24 +47,10 @@ def columns_of(parts: Mapping[str, Sequence[FileColumn]], width: int) -> dict[st
             _refuse_a_second_header([part.cells for part in file])
             if width == 1 and file[0].parsing.delimiter:
                 _refuse_spaces(file[0].cells)
-    columns, wide = {}, []
-    for key, cells in parts.items():
-        try:
-            columns[key] = _column(cells)
-        except TooManyCategoriesError:
-            wide.append(cells[0].cells.name)
-    if wide:
-        raise InputError(
-            f"In {next(iter(parts.values()))[0].cells.path}, {' and '.join(wide)} "
-            f"{'has' if len(wide) == 1 else 'have'} over {MOST_CODES - 1} categories, which is the "
-            f"limit. Add to the columns to leave out: --set table.identifiers={','.join(wide)}."
-        )
-    seconds = {
-        key: np.concatenate([discretize.numbers(column, part) for part in parts[key]])
-        for key, column in columns.items()
-        if column.kind == "date"
-    }
-    return coding.with_gaps(columns, seconds)
+    columns = {key: _column(cells) for key, cells in parts.items()}
+    dated = {key: column for key, column in columns.items() if isinstance(column, Date)}
+    seconds = {key: np.concatenate(list(map(c.read, parts[key]))) for key, c in dated.items()}
+    return columns | coding.with_gaps(dated, seconds)
 
 
 def _refuse_spaces(cells: Cells) -> None:
@@ -85,9 +80,9 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     name, counts = parts[0].cells.name, collections.Counter[str]()
     for cells, _ in parts:
         present = dict(zip(cells.texts, np.bincount(cells.ids).tolist(), strict=True))
-        counts.update({text: present[text] for text in values.non_missing(cells, True)})
+        counts.update({text: present[text] for text in values.non_missing(cells)})
     if counts and (all(map(_EMAIL.fullmatch, counts)) or _is_person(words_of(name), counts)):
-        return Column(name, "identifier")
+        return Identifier(name)
     zeros_differ = len({text.rstrip("0") if "." in text else text for text in counts}) < len(counts)
     if is_named_like_codes(name) and (len(counts) > DEFAULT_BINS or zeros_differ):
         return _category(parts)
@@ -107,7 +102,7 @@ def _column(parts: Sequence[FileColumn]) -> Column:
         strays = [text for text in others if counts[text] < 2]
         few = len(others) <= _MOST_MARKERS and len(unread) <= _MANY
         if not unread or (mostly and few and not strays):
-            return _numeric(Column(name, kind, unread), parts, parsed)
+            return _numeric(name, unread, [part.cells for part in parts], parsed)
         tickets = (
             len(others) > max(_MOST_MARKERS, len(counts) / 10)
             and len(counts) > 0.9 * counts.total()
@@ -155,34 +150,65 @@ def _lettered(counts: Mapping[str, int]) -> bool:
 
 
 def _category(parts: Sequence[FileColumn]) -> Column:
-    column = discretize.category_column(parts[0].cells.name, [p.cells for p in parts], True)
-    composed = {unicodedata.normalize("NFC", text) for text in column.categories}
-    return dataclasses.replace(column, categories=sorted(composed))
+    """Spellings that differ in case or a full stop are one category, unless a file has both.
+
+    The rarest texts become `other`: all that occur once if they are many, and all without room.
+    """
+    name, counts, apart = parts[0].cells.name, collections.Counter[str](), set()
+    for cells, _ in parts:
+        composed = [unicodedata.normalize("NFC", text) for text in cells.texts]
+        for text, count in zip(composed, np.bincount(cells.ids).tolist(), strict=True):
+            counts[text] += count
+        keys = collections.Counter(map(spelling_key, set(composed)))
+        apart |= {key for key, spellings in keys.items() if spellings > 1}
+    totals, spelt = collections.Counter[str](), dict[str, str]()
+    for text, count in counts.most_common():
+        if not is_missing(text):
+            key = spelling_key(text)
+            totals[spelt.setdefault(text if key in apart else key, text)] += count
+    all_distinct = totals.total() >= _MANY and len(totals) > 0.9 * totals.total()
+    if all_distinct or (len(totals) >= MOST_CODES and IDENTIFIER_NAME.search(name)):
+        return Identifier(name)
+    least = 1 + (list(totals.values()).count(1) >= _MANY)
+    kept = {text for text, count in totals.most_common(MOST_CODES - 2) if count >= least}
+    other = OTHER * (len(kept) < len(totals))
+    missing = totals.total() < counts.total() or not totals
+    return Category(name, sorted({*kept, other} - {""}), other, missing)
 
 
-def _numeric(column: Column, parts: Sequence[FileColumn], parsed: Sequence[Parsed]) -> Column:
-    cells = [part.cells for part in parts]
+def _numeric(
+    name: str, markers: Sequence[str], cells: Sequence[Cells], parsed: Sequence[Parsed]
+) -> Column:
     filled = [(c, p) for c, p in zip(cells, parsed, strict=True) if np.isfinite(p.numbers).any()]
     for (one, ours), (other, theirs) in itertools.permutations(filled, 2):
         if (unit := ours.prefix + ours.suffix) and not theirs.prefix + theirs.suffix:
             raise InputError(
-                f"The column {column.name} has the unit {unit.strip()} in {one.path}, and none in "
-                f"{other.path}. If they are on one scale, give both the unit, or declare it in a "
-                "schema."
+                f"The column {name} has the unit {unit.strip()} in {one.path}, and none in "
+                f"{other.path}. If they are on one scale, give both the unit, or declare it with "
+                "--set table.schema=FILE."
             )
-    plain = discretize.numeric_column(column, cells, parsed, False)
-    if plain.kind == "identifier":
-        return plain
-    numbers = np.concatenate(
-        [each.numbers[file.ids] for file, each in zip(cells, parsed, strict=True)]
-    )
+    numbers = np.concatenate([p.numbers[file.ids] for file, p in zip(cells, parsed, strict=True)])
     finite = numbers[np.isfinite(numbers)]
-    marked = sum(np.isin(file.texts, column.categories)[file.ids].sum() for file in cells)
-    decimals = _decimals(finite, max(each.usual_decimals for each in parsed))
+    marked = sum(np.isin(file.texts, markers)[file.ids].sum() for file in cells)
     missing = bool(len(finite) + marked < len(numbers))
-    plain = dataclasses.replace(plain, decimals=decimals, missing=missing)
-    rounded = np.rint(finite / plain.resolution) * plain.resolution  # As `number_codes` rounds.
-    return coding.fitted(plain, rounded.round(decimals))
+    style = max((p for _, p in filled), key=lambda p: ":" in p.date_format)
+    if form := style.date_format:
+        column: Amounts = time_class(form)(name, markers, missing=missing, format=form)
+    else:
+        decimals = _decimals(finite, max(each.usual_decimals for each in parsed))
+        column = Number(name, markers, missing=missing, decimals=decimals)
+        column = dataclasses.replace(column, prefix=style.prefix, suffix=style.suffix)
+        if _are_row_numbers(name, finite, len(cells)):
+            return Identifier(name)
+    rounded = np.rint(finite / column.resolution) * column.resolution  # As `number_codes` rounds.
+    return coding.fitted(column, rounded.round(column.decimals))
+
+
+def _are_row_numbers(name: str, numbers: np.ndarray, files: int) -> bool:
+    distinct, counts = np.unique(numbers, return_counts=True)
+    unnamed_index = name == "column_1" and (np.diff(distinct) == 1).all()
+    numbered = len(distinct) > 2 and counts.max() <= files and not (distinct % 1).any()
+    return bool(numbered and (unnamed_index or IDENTIFIER_NAME.search(name)))
 
 
 def _decimals(numbers: np.ndarray, usual: int) -> int:

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".test", ".gz")
@@ -29,21 +28,25 @@ MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
 Line = tuple[int, Sequence[str]]
 
 
-def read_lines(path: Path, sheet_name: str, encoding: str) -> tuple[str, str, Iterator[Line]]:
-    """The encoding and the delimiter, if the file is text, and the lines."""
+def read_lines(path: Path, sheet_name: str, encoding: str) -> tuple[str, Iterator[Line]]:
+    """The delimiter, if the file is text, and the lines."""
     suffix = path.suffix.lower()
     if suffix == ".xls":
         raise InputError(f"{path} is in Excel's old format. Save it as .xlsx or as CSV.")
     if suffix in (".xlsx", ".xlsm"):
-        return "", "", _workbook_lines(path, sheet_name)
+        return "", _workbook_lines(path, sheet_name)
     if suffix in (".parquet", ".pq"):
-        return "", "", _parquet_lines(path)
+        return "", _parquet_lines(path)
     content = gzip.decompress(path.read_bytes()) if suffix == ".gz" else path.read_bytes()
     try:
-        text, encoding = files.decoded(content, encoding)
+        text = content.decode(encoding or "utf-8")
     except (LookupError, UnicodeError) as error:
-        raise InputError(f"table.encoding does not suit {path}: {error}.") from None
-    return encoding, *_text_lines(path, text.removeprefix("\ufeff"))
+        raise InputError(
+            f"{path} is not {encoding or 'UTF-8'} ({error}). Save it as UTF-8, or name its "
+            f"encoding, as in --set table.encoding={path.stem}:cp1252. Excel writes that in "
+            'Western Europe and the Americas, and utf-16 for "Unicode text".'
+        ) from None
+    return _text_lines(path, text.removeprefix("\ufeff"))
 
 
 def _check_length(path: Path, lines: int) -> None:
@@ -61,7 +64,7 @@ def _records(text: str) -> int:
 
 def _text_lines(path: Path, text: str) -> tuple[str, Iterator[Line]]:
     if "\0" in text:
-        raise ValueError("it is not text")
+        raise ValueError("it is not text, or it needs --set table.encoding=utf-16-le")
     text = text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     if text.count("\n") > MOST_ROWS:
         _check_length(path, _records(text))

@@ -9,10 +9,18 @@ import numpy as np
 
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import discretize, user_tables
+from fedgenbench.data.tables import user_tables, values
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    Category,
+    Column,
+    Number,
+    coded_column,
+)
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Column, Schema, coded_column
+from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import Table, TableOptions
+from fedgenbench.data.tables.values import FileColumn, is_missing
 
 _UCI = "https://archive.ics.uci.edu"
 _FILES = f"{_UCI}/ml/machine-learning-databases"
@@ -29,7 +37,6 @@ class _TableSource:
       label: The column that classifiers predict.
       names: The columns of a file without a header, separated by spaces.
       sizes: The public number of values of columns that are whole numbers from 0.
-      later_sizes: More of them, which `table.coding=1` takes for amounts.
       fraction: How much of the table is used.
     """
 
@@ -38,7 +45,6 @@ class _TableSource:
     label: str
     names: str = ""
     sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
-    later_sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
     fraction: float = 1.0
 
     @property
@@ -146,16 +152,16 @@ TABLES = {
     "credit": _from_sdv("credit", 1.0),
     "census": dataclasses.replace(
         _from_sdv("census", 0.3),
-        later_sizes={"detailed industry recode": 52, "detailed occupation recode": 47},
+        sizes={"detailed industry recode": 52, "detailed occupation recode": 47},
     ),
     "intrusion": _from_sdv("intrusion", 0.4),
 }
 
 
 @functools.lru_cache(1)  # A sweep asks again for each point of its grid.
-def load(name: str, data_dir: Path, coding: int = 2) -> Table:
+def load(name: str, data_dir: Path) -> Table:
     table = TABLES[name]
-    remote, sizes = table.remote, {**table.sizes, **(table.later_sizes if coding > 1 else {})}
+    remote, sizes = table.remote, table.sizes
     path = download.fetch(remote, data_dir) if remote.urls else download.find(remote.path, data_dir)
     if path is None:
         raise InputError(f"Save {table.description} as {data_dir / remote.path}, with its header.")
@@ -165,11 +171,11 @@ def load(name: str, data_dir: Path, coding: int = 2) -> Table:
     if name_key(table.label) not in file:
         raise InputError(f"{path} has no column {table.label}, so it is not {table.description}.")
 
-    def column(part: discretize.FileColumn) -> Column:
+    def column(part: FileColumn) -> Column:
         heading = part.cells.name
         if heading in sizes:
             return coded_column(heading, sizes[heading])
-        return discretize.infer([part], plain_bins=name_key(heading) != name_key(table.label))
+        return _plain(part, DEFAULT_BINS if name_key(heading) == name_key(table.label) else 2)
 
     columns = list(map(column, file.values()))
     label = file[name_key(table.label)].cells.name
@@ -183,6 +189,20 @@ def load(name: str, data_dir: Path, coding: int = 2) -> Table:
     return dataclasses.replace(
         whole.of_rows(kept), description=f"{table.description}, {len(kept)} rows"
     )
+
+
+def _plain(part: FileColumn, most_values: int) -> Column:
+    """A category, or else numbers in equal bins, unless they have only so many values."""
+    parsed, name = values.read_numbers(*part), part.cells.name
+    known = np.unique(parsed.numbers[np.isfinite(parsed.numbers)])
+    if parsed.unparsed or not len(known):
+        texts = sorted(text for text in part.cells.texts if not is_missing(text))
+        return Category(name, texts, missing=len(texts) < len(part.cells.texts))
+    decimals = max(0, min(14 - int(np.log10(max(abs(known).max(), 1))), parsed.decimals))
+    column = Number(name, missing=bool(np.isnan(parsed.numbers).any()), decimals=decimals)
+    if len(known := np.unique(known.round(decimals))) <= most_values:
+        return dataclasses.replace(column, values=known.tolist())
+    return dataclasses.replace(column, minimum=known[0], maximum=known[-1], bins=DEFAULT_BINS)
 
 
 def synthfs(clients: int, skew: float, seed: int) -> Table:

@@ -2,24 +2,33 @@
 
 import dataclasses
 import datetime
-import math
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
-import pandas as pd
 import tomlkit
 from msgspec import Meta
 
-from fedgenbench.data import files, toml_types
+from fedgenbench.data import toml_types
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import cells, lines
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    MOST_CODES,
+    Amounts,
+    Category,
+    Column,
+    Identifier,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Date, Time, time_class
+from fedgenbench.data.tables.dates import DURATION
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import DAY, DURATION, MOST_CODES, Column, Cost, Schema
+from fedgenbench.data.tables.schema import Cost, Schema
 
 FORMAT_VERSION = 3
-DEFAULT_BINS = 32
 MOST_DECIMALS = 120
 
 
@@ -28,15 +37,14 @@ def _weights(count: int) -> Any:
     return Annotated[list[weight], Meta(min_length=count, max_length=count)]
 
 
-_RANGE = ("values", "minimum", "maximum", "bins", "missing")
-_BINNING = ("markers", "scale", "edges", "step")
-_CALENDAR = ("monthly", "hours", "weekdays", "after")
-_KEYS = {
-    "category": ("categories", "other", "missing", "lenient"),
-    "number": (*_RANGE, "decimals", "prefix", "suffix", *_BINNING, "decimal_comma", "lenient"),
-    "date": (*_RANGE, "format", *_BINNING, *_CALENDAR, "lenient"),
-    "identifier": (),
+_KINDS: dict[str, Any] = {
+    "category": Category,
+    "number": Number,
+    "date": Time,
+    "identifier": Identifier,
 }
+_SINCE_VERSION_2 = {"markers", "scale", "edges", "step", "monthly", "hours", "weekdays", "after"}
+_AMOUNTS = "values", "minimum", "maximum", "edges"
 _TYPES: toml_types.KeyTypes = {
     **dict.fromkeys(("name", "kind", "other", "label"), (str, "text in quotes")),
     **dict.fromkeys(("prefix", "suffix", "format", "after"), (str, "text in quotes")),
@@ -83,44 +91,38 @@ def as_text(schema: Schema) -> str:
 def _version(table: dict[str, Any]) -> int:
     if table.keys() & {"decimal_comma", "lenient"}:
         return 3
-    later = table.keys() & {*_BINNING, *_CALENDAR}
+    later = table.keys() & _SINCE_VERSION_2
     return 2 if later or table.get("decimals", 0) > 15 or table.get("format") == DURATION else 1
 
 
 def _as_table(column: Column) -> dict[str, Any]:
-    keys = "name", "kind", *_KEYS[column.kind]
-    fields = {key: getattr(column, "categories" if key == "markers" else key) for key in keys}
-    for key in fields.keys() & {"values", "edges"}:
-        fields[key] = [_literal(column, value) for value in fields[key]]
-    for key in fields.keys() & {"minimum", "maximum"}:
-        fields[key] = _literal(column, fields[key]) if column.bins else None
-    for key in fields.keys() & {"hours", "weekdays"}:
-        fields[key] = list(map(_number, fields[key]))
-    fields |= {
-        "step": column.step and _number(column.step),
-        "scale": "log" * (column.scale == "log"),
+    fields = vars(column) | {"kind": column.kind, "markers": column.categories}
+    if isinstance(column, Amounts):
+        fields |= {key: _each(column.as_literal, fields[key]) for key in _AMOUNTS}
+        fields |= {
+            "scale": "log" * (column.scale == "log"),
+            "bins": 0 if column.edges else column.bins,
+        }
+        fields |= {} if column.bins else {"minimum": None, "maximum": None}
+        fields |= {key: _each(float, fields[key]) for key in fields.keys() & {"hours", "weekdays"}}
+    return {
+        key: _each(_short, value)
+        for key in ("name", "kind", *column.keys)
+        if (value := fields.get(key)) or (key in _WRITTEN_IF_EMPTY and value is not None)
     }
-    if column.edges:
-        del fields["bins"]
-    return {k: v for k, v in fields.items() if v or (k in _WRITTEN_IF_EMPTY and v is not None)}
 
 
-def _in_days(after: str, form: str) -> bool:
-    return bool(after) or form == DURATION
+def _each(function: Callable[[Any], Any], value: Any) -> Any:
+    return list(map(function, value)) if isinstance(value, list | tuple) else function(value)
 
 
-def _number(value: float) -> Any:
-    return tomlkit.value(repr(float(value)).removesuffix(".0"))
-
-
-def _literal(column: Column, value: float) -> Any:
-    """A TOML number or date, without a needless `.0` or midnight."""
-    if _in_days(column.after, column.format):
-        return _number(round(value / DAY, 7))
-    if column.kind == "date":
-        moment = pd.Timestamp(round(value), unit="s")
-        return tomlkit.value(moment.isoformat().removesuffix("T00:00:00"))
-    return _number(value)
+def _short(value: Any) -> Any:
+    """Without a needless `.0` or midnight."""
+    if isinstance(value, datetime.datetime):
+        return tomlkit.value(value.isoformat().removesuffix("T00:00:00"))
+    return (
+        tomlkit.value(repr(float(value)).removesuffix(".0")) if isinstance(value, float) else value
+    )
 
 
 def from_text(text: str) -> Schema:
@@ -130,7 +132,7 @@ def from_text(text: str) -> Schema:
 def read(path: Path) -> Schema:
     try:
         content = path.read_bytes()
-        return dataclasses.replace(from_text(files.decoded(content)[0]), source_bytes=content)
+        return dataclasses.replace(from_text(content.decode("utf-8-sig")), source_bytes=content)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot use the schema {path}: {error}") from None
 
@@ -163,7 +165,7 @@ def _schema(fields: dict[str, Any]) -> Schema:
 
 
 def _check_order(columns: list[Column]) -> None:
-    starts = {column.name: column.after for column in columns if column.kind == "date"}
+    starts = {column.name: column.after for column in columns if isinstance(column, Time)}
     for later in starts:
         chain = [later]
         while start := starts[chain[-1]]:
@@ -173,62 +175,55 @@ def _check_order(columns: list[Column]) -> None:
 
 
 def _column(fields: Any, number: int) -> Column:
-    if not isinstance(fields, dict) or "name" not in fields or str(fields.get("kind")) not in _KEYS:
-        raise ValueError(f"[[column]] {number} needs a `name`, and a `kind` of {', '.join(_KEYS)}.")
-    where, kind = f"The column {fields['name']}", fields["kind"]
-    _check_keys(fields, ("name", "kind", *_KEYS[kind]), where)
-    kwargs: dict[str, Any] = {"format": "%Y-%m-%d", **fields} if kind == "date" else dict(fields)
-    if kind == "category":
-        kwargs["categories"] = [str(category).strip() for category in fields.get("categories", [])]
-        if "other" in fields and fields["other"] not in kwargs["categories"]:
-            kwargs["categories"].append(fields["other"])
-    elif kind != "identifier":
-        kwargs |= _range(fields, where) | {"categories": kwargs.pop("markers", ())}
-    column = Column(**kwargs)
-    listed = [*column.categories, *(round(v, column.decimals) for v in column.values)]
-    if len(set(listed)) < len(listed) or "" in listed:
-        raise ValueError(f"{where} lists a value twice, or an empty one.")
-    if 0 < column.step < column.resolution:
+    if (
+        not isinstance(fields, dict)
+        or "name" not in fields
+        or str(fields.get("kind")) not in _KINDS
+    ):
         raise ValueError(
-            f"{where} has a `step` that is finer than its decimals or format can show."
+            f"[[column]] {number} needs a `name`, and a `kind` of {', '.join(_KINDS)}."
         )
-    if not 1 <= column.size <= MOST_CODES:
-        raise ValueError(f"{where} has {column.size} codes, where 1 to {MOST_CODES} are allowed.")
+    where, kind = f"The column {fields['name']}", _KINDS[fields["kind"]]
+    _check_keys(fields, ("name", "kind", *kind.keys), where)
+    kind = time_class(fields.get("format", ""), fields.get("after", "")) if kind is Time else kind
+    texts = [str(text).strip() for text in fields.get("markers") or fields.get("categories", [])]
+    texts += [fields["other"]] if "other" in fields and fields["other"] not in texts else []
+    plain = {k: v for k, v in fields.items() if k not in ("kind", "markers", *_AMOUNTS)}
+    try:
+        if odd := plain.keys() - {field.name for field in dataclasses.fields(kind)}:
+            raise ValueError(f"is a length of time, which has no `{min(odd)}`.")
+        column = kind(**plain | {"categories": texts})
+        if isinstance(column, Amounts):
+            column = _with_amounts(column, fields)
+        if len(set(texts)) < len(texts) or "" in texts:
+            raise ValueError("lists a value twice, or an empty one.")
+        if not 1 <= column.size <= MOST_CODES:
+            raise ValueError(f"has {column.size} codes, where 1 to {MOST_CODES} are allowed.")
+    except ValueError as error:
+        raise ValueError(f"{where} {error}") from None
     return column
 
 
-def _range(fields: dict[str, Any], where: str) -> dict[str, Any]:
-    in_days = _in_days(fields.get("after", ""), fields.get("format", ""))
-    kind = "number of days" if in_days else fields["kind"]
-
-    def amount(value: Any) -> float:
-        if kind == "date" and isinstance(value, datetime.date):
-            return pd.Timestamp(value).tz_localize(None).timestamp()
-        if kind != "date" and type(value) in (int, float) and math.isfinite(value):
-            return float(value) if kind == "number" else float(round(value * DAY))
-        example = "2020-01-31" if kind == "date" else "17.5"
-        raise ValueError(f"{where} has {value!r} where a {kind} like {example} belongs.")
-
-    kwargs: dict[str, Any] = {"values": list(map(amount, fields.get("values", [])))}
-    if fields["kind"] == "number" and not 0 <= fields.get("decimals", -1) <= MOST_DECIMALS:
-        raise ValueError(f"{where} needs `decimals`, from 0 (whole numbers) to {MOST_DECIMALS}.")
-    if kwargs["values"] and not fields.keys() & {"minimum", "maximum", "bins", "edges"}:
-        return kwargs
+def _with_amounts(column: Amounts, fields: dict[str, Any]) -> Amounts:
+    if isinstance(column, Number) and not 0 <= fields.get("decimals", -1) <= MOST_DECIMALS:
+        raise ValueError(f"needs `decimals`, from 0 (whole numbers) to {MOST_DECIMALS}.")
+    amounts = {key: _each(column.of_literal, fields[key]) for key in _AMOUNTS if key in fields}
+    column = dataclasses.replace(column, **amounts)
+    if len({round(value, column.decimals) for value in column.values}) < len(column.values):
+        raise ValueError("lists a value twice.")
+    if 0 < column.step < column.resolution:
+        raise ValueError("has a `step` that is finer than its decimals or format can show.")
+    if column.values and not fields.keys() & {"minimum", "maximum", "bins", "edges"}:
+        return column
     if not fields.keys() >= {"minimum", "maximum"}:
-        raise ValueError(f"{where} needs a `minimum` and a `maximum`, or else only `values`.")
-    kwargs |= {key: amount(fields[key]) for key in ("minimum", "maximum")}
-    kwargs["bins"] = fields.get("bins", DEFAULT_BINS)
-    if kwargs["minimum"] > kwargs["maximum"] or not 1 <= kwargs["bins"] <= MOST_CODES:
-        raise ValueError(f"{where} needs minimum ≤ maximum, and 1 to {MOST_CODES} bins.")
+        raise ValueError("needs a `minimum` and a `maximum`, or else only `values`.")
+    bins, edges = fields.get("bins", DEFAULT_BINS), column.edges
+    if column.minimum > column.maximum or not 1 <= bins <= MOST_CODES:
+        raise ValueError(f"needs minimum ≤ maximum, and 1 to {MOST_CODES} bins.")
     if "edges" in fields:
-        kwargs["edges"] = edges = list(map(amount, fields["edges"]))
-        inside = edges and kwargs["minimum"] < edges[0] and edges[-1] <= kwargs["maximum"]
+        inside = edges and column.minimum < edges[0] and edges[-1] <= column.maximum
         if not inside or edges != sorted(set(edges)) or fields.keys() & {"bins", "scale"}:
-            raise ValueError(
-                f"{where} needs rising `edges` within its bounds, and no bins or scale."
-            )
-    if in_days and fields.keys() & {"monthly", "hours", "weekdays"}:
-        raise ValueError(f"{where} is a length of time, which has no months, hours or weekdays.")
-    if kind == "date" and fields.get("scale") == "log":
-        raise ValueError(f"{where} is a date, which has no logarithm. Give it `edges`.")
-    return kwargs
+            raise ValueError("needs rising `edges` within its bounds, and no bins or scale.")
+    if isinstance(column, Date) and column.scale == "log":
+        raise ValueError("is a date, which has no logarithm. Give it `edges`.")
+    return dataclasses.replace(column, bins=bins)

@@ -13,20 +13,28 @@ from fedgenbench.data.files import visible
 from fedgenbench.data.tables import (
     cells,
     dates,
-    discretize,
     headers,
     inference,
     lines,
     schema_file,
     values,
 )
-from fedgenbench.data.tables.discretize import FileColumn
+from fedgenbench.data.tables.columns import (
+    Coded,
+    Column,
+    Identifier,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Time
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.schema import Schema
+from fedgenbench.data.tables.values import FileColumn, is_missing, spelling_key
 from fedgenbench.data.tables.writing import Punctuation
 
+_CHOICES = {"decimal": ["auto", "point", "comma"], "dates": ["auto", "day_first", "month_first"]}
+
 _File = Mapping[str, FileColumn]
-Encode = Callable[[Column, FileColumn, np.ndarray | None], tuple[np.ndarray, np.ndarray]]
+Encode = Callable[[Column, FileColumn, np.ndarray | None], Coded]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,7 +52,23 @@ class TableOptions:
     dates: str = "auto"
     sheet: str = ""
     encoding: str = ""
-    coding: int = 1
+
+    def of_file(self, setting: str, path: Path) -> str:
+        """A setting's value for one file. `a:x,y` is x for the site a, and y for all others."""
+        parts = (part.rpartition(":") for part in getattr(self, setting).split(","))
+        by_name = {name.strip(): value.strip() for name, _, value in parts}
+        known = {
+            "",
+            *(name for file in table_files(path.parent) for name in (file.name, file.stem)),
+        }
+        if odd := by_name.keys() - known - {path.name, path.stem}:
+            raise InputError(
+                f"table.{setting} names {min(odd)}, which is no file in {path.parent}."
+            )
+        value = by_name.get(path.name) or by_name.get(path.stem) or by_name.get("", "")
+        if value and value not in (choices := _CHOICES.get(setting, [value])):
+            raise InputError(f"table.{setting} takes {', '.join(choices)}; not {value!r}.")
+        return value
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -79,13 +103,6 @@ class Source:
     def firsts(self) -> list[FileColumn]:
         """One column of each file."""
         return [next(iter(file.values())) for file in self.files]
-
-    @property
-    def not_unicode(self) -> list[FileColumn]:
-        """Those of the `firsts` whose encoding is only a guess."""
-        sure = "", "ascii", "utf"
-        guessed = [] if self.options.encoding else self.firsts
-        return [f for f in guessed if f.parsing.encoding.lower().partition("-")[0] not in sure]
 
     @property
     def file_of_rows(self) -> np.ndarray:
@@ -141,30 +158,32 @@ class OwnTable(Table):
 
 
 def read_columns(path: Path, options: TableOptions, expected: Sequence[str] = ()) -> _File:
-    sheet = cells.read_sheet(path, options.sheet, options.encoding)
-    mark = {"point": ".", "comma": ","}.get(options.decimal, "")
+    sheet = cells.read_sheet(path, options.sheet, options.of_file("encoding", path))
+    mark = {"point": ".", "comma": ","}.get(options.of_file("decimal", path), "")
     named = headers.named_columns(sheet, options.header, expected)
     parsing = values.ParseOptions(
         decimal=mark if sheet.delimiter else "",  # Typed numbers always arrive with a point.
         likely_decimal=mark or values.decimal_mark(sheet),
-        day_first={"day_first": True, "month_first": False}.get(options.dates),
+        day_first={"day_first": True, "month_first": False}.get(options.of_file("dates", path)),
         delimiter=sheet.delimiter,
         declared=bool(options.schema),
         cell_by_cell=False,
-        coding=2 if options.schema else options.coding,
-        encoding=sheet.encoding,
         other_lines=len(sheet.columns[0].ids) - len(next(iter(named.values())).ids),
     )
     return {key: FileColumn(column, parsing) for key, column in named.items()}
 
 
+def _strictly(column: Column, part: FileColumn, starts: np.ndarray | None) -> Coded:
+    return column.encode(part, starts)
+
+
 def encoded(
-    description: str, schema: Schema, files: Sequence[_File], encode: Encode = discretize.encode
+    description: str, schema: Schema, files: Sequence[_File], encode: Encode = _strictly
 ) -> Table:
     by_name = {column.name: column for column in schema.modelled}
 
     @functools.cache
-    def read(name: str) -> list[tuple[np.ndarray, np.ndarray]]:
+    def read(name: str) -> list[Coded]:
         column, parts = by_name[name], [file[name_key(name)] for file in files]
         if not column.after:
             return [encode(column, part, None) for part in parts]
@@ -177,11 +196,9 @@ def encoded(
     return Table(description, schema, np.array([codes for codes, _ in whole]).T, amounts=binned)
 
 
-def _any_cell(
-    column: Column, part: FileColumn, starts: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
+def _any_cell(column: Column, part: FileColumn, starts: np.ndarray | None) -> Coded:
     """A cell that has no code gets the column's `size`, which no real row has."""
-    codes, amounts = discretize.codes_of(column, part, starts)
+    codes, amounts = column.codes_of(part, starts)
     return np.where(codes < 0, column.size, codes).astype(np.int16), amounts
 
 
@@ -190,8 +207,8 @@ def read_back(texts: Mapping[str, np.ndarray], written_by: Schema, schema: Schem
 
     def part(column: Column) -> FileColumn:
         ids, distinct = pd.factorize(texts[column.name])
-        day_first = dates.puts_day_first(column.format)
-        parsing = values.ParseOptions(".", ".", day_first, "", True, True, coding=2)
+        day_first = dates.puts_day_first(column.format) if isinstance(column, Time) else None
+        parsing = values.ParseOptions(".", ".", day_first, "", True, True)
         return FileColumn(cells.Cells(list(distinct), ids, ids, Path(), column.name), parsing)
 
     return encoded("", schema, [{name_key(c.name): part(c) for c in written_by.columns}], _any_cell)
@@ -206,8 +223,7 @@ def read_samples(path: Path, schema: Schema, any_cell: bool = False) -> Table:
     file = read_columns(path, options, [column.name for column in schema.modelled])
     if lacking := [c.name for c in schema.modelled if name_key(c.name) not in file]:
         raise InputError(f"{path} lacks the columns {', '.join(lacking)}. Give it a header line.")
-    encode: Encode = discretize.encode
-    table = encoded(path.name, schema, [file], _any_cell if any_cell else encode)
+    table = encoded(path.name, schema, [file], _any_cell if any_cell else _strictly)
     if not len(table.rows):
         raise InputError(f"{path} has no rows.")
     return table
@@ -218,7 +234,6 @@ def load(path: Path, options: TableOptions) -> OwnTable:
     schema_path = Path(options.schema).expanduser()
     declared = schema_file.read(schema_path) if options.schema else Schema([])
     paths, description = _paths(path, schema_path)
-    options = dataclasses.replace(options, coding=2)
     files = [read_columns(p, options, [c.name for c in declared.columns]) for p in paths]
     for file in files[1:]:
         _check_columns(file, _names(files[0]), str(paths[0]))
@@ -232,7 +247,7 @@ def load(path: Path, options: TableOptions) -> OwnTable:
     notes = _notes(schema, source)
     parsing = source.firsts[0].parsing
     with_commas = (parsing.decimal or parsing.likely_decimal) == ","
-    commas = [column.name for column in schema.modelled if with_commas and column.kind == "number"]
+    commas = [c.name for c in schema.columns if with_commas and isinstance(c, Number)]
     return OwnTable(
         description,
         schema,
@@ -282,7 +297,7 @@ def _persons(source: Source, sites: np.ndarray | None) -> np.ndarray | None:
 
 def schema_notes(schema: Schema) -> list[str]:
     """How its columns are modelled, where the user may not expect that."""
-    left_out = ", ".join(column.name for column in schema.columns if column.kind == "identifier")
+    left_out = ", ".join(column.name for column in schema.columns if isinstance(column, Identifier))
     gaps = (f"{c.name} is modelled as its gap from {c.after}." for c in schema.columns if c.after)
     return [f"Not modelled, but numbered afresh as identifiers: {left_out}."] * bool(left_out) + [
         *gaps
@@ -291,11 +306,9 @@ def schema_notes(schema: Schema) -> list[str]:
 
 def _notes(schema: Schema, source: Source) -> list[str]:
     notes = schema_notes(schema)
-    if guessed := ", ".join(first.cells.path.name for first in source.not_unicode):
-        notes.append(
-            f"Not UTF-8, and so read as Windows-1252: {guessed}. If that garbles letters, name the "
-            "right one, as in --set table.encoding=cp1251."
-        )
+    read = (c for c in schema.columns if name_key(c.name) in source.unknown)
+    if folded := ", ".join(column.name for column in read if column.other):
+        notes.append(f"Their rarest texts are one category, `other`: {folded}.")
     for first, _ in source.firsts:
         if len(first.lines) and first.lines[0] > 2:
             notes.append(f"The records of {first.path.name} start at line {first.lines[0]}.")
@@ -358,7 +371,7 @@ def _source(files: Sequence[_File], options: TableOptions, declared: Schema) -> 
     names = {key: column.name for key, column in known.items()}
     names |= {key: name for key, name in in_files.items() if key not in {*known, client}}
     _check_columns({k: part for k, part in files[0].items() if k != client}, names, "the schema")
-    known |= {key: Column(name, "identifier") for key, name in names.items() if key in left_out}
+    known |= {key: Identifier(name) for key, name in names.items() if key in left_out}
     if lost := [c for c in known.values() if c.after and name_key(c.after) in {*left_out, client}]:
         raise InputError(f"{lost[0].name} comes after {lost[0].after}, so that must be modelled.")
     unlisted = "" if sites and sites.categories else client
@@ -381,9 +394,9 @@ def folded(parts: Sequence[FileColumn]) -> np.ndarray:
     """Each row's cell, alike in any spelling, or one person could pass for several."""
     for part, _ in parts:
         for text in part.texts:
-            if discretize.is_missing(text):
+            if is_missing(text):
                 raise InputError(f"{part.place(text)} is empty, and every row needs a value there.")
-    keys = ([discretize.spelling_key(t).lstrip("0") for t in part.texts] for part, _ in parts)
+    keys = ([spelling_key(t).lstrip("0") for t in part.texts] for part, _ in parts)
     return np.concatenate(
         [np.array(k, object)[p.cells.ids] for k, p in zip(keys, parts, strict=True)]
     )
@@ -394,5 +407,5 @@ def groups(files: Sequence[_File], key: str) -> tuple[list[str], np.ndarray]:
     parts = [file[key] for file in files]
     positions, distinct = pd.factorize(folded(parts), sort=True)
     texts = (text for part in parts for text in part.cells.texts)
-    names = {discretize.spelling_key(text).lstrip("0"): text for text in texts}
+    names = {spelling_key(text).lstrip("0"): text for text in texts}
     return [names[key] for key in distinct], positions

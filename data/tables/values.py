@@ -5,8 +5,9 @@ import dataclasses
 import decimal
 import re
 import statistics
-from collections.abc import Iterable
-from typing import NamedTuple
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from fedgenbench.data.tables.cells import Cells, Sheet
 MISSING = frozenset({"", "?", "n/a", "#n/a", "nan", "null"})
 """Missing in any column. `NA` and `None` can be categories, so only `_NO_VALUE` has them."""
 
-_NO_VALUE = MISSING | {"na", "none", "-", "--", "–", "—", ".", "nat"}
+_NO_VALUE = MISSING | {"na", "none", "-", "--", "–", "—", ".", "nat", "\\n"}
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _ACCOUNTING = re.compile(r"([$€£¥₹] ?) *(?:\((.*)\)|-)")
 _AMOUNT = re.compile(
@@ -55,11 +56,9 @@ class Parsed:
     usual_decimals: int = 0
 
 
-def _amounts(texts: Iterable[str], coding: int = 1) -> _Amounts:
+def _amounts(texts: Iterable[str]) -> _Amounts:
     def plain(text: str) -> str:
         text = text.replace("\u00a0", " ").replace("\u202f", " ")
-        if coding == 1:
-            return "" if re.search(r"[A-Z]\$", text) else text
         if booked := _ACCOUNTING.fullmatch(text):  # A dash stands for nothing owed.
             return f"({booked[1]}{booked[2]})" if booked[2] else f"{booked[1]}0"
         return text.translate(_FULL_WIDTH)
@@ -69,7 +68,7 @@ def _amounts(texts: Iterable[str], coding: int = 1) -> _Amounts:
 
 def is_word(text: str) -> bool:
     """Whether it is neither an amount, nor missing, nor a bound such as `<5`."""
-    return not (text.casefold() in _NO_VALUE or _amounts([text], 2) or text[0] in "<>≤≥\\")
+    return not (text.casefold() in _NO_VALUE or _amounts([text]) or text[0] in "<>≤≥\\")
 
 
 def _marks(digits: str) -> set[str]:
@@ -97,7 +96,7 @@ class NumberStyle(NamedTuple):
 
 def number_style(text: str) -> NumberStyle | None:
     """Judged by this text alone. None if it is no amount, or a code like 007."""
-    match = _amounts([text], 2).get(text)
+    match = _amounts([text]).get(text)
     if not match or _ID_DIGITS.fullmatch(text) or not (marks := _marks(match["digits"])):
         return None
     digits, units = match["digits"], (match["prefix"] or "", match["suffix"] or "")
@@ -127,8 +126,6 @@ class ParseOptions:
       delimiter: The delimiter of a text file, or "".
       declared: Whether the user wrote the schema, so that its date formats apply.
       cell_by_cell: Whether no cell may affect how another is parsed, as privacy requires.
-      coding: 1, for the published tables, knows fewer ways to write a value.
-      encoding: That in which a text file was read.
       other_lines: How many of its lines were taken for headers or titles.
     """
 
@@ -138,9 +135,38 @@ class ParseOptions:
     delimiter: str
     declared: bool
     cell_by_cell: bool
-    coding: int = 1
-    encoding: str = ""
     other_lines: int = 0
+
+
+class FileColumn(NamedTuple):
+    """One column of one file, and how to parse it."""
+
+    cells: Cells
+    parsing: ParseOptions
+
+    def with_parsing(self, **changes: Any) -> "FileColumn":
+        return FileColumn(self.cells, dataclasses.replace(self.parsing, **changes))
+
+    def alone(self) -> "FileColumn":
+        """The same cells, parsed so that none affects how another is read, as privacy requires."""
+        if self.parsing.cell_by_cell:
+            return self
+        return self.with_parsing(cell_by_cell=True, declared=True, likely_decimal="")
+
+    def parsed(self, read: Callable[[Cells, ParseOptions, str], Parsed], form: str) -> Parsed:
+        if (key := (self.parsing, read, form)) not in self.cells.parsed:
+            self.cells.parsed[key] = read(*self, form)
+        return self.cells.parsed[key]
+
+
+def spelling_key(text: str) -> str:
+    """The same for texts that differ only in case, spacing, a full stop, or 7 against 7.0."""
+    plain = " ".join(unicodedata.normalize("NFC", text).split()).casefold().rstrip(".")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", plain) or text
+
+
+def is_missing(text: str) -> bool:
+    return text.casefold() in MISSING
 
 
 def looks_like_ids(cells: Cells) -> bool:
@@ -150,19 +176,17 @@ def looks_like_ids(cells: Cells) -> bool:
 
 def is_no_value(text: str) -> bool:
     """Whether it stands for a missing number or date."""
-    return text.casefold() in _NO_VALUE or text.casefold() == "\\n"
+    return text.casefold() in _NO_VALUE
 
 
-def non_missing(cells: Cells, sql: bool = False) -> list[str]:
-    """With `sql`, a database's \\N is missing too."""
-    missing = _NO_VALUE | ({"\\n"} if sql else set())
-    return [text for text in cells.texts if text.casefold() not in missing]
+def non_missing(cells: Cells) -> list[str]:
+    return [text for text in cells.texts if not is_no_value(text)]
 
 
 def read_numbers(cells: Cells, parsing: ParseOptions, unit: str | None = None) -> Parsed:
     """Parses numbers that are bare or carry `unit`, by default the column's most common unit."""
-    texts = non_missing(cells, parsing.coding > 1)
-    amounts = _amounts(texts, parsing.coding)
+    texts = non_missing(cells)
+    amounts = _amounts(texts)
     marks = {text: _marks(match["digits"]) for text, match in amounts.items()}
     units = collections.Counter((m["prefix"] or "", m["suffix"] or "") for m in amounts.values())
     # A unit that few cells have is more likely a slip, as in 1O.

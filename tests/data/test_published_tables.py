@@ -87,7 +87,4 @@ def test_tables_that_were_never_met_load_from_files_in_their_documented_form(tmp
     codes = "".join(f"{code},{code % 2}\n" for code in range(52))
     (tmp_path / "census/census.csv").write_text(f"detailed industry recode,label\n{codes}")
     published.load.cache_clear()
-    assert [published.load("census", tmp_path, n).schema.columns[0].size for n in (1, 2)] == [
-        32,
-        52,
-    ]
+    assert published.load("census", tmp_path).schema.columns[0].size == 52

@@ -6,10 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import agreement, coding, conditions, schema_file, user_tables
-from fedgenbench.data.tables.schema import Column, Schema
+from fedgenbench.data.tables.columns import (
+    Category,
+    Number,
+)
+from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import TableOptions
 
 ROWS = 600
@@ -55,7 +58,7 @@ def test_skewed_amounts_keep_their_deciles(through, rng, sigma, sign):
 
 
 def test_a_log_scale_keeps_deciles_from_public_bounds_alone(rng):
-    column = Column("cost", "number", maximum=1e6, bins=64, decimals=2, scale="log")
+    column = Number("cost", maximum=1e6, bins=64, decimals=2, scale="log")
     cost = rng.lognormal(4, 1.2, 5000).round(2)
     back = column.numbers(column.number_codes(cost), rng)
     assert np.quantile(back, [0.1, 0.5, 0.9]) == pytest.approx(
@@ -210,14 +213,31 @@ def test_an_ordinary_first_row_and_timestamps_are_no_misread(tmp_path):
     assert condition.holds(np.array([2]), np.array([pd.Timestamp("2020-02-03 20:03").timestamp()]))
 
 
-def test_another_code_page_is_noted_and_can_be_named(read):
-    cities = {"city": ["Москва", "Тула"] * 5, "encoding": "cp1251"}
-    assert "table.encoding" in read(**cities).notes[0]
-    named = read({"encoding": "cp1251"}, **cities)
-    assert named.schema.columns[1].categories == ["Москва", "Тула"] and not named.notes
-    for wrong in "utf-8", "no-such":
-        with pytest.raises(InputError, match=r"table\.encoding does not suit"):
+@pytest.mark.parametrize("encoding", ["cp1251", "utf-16", "utf-16-le"])
+def test_another_encoding_than_utf_8_must_be_named(read, encoding):
+    cities = {"city": ["Москва", "Тула"] * 5, "encoding": encoding}
+    assert read({"encoding": encoding}, **cities).schema.columns[1].categories == ["Москва", "Тула"]
+    for wrong in "", "no-such":
+        with pytest.raises(InputError, match=r"table\.encoding="):
             read({"encoding": wrong}, **cities)
+
+
+def test_each_site_can_have_its_own_marks_and_encoding(tmp_path):
+    (tmp_path / "bonn.csv").write_text("town;mass;seen\nKöln;1,250;02/01/1970", "cp1252")
+    (tmp_path / "boston.csv").write_text("town,mass,seen\nKöln,1.250,01/02/1970")
+    own = {"decimal": "bonn:comma,point", "dates": "month_first, bonn.csv:day_first"}
+    columns = user_tables.load(tmp_path, TableOptions(encoding="bonn:cp1252", **own)).schema.columns
+    assert [*columns[0].categories, *columns[1].values, *columns[2].values] == [
+        "Köln",
+        1.25,
+        86_400,
+    ]
+    for options, words in (
+        ({"encoding": "bern:cp1252"}, "no file"),
+        ({"dates": "iso"}, "takes auto"),
+    ):
+        with pytest.raises(InputError, match=words):
+            user_tables.load(tmp_path, TableOptions(**{"encoding": "bonn:cp1252"} | options))
 
 
 @pytest.mark.parametrize(
@@ -229,7 +249,6 @@ def test_another_code_page_is_noted_and_can_be_named(read):
             ["x,y\n55%,a\n61%,b\n", "x,y\n0.55,a\n0.4,b\n"],
             r"unit % in .*0.csv, and none in .*1.csv",
         ),
-        (["a,b\n" + "".join(f"s{n},i{n}\n" for n in [*range(1000)] * 2)], "identifiers=a,b"),
         (["x,y\n1O,a\n" + "".join(f"{n},a\n" for n in range(40))], "line 2.*identifiers=x"),
     ],
 )
@@ -272,6 +291,12 @@ def test_texts_that_occur_once_are_one_category_if_there_are_many(through):
     }
 
 
+def test_categories_without_room_are_other_and_the_common_ones_stay(read):
+    table = read(town=[f"town {n}x" for n in [*range(1200), *range(1200), *range(1100, 1200)]])
+    assert len(kept := table.schema.columns[1].categories) == 999 and "town 1150x" in kept
+    assert table.notes == ["Their rarest texts are one category, `other`: town."]
+
+
 @pytest.mark.parametrize(
     ("keys", "cause"),
     [
@@ -297,7 +322,7 @@ def test_a_faulty_coding_is_named(tmp_path, keys, cause):
 )
 def test_every_number_decodes_into_its_own_code(whole, step, decimals):
     numbers = (np.array(whole) * step / 10**decimals).round(decimals)
-    column = coding.fitted(Column("x", "number", decimals=decimals), numbers)
+    column = coding.fitted(Number("x", decimals=decimals), numbers)
     codes = column.number_codes(numbers)
     least, most = column.code_ranges()
     assert (codes >= 0).all()
@@ -306,8 +331,8 @@ def test_every_number_decodes_into_its_own_code(whole, step, decimals):
     assert ((back == codes) | (back < len(column.values))).all()  # A bin may hold a listed value.
 
 
-AGE = Column("age", "number", [">89"], values=[0], minimum=10, maximum=89, bins=8)
-SCHEMA = Schema([Column("Sex", "category", ["F", "M"], missing=False), AGE])
+AGE = Number("age", [">89"], values=[0], minimum=10, maximum=89, bins=8)
+SCHEMA = Schema([Category("Sex", ["F", "M"], missing=False), AGE])
 
 
 @pytest.mark.parametrize(
@@ -333,12 +358,3 @@ def test_a_condition_allows_the_codes_that_overlap_it(text, codes):
 def test_an_impossible_condition_is_named(where, cause):
     with pytest.raises(InputError, match=cause):
         conditions.parse(SCHEMA, where)
-
-
-@given(
-    st.lists(st.sampled_from(["Genève", "½", "€5", "µg", "“q”", "Œuf", "x"]), min_size=1),
-    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]),
-)
-def test_the_usual_encodings_need_no_name(words, encoding):
-    text = "number,word\n" + "".join(f"{i},{word}\n" for i, word in enumerate(words))
-    assert files.decoded(text.encode(encoding))[0] == text

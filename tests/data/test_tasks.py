@@ -16,7 +16,7 @@ SHAPES = arrays.array_shapes(min_dims=2, max_dims=2)
     st.sampled_from([",", ";", "\t", " ", ", "]),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
     st.sampled_from(["{}", '"{}"', "{:.1e}"]),
-    st.sampled_from(["ascii", "utf-8-sig", "utf-16"]),
+    st.sampled_from(["ascii", "utf-8-sig"]),
 )
 def test_bits_read_the_same_however_they_were_saved(tmp_path_factory, bits, comma, end, cell, code):
     path = tmp_path_factory.getbasetemp() / "bits.data"

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from fedgenbench.benchmarks.core import results
+from fedgenbench.benchmarks.core import results, upgrade
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.privacy import RELEASE
 from fedgenbench.benchmarks.core.results import Result, RoundRecord
@@ -66,8 +66,7 @@ class Flaim(Benchmark):
     user_data = "a CSV, TSV, Excel or Parquet file, or a folder with one for each site"
     settings = SETTINGS
     scoring_settings = ("evaluation.", "synthetic.")
-    # Another coding gives other data, which parts tables anyway.
-    side_settings = ("evaluation.auc", "synthetic.punctuation", "table.coding")
+    side_settings = ("evaluation.auc", "synthetic.punctuation")
     rows = "flaim/rows.toml"
     row_settings = ROW_SETTINGS
     default_generators = ("aim", "distaim", "naive_flaim", "augflaim_private", "pooled_aim")
@@ -104,8 +103,6 @@ class Flaim(Benchmark):
         if not (own or has_sites):
             return self
         defaults: dict[str, float | str] = {"federation.participation": 1.0} if has_sites else {}
-        if own:
-            defaults["table.coding"] = 2
         if own and "label" not in named:
             defaults["clients.partition"] = "iid"
         settings = with_values(self.settings, defaults, smoke=defaults)
@@ -121,7 +118,8 @@ class Flaim(Benchmark):
         checks.check(job)
 
     def data_to_sample(self, result: Result, settings: Settings) -> data.TableClients | None:
-        return coding.of_stored_run(result, settings) if results.on_own_data(result) else None
+        unlike_today = results.on_own_data(result) or upgrade.was_recoded(result)
+        return coding.of_stored_run(result, settings) if unlike_today else None
 
     def set_up(self, run: Run) -> tuple[Protocol, Population]:
         protocol = self._build(dataclasses.replace(run.job, data=run.data))

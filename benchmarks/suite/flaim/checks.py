@@ -12,6 +12,9 @@ from fedgenbench.benchmarks.suite.flaim import coding, data
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import agreement, certainty, copies
+from fedgenbench.data.tables.columns import (
+    Number,
+)
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.schema import Schema
@@ -40,8 +43,6 @@ def check(job: Job) -> None:
         _check_training(job)
     if not own or job.stored_in:
         return
-    if settings["table.coding"] == 1 and own.source.unknown:
-        raise InputError("table.coding=1 is for built-in tables. Declare equal bins in a schema.")
     if settings["table.person_ids"] == "auto":
         certainty.check_shared_ids(own, settings["table.person_column"])
     agreement.check_bounds(own)
@@ -110,9 +111,10 @@ def _check_reading(job: Job, table: OwnTable) -> None:
         )
     _check_files(job.data)
     commas = set(job.data.punctuation.decimal_commas)
-    declared = [c for c in source.known.values() if c.name in commas and not c.decimal_comma]
+    numbers = (column for column in source.known.values() if isinstance(column, Number))
+    declared = [c for c in numbers if c.name in commas and not c.decimal_comma]
     as_input = job.settings["synthetic.punctuation"] == "input"
-    if declared and as_input and source.options.decimal != "comma":
+    if declared and as_input and source.firsts[0].parsing.decimal != ",":
         raise InputError("For decimal commas in a private table, add --set table.decimal=comma.")
 
 
@@ -146,7 +148,6 @@ def _check_cost(job: Job, privacy: Privacy) -> None:
 
 
 def _check_agreement(table: OwnTable) -> None:
-    certainty.check_encodings(table.source)
     if doubts := agreement.doubts(table):
         raise InputError(
             f"{' '.join(doubts)} Nothing was spent. Make the files agree. If they do, declare the "

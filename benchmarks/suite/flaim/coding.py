@@ -22,6 +22,9 @@ from fedgenbench.benchmarks.suite.flaim.data import TableClients
 from fedgenbench.benchmarks.training.loop import STAGE, Run, checkpoint_path
 from fedgenbench.data import files
 from fedgenbench.data.tables import schema_file, user_tables
+from fedgenbench.data.tables.columns import (
+    Number,
+)
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.counting import AddNoise
 from fedgenbench.data.tables.learning.learner import Allowance
@@ -143,10 +146,11 @@ def _recoded(job: Job, learnt: LearntTable, delta: float) -> TableClients:
 def punctuation(run: Run) -> Punctuation:
     """The input's. A private table has decimal commas only if they are declared or learnt."""
     read = run.job.data.punctuation
-    if not run.job.privacy:
+    if not (run.job.privacy and run.job.data.own):
         return read
-    comma, numbers = run.settings["table.decimal"] == "comma", run.data.schema.modelled
-    commas = [c.name for c in numbers if c.kind == "number" and (comma or c.decimal_comma)]
+    comma = run.job.data.own.source.firsts[0].parsing.decimal == ","
+    numbers = (column for column in run.data.schema.columns if isinstance(column, Number))
+    commas = [column.name for column in numbers if comma or column.decimal_comma]
     return read._replace(decimal_commas=commas)
 
 

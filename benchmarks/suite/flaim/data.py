@@ -115,7 +115,7 @@ def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
     options = TableOptions(**scope(settings, "table"))
     if Path(dataset).is_absolute():
         return user_tables.load(Path(dataset), options)
-    if options != TableOptions(coding=options.coding) or settings["privacy.release"]:
+    if options != TableOptions() or settings["privacy.release"]:
         raise InputError(f"table.* and privacy.release are for your own --dataset, not {dataset}.")
     if dataset == "synthfs":
         clients = scope(settings, "clients")
@@ -124,7 +124,7 @@ def _table(settings: Settings, dataset: str, data_dir: Path) -> Table:
         )
     if dataset in federations.TABLES:
         return federations.load(dataset, data_dir)
-    return published.load(dataset, data_dir, options.coding)
+    return published.load(dataset, data_dir)
 
 
 def training_share(settings: Settings) -> float:

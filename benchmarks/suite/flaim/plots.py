@@ -12,7 +12,10 @@ from fedgenbench.benchmarks.core.results import RoundRecord
 from fedgenbench.benchmarks.metrics.relations import Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.benchmarks.reporting import plots
-from fedgenbench.data.tables.schema import Column
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Number,
+)
 
 _MOST_COLUMNS = 48
 _MOST_TICKS = 8
@@ -31,7 +34,7 @@ def columns(path: Path, name: str, real: Written | None, synthetic: Written) -> 
     for position, column in enumerate(shown):
         axes = canvas.add_subplot(down, across, position + 1)
         amounts = real.amounts(position), synthetic.amounts(position)
-        if column.bins and all(map(len, amounts)):
+        if isinstance(column, Amounts) and column.bins and all(map(len, amounts)):
             _histogram(axes, column, *amounts)
             shares = [1 - len(a) / len(t) for a, t in zip(amounts, (real, synthetic), strict=True)]
             if any(shares):
@@ -63,11 +66,11 @@ def _shares(axes: Any, real: np.ndarray, made: np.ndarray, names: Sequence[str])
     axes.set_xticks(ticks, [names[tick][:10] for tick in ticks], rotation=30, ha="right")
 
 
-def _histogram(axes: Any, column: Column, real: np.ndarray, made: np.ndarray) -> None:
+def _histogram(axes: Any, column: Amounts, real: np.ndarray, made: np.ndarray) -> None:
     """Bars widen along a long tail. The two outer ones take all that lies beyond."""
     low, middle, high = np.quantile(real, [0.025, 0.5, 0.975])
-    unit = column.step or column.resolution
-    if column.kind == "number" and low >= 0 and high - middle > 4 * (middle - low):
+    unit = column.unit
+    if isinstance(column, Number) and low >= 0 and high - middle > 4 * (middle - low):
         least = max(unit, np.quantile(real[real > 0], 0.025))
         starts = np.r_[low, np.geomspace(least, high, _BINS)].round(column.decimals)
     else:

@@ -54,15 +54,11 @@ SETTINGS = {
         ),
         identifiers=Setting("", "Your columns to leave out, parted by commas."),
         header=Setting("auto", "Whether your files have one.", choices=("auto", "yes", "no")),
-        decimal=Setting("auto", "Their decimal mark.", choices=("auto", "point", "comma")),
-        dates=Setting("auto", "Their dates' order.", choices=("auto", "day_first", "month_first")),
+        decimal=Setting("auto", "Their decimal mark: point or comma. For one site, bonn:comma."),
+        dates=Setting("auto", "Their dates' order: day_first or month_first, also for one site."),
         sheet=Setting("", "The sheet to read, if a workbook has several."),
-        encoding=Setting("", "That of your text files, such as cp1251 or shift_jis."),
-        coding=Setting(
-            1,
-            "How a built-in table is coded: 1 takes two codes of census for amounts.",
-            choices=(1, 2),
-            datasets={"census": 2},
+        encoding=Setting(
+            "", "That of your text files if not UTF-8, such as cp1252 or bonn:utf-16."
         ),
     ),
     **scoped(

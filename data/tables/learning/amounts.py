@@ -7,10 +7,15 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    Amounts,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Date
+from fedgenbench.data.tables.dates import DAY, MIDNIGHT, months
 from fedgenbench.data.tables.learning import grain, ranges
 from fedgenbench.data.tables.learning.counting import Counter
-from fedgenbench.data.tables.schema import DAY, MIDNIGHT, Column
-from fedgenbench.data.tables.schema_file import DEFAULT_BINS
 
 _FREQUENT = 0.1  # A value that fills this share of a column gets a code of its own.
 _MOSTLY = 0.7  # So does each of a few values that fill this share together.
@@ -22,12 +27,12 @@ _YEARS = 1700, 1900, 1940, 1970, 1990, 2004, 2014, 2020, 2024, 2028, 2032, 2040,
 
 def fitted(
     counter: Counter,
-    column: Column,
+    column: Amounts,
     amounts: np.ndarray,
     frequent: Mapping[float, float],
     rho: float,
     sigma: float,
-) -> Column:
+) -> Amounts:
     """The column with codes for its amounts, or with none if they are lost in the noise.
 
     Args:
@@ -60,54 +65,53 @@ def fitted(
 
     amounts = np.where(np.isin(amounts.round(column.decimals), column.values), np.nan, amounts)
     column = grain.with_step(counter, column, amounts, 0.1 * rho)
-    dated = grain.in_calendar(column) and not column.is_clock
+    dated = isinstance(column, Date) and not column.is_clock
     coarse = _in_steps(column, coarse)
     fine = ranges.zoomed(counter, _steps(column, amounts), coarse, (0.45 if dated else 0.6) * rho)
     if fine is None:
         return column
     spikes = _steps(column, known[~special & (counts >= _SPIKE * total)])
     column = _with_bins(column, ranges.bin_edges(fine, sigma, spikes, len(column.values)))
-    return grain.with_rhythm(counter, column, amounts, 0.15 * rho) if dated else column
+    if dated and isinstance(column, Date):
+        return grain.with_rhythm(counter, column, amounts, 0.15 * rho)
+    return column
 
 
-def _first_grid(column: Column) -> np.ndarray:
+def _first_grid(column: Amounts) -> np.ndarray:
     """In units of the column's resolution."""
-    if column.kind == "number":
+    if isinstance(column, Number):
         return ranges.doubling_grid(min(54 + math.ceil(3.33 * column.decimals), 450))
-    if not grain.in_calendar(column):
+    if not isinstance(column, Date):
         return ranges.doubling_grid(math.floor(math.log2(2**32 / column.resolution)))
     if column.is_clock:
         return (MIDNIGHT + np.linspace(0, DAY, 5)) / column.resolution
     return np.array([pd.Timestamp(year, 1, 1).timestamp() for year in _YEARS]) / column.resolution
 
 
-def _steps(column: Column, amounts: np.ndarray) -> np.ndarray:
+def _steps(column: Amounts, amounts: np.ndarray) -> np.ndarray:
     if not column.monthly:
-        return np.rint(amounts / (column.step or column.resolution))
-    moments = np.nan_to_num(amounts).astype(np.int64).astype("M8[s]")
-    return np.where(np.isfinite(amounts), moments.astype("M8[M]").astype(float), np.nan)
+        return np.rint(amounts / column.unit)
+    return np.where(np.isfinite(amounts), months(np.nan_to_num(amounts)).astype(float), np.nan)
 
 
-def _in_steps(column: Column, coarse: ranges.Histogram) -> ranges.Histogram:
+def _in_steps(column: Amounts, coarse: ranges.Histogram) -> ranges.Histogram:
     """The first grid in the column's steps, without the cells that hold none."""
     if column.monthly:
         edges = _steps(column, coarse.edges * column.resolution)
     else:
-        edges = np.ceil(
-            coarse.edges / round((column.step or column.resolution) / column.resolution)
-        )
+        edges = np.ceil(coarse.edges / round(column.unit / column.resolution))
     wide = np.diff(edges) > 0
     return ranges.Histogram(np.r_[edges[:-1][wide], edges[-1]], coarse.counts[wide], coarse.sigma)
 
 
-def _with_bins(column: Column, edges: np.ndarray) -> Column:
+def _with_bins(column: Amounts, edges: np.ndarray) -> Amounts:
     """Takes the bins' ends, in steps."""
     points = np.r_[edges[:-1], edges[-1] - 1]
     if column.monthly:
         amounts = points.astype(np.int64).astype("M8[M]").astype("M8[s]").astype(float)
     else:
-        amounts = points * (column.step or column.resolution)
-    if column.kind == "number":
+        amounts = points * column.unit
+    if isinstance(column, Number):
         room = _DIGITS - math.floor(math.log10(abs(amounts).max() or 1))
         column = dataclasses.replace(column, decimals=max(0, min(column.decimals, room)))
     decimals = column.decimals

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data.tables import dates, discretize, inference, values
-from fedgenbench.data.tables.discretize import FileColumn
+from fedgenbench.data.tables import dates, inference, values
 from fedgenbench.data.tables.learning.counting import Counter, sigma_of
-from fedgenbench.data.tables.values import NumberStyle
+from fedgenbench.data.tables.values import FileColumn, NumberStyle, is_missing
 
 CLEAR = 3.5
 """By so many standard deviations a count stands out of the noise."""
@@ -44,7 +43,7 @@ class RawColumn:
 
     def __init__(self, parts: Sequence[FileColumn], only_texts: bool = False) -> None:
         self.name = parts[0].cells.name
-        self.parts = list(map(discretize.alone, parts))
+        self.parts = [part.alone() for part in parts]
         self.texts = [text for part in parts for text in part.cells.texts]
         starts = np.cumsum([0, *(len(part.cells.texts) for part in parts[:-1])])
         self.ids = np.concatenate([p.cells.ids + s for p, s in zip(parts, starts, strict=True)])
@@ -52,9 +51,7 @@ class RawColumn:
 
     @functools.cached_property
     def spellings(self) -> list[str]:
-        return [
-            "" if discretize.is_missing(t) else unicodedata.normalize("NFC", t) for t in self.texts
-        ]
+        return ["" if is_missing(t) else unicodedata.normalize("NFC", t) for t in self.texts]
 
     @functools.cached_property
     def forms(self) -> Sequence[Form]:

@@ -6,9 +6,14 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Date
+from fedgenbench.data.tables.dates import DAY, THURSDAY
 from fedgenbench.data.tables.learning.counting import Counter
 from fedgenbench.data.tables.learning.forms import CLEAR
-from fedgenbench.data.tables.schema import DAY, DURATION, Column
 
 _NUMBER_STEPS = 1, 5, 10, 50, 100, 500, 1000, 10**4, 10**5, 10**6  # Each divides the next.
 _CLOCK_STEPS = 1, 60, 300, 900, 1800, 3600, DAY
@@ -17,41 +22,39 @@ _NEARLY_ALL = 0.97
 MOST_DATES = 6
 
 
-def in_calendar(column: Column) -> bool:
-    return column.kind == "date" and column.format != DURATION and not column.after
-
-
-def with_step(counter: Counter, column: Column, amounts: np.ndarray, rho: float) -> Column:
+def with_step(counter: Counter, column: Amounts, amounts: np.ndarray, rho: float) -> Amounts:
     """The coarsest step that nearly all amounts keep to. Zero keeps to any, and has no vote."""
     unit, known = column.resolution, np.isfinite(amounts) & (amounts != 0)
     steps = (
-        _NUMBER_STEPS if column.kind == "number" else [s / unit for s in _CLOCK_STEPS if s >= unit]
+        _NUMBER_STEPS
+        if isinstance(column, Number)
+        else [s / unit for s in _CLOCK_STEPS if s >= unit]
     )
     whole = np.rint(amounts[known] / unit)
     levels = sum(whole % step == 0 for step in steps) - 1
-    if in_calendar(column):
+    if isinstance(column, Date):
         moments = amounts[known].astype(np.int64).astype("M8[s]")
         levels = np.where(moments == moments.astype("M8[M]"), len(steps), levels)
     cells = np.full(len(amounts), -1)
     cells[known] = levels
-    counts, sigma = counter.histogram(cells, len(steps) + in_calendar(column), rho)
+    counts, sigma = counter.histogram(cells, len(steps) + isinstance(column, Date), rho)
     if counts.max() < 2 * CLEAR * sigma + 10:
         return column
     finer = np.r_[0, np.cumsum(counts)[:-1]]
     allowed = (1 - _NEARLY_ALL) * counts.sum() + 2 * sigma * np.sqrt(np.arange(len(counts)))
     allowed = np.minimum(allowed, counts.sum() / 4)
     level = int(np.argmin(np.r_[(finer <= allowed)[1:], False]))
-    if level == len(steps):
+    if level == len(steps) and isinstance(column, Date):
         return dataclasses.replace(column, monthly=True)
     step = round(steps[level] * unit, column.decimals)
     return dataclasses.replace(column, step=step) if level else column
 
 
-def with_rhythm(counter: Counter, column: Column, seconds: np.ndarray, rho: float) -> Column:
+def with_rhythm(counter: Counter, column: Date, seconds: np.ndarray, rho: float) -> Date:
     """The shares of hours and weekdays, where the bins are too wide to hold them."""
-    if not in_calendar(column) or column.monthly or column.maximum - column.minimum < 7 * DAY:
+    if column.monthly or column.maximum - column.minimum < 7 * DAY:
         return column
-    timed = (column.step or column.resolution) < DAY
+    timed = column.unit < DAY
 
     def shares(places: np.ndarray, length: int) -> list[float]:
         cells = np.where(np.isfinite(places), places % length, -1).astype(np.int64)
@@ -61,13 +64,12 @@ def with_rhythm(counter: Counter, column: Column, seconds: np.ndarray, rho: floa
         counts = np.where(counts > 2 * sigma, counts, 0)
         return np.ceil(100 * counts / counts.sum()).tolist() if counts.any() else []
 
-    thursday = 3  # The first day of 1970.
     hours = shares(seconds // 3600, 24) if timed else []
-    return dataclasses.replace(column, hours=hours, weekdays=shares(seconds // DAY + thursday, 7))
+    return dataclasses.replace(column, hours=hours, weekdays=shares(seconds // DAY + THURSDAY, 7))
 
 
-def pairs_of_dates(columns: Mapping[str, Column]) -> list[tuple[str, str]]:
-    dated = [key for key, column in columns.items() if in_calendar(column)][:MOST_DATES]
+def pairs_of_dates(columns: Mapping[str, Date]) -> list[tuple[str, str]]:
+    dated = list(columns)[:MOST_DATES]
     return [
         (one, other)
         for one, other in itertools.combinations(dated, 2)
@@ -76,7 +78,7 @@ def pairs_of_dates(columns: Mapping[str, Column]) -> list[tuple[str, str]]:
 
 
 def starts(
-    counter: Counter, columns: Mapping[str, Column], seconds: Mapping[str, np.ndarray], rho: float
+    counter: Counter, columns: Mapping[str, Date], seconds: Mapping[str, np.ndarray], rho: float
 ) -> dict[str, str]:
     """For each date that nearly always follows another within a year, the nearest such one.
 

@@ -8,13 +8,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data.tables import discretize, inference, values
+from fedgenbench.data.tables import inference, values
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.discretize import OTHER, FileColumn, spelling_key
+from fedgenbench.data.tables.columns import (
+    MOST_CODES,
+    OTHER,
+    Amounts,
+    Category,
+    Column,
+    Identifier,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.learning import amounts, forms, grain, styles
 from fedgenbench.data.tables.learning.counting import AddNoise, Counter
 from fedgenbench.data.tables.learning.forms import RawColumn
-from fedgenbench.data.tables.schema import MOST_CODES, Column, Cost
+from fedgenbench.data.tables.schema import Cost
+from fedgenbench.data.tables.values import FileColumn, spelling_key
 
 # Shares of the run's ρ. The survey and the details each take what makes their noise a thousandth
 # or a five-hundredth of the number of persons, within these limits.
@@ -74,8 +84,8 @@ def learn(
     """
     # A header that leaves only the first name out is that of a row number.
     indexed = any(not re.fullmatch(r"column_\d+", r.name) for r in raw.values())
-    columns = {
-        key: Column(r.name, "identifier")
+    columns: dict[str, Column] = {
+        key: Identifier(r.name)
         for key, r in raw.items()
         if key not in needed
         and (inference.is_named_like_persons(r.name) or (indexed and r.name == "column_1"))
@@ -93,7 +103,7 @@ def learn(
 
 def blank(name: str) -> Column:
     """A column of which nothing is known."""
-    return Column(name, "category", [OTHER], OTHER, missing=False, lenient=True)
+    return Category(name, [OTHER], OTHER, missing=False, lenient=True)
 
 
 class _Learner:
@@ -128,7 +138,7 @@ class _Learner:
         limit = self._counter.rho + each * cost
 
         mark = styles.voted_mark(surveys.values())
-        columns, drafts, listed = {}, {}, {}
+        columns, drafts, listed = dict[str, Column](), dict[str, Amounts](), {}
         for key in surveys:
             listed[key] = self._frequent_amounts(key, each) if key in with_amounts else {}
             if self._is_category(key, listed[key]):
@@ -139,7 +149,8 @@ class _Learner:
                 drafts[key] = styles.of_numbers(self._raw[key], surveys[key], mark)
 
         read = {key: styles.amounts(draft, self._raw[key]) for key, draft in drafts.items()}
-        starts = grain.starts(self._counter, drafts, read, _PAIR * each)
+        days = {key: draft for key, draft in drafts.items() if isinstance(draft, Date)}
+        starts = grain.starts(self._counter, days, read, _PAIR * each)
         waiting = [key for key in drafts if key in with_amounts]
         for key in sorted(drafts, key=lambda key: _depth(key, starts)):
             draft, numbers = drafts[key], read[key]
@@ -147,8 +158,8 @@ class _Learner:
             if key not in waiting:
                 column = dataclasses.replace(draft, values=sorted(frequent))
             else:
-                if key in starts and columns[starts[key]].kind == "date":
-                    draft = dataclasses.replace(draft, after=columns[starts[key]].name)
+                if key in starts and columns[starts[key]].ranked:
+                    draft = days[key].as_gap(columns[starts[key]])
                     numbers, frequent = numbers - read[starts[key]], {}
                 rho = (limit - self._counter.rho) / len(waiting)
                 sigma = surveys[key].sigma
@@ -187,9 +198,7 @@ class _Learner:
         if not texts:
             return self._lost(key)
         other = next((text for text in texts if spelling_key(text) == OTHER), "")
-        column = Column(
-            raw.name, "category", texts, other, missing=bool(survey.empty), lenient=True
-        )
+        column = Category(raw.name, texts, other, missing=bool(survey.empty), lenient=True)
         if other:
             return column
         if rho and not self._has_strays(key, column, found, rho):
@@ -199,7 +208,7 @@ class _Learner:
     def _has_strays(self, key: str, column: Column, found: Mapping[str, float], rho: float) -> bool:
         """Whether cells that are in no category are too many to pass for the most common one."""
         survey, parts = self._surveys[key], self._raw[key].parts
-        codes = np.concatenate([discretize.codes_of(column, part)[0] for part in parts])
+        codes = np.concatenate([column.codes_of(part)[0] for part in parts])
         (counted,), sigma = self._counter.histogram(np.where(codes < 0, 0, -1), 1, rho)
         left_over = self._persons - survey.empty - sum(found.values())
         variance = 1 / (_SIZE * self._allowance.rho) + (len(found) + 1) * survey.sigma**2
@@ -213,33 +222,33 @@ class _Learner:
         rare = (
             self._persons > 4 * self._threshold and survey.empty < self._persons - self._threshold
         )
-        if key not in self._needed and (rare or discretize.IDENTIFIER_NAME.search(name)):
-            return Column(name, "identifier")
+        if key not in self._needed and (rare or inference.IDENTIFIER_NAME.search(name)):
+            return Identifier(name)
         if survey.empty > self._persons / 2:
             return dataclasses.replace(blank(name), missing=True)
         return blank(name)
 
     def _frequent_values(
-        self, key: str, draft: Column, listed: Mapping[str, float]
+        self, key: str, draft: Amounts, listed: Mapping[str, float]
     ) -> dict[float, float]:
-        digits = self._surveys[key].digits if draft.kind == "number" else {}
+        digits = self._surveys[key].digits if isinstance(draft, Number) else {}
         frequent = {float(digit): count for digit, count in digits.items()}
         first = self._raw[key].parts[0]
         places = np.arange(len(listed))
         cells = Cells(list(listed), places, places, first.cells.path, draft.name)
-        numbers = discretize.numbers(draft, FileColumn(cells, first.parsing))
+        numbers = draft.read(FileColumn(cells, first.parsing))
         for number, count in zip(numbers.round(draft.decimals), listed.values(), strict=True):
             if np.isfinite(number):
                 frequent[float(number)] = frequent.get(number, 0) + count
         return frequent
 
-    def _finished(self, key: str, column: Column) -> Column:
+    def _finished(self, key: str, column: Amounts) -> Column:
         """Adds the markers, and says whether a cell can be empty."""
         survey, name = self._surveys[key], column.name
-        numbered = column.kind == "number" and not column.decimals and not column.values
-        named = discretize.IDENTIFIER_NAME.search(name) or inference.is_named_like_phones(name)
+        numbered = isinstance(column, Number) and not column.decimals and not column.values
+        named = inference.IDENTIFIER_NAME.search(name) or inference.is_named_like_phones(name)
         if numbered and named and key not in self._needed:
-            return Column(name, "identifier")
+            return Identifier(name)
         if not (column.values or column.bins):
             return blank(name)
         markers = [text for text in survey.texts if not values.is_no_value(text)]

@@ -6,13 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data.tables import certainty, discretize
+from fedgenbench.data.tables import certainty
+from fedgenbench.data.tables.columns import (
+    DEFAULT_BINS,
+    Amounts,
+    Column,
+)
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Column, Schema
-from fedgenbench.data.tables.schema_file import DEFAULT_BINS
+from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import Source
+from fedgenbench.data.tables.values import FileColumn, is_missing, spelling_key
 
-_NOTED_SHARES = {"category": 0.02, "number": 0.05, "date": 0.05}  # Bounds always cut a little.
+_NOTED_TEXTS, _NOTED_AMOUNTS = 0.02, 0.05  # Shares of the cells. Bounds always cut a little.
 _MOST_NAMED = 10
 
 
@@ -41,7 +46,7 @@ class Losses(NamedTuple):
 def _pairs(source: Source, exact: Schema, learnt: Schema) -> Mapping[str, tuple[Column, Column]]:
     both = zip(exact.columns, learnt.columns, strict=True)
     pairs = {name_key(ours.name): (ours, theirs) for ours, theirs in both}
-    return {key: pairs[key] for key in source.unknown if pairs[key][0].kind != "identifier"}
+    return {key: pairs[key] for key in source.unknown if pairs[key][0].modelled}
 
 
 def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
@@ -49,36 +54,31 @@ def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
     for key, (ours, theirs) in _pairs(source, exact, learnt).items():
         parts = source.parts(key)
         cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts])
-        lost = cells[_lost(parts, theirs)] if _variety(theirs) else cells
+        lost = cells[_lost(parts, theirs)] if theirs.variety else cells
+        noted = _NOTED_AMOUNTS if theirs.ranked else _NOTED_TEXTS
         # What one person holds is meant to vanish. So may the few amounts beside a common 0.
-        one_left = _variety(theirs) == 1 < len(lost) and _variety(ours) > 1
-        if _variety(ours) > _variety(theirs) == 0 or (one_left and _is_nominal(ours)):
+        one_left = theirs.variety == 1 < len(lost) and ours.variety > 1
+        if ours.variety > theirs.variety == 0 or (
+            one_left and (not ours.ranked or ours.variety == 2)
+        ):
             losses.whole.append(ours.name)
             losses.plain.extend([ours.name] * (len(ours.categories) <= DEFAULT_BINS))
         elif key == source.label and not ours.bins:
-            counts = collections.Counter(t for t in lost if not discretize.is_missing(t))
+            counts = collections.Counter(t for t in lost if not is_missing(t))
             losses.labels.extend(text for text, count in counts.most_common() if count > 1)
-        elif _variety(theirs) and len(lost) >= _NOTED_SHARES[theirs.kind] * len(cells):
+        elif theirs.variety and len(lost) >= noted * len(cells):
             losses.partly.append(ours.name)
     return losses
 
 
-def _variety(column: Column) -> int:
-    return len(set(column.categories) - {column.other}) + len(column.values) + column.bins
-
-
-def _is_nominal(column: Column) -> bool:
-    return column.kind == "category" or _variety(column) == 2
-
-
-def _lost(parts: Sequence[discretize.FileColumn], column: Column) -> np.ndarray:
+def _lost(parts: Sequence[FileColumn], column: Column) -> np.ndarray:
     """For each row, whether its cell would come back as another."""
 
-    def lost(part: discretize.FileColumn) -> np.ndarray:
-        codes, amounts = discretize.codes_of(column, part)
-        if column.kind == "category":
-            keys = set(map(discretize.spelling_key, column.categories))
-            kept = [discretize.spelling_key(text) in keys for text in part.cells.texts]
+    def lost(part: FileColumn) -> np.ndarray:
+        codes, amounts = column.codes_of(part)
+        if not isinstance(column, Amounts):
+            keys = set(map(spelling_key, column.categories))
+            kept = [spelling_key(text) in keys for text in part.cells.texts]
             empty = column.missing & (codes == column.size - 1)
             return ~(np.array(kept, bool)[part.cells.ids] | empty)
         if column.after:
@@ -93,9 +93,12 @@ def _lost(parts: Sequence[discretize.FileColumn], column: Column) -> np.ndarray:
 def check_reading(source: Source, exact: Schema, learnt: Schema) -> None:
     """Raises if the votes would give a cell another meaning than its own file does."""
     for key, (ours, theirs) in _pairs(source, exact, learnt).items():
-        if ours.kind != theirs.kind or ours.kind == "category":
+        if (
+            not (isinstance(ours, Amounts) and isinstance(theirs, Amounts))
+            or ours.kind != theirs.kind
+        ):
             continue
         for part in source.parts(key):
-            one, other = (discretize.numbers(column, part) for column in (ours, theirs))
+            one, other = (column.read(part) for column in (ours, theirs))
             if (differ := abs(one - other) > 0).any():
                 raise certainty.doubtful_cell(ours, part.cells, int(differ.argmax()))

@@ -6,10 +6,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from fedgenbench.data.tables import dates, discretize
+from fedgenbench.data.tables import dates
+from fedgenbench.data.tables.columns import (
+    Amounts,
+    Number,
+)
+from fedgenbench.data.tables.date_columns import Time, time_class
+from fedgenbench.data.tables.dates import DURATION
 from fedgenbench.data.tables.learning.counting import Counter
 from fedgenbench.data.tables.learning.forms import RawColumn, Survey
-from fedgenbench.data.tables.schema import DURATION, Column
 from fedgenbench.data.tables.schema_file import MOST_DECIMALS
 
 _USUAL = 0.1  # Decimals that fewer cells have are rounded away.
@@ -25,7 +30,7 @@ def voted_mark(surveys: Iterable[Survey]) -> str:
     return max(votes, key=votes.__getitem__, default="")
 
 
-def of_numbers(raw: RawColumn, survey: Survey, table_mark: str) -> Column:
+def of_numbers(raw: RawColumn, survey: Survey, table_mark: str) -> Number:
     """A column that can read and write them, and has no codes yet."""
     given = max(part.parsing.decimal for part in raw.parts)
     mark = given or voted_mark([survey]) or table_mark or "."
@@ -34,13 +39,13 @@ def of_numbers(raw: RawColumn, survey: Survey, table_mark: str) -> Column:
     least = _USUAL * max(survey.numbers.values(), default=0)
     usual = (s for s in styles if s.mark == mark or not s.doubtful)
     decimals = max((s.decimals for s in usual if survey.numbers[s] >= least), default=0)
-    column = Column(raw.name, "number", prefix=prefix, suffix=suffix, lenient=True)
+    column = Number(raw.name, prefix=prefix, suffix=suffix, lenient=True)
     return dataclasses.replace(
         column, decimals=min(decimals, MOST_DECIMALS), decimal_comma=mark == ","
     )
 
 
-def of_dates(counter: Counter, raw: RawColumn, survey: Survey, rho: float) -> Column:
+def of_dates(counter: Counter, raw: RawColumn, survey: Survey, rho: float) -> Time:
     """The same for dates. It spends `rho` only if the day and the month can be confused."""
     formats = [style.format for style in survey.dates]
 
@@ -51,7 +56,7 @@ def of_dates(counter: Counter, raw: RawColumn, survey: Survey, rho: float) -> Co
     form = max(formats, key=preference).replace("%z", "Z")
     day_first = raw.parts[0].parsing.day_first
     both = [
-        Column(raw.name, "date", format=dates.in_order(form, order), lenient=True)
+        time_class(form)(raw.name, format=dates.in_order(form, order), lenient=True)
         for order in (False, True)
     ]
     if day_first is None and both[0] != both[1]:
@@ -61,6 +66,6 @@ def of_dates(counter: Counter, raw: RawColumn, survey: Survey, rho: float) -> Co
     return both[bool(day_first)]
 
 
-def amounts(column: Column, raw: RawColumn) -> np.ndarray:
+def amounts(column: Amounts, raw: RawColumn) -> np.ndarray:
     """Each row's number or date, or NaN."""
-    return np.concatenate([discretize.numbers(column, part) for part in raw.parts])
+    return np.concatenate([column.read(part) for part in raw.parts])

@@ -5,9 +5,12 @@ from sklearn import linear_model
 
 from fedgenbench.benchmarks.metrics.relations import Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
-from fedgenbench.data.tables.schema import Column, coded_column
+from fedgenbench.data.tables.columns import (
+    Number,
+    coded_column,
+)
 
-COLUMNS = [*(Column(name, "number") for name in "xyz"), coded_column("a", 6), coded_column("b", 6)]
+COLUMNS = [*(Number(name) for name in "xyz"), coded_column("a", 6), coded_column("b", 6)]
 
 
 def table(seed, slope=1.0, partner=(3, 0, 5, 1, 4, 2), echo=0.0, count=4000):

@@ -12,7 +12,9 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import rerun, sample
 from fedgenbench.benchmarks.metrics import tables, written_values
 from fedgenbench.data.tables import federations
-from fedgenbench.data.tables.schema import Column
+from fedgenbench.data.tables.columns import (
+    Number,
+)
 from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
@@ -73,7 +75,7 @@ def test_scores_against_pandas_and_scikit_learn():
 
 def test_columns_that_do_not_correlate_at_all_have_a_pair_trend():
     def table(*numbers):
-        columns = [Column(name, "number", values=[0, 1]) for name in "ab"]
+        columns = [Number(name, values=[0, 1]) for name in "ab"]
         return written_values.Written(columns, np.array(numbers), np.array(numbers, float))
 
     real = table([0, 0], [0, 1], [1, 0], [1, 1])
@@ -123,7 +125,7 @@ def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
 def test_a_run_is_made_again_after_its_schema_has_gone(sites, tmp_path, capsys):
     learnt = smoke(tmp_path, "independent", sites)["independent"].folder / "schema.toml"
     schema = tmp_path / "mine.toml"
-    schema.write_bytes(content := f"# Ours.\n{learnt.read_text()}".encode("utf-16"))
+    schema.write_bytes(content := f"# Ours.\n{learnt.read_text()}".encode("utf-8-sig"))
     (first,) = smoke(tmp_path, "independent", sites, schema=str(schema), noise="seeded").values()
     schema.unlink()
     capsys.readouterr()

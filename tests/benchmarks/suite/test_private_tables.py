@@ -233,7 +233,6 @@ def test_a_learnt_schema_is_paid_for_when_it_is_given_again(visits, tmp_path):
     [
         ("independent", {"partition": "cluster"}, "one row can move others"),
         ("independent", {"release": True, "epsilon": 0.01}, "too few rows share the values of"),
-        ("independent", {"coding": 1}, "for built-in tables"),
         ("dp_ctgan", {"unit": "client"}, "needs real sites"),
         ("dp_ctgan", {"unit": "client", "client_column": "clinic"}, "no schema can be learnt"),
     ],
