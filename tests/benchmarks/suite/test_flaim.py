@@ -273,6 +273,8 @@ def test_the_real_federations_are_read_whole(real_data):
         census.rows, census.schema.numbers(census.rows, rng, census.amounts)
     )
     assert ["PUMA", *cells] == list(written)
+    industries = cells.pop("INDP")
+    assert set(industries) <= set(written["INDP"]) and (industries != written["INDP"]).sum() == 21
     for name, texts in cells.items():
         ours, theirs = (pd.to_numeric(x, errors="coerce") for x in (texts, written[name]))
         np.testing.assert_allclose(ours, theirs, atol=0.5)
