@@ -6,12 +6,14 @@ python -m benchmarks.sample RUN_FOLDER --count=1000 --output=more.npz
 import sys
 from collections.abc import Sequence
 
+import numpy as np
 from absl import flags
 
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import generate
 from fedgenbench.benchmarks.core import destinations, results
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import folders
 
 
 def define_flags() -> flags.FlagValues:
@@ -20,6 +22,7 @@ def define_flags() -> flags.FlagValues:
     flags.DEFINE_string(
         "output", None, "The new file. Default: samples.npz, or samples.csv.", options
     )
+    flags.DEFINE_bool("png", False, "Write a folder of PNG files, for other tools.", options)
     flags.DEFINE_list("labels", None, "Classes to draw in turn, as indices or names.", options)
     flags.DEFINE_integer(
         "client", None, "The one client that draws them. Default: all.", flag_values=options
@@ -46,9 +49,11 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     result = cli.one_run(arguments)
     built_in = registry.BENCHMARKS.get(result.benchmark)
     suffix = built_in.sample_suffix if built_in else ".npz"
+    suffix = "" if options.png else suffix
     output = destinations.new(options.output or f"samples{suffix}")
     if output.suffix.lower() in {".npz", ".csv"} - {suffix}:
-        raise InputError(f"This run's samples make a {suffix} file. Choose another --output.")
+        made = f"{suffix} file" if suffix else "folder"
+        raise InputError(f"This run's samples make a {made}. Choose another --output.")
     destinations.check_outside_data(output, cli.data_of(options, result))
     arrays = generate.sample(
         arguments[0],
@@ -60,8 +65,13 @@ def _sample(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         checkpoint=options.checkpoint,
         **cli.stored_run_options(options),
     )
+    if options.png and np.ndim(arrays.get("images", ())) < 3:
+        raise InputError("This run's samples are not images. Leave --png out.")
     with destinations.writing(destinations.new(str(output))):  # Drawing takes its time.
-        results.write_synthetic(output, arrays, suffix, result.provenance)
+        if options.png:
+            folders.write_flat(output.resolve(), arrays["images"], arrays.get("labels"))
+        else:
+            results.write_synthetic(output, arrays, suffix, result.provenance)
     print(f"Wrote {options.count} examples to {output}")
     return 0
 

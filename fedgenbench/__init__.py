@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedgenbench.benchmarks.api.boards import leaderboard
     from fedgenbench.benchmarks.api.evaluation import evaluate
+    from fedgenbench.benchmarks.api.feature_metric import feature_metric
     from fedgenbench.benchmarks.api.fedssyn_data import FedssynData, load_fedssyn
     from fedgenbench.benchmarks.api.generate import sample
     from fedgenbench.benchmarks.api.image_benchmark import image_benchmark
@@ -55,6 +56,7 @@ __all__ = [
     "TableSpec",
     "check",
     "evaluate",
+    "feature_metric",
     "image_benchmark",
     "leaderboard",
     "load_fedssyn",
@@ -91,6 +93,7 @@ _LIGHT = {
     "federated.api.protocol": ("Protocol",),
 }
 _NEEDING_TENSORFLOW = {
+    "benchmarks.api.feature_metric": ("feature_metric",),
     "benchmarks.api.image_benchmark": ("image_benchmark",),
     "benchmarks.suite.base": ("Benchmark", "FederatedData"),
     "federated.algorithms.averaging.custom": ("Averaging",),

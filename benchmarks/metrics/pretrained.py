@@ -51,7 +51,8 @@ def unreachable(repository: str, error: Exception) -> InputError:
     return InputError(
         f"Scoring needs {repository}, which cannot be loaded "
         f"({' '.join(str(error).split())[:200]}). Download it on a machine that reaches Hugging "
-        "Face, and set HF_HOME to a copy of that cache. The smoke preset needs no download."
+        "Face, and set HF_HOME to a copy of that cache. The smoke preset needs no download, nor "
+        "does --set features=random outside federated_images."
     )
 
 

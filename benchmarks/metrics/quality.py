@@ -134,6 +134,10 @@ def score_on_all(
     return compare(run, with_all_held_out(run, parts, rng), features, np.arange(len(parts.train)))
 
 
+def why_too_few(sides: Sequence[Side]) -> str:
+    return _TOO_FEW if min(len(side.parts) for side in sides) <= distances.NEIGHBOURS else ""
+
+
 def overall(real: np.ndarray, other: np.ndarray, rng: np.random.Generator) -> Scores:
     """Neighbourhoods depend on a set's size, so they take equally many from the start of each."""
     mean, spread = distances.kernel_distance(real, other, rng)
@@ -150,9 +154,9 @@ def compare(
     run: Run, sides: Sequence[Side], features: Features, clients: np.ndarray
 ) -> Scores | str:
     """How far the samples are from held-out images, and how far training images are."""
-    if (count := min(len(side.parts) for side in sides)) <= distances.NEIGHBOURS:
-        return _TOO_FEW
-    _check_count(run, count)
+    if reason := why_too_few(sides):
+        return reason
+    _check_count(run, min(len(side.parts) for side in sides))
     if features.name == "random":
         run.note("Samples are compared in random features, which can misrank generators.")
     samples, train, held_out = sides

@@ -80,7 +80,8 @@ def _over_seeds(
 
 def metric_field(board: Board, column: MetricColumn) -> Field:
     cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show)
-    better = board.better.get(column.metric.partition("/")[0])
+    whole, _, part = column.metric.partition("/")
+    better = board.better.get(part if part in board.better else whole)  # As for `mine/recall`.
     return Field(column.metric, column.heading, better, cell)
 
 

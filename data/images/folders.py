@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from fedgenbench.data import files
@@ -56,6 +57,15 @@ def write(folder: Path, examples: Examples, class_names: Sequence[str]) -> None:
         place.mkdir(parents=True, exist_ok=True)
         plane = image[..., 0] if image.shape[-1] == 1 else image
         Image.fromarray(plane).save(place / f"{index:0{digits}}.png")
+
+
+def write_flat(folder: Path, images: np.ndarray, labels: np.ndarray | None) -> None:
+    """Writes `NUMBER_LABEL.png` for each exported image, where tools that compute FID look."""
+    digits = len(str(len(images) - 1))
+    with files.atomic_folder(folder) as partial:
+        for index, image in enumerate(images):
+            name = f"{index:0{digits}}" + ("" if labels is None else f"_{labels[index]}")
+            Image.fromarray(np.rint(255 * image).astype(np.uint8)).save(partial / f"{name}.png")
 
 
 def image_files(folder: Path) -> list[Path]:

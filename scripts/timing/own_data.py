@@ -48,8 +48,7 @@ def _measured(output: str, *flags: str) -> str:
     command = [sys.executable, "-m", "benchmarks.run", f"--output_dir={output}", *flags]
     with tempfile.TemporaryFile("w+") as log:
         started = time.monotonic()
-        environment = os.environ | {"XDG_CACHE_HOME": output}  # So that no classifier is cached.
-        child = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
+        child = subprocess.Popen(command, stdout=log, stderr=log)
         _, status, usage = os.wait4(child.pid, 0)
         log.seek(0)
         if status:

@@ -1,3 +1,5 @@
+import hashlib
+import shutil
 import zipfile
 
 import numpy as np
@@ -5,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fedgenbench.data import eurosat, examples, image_federations, partitions
+from fedgenbench.data import cifar10, eurosat, examples, image_federations, partitions
 from fedgenbench.data.errors import InputError
 
 TEN = partitions.Partition()
@@ -60,6 +62,57 @@ def test_both_splits_train_on_the_same_images_and_hold_out_others(real_data, nam
     assert tuple(sum(map(len, side)) for side in sides) == sizes
     assert len(set().union(*map(rows, sides))) == sum(len(rows(side)) for side in sides)
     assert np.mean([np.bincount(part.labels).max() / len(part) for part in test.train]) > 0.25
+
+
+@pytest.mark.parametrize(
+    ("clients", "fewest_classes", "most_classes"),
+    [
+        (partitions.Partition(7, "iid"), 10, 10),
+        (partitions.Partition(300, "dirichlet", concentration=0.1), 10, 10),
+        (partitions.Partition(10, "shards", shards=4), 2, 4),
+    ],
+    ids=str,
+)
+def test_every_partition_deals_the_same_images(real_data, clients, fewest_classes, most_classes):
+    folder = real_data("eurosat").parent
+    usual, dealt = (image_federations.load("eurosat", False, folder, c) for c in (TEN, clients))
+    assert len(dealt.train) == len(dealt.held_out) == clients.count
+    for ours, theirs in (dealt.train, usual.train), (dealt.held_out, usual.held_out):
+        assert rows(ours) == rows(theirs) and sum(map(len, ours)) == sum(map(len, theirs))
+    for own, held in zip(dealt.train, dealt.held_out, strict=True):
+        assert set(held.labels) <= set(own.labels)
+        assert fewest_classes <= len(set(own.labels)) <= most_classes
+
+
+@pytest.mark.parametrize(
+    ("clients", "words"),
+    [
+        (partitions.Partition(7001, "iid"), "too few for 7001 clients"),
+        (partitions.Partition(1000, "shards", shards=8), "too few for 8 shards"),
+        (partitions.Partition(2000, concentration=0.01), "would get no image"),
+    ],
+)
+def test_a_partition_that_leaves_a_client_empty_is_refused(real_data, clients, words):
+    with pytest.raises(InputError, match=words):
+        image_federations.load("eurosat", False, real_data("eurosat").parent, clients)
+
+
+def test_cifar10_is_read_from_its_folder_or_archive(tmp_path, monkeypatch):
+    """From batches in the official layout, each with two images."""
+    pixels = np.random.default_rng(0).integers(256, size=(6, 2, 32, 32, 3), dtype=np.uint8)
+    (folder := tmp_path / "unpacked" / cifar10.FOLDER).mkdir(parents=True)
+    for label, (name, images) in enumerate(zip(cifar10.BATCHES, pixels, strict=True)):
+        planes = ([image[..., channel].tobytes() for channel in range(3)] for image in images)
+        (folder / name).write_bytes(content := b"".join(b"%c%b%b%b" % (label, *p) for p in planes))
+        monkeypatch.setitem(cifar10.BATCHES, name, hashlib.sha256(content).hexdigest())
+    archive = shutil.make_archive(tmp_path / "archive", "gztar", folder.parent)
+    monkeypatch.setattr(cifar10.download, "fetch", lambda *_: tmp_path / archive)
+    for train, test in map(cifar10.load, (folder.parent, tmp_path)):
+        assert np.array_equal(np.concatenate([train.pixels, test.pixels]), np.concatenate(pixels))
+        assert (train.labels.tolist(), test.labels.tolist()) == (sorted([*range(5)] * 2), [5, 5])
+    (folder / "test_batch.bin").write_bytes(content[:-1])
+    with pytest.raises(InputError, match=r"test_batch\.bin is damaged"):
+        cifar10.load(folder.parent)
 
 
 def test_writers_are_held_out_whole(real_data):

@@ -66,7 +66,14 @@ def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
 
 
 @pytest.mark.slow
-def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys):
+def test_a_published_row_is_made_again_and_shown_among_the_others(tmp_path, capsys, monkeypatch):
+    """On a copy that has today's version, since the published results may lag behind."""
+    shutil.copytree(ranking.PUBLISHED / "custom_images", tmp_path / "ours/custom_images")
+    version = {"benchmark_version": registry.BENCHMARKS["custom_images"].version}
+    for path in tmp_path.rglob("result.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()) | version))
+    monkeypatch.setattr(ranking, "PUBLISHED", tmp_path / "ours")
+    tmp_path /= "yours"
     rerun.main(["custom_images/real_data-quick-seed0", f"--output_dir={tmp_path}"])
     verdicts = {line.split()[0]: line for line in capsys.readouterr().out.splitlines()}
     assert verdicts["bytes_up"].endswith("equal") and "DIFFERS" not in verdicts["frechet_distance"]

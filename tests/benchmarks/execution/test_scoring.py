@@ -234,7 +234,7 @@ def test_a_released_run_is_scored_again_without_training(tmp_path, stages, bench
     old, before = fgb.load_result(stored / benchmark), contents(stored)
     new = fgb.evaluate(old.folder, dataset=dataset.get(benchmark), output_dir=tmp_path)
     assert new.error is None and "generator" not in stages and contents(stored) == before
-    assert (new.benchmark_version, new.flags) == (2, [])
+    assert (new.benchmark_version, new.flags) == (registry.BENCHMARKS[benchmark].version, [])
     assert new.communication["bytes_up"] == old.communication["bytes_up"]
     for name in {"accuracy", "bce", "average_nll", "workload_error", "nll"} & old.metrics.keys():
         assert new.metrics[name] == pytest.approx(old.metrics[name], rel=0.02)
