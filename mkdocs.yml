@@ -23,6 +23,7 @@ nav:
       - privacy.md
       - private-images.md
       - sweeps.md
+      - gpus.md
       - leaderboard.md
       - python.md
       - stages.md

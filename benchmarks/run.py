@@ -78,7 +78,7 @@ def _make_runs(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         data_dir=options.data_dir,
         output_dir=options.output_dir,
         metrics=options.metric,
-        **vars(cli.resources(options)),
+        **cli.resource_flags(options),
     )
     print(closing_table(results))
     return cli.status_of(results)

@@ -32,7 +32,8 @@ if TYPE_CHECKING:
     from fedgenbench.federated.api.client import Client
     from fedgenbench.federated.api.federation import Federation
     from fedgenbench.federated.api.protocol import Protocol
-    from fedgenbench.models.base import Batch, Model, TableBatch
+    from fedgenbench.models.base import Model
+    from fedgenbench.models.common import Batch, TableBatch
     from fedgenbench.models.torch_base import TorchModel as TorchModel
 
 __all__ = [
@@ -91,6 +92,8 @@ _LIGHT = {
     "data.tables.schema": ("TableSpec",),
     "federated.api.client": ("Client",),
     "federated.api.protocol": ("Protocol",),
+    "models.common": ("Batch", "TableBatch"),
+    "models.torch_base": ("TorchModel",),  # Not in `__all__`, since PyTorch is optional.
 }
 _NEEDING_TENSORFLOW = {
     "benchmarks.api.feature_metric": ("feature_metric",),
@@ -99,8 +102,7 @@ _NEEDING_TENSORFLOW = {
     "federated.algorithms.averaging.custom": ("Averaging",),
     "federated.algorithms.tff_process": ("Process",),
     "federated.api.federation": ("Federation",),
-    "models.base": ("Batch", "Model", "TableBatch"),
-    "models.torch_base": ("TorchModel",),  # Not in `__all__`, since PyTorch is optional.
+    "models.base": ("Model",),
 }
 _HOMES = {name: home for home, names in (_LIGHT | _NEEDING_TENSORFLOW).items() for name in names}
 
@@ -108,12 +110,12 @@ _HOMES = {name: home for home, names in (_LIGHT | _NEEDING_TENSORFLOW).items() f
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'fedgenbench' has no attribute {name!r}")
-    if _HOMES[name] in _NEEDING_TENSORFLOW:
-        from fedgenbench.benchmarks.core import frameworks
+    from fedgenbench.benchmarks.core import frameworks
 
+    if _HOMES[name] in _NEEDING_TENSORFLOW:
         frameworks.require_tensorflow()
-        if name == "TorchModel":
-            frameworks.require_torch()
+    elif name == "TorchModel":
+        frameworks.require_torch()
     return getattr(importlib.import_module(f"fedgenbench.{_HOMES[name]}"), name)
 
 

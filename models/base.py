@@ -1,54 +1,13 @@
 """What a gradient-trained model provides, and how its methods are applied to many examples."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from fedgenbench.models.chunking import at_once, chunks
-
-
-class Batch(NamedTuple):
-    """The input of one training step, or of one call to a model's other methods.
-
-    Attributes:
-      images: float32 in [0, 1], of shape (examples, height, width, channels).
-      labels: int32, of shape (examples,).
-      seed: A seed for `tf.random.stateless_*` and TensorFlow Probability, new at each step.
-      progress: The fraction of training done once this step is over; 1 outside training.
-    """
-
-    images: tf.Tensor
-    labels: tf.Tensor
-    seed: tf.Tensor
-    progress: tf.Tensor
-
-
-class TableBatch(NamedTuple):
-    """What a model of tables gets in place of a `Batch`.
-
-    Attributes:
-      rows: int32, of shape (examples, columns). Column i has codes from 0 to `spec.sizes[i] - 1`.
-      seed: As in a `Batch`.
-      progress: As in a `Batch`.
-    """
-
-    rows: tf.Tensor
-    seed: tf.Tensor
-    progress: tf.Tensor
-
-
-class GradientTrained:
-    """The attributes that `Model` and `TorchModel` share. `Model` describes them."""
-
-    settings: ClassVar[dict[str, Any]] = {}
-    defaults: ClassVar[Mapping[str, Any]] = {}
-    takes: ClassVar[Sequence[str]] = ()
-    outside_data: ClassVar[str] = ""
-    group_rates: ClassVar[Mapping[str, float]] = {}
-    group_every: ClassVar[Mapping[str, int]] = {}
-    group_optimizers: ClassVar[Mapping[str, str]] = {}
+from fedgenbench.models.common import Batch, GradientTrained, TableBatch, draw_seed
 
 
 class Model(tf.Module, GradientTrained):
@@ -143,11 +102,6 @@ class Model(tf.Module, GradientTrained):
           one loss trains them all.
         """
         return {"loss": self.trainable_variables}
-
-
-def draw_seed(rng: np.random.Generator) -> np.ndarray:
-    """A seed for TensorFlow's stateless random operations."""
-    return rng.integers(2**31, size=2, dtype=np.int32)
 
 
 def batches(examples: Any, rng: np.random.Generator, size: int = 250) -> Iterator[Any]:

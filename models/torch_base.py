@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from fedgenbench.models.base import GradientTrained
+from fedgenbench.models.common import GradientTrained
 
 
 class TorchModel(torch.nn.Module, GradientTrained):
@@ -16,7 +16,12 @@ class TorchModel(torch.nn.Module, GradientTrained):
     `seed` is an int, and its `progress` a float. Every method may use PyTorch's ordinary random
     functions, which the run seeds. `loss` is called in training mode, and the other methods in
     evaluation mode, without gradients.
+
+    The constructor runs on the CPU. With a GPU, we then move the model and its batches there, and
+    make it the default device of the tensors that the methods create.
     """
+
+    _in_torch = True
 
     def loss(self, batch: Any) -> torch.Tensor | Mapping[str, torch.Tensor]:
         """Computes the training loss.

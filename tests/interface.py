@@ -15,6 +15,7 @@ from fedgenbench.__main__ import COMMANDS
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.registry import rows
 from fedgenbench.federated.runtime import startup
+from fedgenbench.models.common import GradientTrained
 
 _BARE_NAMES = [
     "benchmarks",
@@ -60,6 +61,8 @@ def current():
         found = recorder.interface()
     if importlib.util.find_spec("torch"):
         found |= recorder._members(fgb.TorchModel)
+    for home in {"Model.", "TorchModel."} & found.keys():
+        found[home] += recorder._members(GradientTrained)["GradientTrained."]
     for home, public in _PARTLY_PUBLIC.items():
         kind = pkgutil.resolve_name(home)
         found = {key: own for key, own in found.items() if not key.startswith(f"{kind.__name__}.")}

@@ -98,6 +98,25 @@ def test_a_pytorch_model_runs_with_stages_and_comes_out_again(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
+def test_adapters_on_a_diffusers_base_pay_for_the_adapters(tmp_path):
+    diffusers, _ = map(pytest.importorskip, ("diffusers", "peft"))
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+    base = diffusers.UNet2DModel(4, block_out_channels=[32], layers_per_block=1, **blocks)
+    for part in base, diffusers.DDPMScheduler():
+        part.save_pretrained(tmp_path / "base")
+    generator, settings = (
+        f"{EXAMPLES}/lora_diffusion.py:LoraDiffusion",
+        {"base": f"{tmp_path}/base"},
+    )
+    options = {"preset": "smoke", "settings": settings, "output_dir": tmp_path / "runs"}
+    (result,) = fgb.run("custom_images", generator, **options)
+    assert result.error is None and result.frozen_parameters == base.num_parameters()
+    trained = result.parameters - result.frozen_parameters
+    assert result.communication["bytes_down"] == 2 * 3 * 4 * trained  # Rounds, clients, bytes.
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "unit", "step"),
     [

@@ -14,6 +14,7 @@ from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings, resolve
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Metric
 from fedgenbench.benchmarks.execution import planning
+from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.benchmarks.registry import source_copies
 from fedgenbench.data.errors import InputError
@@ -102,10 +103,10 @@ def restored(
     job = dataclasses.replace(job, training_seed=job.seed, seed=job.seed if seed is None else seed)
     benchmark = registry.implementation(job.benchmark)
 
+    from fedgenbench.benchmarks.execution import gpus
     from fedgenbench.benchmarks.training.loop import Run
-    from fedgenbench.federated.runtime.context import Runtime
 
-    with Runtime() as runtime:
+    with gpus.runtime(gpus.assigned([job], Resources())) as runtime:
         run = Run(job, result.folder, runtime)
         try:
             yield Restored(benchmark, run, benchmark.restore(run, checkpoint))

@@ -121,9 +121,13 @@ def define_run_flags(options: flags.FlagValues, processes: str) -> None:
 
 
 def resources(options: flags.FlagValues) -> Resources:
+    return Resources(**resource_flags(options))
+
+
+def resource_flags(options: flags.FlagValues) -> dict[str, Any]:
     gpus = None if options.gpus is None else whole_numbers("gpus", options.gpus)
-    given = {field.name: getattr(options, field.name) for field in dataclasses.fields(Resources)}
-    return Resources(**given | {"gpus": gpus})
+    names = (field.name for field in dataclasses.fields(Resources) if field.name in options)
+    return {name: getattr(options, name) for name in names} | {"gpus": gpus}
 
 
 def status_of(results: Sequence[Result]) -> int:

@@ -31,7 +31,15 @@ PUBLISHED_PICTURE = "samples.webp"
 _PICTURES = "samples.png", "marginals.png", PUBLISHED_PICTURE
 
 UNKNOWN_TRAFFIC = {"bytes_up": None, "bytes_down": None, "rounds": None}
-_LATER_FIELDS = "flags", "flag_notes", "sampled_by", "parameters", "external", "personalised"
+_LATER_FIELDS = (
+    "flags",
+    "flag_notes",
+    "sampled_by",
+    "parameters",
+    "external",
+    "personalised",
+    "frozen_parameters",
+)
 
 RoundRecord = dict[str, Any]
 """One round of the history."""
@@ -66,6 +74,8 @@ class Result:
       sampled_by: `clients` if sampling read a client's data or state, and otherwise `server`.
         None if that is unknown.
       parameters: How many numbers one client needs in order to sample, if that is known.
+      frozen_parameters: How many of those are frozen, so that training neither changes nor sends
+        them. None if the generator has no `Model` or `TorchModel`, or the run is of 0.2.0.
       external: Whether its samples were made elsewhere, and only scored here.
       personalised: Whether it is ranked in a table of its own, among those that sample on clients.
     """
@@ -94,6 +104,7 @@ class Result:
     parameters: int | None = None
     external: bool = False
     personalised: bool = False
+    frozen_parameters: int | None = None
 
     def history(self) -> list[RoundRecord]:
         """Reads `history.jsonl`.

@@ -140,6 +140,7 @@ class Generator:
       origin: The plug-in, if it is one.
       renamed_from: Its usual name, if `name` is one that the user chose for the row.
       when_private: For a unit of privacy, its settings with the defaults that hold under it.
+      sends_frozen: Whether its model's frozen weights travel, as they did in some stored runs.
     """
 
     name: str
@@ -154,6 +155,7 @@ class Generator:
     origin: Plugin | None = None
     renamed_from: str = ""
     when_private: Mapping[str, Mapping[str, Setting]] = dataclasses.field(default_factory=dict)
+    sends_frozen: bool = False
 
     def values(
         self, preset: str, dataset: str, overrides: Settings, traits: Sequence[str] = ()

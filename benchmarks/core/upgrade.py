@@ -42,10 +42,13 @@ IMPLIED: Settings = {
     "training.schedule": "linear",
     "training.rate_warmup": 0.0,
     "training.ema_decay": 0.0,
+    "training.precision": "float32",
     "training.server_steps": 6,
     "training.for_label": False,
     "training.form": "local_epoch",
     "training.sync_every": 0,
+    "training.strategy": "fedavg",
+    "penalty.strength": 0.01,
     "penalty.alpha": 0.01,
     "stages.compression": "none",
     "stages.compression_down": "same",
@@ -107,15 +110,18 @@ def side_settings(result: Result) -> list[str]:
 
 def generator(result: Result, row: Generator) -> Generator:
     """The row as it was when it made this run."""
+    if row.origin and row.model and result.frozen_parameters is None:
+        row = dataclasses.replace(row, sends_frozen=True)  # Its checkpoint is laid out so.
     if trained_by(result) != "0.1.0" or not row.model:
         return row
     if row.origin:
         return dataclasses.replace(row, model=_without_constraints(row.model))
     if result.benchmark in ("fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"):
         return row
+    from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
     from fedgenbench.models.conditional_vae import ConditionalVae
 
-    class SampledByClients(row.strategy):  # type: ignore[name-defined]
+    class SampledByClients(row.strategy or FedAvg):  # type: ignore[misc]
         personalised = property(lambda _: True, lambda *_: None)
 
     return dataclasses.replace(row, strategy=SampledByClients, model=ConditionalVae)

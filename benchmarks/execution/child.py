@@ -84,10 +84,11 @@ def call(function: Callable[[], T], ending: threading.Event | None = None) -> T:
             return value
 
 
-def replace_if_outdated() -> None:
-    """Ends this thread's child if a file that it has imported has been edited since it started."""
+def replace_if_outdated(purpose: object = None) -> None:
+    """Ends this thread's child if it served another `purpose`, or a file of its has been edited."""
+    earlier, _thread.purpose = getattr(_thread, "purpose", purpose), purpose
     with contextlib.suppress(LostError):
-        if hasattr(_thread, "child") and call(_is_outdated):
+        if hasattr(_thread, "child") and (purpose != earlier or call(_is_outdated)):
             del _thread.child
 
 

@@ -11,7 +11,7 @@ ENGINES = ("local", "ray")
 
 @dataclasses.dataclass(frozen=True)
 class Resources:
-    """The flags that change where and how fast runs are made, but never their numbers.
+    """The flags that change where and how fast runs are made, but on a CPU never their numbers.
 
     Attributes:
       workers: How many clients train at once in each process.
@@ -22,6 +22,7 @@ class Resources:
       ray_gpus: The GPUs, or the share of one, that Ray gives each process.
       timeout: The seconds after which a run is ended, and left as a failed row.
       tensorboard: Whether to write logs for TensorBoard.
+      for_torch: Whether PyTorch gets the GPUs, and TensorFlow none. It follows from the rows.
     """
 
     workers: int | None = None
@@ -32,6 +33,7 @@ class Resources:
     ray_gpus: float = 0.0
     timeout: float | None = None
     tensorboard: bool = False
+    for_torch: bool = False
 
     def __post_init__(self) -> None:
         if self.engine not in ENGINES:

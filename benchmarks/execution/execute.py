@@ -7,7 +7,7 @@ import math
 import signal
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress, provenance, results, streams
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.execution import memory
+from fedgenbench.benchmarks.execution import gpus, memory
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.metrics import quality
 from fedgenbench.benchmarks.privacy import guarantee, journal, own_data, release
@@ -25,14 +25,11 @@ from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.training.loop import STAGE, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
-from fedgenbench.data.errors import InputError
 from fedgenbench.federated.api.errors import DivergenceError
 from fedgenbench.federated.runtime import startup
-from fedgenbench.federated.runtime.context import Runtime, visible_gpus
+from fedgenbench.federated.runtime.context import Runtime, hide_gpus
 from fedgenbench.federated.runtime.pool import release_memory
 from fedgenbench.federated.runtime.process_group import ProcessGroup
-
-GPU_CURE = "Install the gpu extra and a driver, or ask for no GPU."
 
 
 class _Failure(NamedTuple):
@@ -41,17 +38,18 @@ class _Failure(NamedTuple):
     trace: str = ""
 
 
-def check_gpus(gpus: Sequence[int] | None) -> None:
-    visible = visible_gpus()
-    if missing := sorted(set(gpus or ()) - set(visible)):
-        seen = f"only {visible}" if visible else "no GPU"
-        raise InputError(f"--gpus names {missing}, but TensorFlow sees {seen}. {GPU_CURE}")
+def _runtime(
+    resources: Resources, workers: int | None, group: ProcessGroup | None = None
+) -> Runtime:
+    if resources.for_torch:
+        hide_gpus()
+    return gpus.runtime(resources, workers, group)
 
 
 def estimate_seconds(job: Job, folder: Path, resources: Resources) -> float | str:
     """How long training takes from scratch, or why that is unknown."""
     try:
-        with Runtime(resources.workers, resources.gpus) as runtime:
+        with _runtime(resources, resources.workers) as runtime:
             run = Run(job, folder, runtime)
             return registry.implementation(job.benchmark).estimate_seconds(run)
     except Exception as error:  # The run itself will fail, and leave a result that says so.
@@ -74,7 +72,7 @@ def _running(
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-        runtime = stack.enter_context(Runtime(workers, resources.gpus, group))
+        runtime = stack.enter_context(_runtime(resources, workers, group))
         yield Run(job, folder, runtime, journal.seed_of(job, folder))
 
 
@@ -126,12 +124,22 @@ def _attempt(run: Run, steps: Callable[[Benchmark, Run], object]) -> _Failure | 
     try:
         steps(registry.implementation(job.benchmark), run)
     except (DivergenceError, FloatingPointError) as cause:
-        return _Failure("diverged", f"{run.activity}: {cause}")
+        return _Failure("diverged", f"{run.activity}: {cause}{_losses_so_far(run)}")
     except error_format.PLUG_IN_ERRORS as cause:
         culprit = job.generator.origin and job.generator.origin.value
         text = error_format.describe(cause, job.plugin_files, culprit)
         return _Failure("failed", f"{run.activity}: {text}", traceback.format_exc())
     return None
+
+
+def _losses_so_far(run: Run) -> str:
+    """Those of the stage that was training. A private run's are not for showing."""
+    stage = run.activity.partition(", round")[0]
+    rounds = [r for r in run.history if r["stage"] == stage and isinstance(r.get("loss"), float)]
+    if run.job.privacy or not rounds:
+        return ""
+    losses = ", ".join(f"{record['loss']:.3g}" for record in rounds[-5:])
+    return f". The loss up to round {rounds[-1]['round']}: {losses}"
 
 
 def unattempted(job: Job, folder: Path, error: str) -> Result:
@@ -181,7 +189,7 @@ def _check_complete(run: Run) -> None:
 
 def _machines(runtime: Runtime) -> dict[str, Any]:
     return {
-        "device": ", ".join(device.strip("/") for device in runtime.devices),
+        "device": ", ".join(sorted(runtime.gpus_used)) or "CPU:0",
         "workers": runtime.pool.workers,
         "machines": runtime.process_group.count,
     }
@@ -249,5 +257,6 @@ def _result(run: Run, failure: _Failure | None, seconds: float) -> Result:
         sampled_by=run.sampled_by,
         personalised=run.personalised,
         parameters=run.parameters,
+        frozen_parameters=run.frozen_parameters,
         external=bool(job.external),
     )

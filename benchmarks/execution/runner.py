@@ -24,6 +24,7 @@ from fedgenbench.benchmarks.execution.engines.local import Engine
 from fedgenbench.benchmarks.execution.planning import AnyPath
 from fedgenbench.benchmarks.privacy import journal
 from fedgenbench.benchmarks.reporting.text import summary
+from fedgenbench.benchmarks.training.hyperparameters import in_torch
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
@@ -70,7 +71,7 @@ def run(
       data_dir: Where data sets are looked for and cached.
       output_dir: Each run gets a folder below it.
       workers: How many clients train at once; by default, one per core.
-      gpus: The GPUs that they are spread over; by default, all that TensorFlow sees.
+      gpus: The GPUs that they are spread over; by default, all that the model's framework sees.
       engine: `local`, or `ray` to divide each run's clients among processes on a cluster.
       processes: How many of those; by default, one for each node.
       ray_address: A running cluster; by default, a private one is started.
@@ -139,6 +140,8 @@ def run_jobs(
             from fedgenbench.benchmarks.privacy import accounts  # Too slow for --list.
 
             accounts.check(job, reuse.sources(job, job.folder(output)))
+    if pending:
+        resources = _with_gpus(planned, resources)
     engine = _open_engine(pending, output, resources, side_by_side)
     # Where runs share a machine, or nodes come and go, a death need not be the run's fault.
     tries = _TRIES if engine.slots > 1 or resources.engine == "ray" else 1
@@ -178,14 +181,22 @@ def _logged(job: Job, output: Path) -> contextlib.AbstractContextManager[None]:
     return tensorboard.following(folder, destination, pictures=not job.own_data)
 
 
+def _with_gpus(planned: Sequence[Job], resources: Resources) -> Resources:
+    from fedgenbench.benchmarks.execution import gpus  # It loads TensorFlow.
+
+    resources = gpus.assigned(planned, resources)
+    others = [job for job in planned if job.generator.model and not in_torch(job.generator.model)]
+    if resources.for_torch and others:
+        names = ", ".join(dict.fromkeys(job.generator.name for job in others))
+        progress.say(f"PyTorch gets this command's GPUs, so the CPU trains {names}.")
+    return resources
+
+
 def _open_engine(
     pending: Sequence[Job], output: Path, resources: Resources, side_by_side: bool
 ) -> Engine:
-    from fedgenbench.benchmarks.execution import execute
-
     if not pending:
         return Engine(resources)
-    execute.check_gpus(resources.gpus)
     if resources.processes and resources.engine == "local" and not side_by_side:
         raise InputError("--processes divides a run's clients, which needs --engine=ray.")
     for job in () if resources.ray_address else pending:

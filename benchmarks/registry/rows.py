@@ -16,6 +16,8 @@ YOUR_MODEL = "_your_model"
 """The entry for a user's model. Like all that start with `_`, it is no row."""
 
 _SUITE = Path(__file__).parents[1] / "suite"
+_FEDAVG = "averaging.fedavg:FedAvg"
+_ANY_AVERAGING = {"strategies": ("fedavg", "fedprox", "scaffold", "feddyn")}
 _SCOPES = "model", "training", "sampling", "stages", "privacy", "penalty", "masking"
 
 
@@ -52,6 +54,8 @@ def built_in(
 ) -> Generator:
     """`find` gives the class that an entry names, or a stand-in with its declarations."""
     entry = _read(benchmark.rows)[name]
+    if entry.get("strategy") == _FEDAVG:
+        entry = {key: entry[key] for key in entry.keys() - {"strategy"}} | _ANY_AVERAGING
     strategy = find(f"federated.algorithms.{entry['strategy']}") if "strategy" in entry else None
     model = find(f"models.{entry['trains']}") if "trains" in entry else None
     return assembled(benchmark, name, entry, strategy, model, find)
@@ -80,6 +84,8 @@ def assembled(
         declared["training.strategy"] = Setting(choices[0], "How it is trained.", choices=choices)
     for kind in model, strategy, *(find(hyperparameters.STRATEGIES[c]) for c in choices):
         declared |= hyperparameters.declared_by(kind) if kind else {}
+    if hyperparameters.in_torch(model):
+        declared |= hyperparameters.PRECISION
     units = getattr(strategy, "privacy_units", ())
     if units and benchmark.kind != "tables":
         declared |= hyperparameters.budget(benchmark.row_settings, units)

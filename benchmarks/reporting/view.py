@@ -93,6 +93,14 @@ def _count(value: float) -> str:
     return size(value).removesuffix("B").replace(" ", "")
 
 
+def _parameters(row: Row) -> Cell:
+    cell = _over_seeds(lambda run: run.parameters, _count)(row)
+    frozen = _over_seeds(lambda run: run.frozen_parameters, _count)(row)
+    if not (cell.mean and frozen.mean):
+        return cell
+    return Cell(cell.mean, cell.sd, f"{_count(cell.mean - frozen.mean)} + {frozen.text} frozen")
+
+
 def fields_of(board: Board, link: Link) -> dict[str, Field]:
     """Every column that the board could show, by name."""
     names = dict.fromkeys(name for run in board.runs for name in run.metrics)
@@ -109,12 +117,12 @@ def fields_of(board: Board, link: Link) -> dict[str, Field]:
         (TRANSFER, "transfer", link.seconds, progress.duration),
         (OWN_BYTES, "generator's", generator_bytes, size),
         ("core_seconds", "core-seconds", lambda run: run.timing.get("core_seconds"), _seconds),
-        ("parameters", "parameters", lambda run: run.parameters, _count),
     ]
     fields += [
         Field(name, heading, None, _over_seeds(of, show)) for name, heading, of, show in costs
     ]
     fields += [
+        Field("parameters", "parameters", None, _parameters),
         Field(SEEDS, SEEDS, None, lambda row: Cell(len(row.runs), None, str(len(row.runs)))),
         Field(
             SAMPLER, "sampled by", None, lambda row: Cell(None, None, row.sampled_by or NO_VALUE)

@@ -90,6 +90,7 @@ def score(inputs: Inputs) -> None:
     if not run.job.external and run.job.generator.generates:
         guarantee.check_sampling(run, inputs.trained)  # Before a metric can touch a client.
         run.parameters = inputs.trained.parameters()
+        run.frozen_parameters = inputs.trained.frozen_parameters()
     for function in {id(metric.score): metric.score for metric in metrics if metric.score}.values():
         names = [metric.name for metric in metrics if metric.score is function]
         _record(run, _user_scores(inputs, function, names))

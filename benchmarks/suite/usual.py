@@ -73,7 +73,9 @@ class Usual(BenchmarkSpec):
         parts = job.data.spec, job.settings, job.generator.model, self.weighted_mean
         clients = len(self.members(job)) if job.settings.get("training.cohort") else 0
         stored = bool(job.stored_in) or job.training_seed is not None
-        return Recipe(*parts, clients=clients, stored=stored)
+        return Recipe(
+            *parts, clients=clients, stored=stored, sends_frozen=job.generator.sends_frozen
+        )
 
     def data_to_train(self, job: Job, machine: ProcessGroup) -> Any:
         """The data without what `train` never reads on that machine; None if it may read all."""

@@ -1,5 +1,6 @@
 """The settings that generators share, and the checks that they fit together."""
 
+import functools
 import pkgutil
 from collections.abc import Mapping, Sequence, Set
 from typing import Any
@@ -51,6 +52,14 @@ _CONTROLS = scoped(
     rate_warmup=Setting(0.0, "The share of steps in which the rate rises.", minimum=0, maximum=0.9),
     ema_decay=Setting(0.0, "Of the moving average that is sampled.", minimum=0, maximum=0.9999),
 )
+PRECISION = scoped(
+    "training",
+    precision=Setting(
+        "float32", "bfloat16 is mixed precision, by autocast.", choices=("float32", "bfloat16")
+    ),
+)
+"""Only a `TorchModel` has it."""
+
 _CODECS = "none", "float16", "int8", "int4", "topk"
 _SERVERS = "sgd", "momentum", "nesterov", "adam", "yogi"
 _STAGES = scoped(
@@ -101,10 +110,20 @@ def imported(reference: str) -> Any:
 
 def strategy_of(generator: Generator, settings: Settings) -> Any:
     """Its `Protocol` subclass; the empty base class if it has none."""
-    chosen = STRATEGIES.get(
-        settings.get("training.strategy", ""), "federated.api.protocol:Protocol"
-    )
-    return generator.strategy or imported(chosen)
+    name = settings.get("training.strategy", "")
+    chosen = imported(STRATEGIES.get(name, "federated.api.protocol:Protocol"))
+    if generator.strategy and "training.strategy" in generator.settings:
+        return _on_top_of(generator.strategy, chosen)
+    return generator.strategy or chosen
+
+
+@functools.cache
+def _on_top_of(own: Any, chosen: Any) -> Any:
+    """A row's own additions to FedAvg, over another variant of it."""
+    if issubclass(own, chosen):
+        return own
+    members = {"settings": chosen.settings | own.settings, "__module__": own.__module__}
+    return type(own.__name__, (own, chosen), members)
 
 
 def full_name(name: str) -> str:
@@ -134,6 +153,10 @@ def budget(shared: Mapping[str, Setting], units: Sequence[str]) -> dict[str, Set
 def sampling_rule(default: str, *others: str) -> dict[str, Setting]:
     text = "The model's own sampler, or a density fitted to the codes of its training images."
     return scoped("sampling", rule=Setting(default, text, choices=(default, *others)))
+
+
+def in_torch(model: object) -> bool:
+    return getattr(model, "_in_torch", False)
 
 
 def has_latents(model: object) -> bool:
@@ -215,7 +238,7 @@ def check_private_training(generator: Generator, settings: Settings, given: Set[
     name = settings.get("training.strategy", generator.name)
     if by_dp_sgd(settings):
         staged = [name for name in _stages_in_use(settings) if name.startswith("stages.")]
-        other = [settings.get("training.strategy", "its own round")]
+        other = ["its own round" if generator.strategy else name]
         other *= strategy is not imported(STRATEGIES["fedavg"])
         plain = ", or privacy.private=false for no privacy" * ("privacy.private" in settings)
         if idle := [*staged, *sorted(given & {*_LOCAL_WORK}), *other]:

@@ -15,7 +15,7 @@ from fedgenbench.benchmarks.core import npz, progress, results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import RoundRecord
 from fedgenbench.benchmarks.core.settings import Settings
-from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.benchmarks.training.sampling import TrainedGenerator, try_untrained
 from fedgenbench.federated.api import shared_models
 from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
@@ -156,6 +156,7 @@ class Loop:
             self.core_seconds[stage] = earlier + sum(group.gather(cores.seconds))
             fields |= {"round": number, "server": state, "seconds": seconds}
             fields["core_seconds"] = self.core_seconds[stage]
+            fields["gpus"] = sorted(self.runtime.gpus_used)
             if self._folder and group.rank == 0:
                 path = checkpoint_path(self._folder, stage, snapshot)
                 npz.save(path, fields | {"history": self.history[first_record:]})
@@ -203,6 +204,7 @@ class Loop:
         progress.say(f"  {stage}: resuming after round {saved['round']}")
         population.restore(saved)
         self.history += saved["history"]
+        self.runtime.gpus_used.update(saved.get("gpus", ()))
         self.train_seconds += saved["seconds"]
         self.restored_seconds += saved["seconds"]
         return saved
@@ -244,6 +246,7 @@ class Run(Loop):
         self.sampled_by: str | None = None
         self.personalised = False
         self.parameters: int | None = None
+        self.frozen_parameters: int | None = None
         self.provenance: dict[str, Any] = {}
         self.guarantee: Callable[[], dict[str, Any] | None] = lambda: None  # Asked even on failure.
         self.spent_in_all: dict[str, Any] = {}  # By the data's releases, if this is one.
@@ -306,6 +309,9 @@ class Run(Loop):
         """`rounds` for the generator's stage."""
         if self.job.stored_in:  # Not even edited code may train it on.
             options["until"] = npz.load(checkpoint_path(self.folder, STAGE))["round"]
+        elif self.job.generator.origin:
+            self.activity = "sampling before training"
+            try_untrained(protocol, self.data.spec)
         state = self.rounds(STAGE, protocol, population, observe, **options)
         progress.say("  sampling and scoring")
         return TrainedGenerator(protocol, population, state)

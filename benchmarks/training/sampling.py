@@ -1,26 +1,33 @@
 """Draws synthetic data from a trained generator, and checks what it returns."""
 
+import contextlib
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+import tensorflow as tf
 import tree
 
 from fedgenbench.data.examples import DataSpec, Examples, ExportedImages, concatenate
 from fedgenbench.data.tables.schema import TableSpec
 from fedgenbench.federated.aggregators.aggregator import PRIVATE_BUFFERS
+from fedgenbench.federated.algorithms.averaging.custom import Averaging
 from fedgenbench.federated.algorithms.base import Strategy
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Client, Server, Tree, WatchedClient
 from fedgenbench.federated.api.errors import DivergenceError, InterfaceError
 from fedgenbench.federated.api.population import Population, TaskPopulation
 from fedgenbench.federated.api.protocol import Protocol
+from fedgenbench.models import sampling as rules
+from fedgenbench.models.base import apply_in_batches, draw_seed
 from fedgenbench.models.chunking import at_once, chunks
 
 T = TypeVar("T")
 _PARTS_AT_ONCE = 16
+_TRIED = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,6 +97,13 @@ class TrainedGenerator:
         users = range(len(self.population) if reads_state else 1)
         last = self.population.tasks - 1
         return int(max(self.map_users(lambda user: count(self.client(user, 0, last)), users)))
+
+    def frozen_parameters(self) -> int | None:
+        """How many of those are frozen, if the protocol trains a model that tells."""
+        if not (strategy := _strategy_of(self.protocol)) or strategy.trainer.factory.sends_frozen:
+            return None
+        model = strategy.trainer.factory.prototype
+        return sum(array.size for array in itertools.compress(model.initial_weights, model.frozen))
 
     def map_users(self, function: Callable[[int], T], users: Sequence[int]) -> list[T]:
         """`function(i)` for each i, in parallel, each on the machine that serves `users[i]`."""
@@ -197,6 +211,12 @@ class TrainedGenerator:
         return checked_images(method, images, len(labels), spec)
 
 
+def _strategy_of(protocol: Protocol) -> Strategy | None:
+    """What trains its model, if it has one."""
+    inner = protocol._fedavg if isinstance(protocol, Averaging) else protocol
+    return inner if isinstance(inner, Strategy) else None
+
+
 def checked_images(method: str, returned: Any, count: int, spec: DataSpec) -> np.ndarray:
     """Grey images may lack their last axis."""
     images, shape = np.asarray(returned), (count, *spec.shape)
@@ -213,7 +233,11 @@ def checked_images(method: str, returned: Any, count: int, spec: DataSpec) -> np
 def draw_rows(
     protocol: Protocol, state: Tree, spec: TableSpec, count: int, rng: np.random.Generator
 ) -> np.ndarray:
-    rows, shape = np.asarray(protocol.sample_rows(state, count, rng)), (count, len(spec.sizes))
+    return _checked_rows(protocol.sample_rows(state, count, rng), count, spec)
+
+
+def _checked_rows(returned: Any, count: int, spec: TableSpec) -> np.ndarray:
+    rows, shape = np.asarray(returned), (count, len(spec.sizes))
     if rows.shape != shape or rows.dtype.kind not in "iu":
         raise InterfaceError(
             "sample_rows",
@@ -223,6 +247,28 @@ def draw_rows(
     if (outside := ((rows < 0) | (rows >= spec.sizes)).any(axis=0)).any():
         raise InterfaceError("sample_rows", f"returned no code of {spec.names[outside.argmax()]}.")
     return rows.astype(np.int16)
+
+
+def try_untrained(protocol: Protocol, spec: Any) -> None:
+    """Draws from a model before it trains, so that a faulty sampler costs no training."""
+    method = "sample_rows" if isinstance(spec, TableSpec) else "sample"
+    own_sampler = not getattr(protocol, method).__module__.startswith("fedgenbench.")
+    if own_sampler or not (strategy := _strategy_of(protocol)):
+        return
+    factory, rng = strategy.trainer.factory, np.random.default_rng(0)
+    model = factory.with_weights(factory.prototype.initial_weights).model
+    if factory.tabular:
+        _checked_rows(model.sample_rows(_TRIED, tf.constant(draw_seed(rng))), _TRIED, spec)
+        return
+    labels = np.zeros(_TRIED, np.int32)
+    if strategy.sampling_rule == "model":
+        images = rules.sample(model, "model", None, labels, rng)
+    else:
+        blank = Examples.from_images(spec, np.zeros((_TRIED, *spec.shape)), labels)
+        codes = apply_in_batches(model.encode, blank, rng)
+        method, images = "decode", rules.decode(model, codes, labels)
+    with contextlib.suppress(DivergenceError):  # Many steps of a random network may overflow.
+        checked_images(method, images, _TRIED, spec)
 
 
 def even_counts(count: int, parts: int) -> list[int]:

@@ -44,6 +44,7 @@ class Recipe:
       client_size: The examples of a client, where all have equally many.
       clients: Their number, where a cohort's size depends on it.
       stored: Whether it rebuilds a trained run, which no check of its model may refuse any more.
+      sends_frozen: Whether frozen weights travel as buffers do.
     """
 
     spec: Any
@@ -54,6 +55,7 @@ class Recipe:
     client_size: int = 0
     clients: int = 0
     stored: bool = False
+    sends_frozen: bool = False
 
     fitted_at = CHECKPOINTS
 
@@ -108,10 +110,12 @@ class Recipe:
             factory = keras_factory(make_model, shape, checked=not self.stored)
             trainer: Trainer = KerasTrainer(factory, optimizer, work, kind._compiles_well)
         else:  # PyTorch is optional.
-            from fedgenbench.federated.client.torch_models import TorchInstance
+            from fedgenbench.federated.client.torch_models import TorchFactory
             from fedgenbench.federated.client.torch_trainer import TorchTrainer
 
-            trainer = TorchTrainer(ModelFactory(make_model, shape, TorchInstance), optimizer, work)
+            mixed = training.get("precision") == "bfloat16"
+            trainer = TorchTrainer(TorchFactory(make_model, shape, mixed), optimizer, work)
+        trainer.factory.sends_frozen = self.sends_frozen
         private = bool(self.clip_norm)
         if (private or trainer.factory.tabular) and not self.stored:
             probing.find_updated(trainer.factory, self.spec)

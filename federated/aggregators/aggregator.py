@@ -3,7 +3,7 @@
 Its optional stages are compression, client drop-out, privacy and a server optimiser. They act on
 the trainable weights, joined into one vector. Buffers, such as batch-norm statistics, are sent
 exactly and plainly averaged, because rounding, noise or momentum could make a variance negative.
-Under privacy they stay on the client, as local variables always do.
+Under privacy they stay on the client, as local variables always do. Frozen weights never travel.
 """
 
 import dataclasses
@@ -154,7 +154,7 @@ class Aggregator:
     def receive(
         self, client: Client, message: Tree, first: Weights, model: int = 0
     ) -> tuple[Weights, list[Weights]]:
-        """A message's weights and extras. Local variables start as in `first`, from the seed."""
+        """A message's weights and extras. What does not travel is as in `first`, from the seed."""
         (packet, buffers, others), codec = message, self.stages.down
         vector = codec.decode(packet, self._size).numpy()
         if codec.IS_SPARSE:
@@ -180,12 +180,12 @@ class Aggregator:
     def shared(self, weights: Weights) -> Weights:
         """The arrays that may travel, for a method that sends a model outside of a `round`."""
         pairs = zip(self.roles, weights, strict=True)
-        return [array for role, array in pairs if role is not Role.LOCAL]
+        return [array for role, array in pairs if role.travels]
 
     def with_shared(self, shared: Sequence[np.ndarray], first: Weights) -> Weights:
-        """The reverse of `shared`. The local arrays are those of `first`."""
+        """The reverse of `shared`. The other arrays are those of `first`."""
         arrays, pairs = iter(shared), zip(self.roles, first, strict=True)
-        return [array if role is Role.LOCAL else next(arrays) for role, array in pairs]
+        return [next(arrays) if role.travels else array for role, array in pairs]
 
     def sum(
         self, cohort: Federation, step: Callable[[Client, Tree], Upload], message: Tree = None

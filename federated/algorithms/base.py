@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,19 +57,42 @@ class Strategy(Protocol):
         return np.concatenate([model.sample_rows(n, tf.constant(draw_seed(rng))) for n in sizes])
 
     def log_metrics(self, federation: Federation, metrics: Sequence[AtClients]) -> None:
-        """Logs the round's mean losses and example count. This traffic is not charged."""
+        """Logs the round's mean losses and example count. This traffic is not charged.
+
+        Each client has its index, and its `ClientMetrics`.
+        """
         names = ["loss", *(f"loss/{term}" for term in self.trainer.terms)]
         like: exchanges.Arrays = [np.zeros(len(names), np.float32), np.zeros((), np.int64)]
+        diverged: dict[int, ClientMetrics] = {}
+
+        def summands(report: tuple[int, ClientMetrics]) -> exchanges.Arrays:
+            index, its = report
+            if not its.finite:
+                diverged[index] = its
+            return [its.summed_losses, its.examples]
+
         with federation._scoring():
-            totals = [ClientMetrics(*exchanges.total(part, like)) for part in metrics if len(part)]
-        examples = sum(int(total.examples) for total in totals)
-        summed = sum((total.summed_losses.astype(float) for total in totals), np.zeros(len(names)))
+            totals = [exchanges.total(part.map(summands), like) for part in metrics if len(part)]
+        examples = sum(int(count) for _, count in totals)
+        summed = sum((losses.astype(float) for losses, _ in totals), np.zeros(len(names)))
         means = summed / max(examples, 1)
         finite = np.isfinite(means[0])
         if not (finite or federation._population.is_private):  # Or one example could end the run.
-            raise DivergenceError(f"the training loss is {means[0]}")
+            parts = federation._population.runtime.process_group.gather(diverged)
+            where = self._where({index: its for part in parts for index, its in part.items()})
+            raise DivergenceError(f"the training loss is {means[0]}{where}")
         losses = dict(zip(names, means, strict=True)) if examples and finite else {}
         federation.log(**losses, examples=examples)
+
+    def _where(self, diverged: Mapping[int, ClientMetrics]) -> str:
+        """Of the clients whose loss is not finite, the one that got there in the fewest steps."""
+        if not diverged:  # Only their sum is too large.
+            return ""
+        index, its = min(diverged.items(), key=lambda pair: (pair[1].steps, pair[0]))
+        values = zip(self.trainer.terms, its.summed_losses[1:], strict=True)
+        terms = " and ".join(f"`{term}`" for term, value in values if not np.isfinite(value))
+        count = f" ({len(diverged)} clients diverged)" * (len(diverged) > 1)
+        return f", first on client {index} at its step {its.steps}{terms and ', in '}{terms}{count}"
 
     def estimate_seconds(self, sizes: Sequence[float], workers: int, task: int = 0) -> float:
         """Estimates one task's training time by timing a few steps. See `EstimatesSeconds`."""

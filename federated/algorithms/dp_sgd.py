@@ -87,8 +87,11 @@ class DpSgd(Strategy):
         trainer, cohort = self.trainer, federation.independent_cohort(self._participation)
         roles = trainer.factory.prototype.roles
         trained = [position for position, role in enumerate(roles) if role is Role.TRAINABLE]
+        sent = {p: a for p, a in enumerate(state["weights"]) if roles[p] is not Role.FROZEN}
 
-        def gradients(client: Client, weights: Weights) -> np.ndarray:
+        def gradients(client: Client, received: Weights) -> np.ndarray:
+            arrived = dict(zip(sent, received, strict=True))
+            weights = [arrived.get(p, frozen) for p, frozen in enumerate(state["weights"])]
             one_each = trainer.batches_at(client, client._poisson_sample(self._sampling)[:, None])
             # Otherwise a row's `progress`, and so its gradient, would depend on the other rows.
             one_each = one_each._replace(progress=one_each.progress[[1, 1]])
@@ -97,8 +100,9 @@ class DpSgd(Strategy):
             )
             return np.concatenate([total[position] for position in trained], axis=None)
 
-        summed = cohort.sum(gradients, state["weights"]) / self._clip_norm
-        self.log_metrics(federation, [cohort.clients().map(lambda c: c.state.pop("metrics"))])
+        summed = cohort.sum(gradients, list(sent.values())) / self._clip_norm
+        metrics = cohort.clients().map(lambda client: (client.index, client.state.pop("metrics")))
+        self.log_metrics(federation, [metrics])
         noisy = federation.ledger.find_step(_STEP).add_noise(summed, cohort.members)
         expected = self._sampling * state["rows"] * len(cohort) / len(federation)
         flat, zeros = (noisy * self._clip_norm / expected).astype("f"), trainer.factory.zeros

@@ -16,14 +16,20 @@ class Local(Strategy):
     personalised: bool | None = True
 
     def initial_state(self, federation: Federation) -> Tree:
+        self._start(federation)
+        return {}
+
+    def _start(self, federation: Federation) -> Weights:
         weights = self.trainer.factory.initial_weights(federation.rng)
         federation.run(lambda client, _: client.state.update(weights=weights))
-        return {}
+        return weights
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         metrics: dict[int, ClientMetrics] = {}
         federation.run(lambda client, _: metrics.update({client.index: self._train(client)}))
-        self.log_metrics(federation, [federation.clients().map(lambda c: metrics[c.index])])
+        self.log_metrics(
+            federation, [federation.clients().map(lambda c: (c.index, metrics[c.index]))]
+        )
         return state
 
     def _train(self, client: Client) -> ClientMetrics:
@@ -31,6 +37,8 @@ class Local(Strategy):
         # Taking them out frees the old arrays as soon as there are new ones.
         start = state.pop("weights"), state.pop(SCRATCH, None) or trainer.fresh_optimizer()
         update = trainer.update(*start, trainer.batches(client), self.penalty(client))
+        if not update.metrics.finite:  # The round ends in `log_metrics`, which says where.
+            return update.metrics
         state |= {"weights": update.weights, SCRATCH: update.optimizer}
         state |= with_moving_average(state, self.ema_decay)
         return update.metrics

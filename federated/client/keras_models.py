@@ -19,6 +19,7 @@ from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client import model_factory
 from fedgenbench.federated.client.model_factory import Gradients, Instance, ModelFactory, Weights
 from fedgenbench.models.base import Model
+from fedgenbench.models.common import Batch, TableBatch
 
 _SEEDED_METHODS = "loss", "sample", "sample_rows", "encode", "elbo", "log_likelihood"
 _OPTIMIZERS = tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer
@@ -28,10 +29,35 @@ _HIDDEN = (
 )
 
 
+class KerasFactory(ModelFactory):
+    """Unless it is `checked`, it accepts a model with training code of its own."""
+
+    def __init__(
+        self, make_model: Callable[[], Model], shape: Sequence[int], checked: bool = True
+    ) -> None:
+        super().__init__(make_model, shape)
+        self._checked = checked
+
+    def batch(self, inputs: Any, labels: Any, seed: Any, progress: Any) -> Batch | TableBatch:
+        labels, seed, progress = map(tf.convert_to_tensor, (labels, seed, progress))
+        if self.tabular:
+            return TableBatch(tf.cast(inputs, tf.int32), seed, progress)
+        return Batch(tf.cast(inputs, tf.float32) / 255, labels, seed, progress)
+
+    def _instance(self) -> Instance:
+        return KerasInstance(self._make_model, self._blank_batch(), self._checked)
+
+    def weights_of(self, model: Model) -> Weights:
+        """A model lists its variables by name, and the weights are in the order of creation."""
+        places = {id(v): place for place, v in enumerate(self.prototype.module.variables)}
+        variables = model.variables
+        return [np.array(variables[places[id(v)]]) for v in self.prototype.variables]
+
+
 def keras_factory(
     make_model: Callable[[], Model], shape: Sequence[int], checked: bool = True
 ) -> ModelFactory:
-    return ModelFactory(make_model, shape, functools.partial(KerasInstance, checked=checked))
+    return KerasFactory(make_model, shape, checked)
 
 
 class KerasInstance(Instance):
@@ -82,6 +108,11 @@ class KerasInstance(Instance):
     def _layers(self) -> list[tf.keras.layers.Layer]:
         return [part for part in self.model.submodules if isinstance(part, tf.keras.layers.Layer)]
 
+    def declared_frozen(self) -> list[tf.Variable]:
+        """The weights of layers that are not trainable."""
+        layers = (layer for layer in self._layers() if not layer.trainable)
+        return [variable for layer in layers for variable in tf.Module.variables.fget(layer)]
+
     def _seed_random_layers(self) -> None:
         """Dropout and noise layers draw from our generator. Keras has no public way to say so."""
         for layer in self._layers():
@@ -116,7 +147,7 @@ class KerasInstance(Instance):
         high, low = tf.unstack(tf.cast(seed, tf.int64), 2)
         self._random.state.assign(tf.stack([0, high, low]))  # Philox's counter, and its key.
 
-    def assign(self, weights: Weights, constrain: bool = True) -> None:
+    def assign(self, weights: Sequence[Any], constrain: bool = True) -> None:
         """Constraints apply again, since a server's optimiser or noise can break them."""
         for variable, value in zip(self.variables, weights, strict=True):
             variable.assign(value, read_value=False)

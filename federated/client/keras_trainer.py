@@ -9,9 +9,10 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
+from fedgenbench.federated.client import keras_optimizers
 from fedgenbench.federated.client.keras_models import GraphModel, blank_variable
+from fedgenbench.federated.client.keras_optimizers import StepInfo
 from fedgenbench.federated.client.model_factory import Gradients, Group, Weights
-from fedgenbench.federated.client.optimizers import StepInfo
 from fedgenbench.federated.client.trainer import (
     NO_PENALTY,
     ClientBatches,
@@ -83,12 +84,15 @@ class KerasTrainer(Trainer):
         batches: ClientBatches,
         penalty: QuadraticPenalty = NO_PENALTY,
     ) -> Update:
-        return self._call(self._trace_checked_update, list(weights), optimizer, batches, penalty)
+        update = self._call(self._trace_checked_update, list(weights), optimizer, batches, penalty)
+        return update._replace(weights=self.factory.prototype.with_frozen(update.weights, weights))
 
     def first_loss(self, weights: Weights, batches: ClientBatches) -> np.float32:
         return self._call(self._trace_first_loss, list(weights), batches)
 
-    def first_gradients(self, weights: Weights, batches: ClientBatches) -> Any:
+    def first_gradients(
+        self, weights: Weights, batches: ClientBatches
+    ) -> tuple[Weights, ClientMetrics]:
         return self._call(self.trace_gradients, list(weights), batches)
 
     def clipped_gradients(
@@ -149,7 +153,7 @@ class KerasTrainer(Trainer):
             variable = model.variables[position]
             if rule.shrinkage:
                 variable.assign_sub(info.rate * rule.shrinkage * variable, read_value=False)
-            rule.apply(variable, slots[position], slope, info)
+            keras_optimizers.apply(rule, variable, slots[position], slope, info)
             model.constrain(position)
 
     def trace_steps(
@@ -170,18 +174,16 @@ class KerasTrainer(Trainer):
         if self.jit_compile:
             with_slots = tf.function(with_slots, autograph=False, jit_compile=True)
 
-        def iterate(index: tf.Tensor, summed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def losses_at(index: tf.Tensor) -> tf.Tensor:
             batch = self._batch(batches, index)
             before = _progress(batches, index)
-            rate = self.optimizer.rate(batches.progress[0], before, batch.progress)
-            return index + 1, summed + with_slots(
-                batch, StepInfo(optimizer.steps + index + 1, rate)
-            )
+            rate = self.optimizer.rate(batches.progress[0], before, batch.progress, tf)
+            return with_slots(batch, StepInfo(optimizer.steps + index + 1, rate))
 
         @tf.function(autograph=False)
         def run() -> Update:
             tf.nest.map_structure(_assign, (variables, slots), (list(weights), optimizer.slots))
-            steps, losses = self._for_each_batch(iterate, batches)
+            steps, metrics = self._for_each_batch(losses_at, batches)
             trained, kept = tf.nest.map_structure(tf.convert_to_tensor, (variables, slots))
             # Arrays that no variable holds any more are handed to NumPy without a copy.
             for variable in tf.nest.flatten((variables, slots)):
@@ -189,13 +191,21 @@ class KerasTrainer(Trainer):
             count = tf.cast(tf.maximum(steps, 1), tf.float32)
             means = [tf.cast(total, tf.float32) / count for total in totals]
             state = OptimizerState(optimizer.steps + steps, kept)
-            return Update(trained, state, _metrics(losses, batches, steps), means)
+            return Update(trained, state, metrics, means)
 
         return run()
 
-    def _for_each_batch(self, iterate: Any, batches: ClientBatches) -> tuple[tf.Tensor, tf.Tensor]:
-        steps, start = tf.shape(batches.labels)[0], (0, tf.zeros(1 + len(self.terms)))
-        return tf.while_loop(lambda i, _: i < steps, iterate, start, parallel_iterations=1)
+    def _for_each_batch(
+        self, losses_at: Callable[[tf.Tensor], tf.Tensor], batches: ClientBatches
+    ) -> tuple[tf.Tensor, ClientMetrics]:
+        def iterate(index: tf.Tensor, summed: tf.Tensor, counted: tf.Tensor) -> Any:
+            counts = tf.math.is_finite(summed[0])
+            summed = tf.where(counts, summed + losses_at(index), summed)
+            return index + 1, summed, counted + tf.cast(counts, tf.int32)
+
+        steps, start = tf.shape(batches.labels)[0], (0, tf.zeros(1 + len(self.terms)), 0)
+        _, *sums = tf.while_loop(lambda i, *_: i < steps, iterate, start, parallel_iterations=1)
+        return steps, _metrics(sums[0], batches, steps)._replace(steps=sums[1])
 
     def _batch(self, batches: ClientBatches, index: tf.Tensor | int) -> Any:
         seed = tf.random.experimental.stateless_fold_in(batches.seed, index)
@@ -226,7 +236,7 @@ class KerasTrainer(Trainer):
     ) -> tuple[list[tf.Tensor], ClientMetrics]:
         model, totals = self.factory.prototype.in_graph(), list(map(blank_variable, weights))
 
-        def iterate(index: tf.Tensor, summed: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        def losses_at(index: tf.Tensor) -> tf.Tensor:
             # Every time, so that no batch leaves anything behind for the next one's gradient.
             tf.nest.map_structure(_assign, model.variables, list(weights))
             batch = self._batch(batches, index)
@@ -238,12 +248,12 @@ class KerasTrainer(Trainer):
                     totals[position].assign_add(gradient, read_value=False)
 
             tf.cond(tf.math.is_finite(length), add, lambda: None)
-            return index + 1, summed + losses
+            return losses
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], ClientMetrics]:
-            steps, losses = self._for_each_batch(iterate, batches)
-            return list(map(tf.convert_to_tensor, totals)), _metrics(losses, batches, steps)
+            metrics = self._for_each_batch(losses_at, batches)[1]
+            return list(map(tf.convert_to_tensor, totals)), metrics
 
         return run()
 
@@ -253,7 +263,7 @@ class KerasTrainer(Trainer):
         model = self.factory.prototype.in_graph()
         held = model.variables, tf.nest.map_structure(blank_variable, state.slots)
         before, after = (tf.cast((state.steps + n) / self.work.rounds, tf.float32) for n in (0, 1))
-        info = StepInfo(state.steps + 1, self.optimizer.rate(before, before, after))
+        info = StepInfo(state.steps + 1, self.optimizer.rate(before, before, after, tf))
 
         @tf.function(autograph=False)
         def run() -> tuple[list[tf.Tensor], OptimizerState]:
@@ -270,7 +280,8 @@ class KerasTrainer(Trainer):
 def propagate_nan(metrics: ClientMetrics, weights: Sequence[tf.Tensor]) -> ClientMetrics:
     """Makes the loss NaN if any weight is. ReLU can hide a NaN, and no server may see these."""
     sums = [tf.reduce_sum(array) for array in weights if array.dtype == tf.float32]
-    return metrics._replace(summed_losses=metrics.summed_losses + 0 * tf.add_n(sums))
+    total, terms = metrics.summed_losses[:1], metrics.summed_losses[1:]
+    return metrics._replace(summed_losses=tf.concat([total + 0 * tf.add_n(sums), terms], 0))
 
 
 def _assign(variable: tf.Variable, value: tf.Tensor) -> None:
@@ -285,4 +296,5 @@ def _progress(batches: ClientBatches, steps: tf.Tensor | int) -> tf.Tensor:
 
 def _metrics(losses: tf.Tensor, batches: ClientBatches, steps: tf.Tensor | int) -> ClientMetrics:
     size = tf.shape(batches.labels)[1]
-    return ClientMetrics(losses * tf.cast(size, tf.float32), tf.cast(steps * size, tf.int64))
+    examples = tf.cast(steps * size, tf.int64)
+    return ClientMetrics(losses * tf.cast(size, tf.float32), examples, tf.cast(steps, tf.int32))

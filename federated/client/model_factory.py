@@ -9,16 +9,15 @@ import itertools
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client.optimizers import OPTIMIZERS
 from fedgenbench.federated.privacy.snapshot import Snapshot
-from fedgenbench.models.base import Batch, TableBatch
+from fedgenbench.models.common import Batch, TableBatch
 
 Weights = list[np.ndarray]
 
@@ -28,7 +27,12 @@ Gradients = dict[int, Any]
 GLOBAL_RANDOMNESS = threading.RLock()
 """Keras's initialisers and all of PyTorch draw from generators that every thread shares."""
 
+ONLY_FLOAT32 = "must make every trainable variable float32."
 _TRAINING_METHODS = "train_step", "training_step", "configure_optimizers"
+_THAWED = (
+    "changes {}, which is frozen and so never sent. To have it averaged, do not freeze it, but "
+    "keep gradients from it. To have each client keep its own, list it in `local_variables`."
+)
 _SAY_IT_HERE = (
     "Define only `loss`. Choose optimisers with `defaults` (such as training.optimizer), and for "
     "each of the `variable_groups` with `group_optimizers`, `group_rates` and `group_every`."
@@ -41,7 +45,12 @@ class Role(enum.Enum):
     TRAINABLE = enum.auto()  # Its change is compressed, clipped and averaged.
     BUFFER = enum.auto()  # Such as batch-norm statistics. It is sent exactly, and averaged.
     LOCAL = enum.auto()  # It never leaves its client.
+    FROZEN = enum.auto()  # Everyone has it from the constructor, so it never travels.
     SERVER = enum.auto()  # The server trains it. It is sent down, compressed, and never up.
+
+    @property
+    def travels(self) -> bool:
+        return self not in (Role.LOCAL, Role.FROZEN)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,13 +74,21 @@ class Instance:
     initial_weights: Weights
     names: Sequence[str]  # For messages.
     trainable: Sequence[bool]
-    roles: Sequence[Role]
+    frozen: Sequence[bool]
+    roles: list[Role]
 
     groups: Mapping[str, Group]  # What each loss trains.
     terms: Sequence[str]  # The names of the loss's parts, which the history logs beside the total.
     updated: list[int]  # The positions of the weights that `loss` itself changes, such as counters.
+    as_built: Snapshot | None = None  # Under privacy, what it goes back to before each use.
 
-    def assign(self, weights: Weights) -> None:
+    def holding(self, weights: Sequence[Any]) -> Self:
+        if self.as_built:
+            self.as_built.restore_models()
+        self.assign(weights)
+        return self
+
+    def assign(self, weights: Sequence[Any]) -> None:
         raise NotImplementedError
 
     def read(self) -> Weights:
@@ -97,7 +114,7 @@ class Instance:
         if not any(trainable):
             raise ValueError(f"{type(model).__name__} has no trainable variable as an attribute.")
         if any(t and w.dtype != "f" for t, w in zip(trainable, self.initial_weights, strict=True)):
-            raise InterfaceError("__init__", "must make every trainable variable float32.")
+            raise InterfaceError("__init__", ONLY_FLOAT32)
         declared = model.variable_groups()
         _check_group_options(model, list(declared))
         self.groups = {
@@ -110,7 +127,7 @@ class Instance:
             for name, listed in declared.items()
         }
         _check_shared_weights(self.groups)
-        self.trainable = trainable
+        self.trainable, self.frozen = trainable, [False] * len(trainable)
         self.roles = [Role.TRAINABLE if trains else Role.BUFFER for trains in trainable]
         local, now = places("local_variables", model.local_variables()), self.read()
         self.updated = []
@@ -120,6 +137,40 @@ class Instance:
                 self.roles[position] = Role.LOCAL
             if not (trainable[position] or np.array_equal(first, now[position])):
                 self.updated.append(position)
+
+    def declared_frozen(self) -> Iterable[Any]:
+        """The variables that its author has frozen, in the framework's own way."""
+        raise NotImplementedError
+
+    def find_frozen(self, batch: Any) -> None:
+        """Leaves out those that `loss` changes itself, such as a moving average of the others."""
+        declared = set(map(id, self.declared_frozen()))
+        if not declared:
+            return
+        pairs = zip(self.trainable, self.initial_weights, strict=True)
+        self.assign(
+            start := [array + np.float32(0.01) if trains else array for trains, array in pairs]
+        )
+        listed = [id(variable) in declared for variable in self.variables]
+        self.run_loss(batch)
+        kept = map(_same, start, self.read())
+        self.assign(self.initial_weights)
+        self.frozen = [is_listed and same for is_listed, same in zip(listed, kept, strict=True)]
+        local = {id(variable) for variable in self.module.local_variables()}
+        for position, variable in enumerate(self.variables):
+            if self.frozen[position] and id(variable) not in local:
+                self.roles[position] = Role.FROZEN
+            elif listed[position] and not (self.frozen[position] or position in self.updated):
+                self.updated.append(position)
+
+    def with_frozen(self, trained: Sequence[Any], start: Weights) -> Weights:
+        """`trained`, with the frozen arrays of `start` in place of their copies."""
+        weights = list(trained)
+        for position in (p for p, role in enumerate(self.roles) if role is Role.FROZEN):
+            if not _same(weights[position], start[position]):
+                raise InterfaceError("loss", _THAWED.format(self.names[position]))
+            weights[position] = start[position]
+        return weights
 
     @property
     def learns_locally(self) -> bool:
@@ -142,6 +193,10 @@ class Instance:
                 shape = tuple(loss.shape)
                 raise InterfaceError("loss", f"must be a scalar, but has shape {shape}.")
         return losses
+
+
+def _same(one: np.ndarray, other: np.ndarray) -> bool:
+    return np.array_equal(one, other) or np.array_equal(one, other, equal_nan=True)
 
 
 def _check_group_options(model: Any, groups: Sequence[str]) -> None:
@@ -201,24 +256,20 @@ def refuse_training_code(model: Any, optimizers: Sequence[str]) -> None:
 class ModelFactory:
     """Builds instances of one model: for initial weights, for training and for inference.
 
+    Each framework has a subclass.
+
     Args:
       make_model: Returns a new model each time.
       shape: That of an example: the (height, width, channels) of an image, or a row's (columns,).
-      instance_type: Builds the model in its framework, given `make_model` and a first batch.
     """
 
     private = False  # Whether an instance forgets all that it has seen when it is given weights.
+    sends_frozen = False  # Whether frozen weights count as buffers.
 
-    def __init__(
-        self,
-        make_model: Callable[[], Any],
-        shape: Sequence[int],
-        instance_type: Callable[[Any, Any], Instance],
-    ) -> None:
+    def __init__(self, make_model: Callable[[], Any], shape: Sequence[int]) -> None:
         self.shape = tuple(shape)
         self.tabular = len(shape) == 1
         self._make_model = make_model
-        self._instance_type = instance_type
         self._thread = threading.local()
         # Building is slow, and an audit asks for the same weights hundreds of times.
         self._first_weights = functools.lru_cache(1)(lambda seed: self._built(seed).initial_weights)
@@ -226,18 +277,23 @@ class ModelFactory:
     def batch(self, inputs: Any, labels: Any, seed: Any, progress: Any) -> Batch | TableBatch:
         """What `loss` gets, from a table's codes or from pixels of 0 to 255."""
         if self.tabular:
-            return TableBatch(tf.cast(inputs, tf.int32), seed, progress)
-        return Batch(tf.cast(inputs, tf.float32) / 255, labels, seed, progress)
+            return TableBatch(inputs, seed, progress)
+        return Batch(inputs / np.float32(255), labels, seed, progress)
+
+    def _instance(self) -> Instance:
+        raise NotImplementedError
+
+    def _blank_batch(self) -> Batch | TableBatch:
+        zeros = np.zeros(2, np.int32)
+        return self.batch(np.zeros((2, *self.shape), np.uint8), zeros, zeros, np.float32(1))
 
     def build(self) -> Instance:
         """A new instance. All are alike, in their random constants too."""
         return self._built(building_seed(np.random.default_rng(0)))
 
     def _built(self, seed: int) -> Instance:
-        zeros = tf.zeros(2, tf.int32)
-        first = self.batch(tf.zeros((2, *self.shape), tf.uint8), zeros, zeros, tf.ones(()))
         with seeded_building(seed):
-            return self._instance_type(self._make_model, first)
+            return self._instance()
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         return copy.deepcopy(self._first_weights(building_seed(rng)))
@@ -245,12 +301,24 @@ class ModelFactory:
     @functools.cached_property
     def prototype(self) -> Any:
         """An instance that tells the model's structure, and is never given weights."""
-        return self.build()
+        model = self.build()
+        if not self.sends_frozen:
+            with seeded_building(0):
+                model.find_frozen(self._blank_batch())
+        return model
 
     @functools.cached_property
     def zeros(self) -> Weights:
         """Zeros in the shape of the weights."""
         return [np.zeros(array.shape, array.dtype) for array in self.prototype.initial_weights]
+
+    def model_of(self, weights: Weights) -> Any:
+        """A new object of the author's class, for the caller to keep."""
+        return self.build().holding(weights).module
+
+    def weights_of(self, model: Any) -> Weights:
+        """The reverse of `model_of`."""
+        raise NotImplementedError
 
     def make_private(self) -> None:
         """An instance serves many examples, clients and the server, and must carry nothing over."""
@@ -259,12 +327,12 @@ class ModelFactory:
     def with_weights(self, weights: Weights) -> Any:
         """This thread's instance, holding `weights` until the thread's next call."""
         if not hasattr(self._thread, "instance"):
-            self._thread.instance = built = self.build()
-            self._thread.as_built = self.private and Snapshot(built.module, built.variables)
-        if self._thread.as_built:
-            self._thread.as_built.restore_models()
-        self._thread.instance.assign(weights)
-        return self._thread.instance
+            self._thread.instance = self._reusable(self.build())
+        return self._thread.instance.holding(weights)
+
+    def _reusable(self, built: Any) -> Any:
+        built.as_built = Snapshot(built.module, built.variables) if self.private else None
+        return built
 
 
 def building_seed(rng: np.random.Generator) -> int:
@@ -274,23 +342,26 @@ def building_seed(rng: np.random.Generator) -> int:
 @contextlib.contextmanager
 def seeded_building(seed: int) -> Iterator[None]:
     """Seeds what initialisers draw from, and then gives the caller's random state back."""
-    with seeded_torch(seed):
-        python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-        tf.keras.utils.set_random_seed(seed)
-        try:
-            yield
-        finally:
-            tf.random.set_seed(None)
-            random.setstate(python_state)
-            np.random.set_state(numpy_state)  # noqa: NPY002
+    with seeded_torch(seed), contextlib.ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        if tf := sys.modules.get("tensorflow"):
+            tf.keras.utils.set_random_seed(seed)
+            restore.callback(tf.random.set_seed, None)
+        yield
 
 
 @contextlib.contextmanager
-def seeded_torch(seed: int) -> Iterator[None]:
+def seeded_torch(seed: int, device: Any = None) -> Iterator[None]:
     """The same for PyTorch alone, if it is in use. Other threads wait at such a block."""
     with GLOBAL_RANDOMNESS, contextlib.ExitStack() as restore:
         if torch := sys.modules.get("torch"):
-            generator = torch.default_generator
-            restore.callback(generator.set_state, generator.get_state())
-            generator.manual_seed(seed)
+            generators = [torch.default_generator]
+            if device and device.type == "cuda":
+                generators.append(torch.cuda.default_generators[device.index])
+            for generator in generators:
+                restore.callback(generator.set_state, generator.get_state())
+                generator.manual_seed(seed)
         yield

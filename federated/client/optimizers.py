@@ -1,20 +1,11 @@
-"""Client optimisers, on TensorFlow's fused in-place kernels."""
+"""The clients' update rules and their schedule. Each framework's trainer carries them out."""
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-import tensorflow as tf
-
-Slots = Sequence[tf.Variable]
-
-
-class StepInfo(NamedTuple):
-    """The number of a step, from 1, and its learning rate."""
-
-    step: tf.Tensor
-    rate: tf.Tensor
+import numpy as np
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,15 +22,18 @@ class Optimizer:
     clip_norm: float = 0.0  # If not 0, the longest that a group's gradient may be, as one vector.
     SLOTS: ClassVar[int] = 0
 
-    def rate(self, before_round: Any, before_step: Any, after_step: Any) -> Any:
-        """The learning rate of a step, given the fractions of training done at these points."""
+    def rate(self, before_round: Any, before_step: Any, after_step: Any, ops: Any = np) -> Any:
+        """The learning rate of a step, given the fractions of training done at these points.
+
+        `ops` is NumPy, or inside a graph TensorFlow.
+        """
         rate = self.learning_rate
         if self.cosine:
-            done = tf.maximum(0.0, (before_step - self.warmup) / (1 - self.warmup))
-            rate = rate * (1 + tf.cos(math.pi * done)) / 2
+            done = ops.maximum(0.0, (before_step - self.warmup) / (1 - self.warmup))
+            rate = rate * (1 + ops.cos(math.pi * done)) / 2
         elif self.decay:
-            rate = rate * tf.minimum(1.0, (1 - before_round) / self.decay)
-        return rate * tf.minimum(1.0, after_step / self.warmup) if self.warmup else rate
+            rate = rate * ops.minimum(1.0, (1 - before_round) / self.decay)
+        return rate * ops.minimum(1.0, after_step / self.warmup) if self.warmup else rate
 
     def with_rule(self, name: str) -> "Optimizer":
         """The same settings under the rule of this name, if one is named."""
@@ -49,37 +43,15 @@ class Optimizer:
     def shrinkage(self) -> float:
         return self.weight_decay
 
-    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
-        """Updates `weight` and its slots."""
-        raise NotImplementedError
-
 
 class Sgd(Optimizer):
-    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
-        tf.raw_ops.ResourceApplyGradientDescent(var=weight.handle, alpha=info.rate, delta=gradient)
+    """Plain gradient descent."""
 
 
 class Adam(Optimizer):
     """Kingma and Ba (2015), with epsilon 1e-8."""
 
     SLOTS = 2
-
-    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
-        betas = self.beta1, self.beta2
-        first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
-        tf.raw_ops.ResourceApplyAdam(
-            var=weight.handle,
-            m=slots[0].handle,
-            v=slots[1].handle,
-            beta1_power=first,
-            beta2_power=second,
-            lr=info.rate,
-            beta1=betas[0],
-            beta2=betas[1],
-            # The kernel adds epsilon before correcting the bias; this undoes that.
-            epsilon=1e-8 * tf.sqrt(1 - second),
-            grad=gradient,
-        )
 
 
 class AdamW(Adam):
@@ -91,13 +63,9 @@ class AdamW(Adam):
 
 
 class RmsProp(Optimizer):
-    """With Keras's constants: a decay of 0.9, and epsilon 1e-7 under the root."""
+    """With the constants of the model's framework."""
 
     SLOTS = 1
-
-    def apply(self, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo) -> None:
-        square = slots[0].assign(0.9 * slots[0] + 0.1 * tf.square(gradient))
-        weight.assign_sub(info.rate * gradient * tf.math.rsqrt(square + 1e-7), read_value=False)
 
 
 OPTIMIZERS: Mapping[str, type[Optimizer]] = {

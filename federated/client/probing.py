@@ -4,7 +4,6 @@ import contextlib
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from fedgenbench.federated.client.keras_models import KerasInstance
 from fedgenbench.federated.client.model_factory import Instance, ModelFactory, seeded_building
@@ -59,4 +58,4 @@ def _random_batch(factory: ModelFactory, spec: Any, seed: int) -> Any:
     else:
         inputs = 255 * rng.integers(2, size=shape) if spec.binary else rng.integers(256, size=shape)
         labels = rng.integers(max(spec.classes, 1), size=_SIZE)
-    return factory.batch(inputs, tf.constant(labels, tf.int32), tf.zeros(2, tf.int32), tf.ones(()))
+    return factory.batch(inputs, labels.astype(np.int32), np.zeros(2, np.int32), np.float32(1))

@@ -1,5 +1,6 @@
 """Trains a `TorchModel`. Its weights enter and leave as arrays, which TFF then carries."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -10,7 +11,15 @@ from torch.optim.adam import adam
 
 from fedgenbench.federated.client import optimizers
 from fedgenbench.federated.client.model_factory import Gradients, Group, Weights
-from fedgenbench.federated.client.torch_models import as_seed, as_tensor, channels_first
+from fedgenbench.federated.client.torch_models import (
+    CPU,
+    TorchFactory,
+    as_array,
+    as_seed,
+    as_tensor,
+    as_view,
+    channels_first,
+)
 from fedgenbench.federated.client.trainer import (
     NO_PENALTY,
     ClientBatches,
@@ -20,10 +29,12 @@ from fedgenbench.federated.client.trainer import (
     Trainer,
     Update,
 )
-from fedgenbench.models.base import Batch, TableBatch
+from fedgenbench.models.common import Batch, TableBatch
 
 
 class TorchTrainer(Trainer):
+    factory: TorchFactory
+
     def update(
         self,
         weights: Weights,
@@ -31,42 +42,73 @@ class TorchTrainer(Trainer):
         batches: ClientBatches,
         penalty: QuadraticPenalty = NO_PENALTY,
     ) -> Update:
-        instance = self.factory.with_weights(weights)
-        variables = instance.variables
-        slots = [list(map(as_tensor, arrays)) for arrays in optimizer.slots]
-        penalty = QuadraticPenalty(*(list(map(as_tensor, part)) for part in penalty))
-        totals = [torch.zeros(v.shape) for v in variables] if self.track_gradients else []
-        summed, steps, turns = np.zeros(1 + len(self.terms), "f"), int(optimizer.steps), self.turns
-        for batch, rate in self._each(batches):
-            steps += 1
-            for number, (every, names) in enumerate(turns):
-                if steps % every:
-                    continue
-                seeded = batch._replace(seed=as_seed([batch.seed, number])) if number else batch
-                losses, gradients = instance.loss_and_gradients(seeded, names)
-                summed += 0 if number else losses
-                for position in gradients if totals else ():
-                    totals[position] += every * gradients[position]
-                with torch.no_grad():
-                    gradients = penalty.added_to(gradients, variables)
-                    for group in (self.groups[name] for name in names):
-                        self._step(variables, slots, gradients, group, steps // every, rate)
-        means = [total.numpy() / np.float32(max(1, len(batches.labels))) for total in totals]
-        return Update(instance.read(), _state(steps, slots), _metrics(summed, batches), means)
+        steps, turns = int(optimizer.steps), self.turns
+        with self.factory.on_device(weights) as instance:
+            variables, device = instance.variables, instance.device
+            slots = [[as_tensor(array, device) for array in held] for held in optimizer.slots]
+            penalty = QuadraticPenalty(*(self._of_trainable(part, device) for part in penalty))
+            logged = []
+            totals: Gradients = {}
+            for batch, rate in self._each(batches, device):
+                steps += 1
+                for number, (every, names) in enumerate(turns):
+                    if steps % every:
+                        continue
+                    seeded = batch._replace(seed=as_seed([batch.seed, number])) if number else batch
+                    losses, gradients = instance.loss_and_gradients(seeded, names)
+                    if not number:
+                        logged.append(losses)
+                    if self.track_gradients:
+                        _add(totals, gradients, every)
+                    with torch.no_grad():
+                        gradients = penalty.added_to(gradients, variables)
+                        for group in (self.groups[name] for name in names):
+                            self._step(variables, slots, gradients, group, steps // every, rate)
+            trained, state = instance.read(), _state(steps, slots)
+        means = (
+            self._as_weights(totals, max(1, len(batches.labels))) if self.track_gradients else []
+        )
+        trained = self.factory.prototype.with_frozen(trained, weights)
+        metrics = self._metrics(logged, batches)
+        learnt = itertools.compress(trained, self.factory.prototype.trainable)
+        if not all(np.isfinite(array).all() for array in learnt):  # The last step can do that.
+            metrics.summed_losses[0] = np.nan
+        return Update(trained, state, metrics, means)
 
-    def _each(self, batches: ClientBatches) -> Iterator[tuple[Any, float]]:
+    def _metrics(self, logged: list[torch.Tensor], batches: ClientBatches) -> ClientMetrics:
+        losses = (
+            as_array(torch.stack(logged)) if logged else np.zeros((0, 1 + len(self.terms)), "f")
+        )
+        steps = next((n for n, x in enumerate(losses[:, 0], 1) if not np.isfinite(x)), len(losses))
+        summed = losses[:steps].sum(axis=0) * np.float32(batches.labels.shape[1])
+        return ClientMetrics(summed, np.int64(batches.labels.size), np.int32(steps))
+
+    def _of_trainable(self, arrays: Sequence[Any], device: torch.device) -> list[Any]:
+        pairs = zip(self.factory.prototype.trainable, arrays, strict=bool(arrays))
+        return [as_tensor(array, device) if trains else None for trains, array in pairs]
+
+    def _as_weights(self, totals: Gradients, count: int = 1) -> Weights:
+        """Their means, and zeros for the weights without a gradient."""
+        return [
+            as_array(totals[position] / count) if position in totals else zeros
+            for position, zeros in enumerate(self.factory.zeros)
+        ]
+
+    def _each(self, batches: ClientBatches, device: torch.device) -> Iterator[tuple[Any, float]]:
         """Each batch, and the learning rate of its step."""
         count, (start, end) = len(batches.labels), batches.progress
         done = np.linspace(start, end, count + 1, dtype=np.float32)
         rates = np.broadcast_to(self.optimizer.rate(done[0], done[:-1], done[1:]), count)
         seeds = np.random.default_rng(batches.seed).integers(2**32, size=count).tolist()
-        for index, inputs in enumerate(batches.inputs):
+        # All at once, since a GPU must finish its work before each copy.
+        inputs, labels = as_view(batches.inputs).to(device), as_tensor(batches.labels, device)
+        for index in range(count):
             rest = seeds[index], float(done[index + 1])
             if self.factory.tabular:
-                yield TableBatch(as_tensor(inputs), *rest), float(rates[index])
+                yield TableBatch(inputs[index].long(), *rest), float(rates[index])
             else:
-                images = channels_first(as_tensor(inputs / np.float32(255)))
-                yield Batch(images, as_tensor(batches.labels[index]), *rest), float(rates[index])
+                images = channels_first(inputs[index] / 255)
+                yield Batch(images, labels[index], *rest), float(rates[index])
 
     def _step(
         self,
@@ -84,12 +126,13 @@ class TorchTrainer(Trainer):
             return
         if rule.clip_norm:
             scale = rule.clip_norm / max(_length(slopes), rule.clip_norm)
-            slopes = [slope * scale for slope in slopes]
-        for weight in weights if rule.shrinkage else ():
-            weight.mul_(1 - rate * rule.shrinkage)
+            slopes = torch._foreach_mul(slopes, scale)
+        if rule.shrinkage:
+            torch._foreach_mul_(weights, 1 - rate * rule.shrinkage)
         if isinstance(rule, optimizers.Adam):
             first, second = ([slots[p][moment] for p in positions] for moment in (0, 1))
-            counts = list(torch.full([len(positions)], number - 1.0))
+            device = weights[0].device
+            counts = list(torch.full([len(positions)], number - 1.0, device=device))
             # The fused kernel takes a gradient to be laid out like its weight.
             slopes = [
                 g if g.stride() == w.stride() else torch.empty_like(w).copy_(g)
@@ -97,7 +140,7 @@ class TorchTrainer(Trainer):
             ]
             options: Any = {"amsgrad": False, "maximize": False, "weight_decay": 0, "eps": 1e-8}
             options |= {"beta1": rule.beta1, "beta2": rule.beta2, "lr": rate}
-            fused = all(weight.is_contiguous() for weight in weights)
+            fused = device.type in ("cpu", "cuda") and all(w.is_contiguous() for w in weights)
             adam(weights, slopes, first, second, [], counts, fused=fused, foreach=False, **options)
             return
         for position, weight, slope in zip(positions, weights, slopes, strict=True):
@@ -107,43 +150,60 @@ class TorchTrainer(Trainer):
             weight.sub_(slope, alpha=rate)
 
     def first_loss(self, weights: Weights, batches: ClientBatches) -> np.float32:
-        batch, _ = next(self._each(batches))
-        return self.factory.with_weights(weights).loss_and_gradients(batch)[0][0]
+        with self.factory.on_device(weights) as instance:
+            batch, _ = next(self._each(batches, instance.device))
+            return as_array(instance.loss_and_gradients(batch)[0])[0]
+
+    def first_gradients(
+        self, weights: Weights, batches: ClientBatches
+    ) -> tuple[Weights, ClientMetrics]:
+        with self.factory.on_device(weights) as instance:
+            batch, _ = next(self._each(batches, instance.device))
+            losses, gradients = instance.loss_and_gradients(batch, tuple(self.groups))
+        first = batches._replace(labels=batches.labels[:1])
+        return self._as_weights(gradients), self._metrics([losses], first)
 
     def clipped_gradients(
         self, weights: Weights, batches: ClientBatches, norm: float
     ) -> tuple[Weights, ClientMetrics]:
-        totals, summed = list(map(np.zeros_like, weights)), np.zeros(1 + len(self.terms), "f")
-        for batch, _ in self._each(batches):
-            # Every time, so that no batch leaves anything behind for the next one's gradient.
-            losses, gradients = self.factory.with_weights(weights).loss_and_gradients(batch)
-            summed += losses
-            length = _length(gradients.values())
-            for position, slope in gradients.items() if math.isfinite(length) else ():
-                totals[position] += (slope * (norm / max(length, norm))).numpy()
-        return totals, _metrics(summed, batches)
+        totals: Gradients = {}
+        with self.factory.on_device(weights) as instance:
+            start = [variable.detach().clone() for variable in instance.variables]
+            logged = []
+            for batch, _ in self._each(batches, instance.device):
+                # Every time, so that no batch leaves anything behind for the next one's gradient.
+                losses, gradients = instance.holding(start).loss_and_gradients(batch)
+                logged.append(losses)
+                if math.isfinite(length := _length(gradients.values())):
+                    _add(totals, gradients, norm / max(length, norm))
+        return self._as_weights(totals), self._metrics(logged, batches)
 
     def descend(
         self, weights: Weights, optimizer: OptimizerState, gradients: Weights
     ) -> tuple[Weights, OptimizerState]:
-        variables, steps = [torch.tensor(array) for array in weights], int(optimizer.steps)
+        """On the CPU: moving the weights and their slots would cost more than this one step."""
+        variables, steps = self._of_trainable(weights, CPU), int(optimizer.steps)
         slots = [list(map(as_tensor, arrays)) for arrays in optimizer.slots]
         before, after = (np.float32((steps + n) / self.work.rounds) for n in (0, 1))
         rate = float(self.optimizer.rate(before, before, after))
-        slopes = dict(enumerate(map(as_tensor, gradients)))
+        slopes = dict(enumerate(self._of_trainable(gradients, CPU)))
         for group in self.groups.values():
             self._step(variables, slots, slopes, group, steps + 1, rate)
-        return [variable.numpy() for variable in variables], _state(steps + 1, slots)
+        pairs = zip(variables, weights, strict=True)
+        return [old if new is None else new.numpy() for new, old in pairs], _state(steps + 1, slots)
+
+
+def _add(totals: Gradients, gradients: Gradients, factor: float) -> None:
+    for position in gradients.keys() - totals.keys():
+        totals[position] = torch.zeros_like(gradients[position])
+    scaled = torch._foreach_mul(list(gradients.values()), factor)
+    torch._foreach_add_([totals[position] for position in gradients], scaled)
 
 
 def _length(gradients: Iterable[torch.Tensor]) -> float:
-    return float(torch.linalg.vector_norm(torch.stack([g.norm() for g in gradients])))
+    return float(torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients)))))
 
 
 def _state(steps: int, slots: Sequence[Sequence[torch.Tensor]]) -> OptimizerState:
-    return OptimizerState(np.int32(steps), [[slot.numpy() for slot in held] for held in slots])
-
-
-def _metrics(summed: np.ndarray, batches: ClientBatches) -> ClientMetrics:
-    labels = batches.labels
-    return ClientMetrics(summed * np.float32(labels.shape[1]), np.int64(labels.size))
+    arrays = [[slot.cpu().numpy() for slot in held] for held in slots]
+    return OptimizerState(np.int32(steps), arrays)

@@ -2,16 +2,18 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from fedgenbench.federated.api.client import Client
-from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.model_factory import Gradients, Group, ModelFactory, Weights
 from fedgenbench.federated.client.optimizers import Optimizer
-from fedgenbench.models.base import draw_seed
+from fedgenbench.models.common import draw_seed
+
+if TYPE_CHECKING:  # It imports TensorFlow, which PyTorch's trainer does without.
+    from fedgenbench.federated.api.federation import Federation
 
 
 class ClientBatches(NamedTuple):
@@ -30,10 +32,19 @@ class OptimizerState(NamedTuple):
 
 
 class ClientMetrics(NamedTuple):
-    """A client's training metrics for one round, which can be summed over clients."""
+    """A client's training metrics for one round. Its losses and steps end at the first NaN."""
 
     summed_losses: Any  # Over examples: the total loss, and then each of its named terms.
     examples: Any
+    steps: Any
+
+    @property
+    def finite(self) -> bool:
+        return bool(np.isfinite(self.summed_losses[0]))
+
+    def then(self, later: "ClientMetrics") -> "ClientMetrics":
+        both = ClientMetrics(*map(np.add, self, later))
+        return both if self.finite else self._replace(examples=both.examples)
 
 
 class Update(NamedTuple):
@@ -102,6 +113,12 @@ class Trainer:
         """The loss on the first batch."""
         raise NotImplementedError
 
+    def first_gradients(
+        self, weights: Weights, batches: ClientBatches
+    ) -> tuple[Weights, ClientMetrics]:
+        """The gradient on the first batch, which is zero for weights that do not train."""
+        raise NotImplementedError
+
     def clipped_gradients(
         self, weights: Weights, batches: ClientBatches, norm: float
     ) -> tuple[Weights, ClientMetrics]:
@@ -162,7 +179,7 @@ class Trainer:
         )
 
     def update_on_server(
-        self, weights: Weights, optimizer: Any, steps: int, classes: int, federation: Federation
+        self, weights: Weights, optimizer: Any, steps: int, classes: int, federation: "Federation"
     ) -> Update:
         """The server has no data: its batches are black, with labels of all classes alike."""
         size = steps, self.work.batch_size

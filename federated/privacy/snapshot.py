@@ -14,12 +14,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 _PLAIN = bool, int, float, complex, str, bytes, np.generic, type(None)
 # Their objects hold caches, locks and models for each thread, and nothing of a plug-in's.
 _LIBRARIES = {"fedgenbench", "keras", "logging", "tensorflow", "tensorflow_federated", "threading"}
-_OPTIMIZERS = tf.keras.optimizers.Optimizer, tf.keras.optimizers.legacy.Optimizer
 
 
 class _Place(NamedTuple):
@@ -73,20 +71,32 @@ class Snapshot:
                 place.write(place.saved)
         for variable in (v for each in self._optimizers for v in each.variables()):
             if id(variable) not in self._seen:  # Keras makes its moments at the first step.
-                variable.assign(tf.zeros_like(variable))
+                variable.assign(np.zeros_like(variable))
 
     def _keep(self, name: str, read: Callable[[], Any], write: Any = None) -> None:
         now = read()
         self._places.append(_Place(name, read, write, now.copy()))
 
+    def _keep_tensor(self, name: str, tensor: Any, in_model: bool) -> None:
+        """By its bytes, since NumPy can neither view a GPU's memory nor hold bfloat16."""
+        torch = sys.modules["torch"]
+
+        def read() -> np.ndarray:
+            return tensor.cpu().contiguous().flatten().view(torch.uint8).numpy()
+
+        def write(saved: np.ndarray) -> None:
+            tensor.data.copy_(torch.from_numpy(saved).view(tensor.dtype).view(tensor.shape))
+
+        self._keep(name, read, in_model and write)
+
     def _visit(self, name: str, value: Any, in_model: bool) -> Iterator[tuple[str, Any, bool]]:
         """Records the places in `value`, and yields the objects that it holds."""
-        torch = sys.modules.get("torch")
-        if isinstance(value, tf.Variable):
+        tf, torch = sys.modules.get("tensorflow"), sys.modules.get("torch")
+        if tf and isinstance(value, tf.Variable):
             self._keep(name, lambda: np.array(value), value.assign)
         elif torch and isinstance(value, torch.Tensor):
             with contextlib.suppress(RuntimeError, TypeError, ValueError):  # Sparse, or lazy.
-                yield name, value.detach().numpy(), in_model
+                self._keep_tensor(name, value.detach(), in_model)
             if in_model and value.is_leaf:
                 self._keep(name, lambda: [value.grad], lambda old: setattr(value, "grad", *old))
         elif isinstance(value, np.ndarray):
@@ -103,11 +113,11 @@ class Snapshot:
             yield from ((name, part, in_model) for part in value)
         elif isinstance(value, types.FunctionType | types.MethodType | functools.partial | type):
             yield from ((label, part, False) for label, part in self._of_code(value))
-        elif isinstance(value, _OPTIMIZERS):
+        elif tf and isinstance(value, (tf.optimizers.Optimizer, tf.optimizers.legacy.Optimizer)):
             self._optimizers.append(value)
             yield from ((name, variable, True) for variable in value.variables())
         else:
-            if isinstance(value, tf.Module):
+            if tf and isinstance(value, tf.Module):
                 with contextlib.suppress(ValueError):  # If it is not built yet.
                     parts = *value.variables, *value.submodules, getattr(value, "optimizer", None)
                     yield from ((name, part, True) for part in parts)
@@ -159,9 +169,9 @@ def package_of(value: Any) -> str:
 
 
 def _is_model(value: Any) -> bool:
-    torch = sys.modules.get("torch")
+    tf, torch = sys.modules.get("tensorflow"), sys.modules.get("torch")
     kinds = (torch.nn.Module, torch.nn.Parameter, torch.optim.Optimizer) if torch else ()
-    return isinstance(value, (tf.Module, *kinds))
+    return isinstance(value, (tf.Module, *kinds) if tf else kinds)
 
 
 def _same(one: Any, other: Any) -> bool:

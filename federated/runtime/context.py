@@ -15,10 +15,17 @@ from fedgenbench.federated.runtime.execution import Execution, Program
 from fedgenbench.federated.runtime.meter import Meter
 from fedgenbench.federated.runtime.pool import Pool, available_cores
 from fedgenbench.federated.runtime.process_group import ProcessGroup
+from fedgenbench.federated.runtime.torch_devices import TorchDevices
 
 
 def visible_gpus() -> list[int]:
     return list(range(len(tf.config.get_visible_devices("GPU"))))
+
+
+def hide_gpus() -> None:
+    """For good. It is too late if TensorFlow has run anything, and then it only stays off them."""
+    with contextlib.suppress(RuntimeError):
+        tf.config.set_visible_devices([], "GPU")
 
 
 class Runtime(tff_tree.SyncContext):
@@ -31,6 +38,7 @@ class Runtime(tff_tree.SyncContext):
       workers: How many clients compute at once; by default, one per core.
       gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
       process_group: The machines among which the clients are divided; by default, only this one.
+      torch_devices: Those that a PyTorch model is spread over; by default it stays on the CPU.
     """
 
     def __init__(
@@ -38,10 +46,13 @@ class Runtime(tff_tree.SyncContext):
         workers: int | None = None,
         gpus: Sequence[int] | None = None,
         process_group: ProcessGroup | None = None,
+        torch_devices: Sequence[str] = (),
     ) -> None:
         self.process_group = process_group or ProcessGroup()
         self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
+        self.gpus_used = {device.strip("/") for device in self.devices}
         self.devices = self.devices or ["/CPU:0"]
+        self._torch_devices = TorchDevices(torch_devices, self.gpus_used)
         self.pool = Pool(workers or available_cores(), self.devices, self._prepare_thread)
         self.meter = Meter()
         self._reader = tff_tree.TreeReader()
@@ -67,6 +78,7 @@ class Runtime(tff_tree.SyncContext):
         self._cleanup.enter_context(tff_tree.install(self))
         self._cleanup.enter_context(threadpoolctl.threadpool_limits(1))
         self._cleanup.enter_context(tf.device(self.devices[0]))
+        self._cleanup.enter_context(self._torch_devices)
         return self
 
     def __exit__(self, kind: type | None, *exception: object) -> None:

@@ -24,7 +24,7 @@ class Engine:
 
     def __init__(self, resources: Resources, slots: int = 1) -> None:
         self.resources, self.slots, self.ending = resources, slots, threading.Event()
-        child.replace_if_outdated()
+        child.replace_if_outdated(resources.for_torch)
 
     def run(self, job: Job, folder: Path) -> Result:
         """Runs or resumes `job` in `folder`, which the caller has locked."""
@@ -32,7 +32,9 @@ class Engine:
 
         asked = self.resources
         share = max(1, available_cores() // self.slots) if self.slots > 1 else None
-        each = Resources(asked.workers or share, asked.gpus, timeout=asked.timeout)
+        each = Resources(
+            asked.workers or share, asked.gpus, timeout=asked.timeout, for_torch=asked.for_torch
+        )
         return self.call(execute.execute, job, folder, each)
 
     def call(self, function: Callable[..., T], job: Job, *arguments: Any) -> T:

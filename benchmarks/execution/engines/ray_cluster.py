@@ -15,7 +15,7 @@ from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result
-from fedgenbench.benchmarks.execution import child, execute
+from fedgenbench.benchmarks.execution import child, execute, gpus
 from fedgenbench.benchmarks.execution.child import LostError
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.execution.engines import ray_session, ray_worker
@@ -47,11 +47,11 @@ def _cause(error: Exception) -> str:
     return f"its worker died ({str(error).strip().splitlines()[-1][:200]})"
 
 
-def shares(gpus: float, each: float) -> float:
+def shares(count: float, each: float) -> float:
     """How many processes a node's GPUs serve. Ray never spreads one share over two of them."""
     if not each:
         return math.inf
-    return gpus // each if each >= 1 else int(gpus) * int(1 / each + 1e-9)
+    return count // each if each >= 1 else int(count) * int(1 / each + 1e-9)
 
 
 def _jobs_for(job: Job, count: int) -> tuple[list[Any], bool]:
@@ -87,11 +87,9 @@ class RayCluster(Engine):
             stack.callback(self.interrupt)
             if resources.ray_gpus:
                 self._idle.put(group := self._borrow())
-                if not all(ray.get([worker.sees_gpu.remote() for worker in group.workers])):
-                    raise InputError(
-                        "--ray_gpus asks for GPUs, but TensorFlow sees none on a worker. "
-                        f"{execute.GPU_CURE}"
-                    )
+                to_torch = resources.for_torch
+                if not all(ray.get([w.sees_gpu.remote(to_torch) for w in group.workers])):
+                    raise gpus.refusal("--ray_gpus asks for GPUs", to_torch, "none on a worker")
             self._session = stack.pop_all()
 
     def _layout(self) -> tuple[int, int]:
@@ -153,7 +151,8 @@ class RayCluster(Engine):
         try:
             ray.get([worker.prepare.remote(contents) for worker in workers])
             jobs, only_train = _jobs_for(job, len(workers))
-            asked, count = Resources(cores, timeout=timeout), len(workers)
+            asked = Resources(cores, timeout=timeout, for_torch=self.resources.for_torch)
+            count = len(workers)
             running = [
                 worker.run.remote(jobs[rank], asked, rendezvous, rank, count, only_train)
                 for rank, worker in enumerate(workers)

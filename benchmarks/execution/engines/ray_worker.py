@@ -125,11 +125,11 @@ class Worker:
             result = execute.execute(job, self._folder, resources, process_group)
         return {} if (self._folder / "result.json").exists() else str(result.error)
 
-    def sees_gpu(self) -> bool:
+    def sees_gpu(self, to_torch: bool) -> bool:
         frameworks.require_tensorflow()
-        from fedgenbench.federated.runtime.context import visible_gpus
+        from fedgenbench.benchmarks.execution import gpus
 
-        return bool(visible_gpus())
+        return bool(gpus.visible(to_torch))
 
     def poll(self) -> tuple[list[str], Files]:
         """The progress messages and the files since the last call."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
@@ -18,7 +19,7 @@ from fedgenbench.federated.api.client import Client, Tree
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.federated.client.model_factory import Role, Weights
+from fedgenbench.federated.client.model_factory import Role, Weights, building_seed
 from fedgenbench.federated.client.trainer import QuadraticPenalty
 
 
@@ -82,7 +83,8 @@ class Averaging(Protocol):
         """
         weights = [np.asarray(array) for array in self.initial_weights(federation.rng)]
         self._aggregator(weights).spend_budget(federation, self.rounds * federation.tasks)
-        return self._aggregator(weights).initial_state(weights)
+        aggregator = self._aggregator(weights)
+        return _with_frozen_checked(aggregator.initial_state(weights), aggregator)
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         """Runs a round of FedAvg.
@@ -122,6 +124,7 @@ class Averaging(Protocol):
             return Upload(weights, trained)
 
         aggregator = self._aggregator(state["weights"])
+        state = _with_frozen_checked(state, aggregator)
         with contextlib.ExitStack() as stack:
             confined = step
             if aggregator.stages.private:
@@ -156,6 +159,32 @@ class Averaging(Protocol):
         pull = ([np.float32(proximal)] * len(start), start) if proximal else ([], [])
         penalty = QuadraticPenalty(*pull, [np.asarray(a, np.float32) for a in correction])
         return self._strategy("round").train_client(client, start, penalty)
+
+    def model_of(self, weights: Sequence[np.ndarray], rng: np.random.Generator) -> Any:
+        """Makes a model of some weights, for the server to sample from or to train.
+
+        Args:
+          weights: Such as `state["weights"]`.
+          rng: `federation.rng`. It seeds PyTorch's random functions for the code that follows.
+
+        Returns:
+          A new instance of the class that it `trains`, on the CPU.
+        """
+        model = self._strategy("model_of").trainer.factory.model_of(list(weights))
+        if torch := sys.modules.get("torch"):
+            torch.manual_seed(building_seed(rng))
+        return model
+
+    def weights_of(self, model: Any) -> list[np.ndarray]:
+        """Reads a model's weights back.
+
+        Args:
+          model: One that `model_of` has made, on any device.
+
+        Returns:
+          Copies, in the order of `state["weights"]`.
+        """
+        return self._strategy("weights_of").trainer.factory.weights_of(model)
 
     def publish(self, state: Tree) -> Tree:
         """Gives `sample` the weights.
@@ -205,3 +234,16 @@ class Averaging(Protocol):
           That model, or None if there is none.
         """
         return self._fedavg and self._fedavg.model(published, client)
+
+
+def _with_frozen_checked(state: Tree, aggregator: Aggregator) -> Tree:
+    """Clients read frozen weights from the state, where a change would reach them for free."""
+    pairs = zip(aggregator.roles, state["weights"], strict=True)
+    sizes = np.array([np.abs(a).sum(dtype=float) for role, a in pairs if role is Role.FROZEN])
+    kept = {"frozen": sizes} | state["aggregator"]
+    if not np.allclose(sizes, kept["frozen"], rtol=1e-6):
+        raise InterfaceError(
+            "round",
+            "changes frozen weights, which are never sent. Do not freeze what the server changes.",
+        )
+    return state | {"aggregator": kept} if sizes.size else state

@@ -71,7 +71,8 @@ class FedAvg(Strategy):
         zeros, roles = trainer.factory.zeros, trainer.factory.prototype.roles
         self.aggregator = Aggregator(zeros, roles, self.stages, participation, weighted)
         self._keeps_optimizer = participation >= _STATEFUL_PARTICIPATION
-        plain = self.stages == Stages() and Role.LOCAL not in roles and self._keeps_optimizer
+        all_travel = all(role.travels for role in roles)
+        plain = self.stages == Stages() and all_travel and self._keeps_optimizer
         self.fused = trainer.TRACEABLE and plain and not self._needs_all_sizes
         self.personalised = self._reads_clients(trainer.factory.prototype)
 
@@ -118,7 +119,7 @@ class FedAvg(Strategy):
             clients.map(self.trainer.batches),
         )
         cohort.keep(SCRATCH, scratch)
-        return state, metrics
+        return state, clients.map(lambda client, its: (client.index, its), metrics)
 
     def _aggregated(self, state: Tree, federation: Federation) -> tuple[Tree, AtClients]:
         def update(client: Client, weights: Weights, extras: Sequence[Weights]) -> Upload:
@@ -148,10 +149,12 @@ class FedAvg(Strategy):
         scratch, trainer = scratch_of(client), self.trainer
         optimizer = scratch.pop("optimizer", None) or trainer.fresh_optimizer()
         update = trainer.update(weights, optimizer, trainer.batches(client), _as_float32(penalty))
-        earlier = scratch.get("metrics", (np.float32(0), 0))
+        earlier = scratch.get("metrics", self._no_metrics)
         if self._keeps_optimizer:
             scratch["optimizer"] = update.optimizer
-        scratch["metrics"] = ClientMetrics(*map(np.add, earlier, update.metrics))
+        scratch["metrics"] = earlier.then(update.metrics)
+        if not (update.metrics.finite or self.stages.private):
+            return update._replace(weights=weights)  # `log_metrics` ends the round, and says where.
         return update
 
     def train_client(
@@ -161,8 +164,12 @@ class FedAvg(Strategy):
 
     def take_metrics(self, cohort: Federation) -> AtClients:
         """Those of all local training since they were last taken."""
-        none = ClientMetrics(np.zeros(1 + len(self.trainer.terms), np.float32), np.int64(0))
-        return cohort.clients().map(lambda client: scratch_of(client).pop("metrics", none))
+        none = self._no_metrics
+        return cohort.clients().map(lambda c: (c.index, scratch_of(c).pop("metrics", none)))
+
+    @property
+    def _no_metrics(self) -> ClientMetrics:
+        return ClientMetrics(np.zeros(1 + len(self.trainer.terms), "f"), np.int64(0), np.int32(0))
 
     def publish(self, state: Tree) -> Tree:
         return served_weights(state)

@@ -189,7 +189,7 @@ class FedWeit(Strategy):
         )
         federation.keep("trained", trained.map(lambda *both: both, optimizers))
         federation.run(self._after_training)
-        return metrics
+        return clients.map(lambda client, its: (client.index, its), metrics)
 
     def _validation_size(self, client: Client) -> int:
         return max(1, len(client.examples) // _VALIDATION_DIVISOR) if self._on_plateau else 0

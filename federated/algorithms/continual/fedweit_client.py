@@ -15,10 +15,11 @@ import tensorflow_federated as tff
 from scipy import special, stats
 
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
+from fedgenbench.federated.client import keras_optimizers
 from fedgenbench.federated.client.keras_models import blank_variable
+from fedgenbench.federated.client.keras_optimizers import StepInfo
 from fedgenbench.federated.client.keras_trainer import KerasTrainer, propagate_nan, type_of
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
-from fedgenbench.federated.client.optimizers import StepInfo
 from fedgenbench.federated.client.trainer import ClientBatches, OptimizerState, Trainer
 from fedgenbench.models.base import Batch
 from fedgenbench.models.decomposition import Given, Penalty, TrainableParts, compose
@@ -166,7 +167,7 @@ def training(
             info = info._replace(rate=lr_scale * info.rate)
             for variable, kept, gradient in zip(trainable, slots, gradients, strict=True):
                 if gradient is not None:
-                    trainer.optimizer.apply(variable, kept, gradient, info)
+                    keras_optimizers.apply(trainer.optimizer, variable, kept, gradient, info)
             return losses
 
         trainable = [*flat_parts, *(variables[index] for index in layout.rest)]

@@ -29,11 +29,14 @@ class Ensemble(Local):
         super().__init__(trainer, **options)
         self._classes, self._participation = classes, participation
         roles = trainer.factory.prototype.roles
-        self._sent = [position for position, role in enumerate(roles) if role is not Role.LOCAL]
+        self._sent = [position for position, role in enumerate(roles) if role.travels]
+        self._frozen = [position for position, role in enumerate(roles) if role is Role.FROZEN]
 
     def initial_state(self, federation: Federation) -> Tree:
         cohort = federation.random_cohort(self._participation)
-        return super().initial_state(cohort) | {"members": np.array(cohort.members)}
+        first = self._start(cohort)
+        frozen = {"frozen": [first[position] for position in self._frozen]} if self._frozen else {}
+        return {"members": np.array(cohort.members), **frozen}
 
     def round(self, state: Tree, federation: Federation) -> Tree:
         cohort = federation.cohort(state["members"])
@@ -51,8 +54,12 @@ class Ensemble(Local):
         return state | {"models": list(models), "counts": np.array(counts)}
 
     def weights(self, published: Tree, client: Client) -> Weights:
-        """All that the server has received."""
-        return [array for model in published["models"] for array in model]
+        """All that the server has received, and the frozen weights that those models share."""
+        return [
+            array
+            for model in (*published["models"], published.get("frozen", ()))
+            for array in model
+        ]
 
     def model(self, published: Tree, client: Client) -> None:
         return None
@@ -64,17 +71,18 @@ class Ensemble(Local):
         makers = client.rng.multinomial(1, (counts / counts.sum(axis=0)).T[labels]).argmax(axis=1)
         images = np.zeros((len(labels), *self.trainer.factory.shape), np.float32)
         for maker in np.unique(makers):
-            model, its = self._model_of(published["models"][maker]), makers == maker
+            model, its = self._model_of(published, maker), makers == maker
             drawn = sampling.sample(model, "model", None, labels[its], client.rng)
             images[its] = drawn.reshape(-1, *images.shape[1:])
         if self.trainer.factory.prototype.learns_locally and np.isnan(images).any():
             raise InterfaceError("sample", "needs `local_variables`, which never reach the server.")
         return images
 
-    def _model_of(self, received: Weights) -> Any:
+    def _model_of(self, published: Tree, maker: int) -> Any:
         """What was not sent is NaN, so that a sampler which needs it cannot go unnoticed."""
         first = self.trainer.factory.prototype.initial_weights
         weights = [np.full_like(array, np.nan) if array.dtype == "f" else array for array in first]
-        for position, array in zip(self._sent, received, strict=True):
+        held = *published["models"][maker], *published.get("frozen", ())
+        for position, array in zip(self._sent + self._frozen, held, strict=True):
             weights[position] = array
         return self.trainer.factory.with_weights(weights).model

@@ -1,5 +1,6 @@
 """Each algorithm against its equations, worked in NumPy."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -182,9 +183,20 @@ def test_the_servers_variate_stays_the_weighted_mean_of_all_clients(runtime, kin
 
 @pytest.mark.slow
 @pytest.mark.parametrize("strategy", [Local, FedAvg])
-def test_an_exploding_loss_is_a_divergence(runtime, strategy):
-    with pytest.raises(DivergenceError):
-        toys.play(runtime, strategy(toys.trainer(Sgd(1e20))), toys.clients())
+def test_a_divergence_names_its_client_step_and_term(runtime, strategy):
+    class Explodes(toys.Regression):
+        """Client 2 alone has label 7, and its logarithm fails at the second of three steps."""
+
+        def loss(self, batch):
+            late = tf.cast((batch.progress > 0.2) & (batch.labels[0] == 7), tf.float32)
+            terms = {"error": super().loss(batch), "log": tf.math.log(1 - 2 * late) * self.bias}
+            return terms | {"loss": tf.add_n([*terms.values()])}
+
+    clients = toys.clients()
+    clients[2].labels[:] = 7
+    trainer = dataclasses.replace(toys.trainer(), factory=keras_factory(Explodes, toys.SPEC.shape))
+    with pytest.raises(DivergenceError, match=r"nan, first on client 2 at its step 2, in `log`$"):
+        toys.play(runtime, strategy(trainer), clients)
 
 
 def test_first_weights_follow_the_seed_and_leave_global_randomness_alone():

@@ -11,7 +11,6 @@ from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
-from fedgenbench.federated.client.model_factory import ModelFactory
 from fedgenbench.federated.client.optimizers import Sgd
 from fedgenbench.federated.privacy.budget import Budget
 from fedgenbench.federated.privacy.ledger import Ledger
@@ -43,7 +42,7 @@ def keras_trainer(work):
 
 def torch_trainer(work):
     torch = import_torch()
-    from fedgenbench.federated.client.torch_models import TorchInstance
+    from fedgenbench.federated.client.torch_models import TorchFactory
     from fedgenbench.federated.client.torch_trainer import TorchTrainer
     from fedgenbench.models.torch_base import TorchModel
 
@@ -51,13 +50,14 @@ def torch_trainer(work):
         def __init__(self):
             super().__init__()
             self.centre = torch.nn.Parameter(torch.zeros(2))
+            self.base = torch.nn.Parameter(torch.ones(50), requires_grad=False)
             self.register_buffer("seen", torch.tensor(0))
 
         def loss(self, batch):
             self.seen = self.seen + batch.rows.max().sign()
-            return self.seen * 0.5 * (self.centre - batch.rows).square().sum()
+            return self.base[0] * self.seen * 0.5 * (self.centre - batch.rows).square().sum()
 
-    return TorchTrainer(ModelFactory(TorchMean, (2,), TorchInstance), Sgd(1.0), work)
+    return TorchTrainer(TorchFactory(TorchMean, (2,)), Sgd(1.0), work)
 
 
 class KnownNoise:
@@ -79,6 +79,7 @@ def test_a_step_follows_the_rows_clipped_gradients_and_the_noise(runtime, make):
     clipped = np.sum([[0, 0], [1.2, 1.6], [2, 0], [1, 0], [0, 2]], axis=0)
     noise = 2.0 * population.ledger.entries[0]["scale"] * np.array([1, -1])
     np.testing.assert_allclose(state["weights"][0], (clipped - noise) / 5, rtol=1e-5)
+    assert runtime.meter.take()["training"].down <= 3 * (2 * 4 + 8)  # No frozen weight goes down.
 
 
 class Annealed(Mean):

@@ -12,7 +12,6 @@ from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
-from fedgenbench.federated.client.model_factory import ModelFactory
 from fedgenbench.federated.client.optimizers import Adam, AdamW, RmsProp, Sgd
 from fedgenbench.federated.runtime.context import Runtime
 from tests.federated import toys
@@ -21,7 +20,7 @@ from tests.optional import import_torch
 torch = import_torch()
 nn = torch.nn
 
-from fedgenbench.federated.client.torch_models import TorchInstance  # noqa: E402
+from fedgenbench.federated.client.torch_models import TorchFactory  # noqa: E402
 from fedgenbench.federated.client.torch_trainer import TorchTrainer  # noqa: E402
 from fedgenbench.models.base import Batch  # noqa: E402
 from fedgenbench.models.torch_base import TorchModel  # noqa: E402
@@ -30,7 +29,7 @@ COLOUR = DataSpec((4, 5, 3), classes=2, binary=False)
 
 
 def trainer_of(kind, optimizer, spec=COLOUR, batch_size=4):
-    factory = ModelFactory(kind, spec.shape, TorchInstance)
+    factory = TorchFactory(kind, spec.shape)
     return TorchTrainer(factory, optimizer, ClientWork(3, batch_size, 3))
 
 
@@ -75,7 +74,7 @@ def test_one_client_gives_the_weights_of_a_plain_loop(runtime, ours, theirs):
     for array, tensor in zip(last, tensors, strict=True):
         np.testing.assert_allclose(array, tensor.detach(), atol=1e-5)
     assert last[-1] == 9  # Batch normalisation's counter, which never travels.
-    floats = sum(tensor.numel() for tensor in tensors[:-1])
+    floats = sum(tensor.numel() for tensor in tensors[2:-1])  # Nor does the frozen layer.
     assert runtime.meter.take()["training"].down == 3 * 4 * floats
 
 
