@@ -126,7 +126,7 @@ def resources(options: flags.FlagValues) -> Resources:
 
 def resource_flags(options: flags.FlagValues) -> dict[str, Any]:
     gpus = None if options.gpus is None else whole_numbers("gpus", options.gpus)
-    names = (field.name for field in dataclasses.fields(Resources) if field.name in options)
+    names = (field.name for field in dataclasses.fields(Resources) if hasattr(options, field.name))
     return {name: getattr(options, name) for name in names} | {"gpus": gpus}
 
 
