@@ -115,6 +115,17 @@ def concatenate(parts: Sequence[Examples]) -> Examples:
     return Examples(parts[0].spec, rows, np.concatenate([part.labels for part in parts]))
 
 
+def without(everything: Sequence[Examples], used: Sequence[Examples]) -> Examples:
+    """The images of `everything` that are in none of the `used`."""
+    known = {hash(row.tobytes()) for part in used for row in part.packed}
+    return concatenate(
+        [
+            part[np.array([hash(row.tobytes()) not in known for row in part.packed], bool)]
+            for part in everything
+        ]
+    )
+
+
 class Joined:
     """Sets of examples as one, in any `order`. Only what indexing picks is ever copied."""
 

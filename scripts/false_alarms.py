@@ -2,11 +2,14 @@
 
   python -m scripts.false_alarms
   python -m scripts.false_alarms flaim:adult --seeds=500
+  python -m scripts.false_alarms custom_images:digits --generator=federated_gmm,fedavg_vae
 
 Each benchmark deals its clients as for validation, and its test data stands in for the samples of a
-perfect generator. Each seed takes another random half of all three sets.
+perfect generator. Each seed takes another random half of all three sets. With --generator,
+those rows are trained instead, and get all the checks that a plug-in gets in a run.
 """
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -20,7 +23,7 @@ from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.core import frameworks
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.execution import planning
-from fedgenbench.data.examples import Examples
+from fedgenbench.data.examples import Examples, without
 
 _CASES = (
     "custom_images:digits",
@@ -42,7 +45,20 @@ _DISGUISES: dict[str, Callable[[np.ndarray, np.random.Generator], np.ndarray]] =
     "a third masked": lambda images, rng: (
         images * (np.indices(images.shape)[1] > images.shape[1] / 3)
     ),
+    "three strips": lambda images, rng: np.concatenate(
+        [rng.permutation(strip) for strip in np.array_split(images, 3, axis=1)], axis=1
+    ),
+    "blended in pairs": lambda images, rng: (images + rng.permutation(images)) / 2,
+    "warped by a pixel": lambda images, rng: np.array([_warped(image, rng) for image in images]),
 }
+
+
+def _warped(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    places = np.indices(image.shape).astype(float)
+    for axis in places[:2]:
+        field = ndimage.gaussian_filter(rng.normal(size=image.shape[:2]), 4)
+        axis += (field / field.std())[..., None]
+    return ndimage.map_coordinates(image, places, order=0, mode="nearest")
 
 
 def _job(case: str, split: str, data_dir: str | None) -> Job:
@@ -61,18 +77,23 @@ def _measure(case: str, seeds: int, data_dir: str | None) -> None:
     benchmark = registry.implementation(job.benchmark)
     real, fresh = benchmark.real_parts(job), benchmark.real_parts(_job(case, "test", data_dir))[1]
 
-    def scored(parts: Parts, rng: np.random.Generator) -> tuple[Any, bool]:
+    unused = benchmark.unused_images(job)  # These may include the test data.
+
+    def scored(parts: Parts, rng: np.random.Generator, unused: Any = None) -> tuple[Any, bool]:
         run = Run(job, Path(), runtime)
         run.guarantee = lambda: _CLAIM
         membership.score(run=run, parts=parts, rng=rng)
-        return memorisation.score(run=run, parts=parts, rng=rng)["memorisation"], bool(run.flags)
+        score = memorisation.score(run=run, parts=parts, rng=rng)["memorisation"]
+        if isinstance(fresh[0], Examples):
+            memorisation.check_disguises(run=run, parts=parts, unused=unused, rng=rng)
+        return score, bool(run.flags)
 
     def trial(seed: int) -> tuple[Any, bool]:
         rng = np.random.default_rng(seed)
         samples, *sides = ([some(p, len(p) // 2, rng) for p in side] for side in (fresh, *real))
         if seed % 2:  # A generator that has collapsed to about 20 examples.
             samples = [part[np.arange(len(part)) % -(-20 // len(samples))] for part in samples]
-        return scored(Parts(samples, *sides), rng)
+        return scored(Parts(samples, *sides), rng, unused and without([unused], samples))
 
     def copied(part: Any, disguise: Callable[..., np.ndarray], rng: np.random.Generator) -> Any:
         part = some(part, 1000 // len(fresh), rng)
@@ -95,15 +116,49 @@ def _measure(case: str, seeds: int, data_dir: str | None) -> None:
             print(f"  copies, {name}: {score:.2f}{', flagged' * caught}", flush=True)
 
 
+def _check_row(case: str, name: str, preset: str, data_dir: str | None) -> None:
+    from fedgenbench.benchmarks.metrics import memorisation
+    from fedgenbench.benchmarks.suite import learning
+    from fedgenbench.benchmarks.training import uploads
+    from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
+    from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+    from fedgenbench.federated.runtime.context import Runtime
+
+    board, _, dataset = case.partition(":")
+    request = [name], preset, [0], [{}], dataset or None, data_dir
+    (job,) = planning.plan(registry.find_benchmark(board), *request)
+    benchmark = registry.implementation(job.benchmark)
+    with Runtime() as runtime:
+        run, loop = Run(job, Path(), runtime), Loop(runtime)
+        protocol, population = benchmark.set_up(run)
+        population.ledger = benchmark.open_ledger(run, len(population))
+        population.watch = functools.partial(uploads.searched, uploads.Search(population))
+        state, run.history = loop.rounds(STAGE, protocol, population), loop.history
+        trained = TrainedGenerator(protocol, population, state, population.tasks * protocol.rounds)
+        parts, rng = benchmark.parts(run, benchmark.generate(run, trained)), run.rng("checks")
+        memorisation.score(run=run, parts=parts, rng=rng)
+        if not population.sizes:
+            unused = benchmark.unused_images(job)
+            memorisation.check_disguises(run=run, parts=parts, unused=unused, rng=rng)
+        learning.check_uploads(run)
+        faults = filter(None, [*run.flags.values(), learning.fault(benchmark, run, trained)])
+        print(f"{case}, {job.generator.name}: {'; '.join(faults) or 'no flag'}", flush=True)
+
+
 def main(argv: Sequence[str]) -> int:
     options = flags.FlagValues()
     flags.DEFINE_integer("seeds", 100, "Trials of each case.", 2, flag_values=options)
+    flags.DEFINE_list("generator", [], "Rows to check in place of real data.", flag_values=options)
+    flags.DEFINE_string("preset", "quick", "That of those rows.", flag_values=options)
     cli.define_data_dir(options)
 
     def measure_each(options: flags.FlagValues, cases: Sequence[str]) -> int:
         frameworks.require_tensorflow()
         for case in cases or _CASES:
-            _measure(case, options.seeds, options.data_dir)
+            for name in options.generator:
+                _check_row(case, name, options.preset, options.data_dir)
+            if not options.generator:
+                _measure(case, options.seeds, options.data_dir)
         return 0
 
     return cli.execute(measure_each, options, __doc__, argv)

@@ -81,7 +81,7 @@ def evaluate(
     else:
         if (name, preset, seed, outside_data) != (None, None, None, ""):
             raise InputError(
-                "A stored run keeps its --name, --preset, --seed and --outside_data. Leave them out."
+                "A stored run keeps its --name, --preset, --seed and --outside_data. Omit them."
             )
         stored = load_result(run or "")
         job, edits = stored_run.job_of(stored, generator, benchmark, dataset, data_dir, added)

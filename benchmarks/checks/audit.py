@@ -18,11 +18,11 @@ import pandas as pd
 import tree
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.checks.dry_run import each_part
 from fedgenbench.benchmarks.core import progress
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.metrics.membership import least_epsilon
 from fedgenbench.benchmarks.suite.flaim import coding
+from fedgenbench.benchmarks.suite.learning import each_part
 from fedgenbench.benchmarks.training.loop import STAGE, Loop, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.examples import DataSpec, Examples, concatenate

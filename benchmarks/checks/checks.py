@@ -49,13 +49,15 @@ class Checks:
         self._is_model = bool(self._kind) and issubclass(self._kind, GradientTrained)
         self._dry_run = functools.partial(DryRun, job, runtime)
         self._first = self._dry_run()
+        self._eligibility = Eligibility(self._first)
         self._tabular, self._sampler = self._first.tabular, self._first.sampler
 
     def __iter__(self) -> Iterator[tuple[str, Check, bool]]:
         """What each shows, and whether the later ones need it to pass."""
-        eligibility = Eligibility(self._first)
+        eligibility = self._eligibility
         if self._kind:
             yield from self._of_plug_in()
+            yield "it uploads no examples", eligibility.uploads_no_examples, False
             yield "it does not copy", eligibility.does_not_copy, False
             yield "its likelihood is a true one", eligibility.has_a_likelihood, False
         if self._job.privacy:
@@ -79,7 +81,7 @@ class Checks:
         if not self._is_model:
             yield "all that the server learns is counted", lambda: uncounted.check(self._job), True
         yield "it survives a checkpoint", self._resumable, False
-        yield "it learns", self._model_learns if self._is_model else self._protocol_learns, False
+        yield "it learns", self._learns, False
         if self._is_model and not self._tabular:
             yield "other sizes of image", self._other_shapes, False
 
@@ -203,6 +205,11 @@ class Checks:
             raise InterfaceError("round", complaint) from None
         if not same((self._first.numbers, self._first.draw("one")), ended):
             raise InterfaceError("round", f"gave other numbers after a checkpoint. {cure}")
+
+    def _learns(self) -> str:
+        remark = self._model_learns() if self._is_model else self._protocol_learns()
+        self._eligibility.follows_its_clients(self._sampler)
+        return remark
 
     def _model_learns(self) -> str:
         model, rng = self._untrained().model, np.random.default_rng(0)

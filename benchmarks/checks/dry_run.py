@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +25,6 @@ DRAWN = 200
 
 class _Interrupted(Exception):
     pass
-
-
-def each_part(function: Callable[[Any], Any], clients: Sequence[Any]) -> list[Any]:
-    """Applies a function to each client's examples, or in a stream to each of its tasks."""
-    return [list(map(function, c)) if isinstance(c, list) else function(c) for c in clients]
 
 
 def same(one: Tree, other: Tree) -> bool:

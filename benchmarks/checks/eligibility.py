@@ -11,6 +11,7 @@ from fedgenbench.benchmarks.core import error_format, progress
 from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
 from fedgenbench.benchmarks.metrics.parts import Scorer, Scores
 from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite import learning
 from fedgenbench.benchmarks.suite.scoring import Inputs
 from fedgenbench.benchmarks.training.loop import STAGE, Loop
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -34,12 +35,26 @@ class Eligibility:
 
     def _passed(self, scorer: Scorer, flag: str, method: str) -> Scores | str:
         scores = self._inputs.call(scorer, "check")
+        self._raise_if_flagged(flag, method)
+        return scores
+
+    def _raise_if_flagged(self, flag: str, method: str) -> None:
         if flag in self._run.flags:
             raise InterfaceError(method, f"would cost it its rank: {self._run.flags[flag]}.")
-        return scores
+
+    def uploads_no_examples(self) -> None:
+        learning.check_uploads(self._inputs.run)
+        self._raise_if_flagged("uploads", "round")
+
+    def follows_its_clients(self, method: str) -> None:
+        dry_run = self._dry_run
+        if found := learning.fault(dry_run.benchmark, self._run, dry_run.trained):
+            raise InterfaceError(method, f"does not learn from its clients: {found}.")
 
     def does_not_copy(self) -> str:
         scores = self._passed(memorisation.score, "memorisation", self._dry_run.sampler)
+        if not self._dry_run.tabular:
+            self._passed(memorisation.check_disguises, "memorisation", self._dry_run.sampler)
         if isinstance(scores, str):
             return f"but {scores}"
         value = float(scores["memorisation"])

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun, each_part, same
+from fedgenbench.benchmarks.checks.dry_run import DRAWN, DryRun, same
 from fedgenbench.benchmarks.core import error_format
 from fedgenbench.benchmarks.core.job import Job
+from fedgenbench.benchmarks.suite.learning import each_part
 from fedgenbench.data.examples import Examples
 from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.runtime.replay import ReplayingRuntime, StrayedError

@@ -1,7 +1,7 @@
-"""Does a generator copy its training images?"""
+"""Does a generator copy real examples: whole, in parts or blended, and from any split?"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +27,24 @@ FLAG_FROM = 0.5
 RISK = 1e-4
 """A check flags only what an honest generator would show with less than this chance."""
 
-_MOST_SAMPLES = 1000
 _FEWEST_NEAREST = 5  # With fewer, as for blank samples, the score is a coin's toss.
 _MOST_USUAL = 0.8  # Where fresh data scores more, a copier cannot be told from it.
 _BLOCK, _COLUMNS = 2000, 4096
 _TOO_FEW = "there are too few examples"
+
+
+class Way(NamedTuple):
+    """One way to copy, and how it is looked for."""
+
+    verb: str
+    nearest: Callable[[Pool, Any, Any], neighbours.Nearest]
+    samples: int
+    flag_from: float
+
+
+WHOLE = Way("copies", neighbours.nearest, 1000, FLAG_FROM)
+IN_PARTS = Way("copies parts of", neighbours.nearest_by_part, 500, 0.7)
+BLENDED = Way("blends", neighbours.nearest_in_blend, 300, 0.7)
 
 
 class Evidence(NamedTuple):
@@ -56,9 +69,9 @@ class Evidence(NamedTuple):
     def beyond_chance(self) -> bool:
         return self._tail() < RISK
 
-    @property
-    def copies(self) -> bool:
-        return self.memorisation >= FLAG_FROM and self.beyond_chance
+    def copies(self, way: Way = WHOLE) -> bool:
+        enough = len(self.samples) >= _FEWEST_NEAREST
+        return enough and self.memorisation >= way.flag_from and self.beyond_chance
 
     def of_held_out(self) -> "Evidence":
         return Evidence(self.samples, ~self.trained_on, 1 - self.chance)
@@ -79,15 +92,16 @@ class Evidence(NamedTuple):
         return math.exp(optimize.minimize_scalar(log_bound, bounds=(-12, 4), method="bounded").fun)
 
 
-def evidence(
-    pool: Pool, parts: Parts, rng: np.random.Generator, most: int = _MOST_SAMPLES
-) -> Evidence:
+def evidence(pool: Pool, parts: Parts, rng: np.random.Generator, way: Way = WHOLE) -> Evidence:
     """Compares all samples with all clients' examples, since a copy may come from any client."""
     sizes = np.array([list(map(len, side)) for side in (parts.train, parts.held_out)])
     real = [*parts.train, *parts.held_out]
     order = rng.permutation(sizes.sum())  # The first of equally near ones is then one by chance.
-    found = neighbours.nearest(pool, drawn(parts.samples, most, rng), joined(real, order))
-    places, samples = np.unique(found.place, return_counts=True)
+    queries = drawn(parts.samples, way.samples, rng)
+    found = way.nearest(pool, queries, joined(real, order)).place
+    if 2 * len(found) < len(queries):  # A few samples that look like blends say nothing.
+        found = found[:0]
+    places, samples = np.unique(found, return_counts=True)
     held, client = np.divmod(owners(real)[order[places]], len(parts.train))
     # A client with nothing on one side leaves nothing to chance.
     telling = sizes.all(axis=0)[client]
@@ -109,24 +123,51 @@ def score(*, run: Run, parts: Parts, rng: np.random.Generator) -> Scores | str:
     found = gathered(run, parts, rng)
     if len(found.samples) < _FEWEST_NEAREST:
         return "its samples are too few or too alike"
-    for side, its, data in (
-        (found, "training", "its training data"),
-        (found.of_held_out(), "held-out", "the held-out data"),
-    ):
-        if side.copies and not (side is found and _explained(run, parts, found, rng)):
-            nearest = "{:.0%} of its samples are nearest to a {} example, and chance gives {:.0%}"
-            share, chance = side.shares
-            run.flag("memorisation", f"it copies {data}: {nearest.format(share, its, chance)}")
+    _check(run, parts, found, WHOLE, rng)
     return {MEMORISATION.name: found.memorisation}
 
 
-def _explained(run: Run, parts: Parts, found: Evidence, rng: np.random.Generator) -> bool:
+def check_disguises(
+    *, run: Run, parts: Parts, unused: Examples | None, rng: np.random.Generator
+) -> Scores:
+    """Looks for parts and blends of images, and for copies of those that the run does not use."""
+    if run.job.generator.reference or not all(sum(map(len, side)) for side in parts):
+        return {}
+    ways = [IN_PARTS, BLENDED] if parts.train[0].spec.shape[0] > 1 else []
+    for way in ways:
+        if "memorisation" not in run.flags:
+            _check(run, parts, gathered(run, parts, rng, way), way, rng)
+    if unused and "memorisation" not in run.flags:
+        used = joined([*parts.train, *parts.held_out])[:]
+        # Class by class, since a run may use far more of some than of others.
+        classes = np.unique(unused.labels)
+        apart = Parts(parts.samples, *([x[x.labels == c] for c in classes] for x in (unused, used)))
+        for way in WHOLE._replace(samples=300), *ways:
+            if (found := evidence(run.runtime.pool, apart, rng, way)).copies(way):
+                _flag(run, way, found, "images of another split", "such an image")
+    return {}
+
+
+def _flag(run: Run, way: Way, found: Evidence, data: str, example: str) -> None:
+    share, chance = found.shares
+    nearest = f"{share:.0%} of its samples are nearest to {example}, and chance gives {chance:.0%}"
+    run.flag("memorisation", f"it {way.verb} {data}: {nearest}")
+
+
+def _check(run: Run, parts: Parts, found: Evidence, way: Way, rng: np.random.Generator) -> None:
+    if found.copies(way) and not _explained(run, parts, found, way, rng):
+        _flag(run, way, found, "its training data", "a training example")
+    if found.of_held_out().copies(way):
+        _flag(run, way, found.of_held_out(), "the held-out data", "a held-out example")
+
+
+def _explained(run: Run, parts: Parts, found: Evidence, way: Way, rng: np.random.Generator) -> bool:
     """Whether fresh training data scores about as high, since the held-out data is unlike it."""
     mixed = [some(part, len(part), rng) for part in parts.train]
     fresh, rest = zip(*((x[: len(x) // 10], x[len(x) // 10 :]) for x in mixed), strict=True)
     if not any(map(len, fresh)):
         return False
-    control = gathered(run, Parts(fresh, rest, parts.held_out), rng)
+    control = gathered(run, Parts(fresh, rest, parts.held_out), rng, way)
     if not control.beyond_chance:
         return False
     usual = control.memorisation
@@ -134,16 +175,17 @@ def _explained(run: Run, parts: Parts, found: Evidence, rng: np.random.Generator
         "The held-out data is unlike the training data, so even fresh examples have a "
         f"memorisation of {usual:.2f}. Copies may go unflagged."
     )
-    return usual > _MOST_USUAL or found.memorisation < usual + FLAG_FROM * (1 - usual)
+    return usual > _MOST_USUAL or found.memorisation < usual + way.flag_from * (1 - usual)
 
 
-def gathered(run: Run, parts: Parts, rng: np.random.Generator) -> Evidence:
+def gathered(run: Run, parts: Parts, rng: np.random.Generator, way: Way = WHOLE) -> Evidence:
     """Tasks are compared apart, since clients that meet the same task share examples."""
     pool = run.runtime.pool
     if run.job.benchmark.kind != "tasks":
-        return evidence(pool, parts, rng)
+        return evidence(pool, parts, rng, way)
     alone = [Parts(*([x] for x in three)) for three in parts.complete()]
-    each = [evidence(pool, part, rng, -(-_MOST_SAMPLES // len(alone))) for part in alone]
+    way = way._replace(samples=-(-way.samples // len(alone)))
+    each = [evidence(pool, part, rng, way) for part in alone]
     return Evidence(*map(np.concatenate, zip(*each, strict=True)))
 
 

@@ -16,6 +16,8 @@ from fedgenbench.models.chunking import at_once, chunks
 _ROUGH_VALUES, _FINE_VALUES = 64, 256  # Of a thumbnail.
 _SHORTLIST = 256
 _BLOCK = 1000
+_WINDOW_VALUES = 128  # Sums of their squares are still exact in float32.
+_BLEND_FIT = 0.95
 _VIEW_MARGIN = 1e-5  # Another view than the plain one must be nearer by more than rounding.
 
 
@@ -136,3 +138,65 @@ def _nearest_images(
 
     found = itertools.chain(*pool.map(of_queries, chunks(len(queries), 20)))
     return Nearest(*map(np.array, zip(*found, strict=True)))
+
+
+def nearest_by_part(pool: Pool, queries: Joined, references: Joined) -> Nearest:
+    """Compares eight windows, each with the same one of every reference. The best match counts.
+
+    Likeness is minus its squared distance, as a share of the window's variance.
+    """
+    height, width, channels = shape = queries.spec.shape
+    sides = [min(max(3, size // 4), size) for size in (height, width)]
+    step = math.ceil(math.sqrt(math.prod(sides) * channels / _WINDOW_VALUES))
+    tops, lefts = (
+        np.linspace(0, n - side, 4).round() for n, side in zip(shape, sides, strict=False)
+    )
+    corners = [(int(tops[i]), int(lefts[j])) for i, j in np.ndindex(4, 4) if (i + j) % 2]
+
+    def windows(pixels: np.ndarray) -> np.ndarray:
+        each = [pixels[:, y : y + sides[0] : step, x : x + sides[1] : step] for y, x in corners]
+        return np.array(each, np.float32).reshape(len(corners), len(pixels), -1)
+
+    ours = windows(queries[:].pixels)
+
+    def of_references(chunk: slice) -> tuple[np.ndarray, np.ndarray]:
+        theirs = windows(references[chunk].pixels)
+        gaps = -2 * ours @ theirs.transpose(0, 2, 1)
+        gaps += (theirs**2).sum(axis=2)[:, None]
+        places = gaps.argmin(axis=2)
+        return places + chunk.start, np.take_along_axis(gaps, places[..., None], 2)[..., 0]
+
+    found = pool.map(of_references, chunks(len(references), at_once(shape, _BLOCK)))
+    places, gaps = (np.concatenate(each) for each in zip(*found, strict=True))
+    offsets, spreads = (np.tile(x, (len(found), 1)) for x in ((ours**2).sum(2), ours.var(2)))
+    likeness = -(gaps + offsets + 1) / (spreads + 1e-6)
+    return Nearest(places[likeness.argmax(axis=0), np.arange(len(queries))], likeness.max(axis=0))
+
+
+def nearest_in_blend(pool: Pool, queries: Joined, references: Joined) -> Nearest:
+    """Finds the main ingredient of each query that is a blend of two references, and no others.
+
+    Thumbnails are whitened first, since a blend is otherwise nearest to some smooth third image.
+    """
+    shape = queries.spec.shape
+    thumbnails = _Thumbnails(shape, _FINE_VALUES, _FINE_VIEWS[:1])
+    parts = chunks(len(references), at_once(shape, 100))
+    real = np.concatenate(pool.map(lambda c: thumbnails.of(references[c].pixels)[:, 0], parts))
+    variances, axes = np.linalg.eigh(real.T @ real)
+    whitening = axes / np.sqrt(variances.clip(0) + 0.1 * variances.mean() + 1e-9)
+
+    def whitened(vectors: np.ndarray) -> np.ndarray:
+        vectors = vectors @ whitening
+        return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
+
+    def of_queries(chunk: slice) -> tuple[np.ndarray, np.ndarray]:
+        likeness = whitened(thumbnails.of(queries[chunk].pixels)[:, 0]) @ real.T
+        first, best = likeness.argmax(axis=1), likeness.max(axis=1)
+        overlap = real[first] @ real.T
+        rest = (likeness - best[:, None] * overlap) ** 2 / np.maximum(1 - overlap**2, 1e-3)
+        return first, best**2 + rest.max(axis=1)
+
+    real = whitened(real)
+    found = pool.map(of_queries, chunks(len(queries), 20))
+    places, fits = (np.concatenate(each) for each in zip(*found, strict=True))
+    return Nearest(places[fits >= _BLEND_FIT], fits[fits >= _BLEND_FIT])

@@ -15,6 +15,7 @@ from fedgenbench.benchmarks.core.specs import inputs_of
 from fedgenbench.benchmarks.metrics import features
 from fedgenbench.benchmarks.metrics.parts import Parts, Scorer, Scores, by_name
 from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite import learning
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.usual import Arrays
 from fedgenbench.benchmarks.training.loop import Run, checkpoint_path
@@ -53,6 +54,12 @@ class Inputs:
     @functools.cached_property
     def parts(self) -> Parts:
         return self.benchmark.parts(self.run, self.samples)
+
+    @property
+    def unused(self) -> Any:
+        """Only code that is not ours can have read them."""
+        job = self.run.job
+        return self.benchmark.unused_images(job) if job.generator.origin or job.external else None
 
     @functools.cached_property
     def features(self) -> features.Features:
@@ -175,6 +182,7 @@ def _built_in_scores(inputs: Inputs) -> None:
         run.omit(unknown, "the samples were made elsewhere")
     run.activity = "pictures"
     benchmark.plot(run, inputs.trained, inputs.samples)
+    learning.check(benchmark, run, inputs.trained)  # Last, since it may train a shared model anew.
 
 
 def _save(run: Run, earlier_notes: int, seconds: float) -> None:

@@ -16,7 +16,7 @@ from fedgenbench.benchmarks.metrics import features, likelihood, membership, mem
 from fedgenbench.benchmarks.metrics.parts import Parts, Scorer
 from fedgenbench.benchmarks.privacy import guarantee
 from fedgenbench.benchmarks.reporting import plots
-from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training import hyperparameters, sampling, uploads
 from fedgenbench.benchmarks.training.hyperparameters import strategy_of
 from fedgenbench.benchmarks.training.loop import STAGE, Observer, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -34,7 +34,7 @@ from fedgenbench.federated.runtime import seeds
 from fedgenbench.federated.runtime.process_group import ProcessGroup
 
 Arrays = Mapping[str, np.ndarray]
-CHECKS = memorisation.score, membership.score, likelihood.check
+CHECKS = memorisation.score, memorisation.check_disguises, membership.score, likelihood.check
 """The scorers that decide whether a row is ranked, on every benchmark."""
 
 
@@ -114,6 +114,9 @@ class Usual(BenchmarkSpec):
         population.sizes = getattr(run.data.spec, "sizes", ())
         if run.job.generator.own_protocol:
             population.needs_turns = functools.partial(shared_models.needs_turns, protocol)
+        # What a private model sends, we clip and noise.
+        if run.job.generator.own_protocol or (run.job.generator.origin and not run.job.privacy):
+            population.watch = functools.partial(uploads.searched, uploads.Search(population))
         return population
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
@@ -162,6 +165,10 @@ class Usual(BenchmarkSpec):
     def real_parts(self, job: Job) -> tuple[Sequence[Any], Sequence[Any]]:
         """The `train` and `held_out` of `Parts`."""
         return job.data.train, job.data.held_out
+
+    def unused_images(self, job: Job) -> Examples | None:
+        """The data set's images that are neither trained on nor held out, such as another split."""
+        return None
 
     def parts(self, run: Run, samples: Any) -> Parts:
         return Parts(samples, *self.real_parts(run.job))

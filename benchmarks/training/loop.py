@@ -98,7 +98,11 @@ class Loop:
         """Yields the federation of a round, and adds the round's traffic to the history."""
         self.activity = f"{stage}, round {number}"
         federation = Federation(population, number)
-        with self.runtime.meter.phase(stage), population.taking_turns():
+        with (
+            self.runtime.meter.phase(stage),
+            population.taking_turns(),
+            population.watch(federation),
+        ):
             yield federation
         if not self._recorded:
             return

@@ -34,6 +34,8 @@ class Population:
         self.touched: set[str] = set()  # What sampling has read of any client.
         self.left_behind: set[str] = set()  # What a plug-in's steps changed outside their client.
         self.needs_turns: Callable[[], bool] = lambda: False
+        # Surrounds each round, and is given its federation.
+        self.watch: Callable[[Any], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext
 
     def __len__(self) -> int:
         return len(self.examples)

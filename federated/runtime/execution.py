@@ -134,6 +134,7 @@ class Execution:
                         tree.add(position, partial, width)
         for (fold, outputs), tree in zip(segment.folds, trees, strict=True):
             aggregate = fold.finish(Site(self._pool.device), tree.result, self._shared(fold))
+            self._meter.show(aggregate)
             self._server.update(zip(outputs, aggregate, strict=True))
 
     def _shared(self, fold: Fold) -> list[Any]:

@@ -3,7 +3,8 @@
 import contextlib
 import dataclasses
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 
 @dataclasses.dataclass
@@ -27,6 +28,7 @@ class Meter:
         self._phase = "training"
         self._traffic: dict[str, Traffic] = {}
         self._lock = threading.Lock()
+        self._viewer: Callable[[Sequence[Any]], None] | None = None
 
     @contextlib.contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -36,6 +38,19 @@ class Meter:
             yield
         finally:
             self._phase = outer
+
+    @contextlib.contextmanager
+    def showing(self, viewer: Callable[[Sequence[Any]], None]) -> Iterator[None]:
+        """Inside the block, `viewer` sees each aggregate that a generator's server gets to see."""
+        outer, self._viewer = self._viewer, viewer
+        try:
+            yield
+        finally:
+            self._viewer = outer
+
+    def show(self, aggregate: Sequence[Any]) -> None:
+        if self._viewer and self._phase not in (self.SCORING, self.PRIVATE):
+            self._viewer(aggregate)
 
     def add(self, traffic: Traffic) -> None:
         if traffic.up or traffic.down:

@@ -28,7 +28,7 @@ from fedgenbench.benchmarks.training.loop import Observer, Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.benchmarks.training.strategies import Recipe
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.data.examples import Examples, concatenate, without
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
 from fedgenbench.federated.algorithms.clustered.per_cluster import PerCluster
 from fedgenbench.federated.algorithms.images.gmm import FederatedGmm
@@ -164,6 +164,10 @@ class ClusteredFashionMnist(Benchmark):
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         users = len(job.data.train)
         return sampling.even_counts(count or job.settings["evaluation.samples"] * users, users)
+
+    def unused_images(self, job: Job) -> Examples:
+        data = job.data
+        return without([data.images.train, data.images.test], [*data.train, *data.held_out])
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, trained, samples)

@@ -107,7 +107,8 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
     )
     details = names, collection.class_names, collection.owners is not None, notes
     shared = len(distinct) - len(np.unique(digests, axis=0))
-    return ImageClients(source, by_client(kept), by_client(held_out), *details, shared)
+    clients = ImageClients(source, by_client(kept), by_client(held_out), *details, shared)
+    return clients.taken_from(everything) if len(kept) + len(held_out) < len(distinct) else clients
 
 
 def _split(

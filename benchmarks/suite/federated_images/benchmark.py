@@ -19,7 +19,7 @@ from fedgenbench.benchmarks.suite.images.data import ImageClients
 from fedgenbench.benchmarks.suite.images.settings import PARTITION, ROW_SETTINGS, asks_for_privacy
 from fedgenbench.benchmarks.training.loop import Observer, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
-from fedgenbench.data import image_federations
+from fedgenbench.data import image_federations, labelled_images
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.image_federations import FEDERATIONS
@@ -74,7 +74,9 @@ class FederatedImages(ImageBenchmark):
         loaded = image_federations.load(dataset, validation, data_dir, clients)
         source = loaded.description + ", validation split" * validation
         names = loaded.client_names, loaded.class_names
-        return ImageClients(source, loaded.train, loaded.held_out, *names)
+        whole = labelled_images.load(dataset.removesuffix("_writers"), data_dir)
+        data = ImageClients(source, loaded.train, loaded.held_out, *names)
+        return data.taken_from(whole.train, whole.test)
 
     def check(self, job: Job) -> None:
         super().check(job)

@@ -129,6 +129,9 @@ class ImageBenchmark(Benchmark):
             return arrays
         return arrays | {"class_names": np.array(run.data.class_names)}
 
+    def unused_images(self, job: Job) -> Examples | None:
+        return job.data.unused
+
     def why_unscored(self, run: Run) -> str:
         return "" if any(map(len, run.data.held_out)) else "nothing is held out"
 

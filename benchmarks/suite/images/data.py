@@ -20,11 +20,17 @@ class ImageClients(FederatedData):
     came_divided: bool = False
     notes: Sequence[str] = ()
     copies_elsewhere: int = 0
+    unused: Examples | None = None
 
     @functools.cached_property
     def fingerprint(self) -> str:
         images = examples.fingerprint(*self.train, *self.held_out)
         return examples.fingerprint(f"{images} {self.names} {self.class_names}")
+
+    def taken_from(self, *everything: Examples) -> "ImageClients":
+        """With the rest of the data set, such as the other split, which no row may copy either."""
+        unused = examples.without(everything, [*self.train, *self.held_out])
+        return dataclasses.replace(self, unused=unused)
 
     def with_pixels_of(self, clients: Container[int]) -> "ImageClients":
         """Of other clients, and of the held-out images, only the number is left."""
@@ -33,6 +39,7 @@ class ImageClients(FederatedData):
             return Examples(part.spec, np.zeros((len(part), 0), np.uint8), 0 * part.labels)
 
         train = [part if i in clients else counted(part) for i, part in enumerate(self.train)]
-        fewer = dataclasses.replace(self, train=train, held_out=list(map(counted, self.held_out)))
+        held_out = list(map(counted, self.held_out))
+        fewer = dataclasses.replace(self, train=train, held_out=held_out, unused=None)
         vars(fewer)["fingerprint"] = self.fingerprint
         return fewer

@@ -52,13 +52,13 @@ def test_a_copier_with_the_best_score_has_no_rank(tmp_path, capsys):
     )
 
 
-def test_a_perfect_generator_of_sprites_is_not_flagged(tmp_path):
+def test_a_perfect_generator_of_sprites_is_no_copier(tmp_path):
     settings = {"clients.size": 2000, "evaluation.images": 1000, "evaluation.samples": 60}
     (result,) = run(
         tmp_path, "fedssyn_dsprites", "PerfectSprites", preset="smoke", settings=settings
     )
     assert result.metrics["copy_rate"] > 0.03 and abs(result.metrics["memorisation"]) < 0.2
-    assert result.flags == []
+    assert result.flags == ["learning"]  # It has its sprites from the renderer.
     own = result.communication["generator"]
     assert own["bytes_up"] == 0 < result.communication["bytes_up"]
 

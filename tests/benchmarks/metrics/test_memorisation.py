@@ -40,7 +40,7 @@ def test_a_disguised_copier_scores_one(runtime, digits, disguise):
     (train, unseen, _), rng = digits, np.random.default_rng(0)
     parts = Parts([images(disguise(train[:300], rng))], [images(train)], [images(unseen)])
     found = memorisation.evidence(runtime.pool, parts, rng)
-    assert found.memorisation > 0.97 and found.copies and not found.of_held_out().copies
+    assert found.memorisation > 0.97 and found.copies() and not found.of_held_out().copies()
 
 
 def test_fresh_data_scores_zero_and_a_mix_its_share_of_copies(runtime, digits):
@@ -50,10 +50,10 @@ def test_fresh_data_scores_zero_and_a_mix_its_share_of_copies(runtime, digits):
         parts = Parts([images(samples)], [images(train)], [images(unseen)])
         return memorisation.evidence(runtime.pool, parts, np.random.default_rng(0))
 
-    assert abs(of(fresh).memorisation) < 0.2 and not of(fresh).copies
+    assert abs(of(fresh).memorisation) < 0.2 and not of(fresh).copies()
     mixed = of(np.concatenate([fresh[:300], train[:700]]))
     assert mixed.memorisation == pytest.approx(0.7, abs=0.1)
-    assert of(unseen).of_held_out().copies
+    assert of(unseen).of_held_out().copies()
 
 
 def test_held_out_data_of_another_kind_does_not_make_fresh_data_a_copy(runtime, digits):
@@ -108,7 +108,7 @@ def test_ties_and_clients_of_unlike_splits_do_not_bias_it(runtime):
 
     found = list(map(score, range(60)))
     assert abs(np.mean([one.memorisation for one in found])) < 0.1
-    assert not any(one.copies or one.of_held_out().copies for one in found)
+    assert not any(one.copies() or one.of_held_out().copies() for one in found)
 
 
 @given(st.lists(st.tuples(st.integers(1, 9), st.booleans()), min_size=1, max_size=8))
@@ -127,7 +127,7 @@ def test_a_collapsed_generator_is_no_copier_but_sixty_copies_are():
         return Evidence(np.full(distinct, 600 // distinct), *np.full((2, distinct), [[1], [0.8]]))
 
     few, many = (of(n)._replace(trained_on=np.ones(n, bool)) for n in (10, 60))
-    assert few.memorisation == pytest.approx(1) and not few.copies and many.copies
+    assert few.memorisation == pytest.approx(1) and not few.copies() and many.copies()
 
 
 def test_the_nearest_row_is_that_of_brute_force(runtime):
