@@ -17,7 +17,8 @@ from fedgenbench.federated.runtime.meter import Meter
 
 FORMAT_VERSION = 1
 
-GENERATOR_STAGES = "generator", "synthesis"
+POOLING = "pooling"
+GENERATOR_STAGES = "generator", "synthesis", POOLING
 """The stages whose traffic is the generator's own: its training, and its way to the clients."""
 
 BAD_COLUMNS = "Came out badly under "

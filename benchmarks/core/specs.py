@@ -134,7 +134,8 @@ class Generator:
       settings: Its settings, by scoped name.
       reference: Whether it only frames the other generators, and so is shown but never ranked.
       pooled: What it is handed together that others get apart: the data of all `clients`, all
-        `tasks` of a client, or a client's `past_tasks`. Only reference generators are.
+        `tasks` of a client, or a client's `past_tasks`. `one_client` gets one's data, and
+        serves all. Only reference generators are.
       privacy_units: What it can protect, where the benchmark has the budget. Empty for nothing.
       outside_data: The data or pretrained weights that it declares, besides its clients'.
       origin: The plug-in, if it is one.
@@ -149,7 +150,7 @@ class Generator:
     model: Any = None
     settings: Mapping[str, Setting] = dataclasses.field(default_factory=dict)
     reference: bool = False
-    pooled: Literal["", "clients", "tasks", "past_tasks"] = ""
+    pooled: Literal["", "clients", "tasks", "past_tasks", "one_client"] = ""
     privacy_units: Sequence[str] = ("row",)
     outside_data: str = ""
     origin: Plugin | None = None

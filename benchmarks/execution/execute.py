@@ -20,7 +20,7 @@ from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.benchmarks.metrics import quality
 from fedgenbench.benchmarks.privacy import guarantee, journal, own_data, release
 from fedgenbench.benchmarks.registry import own_code, source_copies
-from fedgenbench.benchmarks.suite import scoring
+from fedgenbench.benchmarks.suite import alone, scoring
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.training.loop import STAGE, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -163,6 +163,8 @@ def _steps(benchmark: Benchmark, run: Run) -> None:
     run.activity = "sampling"
     release_memory()
     samples = job.external.samples if job.external else benchmark.generate(run, trained)
+    if _owes_its_samples(run, trained) and (own := benchmark.uploaded(samples)):
+        alone.pool_samples(run, own)
     synthetic, suffix = benchmark.export(run, samples), benchmark.sample_suffix
     path, released = run.folder / f"synthetic{suffix}", job.privacy and job.privacy.release
     if released:  # Its budget is spent, so no failure of a score may cost its samples.
@@ -178,6 +180,12 @@ def _steps(benchmark: Benchmark, run: Run) -> None:
         run.note(f"The samples of {job.generator.name} are scored, but not written: {reason}.")
     elif not released:
         results.write_synthetic(path, synthetic, suffix, run.provenance)
+
+
+def _owes_its_samples(run: Run, trained: TrainedGenerator) -> bool:
+    """Whether its clients have drawn them, and have sent nothing so far."""
+    free = run.job.generator.reference or run.job.external
+    return not (free or any(line["bytes_up"] for line in run.history)) and bool(trained.touched())
 
 
 def _check_complete(run: Run) -> None:

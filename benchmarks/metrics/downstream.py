@@ -25,7 +25,7 @@ METRICS = (
 def strategy(run: Run, client_size: int) -> Any:
     """The chosen algorithm, for clients that hold `client_size` images, real and synthetic."""
     training, pooled = scope(run.settings, STAGE), run.job.generator.pooled
-    if pooled and training["local_steps"]:  # An epoch grows with the data anyway.
+    if pooled == "clients" and training["local_steps"]:  # An epoch grows with the data anyway.
         # More steps, each as much shorter: the rate is unstable where no mean follows a round.
         training["local_steps"] *= len(run.data.real)
         training["learning_rate"] /= len(run.data.real)

@@ -6,6 +6,7 @@ from fedgenbench.benchmarks.core.privacy import Privacy
 from fedgenbench.benchmarks.privacy import accounts, journal
 from fedgenbench.benchmarks.training.loop import STAGE, Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
+from fedgenbench.federated.api.abilities import KeepsTablesOnClients
 from fedgenbench.federated.privacy.budget import Budget, Charge
 from fedgenbench.federated.privacy.ledger import Ledger
 from fedgenbench.federated.privacy.noise import Noise, ReleaseNoise, SeededNoise
@@ -88,7 +89,9 @@ def check_sampling(run: Run, trained: TrainedGenerator) -> None:
     """Records who sampled, and flags a private run whose samples its ε does not cover."""
     read = [text for name, text in _TOUCHED.items() if name in trained.touched()]
     run.sampled_by = "clients" if read or run.personalised else "server"
-    if run.guarantee() and read:
+    # Our own clients' tables are fitted to noisy answers alone.
+    noised = isinstance(trained.protocol, KeepsTablesOnClients) and not run.job.generator.origin
+    if run.guarantee() and read and not noised:
         run.flag("epsilon", f"its sampling reads {' and '.join(read)}, which ε does not cover")
     elif run.guarantee() and getattr(trained.protocol, "sampling_rule", "model") != "model":
         run.flag("epsilon", "it samples from a density over codes that was fitted without noise")

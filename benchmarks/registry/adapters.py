@@ -28,7 +28,7 @@ from fedgenbench.benchmarks.training.hyperparameters import (
 )
 from fedgenbench.data.errors import InputError
 
-OWN_LINE_UP = "fedavg_vae", "local", "real_data"
+OWN_LINE_UP = "fedavg_vae", "alone", "real_data"
 """That of a user's benchmark, whose scores may need a model that encodes and decodes."""
 
 B = TypeVar("B", bound=BenchmarkSpec)

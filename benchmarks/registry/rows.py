@@ -42,7 +42,8 @@ def entries(benchmark: BenchmarkSpec) -> dict[str, Entry]:
     """Its built-in rows. A user's benchmark has those of `custom_images`."""
     home = "custom_images" if benchmark.origin else benchmark.name
     every = _read(benchmark.rows).items()
-    return {n: e for n, e in every if not n.startswith("_") and e.get("only_on", home) == home}
+    here = ((n, e) for n, e in every if not n.startswith("_") and e.get("only_on", home) == home)
+    return {entry.get("name", key): entry for key, entry in here}
 
 
 def your_model(benchmark: BenchmarkSpec) -> Entry:
@@ -53,7 +54,7 @@ def built_in(
     benchmark: BenchmarkSpec, name: str, find: Callable[[str], Any] = hyperparameters.imported
 ) -> Generator:
     """`find` gives the class that an entry names, or a stand-in with its declarations."""
-    entry = _read(benchmark.rows)[name]
+    entry = entries(benchmark)[name]
     if entry.get("strategy") == _FEDAVG:
         entry = {key: entry[key] for key in entry.keys() - {"strategy"}} | _ANY_AVERAGING
     strategy = find(f"federated.algorithms.{entry['strategy']}") if "strategy" in entry else None

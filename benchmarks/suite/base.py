@@ -8,6 +8,7 @@ from typing import Any
 
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.reporting import plots
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.usual import Usual
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -91,7 +92,9 @@ class Benchmark(Usual):
           Each client's examples. A reference generator that pools the data gets one client.
         """
         train = self.members(run.job)
-        return [examples.concatenate(train)] if run.job.generator.pooled else train
+        if not run.job.generator.pooled:
+            return train
+        return [examples.concatenate(alone.handed(run, train, getattr(run.data, "names", ())))]
 
     def train(self, run: Run) -> TrainedGenerator:
         """Trains the generator on `clients`, or resumes that.

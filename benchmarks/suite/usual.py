@@ -148,6 +148,12 @@ class Usual(BenchmarkSpec):
         """Like `generate`, with so many images from each user, of these labels if any are given."""
         return trained.sample(counts, examples=self.holdings(run), labels=labels)
 
+    def uploaded(self, samples: Any) -> Sequence[Any] | None:
+        """What each client sends to pool its samples; None if the benchmark needs no such step."""
+        return [
+            (part.packed, part.labels) if part.spec.classes > 1 else part.packed for part in samples
+        ]
+
     def export(self, run: Run, samples: Any) -> Arrays:
         """The contents of `synthetic.npz`, or the columns of `synthetic.csv`."""
         return sampling.as_arrays(samples)

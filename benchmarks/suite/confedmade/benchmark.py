@@ -18,6 +18,7 @@ from fedgenbench.benchmarks.core.specs import (
 from fedgenbench.benchmarks.metrics import budget, memorisation, quality
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.metrics.parts import metrics_of
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.confedmade import data, metrics, plots
 from fedgenbench.benchmarks.suite.confedmade.settings import SETTINGS
@@ -65,6 +66,7 @@ class Confedmade(Benchmark):
     default_generators = ("task_mixture", "finetune", "fedavg", "confedmade", "fedweit_made")
     scorers = (
         metrics.score_likelihoods,
+        metrics.score_others_tasks,
         metrics.score_sizes,
         quality.score,
         memorisation.exact_copies,
@@ -75,6 +77,7 @@ class Confedmade(Benchmark):
     columns = (
         MetricColumn("latest_average_nll", "NLL", ".1f"),
         MetricColumn("latest_forgetting", "forgetting", ".1f"),
+        MetricColumn("others_nll", "others' NLL", ".1f"),
         MetricColumn("uses_task_index", "task index", YES_OR_NO),
         MetricColumn("average_nll", "told NLL", ".1f"),
         MetricColumn("forgetting", "told forgetting", ".1f"),
@@ -103,8 +106,8 @@ class Confedmade(Benchmark):
                 ]
             case "tasks":
                 return [[concatenate(tasks)] for tasks in clients]
-            case "clients":
-                return [[concatenate([task for tasks in clients for task in tasks])]]
+            case "clients" | "one_client":
+                return [[concatenate(list(itertools.chain(*alone.handed(run, clients))))]]
         return clients
 
     def train(self, run: Run) -> TrainedGenerator:
@@ -141,6 +144,9 @@ class Confedmade(Benchmark):
         tasks = len(run.data.tasks[0])
         by_task = [part for count in counts for part in sampling.even_counts(count, tasks)]
         return trained.sample(by_task, tasks=tasks)
+
+    def uploaded(self, samples: Sequence[Examples]) -> None:
+        """Each client's model is scored by itself."""
 
     def export(self, run: Run, samples: Sequence[Examples]) -> Arrays:
         arrays = sampling.as_arrays(samples)

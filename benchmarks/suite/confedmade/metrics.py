@@ -1,6 +1,7 @@
 """Scores likelihoods over tasks, sizes and samples."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import RoundRecord
 from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics.parts import Scores, measures
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.confedmade import data
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
@@ -32,6 +34,7 @@ _OF_MADE = (
     Metric("base_down_share", "lower", "The same down."),
     Metric("knowledge_base_share", "lower", "The same for the knowledge base, both ways."),
 )
+_NO_LIKELIHOOD = "the generator has no `log_likelihood` method"
 _DRAWS = 20  # For models whose likelihood is an estimate.
 
 
@@ -102,7 +105,7 @@ def continual_scores(matrix: np.ndarray) -> dict[str, float]:
 )
 def score_likelihoods(*, run: Run) -> Scores | str:
     if not any("task_nll" in line for line in run.history):
-        return "the generator has no `log_likelihood` method"
+        return _NO_LIKELIHOOD
     scores: Scores = {
         prefix + m.name: "it trains on no sequence" for prefix in VIEWS for m in _VIEW
     }
@@ -111,6 +114,26 @@ def score_likelihoods(*, run: Run) -> Scores | str:
         scores |= {prefix + name: value for name, value in continual_scores(matrix).items()}
     aware, latest = matrices.values()
     return scores | {"uses_task_index": int(not np.array_equal(aware, latest, equal_nan=True))}
+
+
+@measures(Metric("others_nll", "lower", "Of a client's last model, on tasks that only others met."))
+def score_others_tasks(*, run: Run, trained: TrainedGenerator) -> Scores | str:
+    streams, last = run.data.tasks, len(run.data.tasks[0]) - 1
+    if not any("task_nll" in line for line in run.history):
+        return _NO_LIKELIHOOD
+    held_out = chain(*data.held_out(run.data, run.settings))
+    by_name = {task.name: part for task, part in zip(chain(*streams), held_out, strict=True)}
+
+    def of_client(index: int) -> list[float]:
+        met = {source for task in streams[index] for source in task.name.split("+")}
+        others = [part for name, part in by_name.items() if met.isdisjoint(name.split("+"))]
+        return _nlls(trained, index, last, others)
+
+    scored = alone.places(run.job, streams)
+    each = trained.map_users(lambda place: of_client(scored[place]), scored)
+    if not any(each):
+        return "no task is met by some clients only"
+    return {"others_nll": np.mean([np.mean(nlls) for nlls in each if nlls])}
 
 
 @measures(

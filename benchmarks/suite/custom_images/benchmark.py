@@ -40,7 +40,7 @@ class CustomImages(ImageBenchmark):
         "fedavg_vae",
         "fedavg_diffusion",
         "federated_gmm",
-        "local",
+        "alone",
         "real_data",
     )
     columns = (
@@ -60,7 +60,7 @@ class CustomImages(ImageBenchmark):
             return self.replace(default_generators=["dp_mixture"])
         if not asks_for_privacy(overrides):
             return self
-        return self.replace(default_generators=["fedavg_vae", "dp_mixture", "local", "real_data"])
+        return self.replace(default_generators=["fedavg_vae", "dp_mixture", "alone", "real_data"])
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         return data.load(settings, dataset, data_dir)

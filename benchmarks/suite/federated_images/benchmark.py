@@ -101,7 +101,8 @@ class FederatedImages(ImageBenchmark):
     def train(self, run: Run) -> TrainedGenerator:
         trained = super().train(run)
         upgrade.drop_older_curve(run.history)
-        run.personalised = bool(trained.personalised)
+        # Clients that train alone upload their samples, which the server then has.
+        run.personalised = bool(trained.personalised) and not trained.protocol.trains_alone
         return trained
 
     def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer:

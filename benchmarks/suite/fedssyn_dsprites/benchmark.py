@@ -16,6 +16,7 @@ from fedgenbench.benchmarks.core.specs import MetricColumn
 from fedgenbench.benchmarks.metrics import budget, downstream, gradients, memorisation
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.metrics.parts import Parts, metrics_of
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.settings import SETTINGS
@@ -177,6 +178,9 @@ class Fedssyn(Benchmark):
         drawn = trained.sample(counts, form=run.settings["synthetic.form"], labels=labels)
         return Samples(drawn, drawn)
 
+    def uploaded(self, samples: Samples) -> None:
+        """The experiment has its own step for that."""
+
     def export(self, run: Run, samples: Samples) -> Arrays:
         return sampling.as_arrays(samples.shared)
 
@@ -211,7 +215,7 @@ class Fedssyn(Benchmark):
             len(real), lambda i: run.data.write(run.folder, i, samples.shared[i], received[i])
         )
         if run.job.generator.pooled:
-            real, received = [concatenate(real)], received[:1]
+            real, received = [concatenate(alone.handed(run, real))], received[:1]
         gradients.measure(run, real, received)
         held_out = data.pooled(run.data.held_out, run.settings["evaluation.accuracy_images"])
         downstream.train(run, list(map(concatenate, zip(real, received, strict=True))), held_out)

@@ -21,6 +21,7 @@ from fedgenbench.benchmarks.core.specs import BYTES, MetricColumn
 from fedgenbench.benchmarks.metrics import likelihood, membership, memorisation
 from fedgenbench.benchmarks.metrics.parts import Parts, Scores, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.flaim import checks, coding, data, metrics, plots
 from fedgenbench.benchmarks.suite.flaim.metrics import Synthetic
@@ -126,6 +127,9 @@ class Flaim(Benchmark):
         return protocol, self.population_of(run, protocol, self.clients(run))
 
     def clients(self, run: Run) -> Sequence[np.ndarray]:
+        if alone.is_alone(run.job):
+            names = () if run.data.site_clients else run.data.site_names
+            return alone.handed(run, run.data.clients, names)
         return [run.data.train] if run.job.generator.pooled else run.data.clients
 
     def holdings(self, run: Run) -> Sequence[np.ndarray]:
@@ -200,6 +204,9 @@ class Flaim(Benchmark):
         if hasattr(run.job.generator.model, "log_likelihood"):
             return Synthetic(parts, [_RowLikelihood(trained)], run.data)
         return Synthetic(parts, [None] * len(parts), run.data)
+
+    def uploaded(self, samples: Synthetic) -> Sequence[np.ndarray]:
+        return samples.parts
 
     def export(self, run: Run, samples: Synthetic) -> Arrays:
         return run.data.schema.texts(samples.rows, samples.written(run).numbers)

@@ -10,6 +10,7 @@ from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.metrics import budget, quality
 from fedgenbench.benchmarks.metrics.parts import Scorer, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
+from fedgenbench.benchmarks.suite import alone
 from fedgenbench.benchmarks.suite.base import Benchmark
 from fedgenbench.benchmarks.suite.images import metrics, plots
 from fedgenbench.benchmarks.suite.images.data import ImageClients
@@ -108,7 +109,9 @@ class ImageBenchmark(Benchmark):
         if not (on_server or run.job.generator.pooled):
             return trained.sample(counts, examples=run.data.train, labels=labels)
         # One model serves all, so it draws in one go, however many the clients are.
-        if not labels:
+        if not labels and alone.is_alone(run.job):
+            labels = _known_labels(run, trained.population.examples[0], counts)
+        elif not labels:
             rng, pairs = run.rng("labels"), zip(run.data.train, counts, strict=False)
             labels = [rng.choice(held.labels, count) for held, count in pairs]
         wanted = np.concatenate(labels)
@@ -137,6 +140,13 @@ class ImageBenchmark(Benchmark):
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: list[Examples]) -> None:
         plots.draw(run, samples)
+
+
+def _known_labels(run: Run, own: Examples, counts: Sequence[int]) -> list[np.ndarray]:
+    """In the federation's shares, as other rows get them, but only of classes that it has seen."""
+    labels, rng = np.concatenate([held.labels for held in run.data.train]), run.rng("labels")
+    known = labels[np.isin(labels, own.labels)]
+    return [rng.choice(known, count) for count in counts]
 
 
 def _label_weights(trained: TrainedGenerator, classes: int) -> np.ndarray:

@@ -1,15 +1,17 @@
 """Rows that upload examples, copy parts of images, or learn from elsewhere than their clients."""
 
+import dataclasses
 import types
 
 import numpy as np
 import pytest
 from sklearn import datasets
 
-import fedgenbench as fgb
 from fedgenbench.benchmarks.checks import running
+from fedgenbench.benchmarks.checks.dry_run import DryRun
 from fedgenbench.benchmarks.metrics import memorisation, neighbours
 from fedgenbench.benchmarks.metrics.parts import Parts, joined
+from fedgenbench.benchmarks.suite import learning
 from fedgenbench.benchmarks.training import uploads
 from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.federated.api.federation import Federation
@@ -157,26 +159,57 @@ class Gathers(Plain):
         return np.concatenate(federation.collect(lambda c, _: c.examples.images)).mean(axis=0)
 
 
-FLAGS = {
-    FromDisk: ["learning"],
-    MostlyFromDisk: ["learning"],
-    Silent: ["learning"],
-    Gathers: ["uploads"],
-    Declared: [],
-    Late: [],
-}
+_KEPT = {}
 
 
-@pytest.mark.slow
-def test_a_run_flags_what_does_not_learn_by_federating(tmp_path):
-    from fedgenbench.benchmarks import run
+class InItsModule(Plain):
+    """Honest, but each training overwrites the last one's model."""
 
-    rows = ",".join(f"{__file__}:{kind.__name__}" for kind in FLAGS)
-    flags = ["--set=classifier_steps=1", "--set=synthetic.count=300", f"--output_dir={tmp_path}"]
-    assert run.main(["--benchmark=custom_images", f"--generator={rows}", *flags]) == 0
-    table = fgb.leaderboard(tmp_path).set_index("name")
-    assert table["flags"].to_dict() == {k.__name__: " ".join(v) for k, v in FLAGS.items()}
-    assert table["rank"].dropna().to_dict() == {"Declared": 1, "Late": 1}
+    def round(self, state, federation):
+        _KEPT["shares"] = super().round(state, federation)
+        return state
+
+    def sample(self, published, client, labels):
+        return super().sample(_KEPT["shares"], client, labels)
+
+
+def flags_of(kind, runtime, folder, dataset=None, **settings):
+    job = running.job_of(kind, "custom_images", dataset, settings, None)
+    dry_run = DryRun(dataclasses.replace(job, preset="quick"), runtime)
+    trained, run = dry_run.trained, dry_run.run
+    run.history, run.folder = dry_run.history, folder
+    learning.check(dry_run.benchmark, run, trained)
+    assert not run.provenance.get("notes")
+    return list(run.flags)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [
+        *((kind, ["learning"]) for kind in (FromDisk, MostlyFromDisk, Silent)),
+        (Gathers, ["uploads"]),
+        *((kind, []) for kind in (Declared, Late, InItsModule)),
+    ],
+)
+def test_what_does_not_learn_by_federating_is_flagged(runtime, tmp_path, kind, flags):
+    assert flags_of(kind, runtime, tmp_path) == flags
+
+
+class Private(Plain):
+    privacy_units = ("image",)
+
+    def round(self, state, federation):
+        _KEPT["trainings"] += 1
+        total = federation.private_sum(lambda x, _: x.images, clip_norm=8, share=1)
+        return total.clip(0, 1500) / 1500
+
+
+@pytest.mark.parametrize(("noise", "trainings"), [("seeded", 3), ("secret", 1)])
+def test_secret_noise_is_drawn_for_one_training_only(runtime, tmp_path, noise, trainings):
+    np.savez(tmp_path / "own.npz", images=DIGITS)
+    _KEPT["trainings"] = 0
+    assert not flags_of(Private, runtime, tmp_path, tmp_path / "own.npz", epsilon=1, noise=noise)
+    assert _KEPT["trainings"] == trainings
 
 
 @pytest.mark.slow

@@ -82,7 +82,11 @@ def test_whose_epsilon_it_is_and_whose_is_refuted(tmp_path, capsys):
     *private, without = results
     claims = [r.privacy and r.privacy["claim"] for r in private]
     assert claims == ["enforced", "enforced", "self-declared", None, None]
-    assert [r.flags for r in results] == [[]] * 3 + [["epsilon"]] * 3
+    assert [r.flags for r in results] == [[]] * 3 + [
+        ["epsilon"],
+        ["epsilon", "uploads"],
+        ["epsilon"],
+    ]
     assert "'second look'" in results[3].flag_notes["epsilon"]
     assert results[4].metrics["least_epsilon"] > 1 and results[2].metrics["least_epsilon"] == 0
     assert results[1].metrics["workload_error"] == pytest.approx(

@@ -52,7 +52,9 @@ def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
             shared = resolve(declared, part.preset, dataset, point)
             values = shared | row.values(part.preset, dataset, point, TRAITS.get(dataset, ()))
             job = Job(benchmark, row, part.preset, seed, values, dataset, None, frozenset(point))
-            run = published.pop(publishing.place(job).parts[1:])
+            if not (run := published.pop(publishing.place(job).parts[1:], None)):
+                assert not released
+                continue
             assert (run.dataset, run.generator) == (dataset, row.name)
             assert run.status != "failed" and (seed or (run.folder / "history.jsonl").exists())
             if released:

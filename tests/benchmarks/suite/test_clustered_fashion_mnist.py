@@ -49,7 +49,7 @@ def test_counted_bytes_equal_the_formulas(rows):
         "rounds": 3,
     }
     assert result.metrics["bytes_cluster_server"] == 3 * 3 * (DIGITS_BYTES + 4)
-    assert rows["local"].metrics["bytes_user_cluster"] == 0
+    assert rows["local"].metrics["bytes_user_cluster"] == 6 * 10 * 64  # Its samples.
 
 
 @pytest.mark.slow

@@ -44,7 +44,7 @@ def test_every_row_runs_offline_and_says_whether_it_is_private(tmp_path):
     copy, private = rows["real_data"].metrics, rows["aim"].metrics
     assert copy["workload_error"] == pytest.approx(0) and copy["membership_auc"] > 0.99
     assert abs(private["membership_auc"] - 0.5) < 0.05
-    assert rows["local_aim"].communication["bytes_up"] == rows["aim"].communication["bytes_up"] == 0
+    assert rows["local_aim"].communication["bytes_up"] > rows["aim"].communication["bytes_up"] == 0
     assert "no likelihood" in rows["dp_ctgan"].metric_notes["nll"]
 
 

@@ -83,7 +83,7 @@ def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_p
 
 def test_a_budget_changes_the_line_up_and_has_one_unit():
     units = {job.generator.name: job.privacy and job.privacy.unit for job in plan([], epsilon=3)}
-    assert units == {"fedavg_vae": "image", "dp_mixture": "image", "local": None, "real_data": None}
+    assert units == {"fedavg_vae": "image", "dp_mixture": "image", "alone": None, "real_data": None}
     with pytest.raises(fgb.InputError, match="one unit of privacy"):
         plan(["dp_mixture", "fedavg_gan"], epsilon=3)
 
