@@ -162,12 +162,12 @@ class GraphicalModel:
                 joint = _product(_Factor(node.clique, conditional), _ONE, {*known, column})
                 table = np.moveaxis(joint.table, joint.columns.index(column), -1)
                 groups = cell_of(rows, self.sizes, sorted(known))
-                rows[:, column] = _allocate(table.reshape(-1, self.sizes[column]), groups, rng)
+                rows[:, column] = allocate(table.reshape(-1, self.sizes[column]), groups, rng)
                 known.append(column)
         return rows
 
 
-def _allocate(weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def allocate(weights: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A value for each row. Within a group, each value's count is within 1 of its expectation."""
     present, sizes = np.unique(groups, return_counts=True)
     ends = weights[present].cumsum(axis=1)

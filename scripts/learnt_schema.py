@@ -3,7 +3,7 @@
   python -m scripts.learnt_schema PATH [--seeds=3] [--epsilon=1]
 
 The declared schema is the exact reading's, with all of the table's categories and its true bounds.
-Both kinds of run use pooled_aim on all clients, with seeded noise. Each `synthetic.csv`
+Both kinds of run use mixture_aim on all clients, with seeded noise. Each `synthetic.csv`
 is compared with the table by pandas.
 """
 
@@ -58,7 +58,7 @@ def main() -> None:
         for kind, more in ("learnt", {}), ("declared", {"schema": str(schema)}):
             results = fgb.run(
                 "flaim",
-                "pooled_aim",
+                "mixture_aim",
                 dataset=options.path,
                 seed=range(options.seeds),
                 settings=settings | more,

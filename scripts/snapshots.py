@@ -60,7 +60,7 @@ BENCHMARKS = {
     "flaim": (
         "synthfs",
         "aim distaim naive_flaim augflaim_private pooled_aim augflaim_oracle random_marginals "
-        "independent local_aim dp_ctgan real_data mst fedtabdiff",
+        "independent local_aim dp_ctgan real_data mst fedtabdiff mixture_aim",
         "",
     ),
     "custom_images": (

@@ -9,17 +9,18 @@ from fedgenbench.benchmarks.api.stored_run import Restored
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import conditions
 from fedgenbench.models.graphical_model import GraphicalModel
+from fedgenbench.models.product_mixture import ProductMixture
 
 _MOST_DRAWN = 2_000_000
 
 
 def sample(stored: Restored, count: int, where: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Draws until enough rows fit. A graphical model draws only codes that can."""
+    """Draws until enough rows fit. A graphical model or a mixture draws only codes that can."""
     benchmark, run, trained = stored
     schema, rng = run.data.schema, run.rng("conditions")
     wanted = conditions.parse(schema, where)
     model, *others = benchmark.generate(run, trained, 1).models
-    exact = isinstance(model, GraphicalModel) and not others
+    exact = isinstance(model, GraphicalModel | ProductMixture) and not others
     for condition in wanted if exact else ():
         model = model.given(condition.position, condition.codes)
 

@@ -45,6 +45,7 @@ IMPLIED: Settings = {
     "training.precision": "float32",
     "training.server_steps": 6,
     "training.for_label": False,
+    "training.marginals_a_round": 1,
     "training.form": "local_epoch",
     "training.sync_every": 0,
     "training.strategy": "fedavg",

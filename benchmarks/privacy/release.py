@@ -21,7 +21,7 @@ class _Product(NamedTuple):
     generator: str
 
 
-_TABLE = _Product(("synthetic.csv", "schema.toml", "privacy.json"), "table", "pooled_aim")
+_TABLE = _Product(("synthetic.csv", "schema.toml", "privacy.json"), "table", "mixture_aim")
 _IMAGES = _Product(("synthetic.npz", "privacy.json"), "collection", "dp_mixture")
 
 

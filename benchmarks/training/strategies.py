@@ -23,6 +23,7 @@ from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.model_factory import Instance, ModelFactory
 from fedgenbench.federated.client.optimizers import OPTIMIZERS
 from fedgenbench.federated.client.trainer import Trainer
+from fedgenbench.federated.privacy.budget import rho_of
 from fedgenbench.models.base import Model
 
 _DEFAULTS = {name: setting.default for name, setting in TRAINING.items()}
@@ -153,6 +154,12 @@ class Recipe:
         share = min(1.0, cohort / self.clients) if cohort else 1.0
         usual = self.settings.get("federation.participation", share)
         return self.settings.get("training.participation") or usual
+
+    @property
+    def rho(self) -> float:
+        """Roughly a table's budget for one row, before any schema is learnt."""
+        privacy = scope(self.settings, "privacy")
+        return rho_of(privacy["epsilon"], privacy["delta"]) / privacy["rows_per_person"] ** 2
 
     @property
     def ema_decay(self) -> float:

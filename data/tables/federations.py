@@ -49,8 +49,8 @@ def _range(
 _INCOMES = [1, 2500, *range(5000, 60_000, 5000), *range(60_000, 100_000, 10_000)]
 _INCOMES += [100_000, 125_000, 150_000, 200_000, 300_000, 500_000]
 
-# NIST's dictionary lists no industries. These are the ones in its excerpt of 2018, which has other
-# persons. A row with another one takes the nearest.
+# NIST's dictionary lists no industries, nor its areas' densities. These are the ones in its excerpt
+# of 2018, which has other persons. A row with another one takes the nearest.
 _INDUSTRIES = """
 170 180 190 280 290 370 380 390 470 490 570 580 590 670 680 690 770 1070 1080 1090 1170 1180 1190
 1270 1280 1290 1370 1480 1590 1691 1870 1880 1890 1990 2070 2090 2170 2180 2190 2270 2280 2290 2370
@@ -66,6 +66,10 @@ _INDUSTRIES = """
 8690 8770 8780 8790 8870 8891 8970 8980 8990 9070 9080 9090 9160 9170 9180 9190 9290 9370 9380 9390
 9470 9480 9490 9570 9590 9670 9680 9690 9770 9780 9790 9920
 """
+_DENSITIES = """
+16.3 73.0 90.7 2674.3 2731.2 3305.1 3393.2 3572.3 3670.4 4187.9 4817.2 5434.8 7990.5 11162.8 11171.6
+11224.3 15097.5 33632.6 50441.6 52864.7
+"""
 
 # The categories and bounds of NIST's data dictionary. The bins are ours.
 _ACS_COLUMNS = (
@@ -78,7 +82,7 @@ _ACS_COLUMNS = (
     _codes("NPF", 2, 20, "N"),
     _codes("HOUSING_TYPE", 1, 3),
     _codes("OWN_RENT", 0, 2),
-    _range("DENSITY", 16.3, 52864.7, 32, decimals=1, scale="log"),
+    Number("DENSITY", missing=False, decimals=1, values=list(map(float, _DENSITIES.split()))),
     Number("INDP", ["N"], missing=False, lenient=True, values=list(map(int, _INDUSTRIES.split()))),
     _codes("INDP_CAT", 0, 18, "N"),
     _codes("EDU", 1, 12, "N"),

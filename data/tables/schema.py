@@ -92,6 +92,7 @@ class TableSpec:
       label: The index of the column that classifiers predict, or None.
       rows: The number of rows if it is public, or None.
       workload: The marginals that the synthetic table should preserve, each as column indices.
+      orders: Each column's codes from low to high: missing, texts by the alphabet, then numbers.
     """
 
     names: tuple[str, ...]
@@ -99,3 +100,4 @@ class TableSpec:
     label: int | None
     rows: int | None
     workload: tuple[tuple[int, ...], ...]
+    orders: tuple[tuple[int, ...], ...] = ()

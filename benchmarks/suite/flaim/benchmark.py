@@ -54,7 +54,7 @@ def _check_likelihood(*, run: Run, trained: TrainedGenerator) -> Scores:
 
 class Flaim(Benchmark):
     name = "flaim"
-    version = 2
+    version = 3
     training_version = 1
     summary = "How good is a private synthetic table, made from skewed clients who are seldom met?"
     kind = "tables"
@@ -108,8 +108,10 @@ class Flaim(Benchmark):
             defaults["clients.partition"] = "iid"
         settings = with_values(self.settings, defaults, smoke=defaults)
         line_up = [*self.default_generators, *["local_aim"] * has_sites]
+        if own:
+            line_up = ["mixture_aim", *(name for name in line_up if name != "pooled_aim")]
         if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
-            line_up = ["pooled_aim"]
+            line_up = ["mixture_aim"]
         return self.replace(settings=settings, default_generators=line_up)
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.TableClients:

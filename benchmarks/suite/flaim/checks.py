@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import shlex
 from typing import cast
 
@@ -19,6 +20,7 @@ from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import OwnTable, Source, Table
+from fedgenbench.federated.algorithms.tabular.mixture_aim import named_groups
 
 _BAD_LUCK = 2  # A count falls further short once in 44 times.
 
@@ -30,6 +32,12 @@ def check(job: Job) -> None:
         raise InputError("privacy.rows_per_person needs --set table.person_column=COLUMN.")
     if settings.get("training.for_label") and job.data.spec.label is None:
         raise InputError("training.for_label needs --set table.label=COLUMN.")
+    for name in itertools.chain(*named_groups(settings.get("training.keep", ""))):
+        if name not in job.data.spec.names:
+            raise InputError(
+                f"training.keep names {name!r}, which is not among the modelled columns: "
+                f"{', '.join(job.data.spec.names)}. Part names by commas, and groups by semicolons."
+            )
     if settings["privacy.unit"] == "client":
         if "client" not in job.generator.privacy_units or by_person:
             raise InputError(

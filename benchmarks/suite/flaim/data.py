@@ -194,7 +194,8 @@ def spec_of(schema: Schema, rows: int | None, settings: Settings) -> TableSpec:
     holding = label if settings["workload.with_label"] else None
     seed = _WORKLOAD_SEEDS[settings["evaluation.split"]]
     workload = marginals.draw_workload(len(names), settings["workload.size"], seed, holding)
-    return TableSpec(names, sizes, label, rows, tuple(workload))
+    orders = tuple(column.order for column in schema.modelled)
+    return TableSpec(names, sizes, label, rows, tuple(workload), orders)
 
 
 def check_cells(spec: TableSpec) -> None:

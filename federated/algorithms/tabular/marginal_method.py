@@ -30,7 +30,7 @@ ANNEALED = 0
 """For `rounds`: the noise is lowered until the budget runs out."""
 
 _ANNEALED_ROUNDS_A_COLUMN = 8
-_MEAN_NOISE = math.sqrt(2 / math.pi)
+MEAN_NOISE = math.sqrt(2 / math.pi)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,7 +184,7 @@ class MarginalMethod(Protocol):
 
     def scores(self, allowed: Sequence[Marginal], errors: Any, sigma: float) -> np.ndarray:
         """Each marginal's weight, times its error minus the noise that measuring would add."""
-        noise = [_MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in allowed]
+        noise = [MEAN_NOISE * sigma * marginals.cells(self.sizes, q) for q in allowed]
         return np.array([self.weights[q] for q in allowed]) * (np.array(errors) - noise)
 
     def max_weight(self, allowed: Sequence[Marginal]) -> int:
@@ -200,8 +200,13 @@ class MarginalMethod(Protocol):
             now, earlier = (fit[q].precision if q in fit else 0 for fit in (after, before))
             gained, moved = now - earlier, abs(new.marginal(q) - old.marginal(q)).sum()
             dropped = gained <= 0  # Such a measurement is all noise.
-            verdicts.append(dropped or moved <= _MEAN_NOISE * len(after[q].shares) * gained**-0.5)
+            verdicts.append(dropped or moved <= MEAN_NOISE * len(after[q].shares) * gained**-0.5)
         return verdicts
+
+
+def worthwhile_marginals(rows: float, rho: float) -> float:
+    """How many to measure. More rows or budget buy more marginals and less noise alike."""
+    return 0.75 * math.sqrt(rows * math.sqrt(2 * rho))
 
 
 def with_counts(

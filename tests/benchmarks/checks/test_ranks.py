@@ -149,6 +149,7 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
     [
         *([name] for name in ("aim", "distaim", "augflaim_private", "pooled_aim", "mst")),
         *([name] for name in ("local_aim", "naive_flaim", "random_marginals", "independent")),
+        ["mixture_aim", "--set=iterations=1", "--set=components=2", "--set=keep=x0,x1"],
         ["dp_ctgan"],
         ["fedtabdiff", "--set=private=true"],
         ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import fedgenbench as fgb
+from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
 def table(seed, rows=400):
@@ -22,11 +23,11 @@ def release(tmp_path):
     )
     (tmp_path / "schema.toml").write_text("format_version = 1\n" + "".join(columns))
 
-    def make(rows, name, output="runs", ends="\n", **settings):
+    def make(rows, name, output="runs", ends="\n", generator="independent", **settings):
         rows.to_csv(tmp_path / name, index=False, lineterminator=ends)
         settings = {"release": True, "schema": f"{tmp_path}/schema.toml"} | settings
         options = {"dataset": tmp_path / name, "output_dir": tmp_path / output, "preset": "smoke"}
-        return fgb.run("flaim", "independent", settings=settings, **options)[0]
+        return fgb.run("flaim", generator, settings=settings, **options)[0]
 
     return make
 
@@ -59,3 +60,24 @@ def test_what_is_shared_does_not_tell_whether_the_table_was_recognised(release):
     assert [run.privacy["table_total"]["releases"] for run in (known, new)] == [2, 1]
     one, other = (json.loads((r.folder / "share/privacy.json").read_text()) for r in (known, new))
     assert one == other and one["total_epsilon"] == 2
+
+
+def test_the_default_release_resumes_with_the_same_answers_and_samples(release, monkeypatch):
+    rows, gaussian, answers = table(0, 2000), ReleaseNoise.gaussian, {}
+    first, second = rows.columns[:2]
+    rows[second] = rows[first]
+
+    def crash_in_a_pass(self, values, sigma, key):
+        fresh, answer = key not in answers, gaussian(self, values, sigma, key)
+        np.testing.assert_array_equal(answers.setdefault(key, answer), answer)
+        if fresh and len(answers) == 5:
+            raise KeyboardInterrupt
+        return answer
+
+    monkeypatch.setattr(ReleaseNoise, "gaussian", crash_in_a_pass)
+    with pytest.raises(KeyboardInterrupt):
+        release(rows, "a.csv", generator=None, iterations=30)
+    done = release(rows, "a.csv", generator=None, iterations=30)
+    assert (done.generator, done.privacy["table_total"]["releases"]) == ("mixture_aim", 1)
+    drawn = fgb.sample(done.folder, 300, where={first: "low"})
+    assert set(drawn[first]) == {"low"} and np.mean(drawn[second] == "low") > 0.8
