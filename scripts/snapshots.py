@@ -43,7 +43,8 @@ STAGES: dict[str, dict[str, Any]] = {
 BENCHMARKS = {
     "fedssyn_dsprites": (
         "rendered",
-        "no_synthetic real_data centered_vae beta_vae fedavg_beta_vae centralized",
+        "no_synthetic real_data centered_vae beta_vae fedavg_beta_vae centralized "
+        "fedavg_spatial_vae",
         "fedavg_beta_vae",
     ),
     "clustered_fashion_mnist": (

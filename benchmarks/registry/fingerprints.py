@@ -3,6 +3,7 @@
 import ast
 import contextlib
 import dis
+import functools
 import hashlib
 import io
 import sys
@@ -24,15 +25,17 @@ _NOT_BEHAVIOUR = {
 
 def of_sources(sources: Iterable[bytes]) -> bytes:
     """A hash of the files' syntax trees, which comments, docstrings and formatting leave alone."""
-    digest = hashlib.sha256()
-    for source in sources:
-        module = ast.parse(source)
-        for node in ast.walk(module):
-            for field, value in ast.iter_fields(node):
-                if isinstance(value, list):
-                    setattr(node, field, [part for part in value if not _does_nothing(part)])
-        digest.update(ast.dump(module).encode())
-    return digest.digest()
+    return hashlib.sha256(b"".join(map(_syntax_of, sources))).digest()
+
+
+@functools.lru_cache(256)  # The rows of a line-up share most of their files.
+def _syntax_of(source: bytes) -> bytes:
+    module = ast.parse(source)
+    for node in ast.walk(module):
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, list):
+                setattr(node, field, [part for part in value if not _does_nothing(part)])
+    return ast.dump(module).encode()
 
 
 def _does_nothing(node: Any) -> bool:
