@@ -16,6 +16,7 @@ from typing import IO, Any
 
 import platformdirs
 
+from fedgenbench import __version__
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 
@@ -30,13 +31,12 @@ class RemoteFile:
 
     Attributes:
       path: Its place below the data folder.
-      urls: Mirrors, tried in turn.
+      urls: Mirrors, tried in turn. "ADDRESS#MEMBER" is a member of a zip file, and so on inwards.
       checksum: "algorithm:hex digest". For a .gz file it is that of the unpacked bytes, since
-        mirrors and Linux distributions pack the same content differently. None if we know of
-        none; then only a web page is refused.
+        mirrors and Linux distributions pack the same content differently. Archives that hold the
+        same files have a digest each, parted by "|". With None, only a web page is refused.
       system_folders: Where operating-system packages put it.
       hint: Another way to get it.
-      members: Where it lies in the zip file that the mirrors serve, and in each zip file within.
       packed: Whether the checksum is that of a .gz file as it is.
     """
 
@@ -45,7 +45,6 @@ class RemoteFile:
     checksum: str | None
     system_folders: Sequence[str] = ()
     hint: str = ""
-    members: Sequence[str] = ()
     packed: bool = False
 
     def matches(self, file: IO[bytes]) -> bool:
@@ -57,7 +56,7 @@ class RemoteFile:
         unpack = self.path.endswith(".gz") and not self.packed
         content: Any = gzip.GzipFile(fileobj=file) if unpack else file
         try:
-            return hashlib.file_digest(content, algorithm).hexdigest() == expected
+            return hashlib.file_digest(content, algorithm).hexdigest() in expected.split("|")
         except (gzip.BadGzipFile, EOFError, zlib.error):
             return False
 
@@ -106,7 +105,9 @@ def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> Any:
     """Tries each mirror several times, and returns a verified open file, backed by `scratch`."""
     import pooch
 
-    options = {"timeout": TIMEOUT_SECONDS, "headers": {"Accept-Encoding": "identity"}}
+    # Zenodo refuses the User-Agent of the HTTP library.
+    headers = {"Accept-Encoding": "identity", "User-Agent": f"fedgenbench/{__version__}"}
+    options = {"timeout": TIMEOUT_SECONDS, "headers": headers}
     get = pooch.HTTPDownloader(progressbar=True, chunk_size=1 << 16, **options)
     failures, outer_error = {}, sys.exception()
     for attempt in range(ATTEMPTS):
@@ -114,8 +115,9 @@ def _download(remote: RemoteFile, destination: Path, scratch: IO[bytes]) -> Any:
         for url in remote.urls:
             try:
                 scratch.truncate(scratch.seek(0))
-                get(url, content := scratch, None)
-                for member in remote.members:
+                address, *members = url.split("#")
+                get(address, content := scratch, None)
+                for member in members:
                     content = zipfile.ZipFile(content).open(member)  # noqa: SIM115
                 if remote.matches(content):
                     return content

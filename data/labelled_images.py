@@ -98,7 +98,10 @@ REMOTE: Mapping[str, list[download.RemoteFile]] = {
     ),
     "mnist": _idx_files(
         "mnist",
-        ["https://storage.googleapis.com/cvdf-datasets/mnist/"],
+        [
+            "https://storage.googleapis.com/cvdf-datasets/mnist/",
+            "https://ossci-datasets.s3.amazonaws.com/mnist/",
+        ],
         [
             "ba891046e6505d7aadcbbe25680a0738ad16aec93bde7f9b65e87a2fc25776db",
             "65a50cbbf4e906d70832878ad85ccda5333a97f0f4c3dd2ef09a8a9eef7101c5",

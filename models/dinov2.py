@@ -1,7 +1,6 @@
 """The features of DINOv2 (Oquab et al., 2024), as Stein et al. (2023) use them to score samples."""
 
 import functools
-import hashlib
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import transformers
 from fedgenbench.models.frozen import DEVIATION, MEAN
 
 NAME = "facebook/dinov2-small"
+REVISION = "ed25f3a31f01632728cabb09d1542f84ab7b0056"
 _SIDE = 224
 
 
@@ -18,13 +18,7 @@ _SIDE = 224
 def network() -> Any:
     """Downloads the weights the first time."""
     transformers.logging.disable_progress_bar()
-    return transformers.Dinov2Model.from_pretrained(NAME).eval()
-
-
-def sha256() -> str:
-    """Of the weights, since those under this name could change."""
-    arrays = (tensor.numpy().tobytes() for tensor in network().state_dict().values())
-    return hashlib.sha256(b"".join(arrays)).hexdigest()
+    return transformers.Dinov2Model.from_pretrained(NAME, revision=REVISION).eval()
 
 
 def extract(images: np.ndarray) -> np.ndarray:

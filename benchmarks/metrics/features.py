@@ -152,8 +152,8 @@ def _pretrained(name: str, run: Run) -> Features:
 def _dinov2(run: Run) -> Features:
     from fedgenbench.models import dinov2
 
-    about, extract = {"name": dinov2.NAME, "sha256": dinov2.sha256()}, dinov2.extract
-    key = f"dinov2-{about['sha256'][:20]}"
+    about, extract = {"name": dinov2.NAME, "revision": dinov2.REVISION}, dinov2.extract
+    key = f"dinov2-{dinov2.REVISION[:20]}"
     return Features(run, "dinov2", about, _in_parallel(run, extract, 8), key)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgenbench.data import download
-from fedgenbench.data.tables import user_tables
+from fedgenbench.data.tables import published, user_tables
 from fedgenbench.data.tables.columns import (
     Category,
     Column,
@@ -32,7 +32,6 @@ _HOSPITALS = {
     "switzerland": "834a405ccf5b66ab4056bb77794adc8df0b7125186454c0a1d002d33c6c3b314",
     "va": "e7c93d8d0d2acdadfa4c5e8de768e2191e7f618b952e29623f1f0d5949ff6b8f",
 }
-_HEART = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease"
 
 
 def _codes(name: str, first: int, last: int, *others: str, missing: bool = False) -> Column:
@@ -131,7 +130,8 @@ def _heart(data_dir: Path) -> Table:
     schema, files = Schema(_HEART_COLUMNS, "disease"), []
     for hospital, digest in _HOSPITALS.items():
         name = f"processed.{hospital}.data"
-        remote = download.RemoteFile(f"heart/{name}", [f"{_HEART}/{name}"], f"sha256:{digest}")
+        urls = published.at_uci("heart-disease", "45/heart+disease", name)
+        remote = download.RemoteFile(f"heart/{name}", urls, f"sha256:{digest}")
         path, names = download.fetch(remote, data_dir), [column.name for column in schema.columns]
         files.append(user_tables.read_columns(path, TableOptions(header="no"), names))
     sites = np.repeat(np.arange(len(files)), [len(file["age"].cells.ids) for file in files])

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +24,7 @@ from fedgenbench.data.tables.values import FileColumn, is_missing
 
 _UCI = "https://archive.ics.uci.edu"
 _FILES = f"{_UCI}/ml/machine-learning-databases"
+_ARCHIVES = f"{_UCI}/static/public"
 _SAMPLE_SEED = 1034
 
 
@@ -54,9 +55,14 @@ class _TableSource:
         return f"{self.description}, which you save as {self.remote.path} in the data folder."
 
 
-def _remote(path: str, url: str, sha256: str, *members: str) -> download.RemoteFile:
+def _remote(path: str, urls: Sequence[str], sha256: str) -> download.RemoteFile:
     hint = "Or use --dataset=synthfs, which needs no file."
-    return download.RemoteFile(path, [url], f"sha256:{sha256}", (), hint, members)
+    return download.RemoteFile(path, urls, f"sha256:{sha256}", (), hint)
+
+
+def at_uci(folder: str, archive: str, name: str) -> list[str]:
+    """A file's two addresses at the UCI repository: alone, and in its data set's zip file."""
+    return [f"{_FILES}/{folder}/{name}", f"{_ARCHIVES}/{archive}.zip#{name}"]
 
 
 def _from_sdv(name: str, fraction: float) -> _TableSource:
@@ -81,7 +87,9 @@ TABLES = {
         "Adult, in Private-PGM's coding",
         _remote(
             "adult/adult.csv",
-            "https://raw.githubusercontent.com/ryan112358/private-pgm/4d2b3c566b14/data/adult.csv",
+            [
+                "https://raw.githubusercontent.com/ryan112358/private-pgm/4d2b3c566b14/data/adult.csv"
+            ],
             "de1b8341b65de6081d50863b9c15b90ed976e7e47322a7efc37968db98705400",
         ),
         "income>50K",
@@ -95,7 +103,7 @@ TABLES = {
         "MAGIC Gamma Telescope",
         _remote(
             "magic/magic04.data",
-            f"{_FILES}/magic/magic04.data",
+            at_uci("magic", "159/magic+gamma+telescope", "magic04.data"),
             "e9314b7ebd4b4b59a3b3d65f7316663963777b16a46786877651dbbaa640b36a",
         ),
         "class",
@@ -105,10 +113,11 @@ TABLES = {
         "Bank Marketing",
         _remote(
             "marketing/bank-additional-full.csv",
-            f"{_UCI}/static/public/222/bank+marketing.zip",
+            [
+                f"{place}bank-additional.zip#bank-additional/bank-additional-full.csv"
+                for place in (f"{_ARCHIVES}/222/bank+marketing.zip#", f"{_FILES}/00222/")
+            ],
             "74adfc578bf77a7ff4bb1ba4a9f8709d9e3c6907342959c2c8416847e0afb4d8",
-            "bank-additional.zip",
-            "bank-additional/bank-additional-full.csv",
         ),
         "y",
         sizes={"age": 99, "campaign": 57, "previous": 8},
@@ -117,7 +126,7 @@ TABLES = {
         "Mushroom",
         _remote(
             "mushroom/agaricus-lepiota.data",
-            f"{_FILES}/mushroom/agaricus-lepiota.data",
+            at_uci("mushroom", "73/mushroom", "agaricus-lepiota.data"),
             "e65d082030501a3ebcbcd7c9f7c71aa9d28fdfff463bf4cf4716a3fe13ac360e",
         ),
         "class",
@@ -130,7 +139,7 @@ TABLES = {
         "Nursery",
         _remote(
             "nursery/nursery.data",
-            f"{_FILES}/nursery/nursery.data",
+            at_uci("nursery", "76/nursery", "nursery.data"),
             "8e0389c3dd37590248a921c2726d869ee96b817761a35eb8416afa24f31f931d",
         ),
         "class",

@@ -30,6 +30,8 @@ def serve(monkeypatch, tmp_path):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             way = script.pop(0)
+            if not self.headers["User-Agent"].startswith("fedgenbench/"):
+                return self.send_error(403)  # As Zenodo answers the HTTP library's own.
             if way == "missing":
                 return self.send_error(404)
             self.send_response(200)
@@ -94,7 +96,7 @@ def test_a_file_is_taken_out_of_nested_zip_files(serve, tmp_path):
         return buffer.getvalue()
 
     remote = serve("whole", zipped("other", b""), zipped("inner.zip", zipped("file", CONTENT)))
-    remote = dataclasses.replace(remote, members=["inner.zip", "file"])
+    remote = dataclasses.replace(remote, urls=[f"{remote.urls[0]}#inner.zip#file"])
     assert download.fetch(remote, tmp_path).read_bytes() == CONTENT
 
 

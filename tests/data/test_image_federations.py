@@ -42,10 +42,10 @@ def test_another_file_in_place_of_eurosat_is_named(tmp_path):
     (tmp_path / "eurosat").mkdir()
     with zipfile.ZipFile(tmp_path / eurosat.ARCHIVE.path, "w") as archive:
         archive.writestr("EuroSAT_RGB/AnnualCrop/AnnualCrop_1.jpg", "no picture")
-    with pytest.raises(InputError, match=r"EuroSAT_RGB\.zip is damaged or is not EuroSAT"):
+    with pytest.raises(InputError, match=r"EuroSAT_RGB\.zip is damaged or is another file"):
         eurosat.load(tmp_path)
-    np.savez(tmp_path / eurosat.DERIVED, images=np.zeros((5, 32, 32, 3), np.uint8))
-    with pytest.raises(InputError, match=r"of shape \(5, 32, 32, 3\)"):
+    np.savez(tmp_path / eurosat.DERIVED, images=np.zeros((10_000, 32, 32, 3), np.uint8))
+    with pytest.raises(InputError, match="its images are others"):
         eurosat.load(tmp_path)
 
 
