@@ -9,11 +9,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from fedgenbench.data import outputs
+from fedgenbench.data import limits, outputs
 
 PARTIAL_SUFFIX = ".partial"
 OWNER_ONLY = 0o700  # The mode of a folder.
@@ -63,10 +63,16 @@ def copy(source: Path, target: Path) -> None:
         shutil.copyfileobj(old, new)  # type: ignore[misc]
 
 
+class _Npz(np.lib.npyio.NpzFile):
+    def __getitem__(self, name: str) -> Any:
+        if (member := f"{name}.npy") in self.zip.namelist():
+            limits.check_fits(f"its {name}", self.zip.getinfo(member).file_size, "Use fewer")
+        return super().__getitem__(name)
+
+
 def open_npz(path: Path) -> np.lib.npyio.NpzFile:
-    """Unlike `numpy.load`, it never takes a file of another kind for a pickle."""
-    zipfile.ZipFile(path).close()
-    return np.load(path, allow_pickle=False)
+    """Unlike `numpy.load`, it takes no file for a pickle, and unpacks no array that cannot fit."""
+    return _Npz(path, allow_pickle=False)  # type: ignore[arg-type]
 
 
 def digest(path: Path, algorithm: str = "sha256") -> str:

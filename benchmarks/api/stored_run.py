@@ -58,12 +58,14 @@ def job_of(
     if only_to_draw:
         data = benchmark.data_to_sample(result, settings)
     if data is None:
-        located, data = _same_data(result, benchmark, settings, dataset, data_dir)
+        located, data = _loaded(result, benchmark, settings, dataset, data_dir)
+        if not upgrade.is_its_data(result, data, only_to_draw):
+            raise upgrade.other_data(result, located)
     job = Job(benchmark, used, result.preset, result.seed or 0, settings, located, data)
     return dataclasses.replace(job, trained_by=upgrade.trained_by(result)), edits
 
 
-def _same_data(
+def _loaded(
     result: Result,
     benchmark: "Benchmark",
     settings: Settings,
@@ -75,12 +77,7 @@ def _same_data(
             f"The run's data is no longer at {result.dataset}. Say where it is with --dataset."
         )
     located = planning.locate_dataset(benchmark, str(dataset or result.dataset))
-    data = planning.load(benchmark, settings, located, planning.data_folder(data_dir))
-    if data.fingerprint != result.provenance["data_hash"] and not upgrade.reads_images_plainly(
-        result
-    ):
-        raise upgrade.other_data(result, located)
-    return located, data
+    return located, planning.load(benchmark, settings, located, planning.data_folder(data_dir))
 
 
 @contextlib.contextmanager

@@ -187,8 +187,9 @@ class _Trials:
         if self._tabular:
             copies = each if self.budget.unit == "client" else self.budget.rows_per_unit
             present[place] = np.concatenate([without[place], np.tile(self._canary, (copies, 1))])
-        elif self.budget.unit == "image":
-            present[place] = concatenate([_stripes(without[place].spec), without[place]])
+        elif self.budget.unit != "client":
+            canaries = [_stripes(without[place].spec)] * self.budget.rows_per_unit
+            present[place] = concatenate([*canaries, without[place]])
         return without, present
 
     def pair(self, number: int) -> list[Observation]:

@@ -33,8 +33,8 @@ class Privacy:
     Attributes:
       epsilon: Its ε.
       delta: Its δ.
-      unit: A `row`, `person`, `image` or `client`.
-      rows_per_unit: The most rows that a unit has.
+      unit: A `row`, `person`, `image`, `patient` or `client`.
+      rows_per_unit: The most rows or images that a unit has.
       secret: Whether the noise and the coins are secret. Otherwise they follow from the seed.
       release: Whether the samples are for publishing, and are booked against the data's total.
       total_epsilon: That total, if the user gives it.
@@ -54,11 +54,16 @@ def asked_by(settings: Settings) -> Privacy | None:
     if not (settings.get("privacy.epsilon") and settings.get("privacy.private", True)):
         return None
     release = settings.get("privacy.release", False)
+    unit, rows = settings.get("privacy.unit", "client"), settings.get("privacy.rows_per_person", 1)
+    if settings.get("table.person_column"):
+        unit = "person"
+    elif unit == "image" and settings.get("privacy.images_per_patient"):
+        unit, rows = "patient", settings["privacy.images_per_patient"]
     return Privacy(
         settings["privacy.epsilon"],
         settings["privacy.delta"],
-        "person" if settings.get("table.person_column") else settings.get("privacy.unit", "client"),
-        settings.get("privacy.rows_per_person", 1),
+        unit,
+        rows,
         release or settings.get("privacy.noise") == "secret",
         release,
         settings.get("privacy.total_epsilon", 0.0),

@@ -271,6 +271,10 @@ class BenchmarkSpec:
         """The benchmark with the defaults that suit `dataset`, given the user's `overrides`."""
         return self
 
+    def private_defaults(self, settings: Settings, overrides: Settings) -> Settings:
+        """Those that hold once any row of a command on own data is private."""
+        return {"privacy.noise": "secret"}
+
     def replace(self, **attributes: Any) -> Self:
         """A copy with other values for these attributes."""
         changed = copy.copy(self)

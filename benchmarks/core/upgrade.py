@@ -25,6 +25,9 @@ _OF_BENCHMARKS: Settings = {
     "images.classes": "",
     "images.sites": "",
     "images.bits": 0,
+    "images.patient_column": "",
+    "images.patient_ids": "auto",
+    "privacy.images_per_patient": 0,
     "evaluation.classifier": "small",
     "table.encoding": "",
     "table.person_ids": "auto",
@@ -173,15 +176,33 @@ def other_data(result: Result, dataset: str) -> InputError:
 def settings_of(result: Result) -> dict[str, Any]:
     """All that a stored run acted by."""
     values = {**IMPLIED, **results.settings_of(result)}
-    if reads_images_plainly(result) and not values["images.bits"]:
-        values["images.bits"] = 16
+    if _read_images_otherwise(result):
+        values |= {"images.pages": "first", "images.ignore": "", "images.labels": ""}
+        values["images.site_bits"] = "guess"
+        if "images of 32×32" in result.provenance["data_source"]:  # Mixed sizes became that.
+            values["images.size"] = 32
+        if _reads_images_plainly(result) or values["privacy.release"]:
+            values["images.bits"] = values["images.bits"] or 16
     return {name: value for name, value in values.items() if name not in _GONE}
 
 
-def reads_images_plainly(result: Result) -> bool:
-    """Without looking for the depth of 16-bit images, or for the names of numbered classes."""
+def is_its_data(result: Result, data: Any, only_to_draw: bool) -> bool:
+    """Images that were misread then, such as those in 16-bit colour, still serve to draw more."""
+    if data.fingerprint == result.provenance["data_hash"] or _reads_images_plainly(result):
+        return True
+    alike = _read_images_otherwise(result) and data.source == result.provenance["data_source"]
+    return only_to_draw and alike
+
+
+def _read_images_otherwise(result: Result) -> bool:
     own = result.benchmark == "custom_images" and Path(result.dataset).is_absolute()
-    return own and (result.settings.get("images.reading") == 1 or trained_by(result) == "0.1.0")
+    return own and "images.pages" not in result.settings
+
+
+def _reads_images_plainly(result: Result) -> bool:
+    """Without looking for the depth of 16-bit images, or for the names of numbered classes."""
+    plain = result.settings.get("images.reading") == 1 or trained_by(result) == "0.1.0"
+    return plain and result.benchmark == "custom_images" and Path(result.dataset).is_absolute()
 
 
 def drop_older_curve(history: Sequence[dict[str, Any]]) -> None:

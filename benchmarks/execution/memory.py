@@ -3,18 +3,15 @@
 The estimates are low on purpose, so a run that passes may still be too large.
 """
 
-import contextlib
 import math
-import os
-import resource
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.benchmarks.training.hyperparameters import strategy_of
+from fedgenbench.data import limits
 from fedgenbench.data.errors import InputError
 from fedgenbench.federated.runtime.pool import available_cores
 from fedgenbench.models.chunking import SMALL_IMAGE
@@ -34,17 +31,9 @@ class _Need(NamedTuple):
     settings: Sequence[str]
 
 
-def available() -> int:
-    """The machine's bytes, or the limit of this container or process."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with contextlib.suppress(OSError, ValueError):
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limit for limit in [*limits, resource.getrlimit(resource.RLIMIT_AS)[0]] if limit > 0)
-
-
 def affordable_processes() -> int:
     """One for each core, as far as the memory goes."""
-    return max(1, min(available_cores(), available() // _A_RUN))
+    return max(1, min(available_cores(), limits.memory() // _A_RUN))
 
 
 def has_large_images(job: Job) -> bool:
@@ -66,19 +55,19 @@ def check(job: Job) -> None:
         given = [
             f"{n}={v}" for n, v in job.settings.items() if n in job.overridden & {*need.settings}
         ]
-        if given and need.size > available():
+        if given and need.size > limits.memory():
             raise InputError(
                 f"With {' and '.join(given)}, {need.what} of {job.generator.name} would take over "
-                f"{size(need.size)}, and this machine has {size(available())}. Choose less."
+                f"{size(need.size)}, and this machine has {size(limits.memory())}. Choose less."
             )
 
 
 def check_samples(job: Job, count: int) -> None:
     """For samples that are returned as whole arrays."""
-    if (need := count * _example_bytes(job) * (1 if _is_table(job) else 4)) > available():
+    if (need := count * _example_bytes(job) * (1 if _is_table(job) else 4)) > limits.memory():
         raise InputError(
             f"{count} samples would take over {size(need)}, and this machine has "
-            f"{size(available())}. Draw fewer at a time, with another --seed each."
+            f"{size(limits.memory())}. Draw fewer at a time, with another --seed each."
         )
 
 

@@ -84,7 +84,9 @@ def _on_own_data(
     safe = {"privacy.private": True, **overrides}
     shared = settings.resolve(benchmark.settings, preset, dataset, safe)
     each = [shared, *(shared | generator.values(preset, dataset, safe) for generator in chosen)]
-    return {"privacy.noise": "secret"} | safe if any(map(privacy.asked_by, each)) else safe
+    if not any(map(privacy.asked_by, each)):
+        return safe
+    return {**registry.implementation(benchmark).private_defaults(shared, overrides), **safe}
 
 
 def _check_privacy(planned: Sequence[Job]) -> None:

@@ -1,15 +1,18 @@
 """Boards for a terminal, and the table that closes a run."""
 
+import math
+import statistics
 import textwrap
 from collections.abc import Sequence
 
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting.ranking import boards_of
-from fedgenbench.benchmarks.reporting.view import Link, View, costs_of, metric_field, view_of
+from fedgenbench.benchmarks.reporting.view import Field, Link, View, costs_of, metric_field, view_of
 
 WIDTH = 100
 _LONGEST_NAME = 28
+_MOST_PARTS = 12
 
 
 def summary(result: Result) -> str:
@@ -86,15 +89,24 @@ def _blocks(view: View, rows: list[list[str]]) -> list[list[list[str]]]:
 
 
 def _breakdown(view: View, column: MetricColumn) -> list[str]:
-    """A metric's parts, such as sites, against the generators."""
+    """A metric's parts, such as sites, against the generators. Of many, only the worst."""
     names = dict.fromkeys(name for run in view.board.runs for name in run.metrics)
     parts = [name for name in names if name.startswith(f"{column.metric}/")]
+    fields = [metric_field(view.board, MetricColumn(part, part, column.format)) for part in parts]
+    heading = column.heading
+
+    def badness(field: Field) -> float:
+        values = [value for row in view.rows if (value := field.cell(row).mean) is not None]
+        return (-1 if field.descends else 1) * statistics.fmean(values) if values else -math.inf
+
+    if len(fields) > _MOST_PARTS:
+        heading += f": the worst {_MOST_PARTS} of {len(fields)}. result.json has them all."
+        fields = sorted(fields, key=badness, reverse=True)[:_MOST_PARTS]
     rows = [["", "", *(_shortened(row.name, _LONGEST_NAME) for row in view.rows)]]
-    for part in parts:
-        field = metric_field(view.board, MetricColumn(part, part, column.format))
-        name = _shortened(part.partition("/")[2], _LONGEST_NAME)
+    for field in fields:
+        name = _shortened(field.name.partition("/")[2], _LONGEST_NAME)
         rows.append(["", name, *(field.cell(row).text for row in view.rows)])
-    return [column.heading, *_aligned(rows), ""] if parts else []
+    return [heading, *_aligned(rows), ""] if fields else []
 
 
 def printable(text: str) -> str:

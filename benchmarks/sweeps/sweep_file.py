@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import os
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,6 +18,7 @@ from fedgenbench.data import toml_types
 from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
+_MOST_RUNS = 10_000
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "shipped").glob("*.toml"))}
 
 _KEYS: toml_types.KeyTypes = {
@@ -131,8 +133,12 @@ def _part(fields: dict[str, Any], folder: Path) -> Part:
         is_beside = any(mark in place for mark in "./") and (folder / place).exists()
         return os.path.normpath(folder / name) if is_beside else name
 
-    grids = fields.get("grid") or [{}]
-    points = [point for grid in grids for point in _product(dict(_scoped_names(grid)))]
+    grids = [dict(_scoped_names(grid)) for grid in fields.get("grid") or [{}]]
+    runs = sum(math.prod(len(_listed(values)) for values in grid.values()) for grid in grids)
+    runs *= len(fields.get("generators") or [""]) * len(fields.get("seeds", [0]))
+    if runs > _MOST_RUNS:
+        raise InputError(f"It has {runs:,} runs, and the limit is {_MOST_RUNS:,}. Vary less.")
+    points = [point for grid in grids for point in _product(grid)]
     return Part(
         benchmark=located(fields["benchmark"]),
         generators=list(map(located, fields.get("generators", []))),

@@ -1,5 +1,6 @@
 """Reads images from an npz or npy file, or from arrays in memory."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,9 +11,9 @@ from PIL import Image
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
-from fedgenbench.data.images import depth, pixels
+from fedgenbench.data.images import depth, pixels, site_depths
 from fedgenbench.data.images.collection import Collection, Named
-from fedgenbench.data.images.pixels import ImageOptions
+from fedgenbench.data.images.options import ImageOptions
 
 _NAMES = {
     "images": ("images", "imgs", "x", "data", "x_train", "train_images", "arr_0"),
@@ -24,11 +25,15 @@ _CHANNELS = (1, 3, 4)
 
 
 def read(path: Path, options: ImageOptions) -> Collection:
+    if options.levels:
+        raise InputError("images.folders is for folders. In an npz, see images.patient_column.")
     try:
         if path.suffix.lower() == ".npy":
             arrays, unread = {"images": np.lib.format.open_memmap(path, "r")}, list[str]()
         else:
-            arrays, unread = _from_npz(path)
+            arrays, unread = _from_npz(path, options)
+        if options.patient_column and arrays.get("patients") is None:
+            raise InputError(f"it has no array called {options.patient_column}.")
         notes = [f"Not read from {path.name}: {', '.join(unread)}."] * bool(unread)
         return _collected(f"the file {path.name}", options, notes, **arrays)
     except InputError as error:
@@ -40,7 +45,7 @@ def read(path: Path, options: ImageOptions) -> Collection:
         ) from None
 
 
-def _from_npz(path: Path) -> tuple[dict[str, Any], list[str]]:
+def _from_npz(path: Path, options: ImageOptions) -> tuple[dict[str, Any], list[str]]:
     """The arrays by their roles, and the names of the others."""
     with files.open_npz(path) as stored:
         unread = {name.lower(): name for name in stored if name != "format_version"}
@@ -57,7 +62,8 @@ def _from_npz(path: Path) -> tuple[dict[str, Any], list[str]]:
                     f"np.asarray({key}).astype(str), and images as one array of numbers."
                 ) from None
 
-        arrays: dict[str, Any] = {role: take(*names) for role, names in _NAMES.items()}
+        arrays: dict[str, Any] = {"patients": take(options.patient_column.lower())}
+        arrays |= {role: take(*names) for role, names in _NAMES.items()}
         if (images := arrays["images"]) is None:
             raise InputError(f"it needs an array called images, but has {list(stored)}.")
         for role, name in _NAME_LISTS.items():
@@ -154,6 +160,7 @@ def _collected(
     labels: Any = None,
     clients: Any = None,
     secret: bool = False,
+    patients: Any = None,
 ) -> Collection:
     """Without `options`, the images keep their size."""
     asked = options or ImageOptions(secret=secret)
@@ -163,38 +170,45 @@ def _collected(
             f"The array of shape {images.shape} was read as {len(images)} images. If its last "
             "axis counts them, as in MATLAB, save np.moveaxis(images, -1, 0)."
         )
-    labels, clients = (
+    labels, clients, patients = (
         values if isinstance(values, Named) else _per_image(values, name, len(whole))
-        for name, values in (("labels", labels), ("clients", clients))
+        for name, values in (("labels", labels), ("clients", clients), ("patients", patients))
     )
+    own = whole.shape[2], whole.shape[1]
+    size = pixels.size_for(own, asked) if options else own
+    pixels.check_fit(len(whole), len(whole) * math.prod(size) * min(3, whole.shape[3]))
     whole = _in_bytes(whole, clients, options, notes)
-    too_large = options and max(whole.shape[1:3]) > pixels.LARGEST_KEPT_SIDE
-    if too_large or asked.size or asked.colour != "auto" or whole.shape[-1] == 4:
-        whole, changes = pixels.stacked([_picture(image, asked) for image in whole], asked)
+    if size != own or asked.colour != "auto" or whole.shape[-1] == 4 or asked.size:
+        whole, changes = pixels.stacked([_picture(image, asked, size) for image in whole], asked)
         notes += changes
-    return Collection.of(description, whole, labels, clients, notes, asked)
+    return Collection.of(description, whole, labels, clients, notes, asked, patients)
 
 
 def _in_bytes(
     images: np.ndarray, clients: Any, options: ImageOptions | None, notes: list[str]
 ) -> np.ndarray:
-    if options and options.bits and images.dtype == np.uint16:
-        return depth.scaled(images, 2**options.bits - 1)
-    if options and options.release:  # Any other range would be guessed from the brightest image.
-        if images.dtype != np.uint8:
-            raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {images.dtype}.")
+    if not options:
+        return depth.as_bytes(images)
+    declared = options.bits or options.bits_of_sites
+    if (
+        options.release
+        and images.dtype != np.uint8
+        and not (declared and images.dtype == np.uint16)
+    ):
+        # Any other range would be guessed from the brightest image.
+        raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {images.dtype}.")
+    if images.dtype == np.uint16 and (declared or images.max() > 255):
+        sites = np.take(*clients) if isinstance(clients, Named) else clients
+        sites = np.broadcast_to("" if sites is None else sites, len(images)).astype(str).tolist()
+        options.check_site_bits(sites)
+        bits = site_depths.of(zip(sites, map(depth.brightest, images), strict=True), options, notes)
+        return depth.scaled(images, 2 ** np.array([bits[site] for site in sites]) - 1)
+    if options.release:
         return images
-    if options:
-        _check_range(images, options)
-    if options and depth.spans_minus_one_to_one(images):
+    _check_range(images, options)
+    if depth.spans_minus_one_to_one(images):
         notes.append("The pixels were taken to span −1 to 1.")
         return depth.scaled(images, 1, -1)
-    if options and options.finds_depth and images.dtype == np.uint16 and images.max() > 255:
-        options.check_depth_may_be_found()
-        sites = np.take(*clients) if isinstance(clients, Named) else clients
-        sites = np.broadcast_to("" if sites is None else sites, len(images)).astype(str)
-        bits = depth.bits_by_site(list(map(depth.brightest, images)), sites, notes)
-        return depth.scaled(images, 2**bits - 1)
     return depth.as_bytes(images)
 
 
@@ -207,12 +221,11 @@ def _check_range(images: np.ndarray, options: ImageOptions) -> None:
             options.check_shared(np.count_nonzero(tops > white), f"exceed {white:.0f}", cure)
 
 
-def _picture(image: np.ndarray, options: ImageOptions) -> pixels.Picture:
-    if image.shape[:2] == (options.size,) * 2 and image.shape[2] < 4:  # A copy would take memory.
-        return pixels.Picture(image, None, (options.size, options.size))
-    return pixels.convert(
-        Image.fromarray(image.squeeze(2) if image.shape[2] == 1 else image), options
-    )
+def _picture(image: np.ndarray, options: ImageOptions, size: pixels.Size) -> pixels.Picture:
+    if image.shape[1::-1] == size and image.shape[2] < 4:  # A copy would take memory.
+        return pixels.Picture(image, size)
+    plane = image.squeeze(2) if image.shape[2] == 1 else image
+    return pixels.convert(Image.fromarray(plane), options, size)
 
 
 def _channels_last(images: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
-from fedgenbench.data.images.pixels import ImageOptions
+from fedgenbench.data.images.options import ImageOptions, folded, some
 
 _DARK = 32
 
@@ -32,6 +32,7 @@ class Collection:
       owners: Each image's client, if they came divided.
       client_names: The clients' names, if they came divided.
       notes: What the user should know about how they were read.
+      patients: Each image's patient by name, if that is known.
     """
 
     description: str
@@ -40,6 +41,7 @@ class Collection:
     owners: np.ndarray | None = None
     client_names: Sequence[str] = ()
     notes: Sequence[str] = ()
+    patients: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -50,6 +52,7 @@ class Collection:
         clients: Any,
         notes: Sequence[str],
         options: ImageOptions,
+        patients: np.ndarray | None = None,
     ) -> "Collection":
         """`labels` and `clients` have a number or a name for each image, or are `Named` or None."""
         if declared := options.declared:
@@ -76,7 +79,25 @@ class Collection:
             np.packbits(flat, axis=1) if binary else flat,
             np.zeros(len(pixels), np.int32) if ids is None else ids,
         )
-        return cls(description, examples, class_names, owners, client_names, notes)
+        if patients is not None:
+            sites = [""] * len(flat) if owners is None else np.take(client_names, owners).tolist()
+            patients = _patients(list(map(str, patients.tolist())), sites, options)
+        return cls(description, examples, class_names, owners, client_names, notes, patients)
+
+
+def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -> np.ndarray:
+    """An id at two sites is one patient, unless the sites are said to number their own."""
+    pairs = list(zip(sites, map(folded, ids), strict=True))
+    if options.patient_ids == "by_site":
+        return np.array(list(map("/".join, pairs)))
+    at_sites = collections.Counter(name for _, name in set(pairs))
+    shared = sorted(name for name, count in at_sites.items() if count > 1)
+    if shared and options.secret and options.patient_ids == "auto":
+        raise InputError(
+            f"The patients {some(shared)} are at several sites. If each site numbers its own, add "
+            "--set images.patient_ids=by_site, and otherwise --set images.patient_ids=shared."
+        )
+    return np.array([name for _, name in pairs])
 
 
 def _doubts(flat: np.ndarray, owners: np.ndarray | None, sites: Sequence[str]) -> list[str]:
@@ -90,7 +111,7 @@ def _doubts(flat: np.ndarray, owners: np.ndarray | None, sites: Sequence[str]) -
     dark = [] if owners is None else [sites[i] for i in np.setdiff1d(owners, owners[tops >= _DARK])]
     if tops.max() >= _DARK and not dark:
         return []
-    whose = f" of {', '.join(dark[:5])}" * bool(tops.max() >= _DARK)
+    whose = f" of {some(dark)}" * bool(tops.max() >= _DARK)
     return [
         f"The images{whose} are nearly black: no pixel reaches {_DARK} of 255. If their range is "
         "smaller than their type's, scale them, or set images.bits."
@@ -121,9 +142,11 @@ def _declared_ids(values: Any, kind: str, names: list[str]) -> tuple[list[str], 
     if values is None:
         return [], None
     found, ids = _names_and_ids(values)
-    if odd := [name for name in found if name not in names]:
+    loose = {folded(name): index for index, name in enumerate(names)}
+    if odd := [name for name in found if folded(name) not in loose]:
         raise InputError(f"{odd[0]!r} is not among the declared {kind}. Add it to images.{kind}.")
-    return names, np.array(list(map(names.index, found)), np.int32)[ids]
+    places = [names.index(name) if name in names else loose[folded(name)] for name in found]
+    return names, np.array(places, np.int32)[ids]
 
 
 def _names_and_ids(values: Any) -> tuple[list[str], np.ndarray | None]:

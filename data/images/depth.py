@@ -1,7 +1,5 @@
 """Scales pixels of any range to bytes."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from fedgenbench.data.errors import InputError
@@ -42,16 +40,6 @@ def brightest(image: np.ndarray) -> int:
     return int(np.quantile(image, 0.999, method="lower"))
 
 
-def bits_by_site(tops: Sequence[int], sites: Sequence[str], notes: list[str]) -> np.ndarray:
-    """For each 16-bit image, the depth that holds the `brightest` pixels of all of its site's."""
-    names, owners = np.unique(sites, return_inverse=True)
-    highest = np.zeros(len(names), np.int64)
-    np.maximum.at(highest, owners, tops)
-    bits = np.take(DEPTHS, np.searchsorted(2 ** np.array(DEPTHS), highest, "right"))
-    for depth in np.unique(bits[bits < FULL_DEPTH]):
-        whose = f" of {', '.join(names[bits == depth][:5])}" * (len(names) > 1)
-        notes.append(
-            f"The 16-bit images{whose} use only {depth} bits, and were scaled by those; "
-            "images.bits chooses another depth."
-        )
-    return bits[owners]
+def fitting(top: int) -> int:
+    """The least depth that holds this value."""
+    return next(bits for bits in DEPTHS if top < 2**bits)

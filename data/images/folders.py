@@ -1,10 +1,9 @@
-"""Folders of image files: flat, by class, by client, or by client and then class."""
+"""Reads and writes folders of image files."""
 
-import dataclasses
-import os
+import fnmatch
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from pathlib import Path
 
@@ -14,39 +13,41 @@ from PIL import Image
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
-from fedgenbench.data.images import depth, pixels
+from fedgenbench.data.images import depth, label_files, layout, pixels, site_depths
 from fedgenbench.data.images.collection import Collection
-from fedgenbench.data.images.pixels import ImageOptions, Picture
+from fedgenbench.data.images.options import ImageOptions, folded, listed, shown, some
+from fedgenbench.data.images.pixels import Picture
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp")
-_SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train|test|val|valid|eval|dev|hold_?out)(ing|u?ation|s)?_?(set)?(?![a-z])"
-)
-_CLIENT = re.compile(
-    r"(client|site|user|hospital|clinic|device|party|cent(re|er))s?([\W_\d]|$)", re.I
-)
-_MOST_NAMED = 5
+_MASK = "(?:mask|seg|segmentation|label|gt|roi)s?"
+_MASK_NAME = re.compile(rf"[\W_]{_MASK}(?:[\W_]\d+)?$|^{_MASK}[\W_]", re.I)
+_MASK_FOLDER = re.compile(r"(?:.*[\W_])?(?:mask|segmentation|label|annotation)s?", re.I)
+_FILES_AT_ONCE = 256
+
+Pages = dict[Path, list[Picture]]
 
 
 def read(folder: Path, options: ImageOptions) -> Collection:
-    every = list(_walk(folder, set()))
-    paths = list(filter(_is_image, every))
-    notes = []
-    if others := [_relative(folder, path) for path in sorted(set(every) - set(paths))]:
-        notes.append(f"Not read, being no images: {_some(others)}.")
-    if not paths:
+    notes: list[str] = []
+    every = [path.relative_to(folder) for path in _walk(folder, set())]
+    tables = label_files.among(every, options)
+    if others := [shown(p) for p in every if not _is_image(p) and p not in tables]:
+        notes.append(f"Not read, being no images: {some(others)}.")
+    if not (paths := _wanted(list(filter(_is_image, every)), options, notes)):
         raise InputError(" ".join([f"{folder} holds no PNG or JPEG file.", *notes]))
-    pictures = _pictures(paths, options, notes)
-    if declared := options.declared:
-        labels, clients = _as_declared(folder, list(pictures), declared)
-    else:
-        labels, clients = _labels_and_clients(folder, list(pictures), options, notes)
-    if options.finds_depth:
-        pictures |= _at_their_depth(pictures, clients, options, notes)
-    stacked, changes = pixels.stacked(list(pictures.values()), options)
+    in_tables = label_files.read(folder, tables, paths, options, notes)
+    found = layout.of(folder, paths, in_tables, options, notes)
+    sites = dict(zip(paths, found.get("site") or [""] * len(paths), strict=True))
+    pages = _pages(folder, sites, options, notes)
+    _check_stacks(pages, options, notes)
+    stacked, changes = pixels.stacked([p for each in pages.values() for p in each], options)
+    counts = [len(pages.get(path, ())) for path in paths]
+    labels, clients, patients = (
+        np.repeat(found[kind], counts) if kind in found else None
+        for kind in ("class", "site", "patient")
+    )
     description = f"the folder {folder.name}"
-    return Collection.of(description, stacked, labels, clients, notes + changes, options)
+    return Collection.of(description, stacked, labels, clients, notes + changes, options, patients)
 
 
 def write(folder: Path, examples: Examples, class_names: Sequence[str]) -> None:
@@ -91,109 +92,111 @@ def _walk(folder: Path, above: set[Path]) -> Iterator[Path]:
             yield from _walk(path, above | {folder.resolve()})
 
 
-def _relative(folder: Path, path: Path) -> str:
-    return os.fsencode(path.relative_to(folder)).decode(errors="replace")
+def _wanted(paths: Sequence[Path], options: ImageOptions, notes: list[str]) -> list[Path]:
+    """Those that the user has not left out, and by default no masks."""
+    if options.ignore != "auto":
+        unwanted = {p for pattern in listed(options.ignore) for p in _matching(paths, pattern)}
+        told = f"Left out by images.ignore: {some(list(map(shown, sorted(unwanted))))}."
+    else:
+        unwanted = set(masks := _masks(paths))
+        seen = f"{some(list(map(shown, masks)))} look like masks of other images"
+        cure = "--set images.ignore='*_mask.*' leaves out such files, and images.ignore= none."
+        if unwanted and options.secret:  # One image would decide whether another is read.
+            raise InputError(f"{seen}. {cure}")
+        told = f"{seen}, and were left out. {cure}"
+    notes.extend([told] * bool(unwanted))
+    return [path for path in paths if path not in unwanted]
 
 
-def _some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+def _matching(paths: Sequence[Path], pattern: str) -> list[Path]:
+    """By the whole path, the name, or a folder's name."""
+    matches = re.compile(fnmatch.translate(folded(pattern).strip("/"))).match
+    found = [p for p in paths if any(matches(folded(text)) for text in (str(p), *p.parts))]
+    if not found:
+        raise InputError(f"images.ignore has the pattern {pattern!r}, which no image matches.")
+    return found
 
 
-def _pictures(
-    paths: Sequence[Path], options: ImageOptions, notes: list[str]
-) -> dict[Path, Picture]:
-    def read_one(path: Path) -> Picture | InputError:
-        try:
-            return pixels.read(path, options)
-        except InputError as error:
-            return error
+def _masks(paths: Sequence[Path]) -> list[Path]:
+    """Those named after another image beside them, or after one in a folder beside theirs."""
 
-    with warnings.catch_warnings(action="ignore"), futures.ThreadPoolExecutor() as threads:
-        results = dict(zip(paths, threads.map(read_one, paths), strict=True))
-    if damaged := [str(result) for result in results.values() if isinstance(result, InputError)]:
-        if not options.skip_damaged or len(damaged) == len(paths):
-            raise InputError(
-                f"Cannot read {_some(damaged)}. Mend or remove them, or use "
-                "--set images.skip_damaged=true."
-            )
-        notes.append(f"Left out, being damaged: {_some(damaged)}.")
-    return {path: result for path, result in results.items() if isinstance(result, Picture)}
+    def is_apart(path: Path) -> bool:
+        return bool(_MASK_FOLDER.fullmatch(path.parent.name))
+
+    beside = {(path.parent, path.stem) for path in paths}
+    nearby = {(path.parent.parent, path.stem) for path in paths if not is_apart(path)}
+    return [
+        path
+        for path in paths
+        for stem in [_MASK_NAME.sub("", path.stem)]
+        if (stem != path.stem and (path.parent, stem) in beside)
+        or (is_apart(path) and (path.parent.parent, stem) in nearby)
+    ]
 
 
-def _at_their_depth(
-    pictures: Mapping[Path, Picture],
-    clients: Sequence[str] | None,
+def _pages(
+    folder: Path, sites: Mapping[Path, str], options: ImageOptions, notes: list[str]
+) -> Pages:
+    """A file is read again if the others show that it needs another depth or size."""
+    options.check_site_bits(sites.values())
+    bits = {path: options.bits_of(site) for path, site in sites.items()}
+    pages = _each(
+        list(sites), lambda path: pixels.read(folder / path, options, bits[path]), options, notes
+    )
+    pictures = [(path, picture) for path, each in pages.items() for picture in each]
+    size = pixels.common_size([picture for _, picture in pictures], options)
+    stale = {path for path, picture in pictures if picture.plane.shape[1::-1] != size}
+    deep = [(path, picture.top) for path, picture in pictures if picture.top is not None]
+    depths = site_depths.of([(sites[path], top) for path, top in deep], options, notes)
+    for path, _ in deep:
+        if depths[sites[path]] != (bits[path] or depth.FULL_DEPTH):
+            bits[path] = depths[sites[path]]
+            stale.add(path)
+    again = _each(
+        sorted(stale),
+        lambda path: pixels.read(folder / path, options, bits[path], size),
+        options,
+        notes,
+    )
+    return pages | again
+
+
+def _each(
+    paths: Sequence[Path],
+    read_one: Callable[[Path], list[Picture]],
     options: ImageOptions,
     notes: list[str],
-) -> dict[Path, Picture]:
-    """Reads those 16-bit images again whose site uses fewer bits."""
-    every = zip(pictures.items(), clients or [""] * len(pictures), strict=True)
-    deep = [(path, each.top, site) for (path, each), site in every if each.top is not None]
-    if not deep:
-        return {}
-    options.check_depth_may_be_found()
-    paths, tops, sites = zip(*deep, strict=True)
-    return {
-        path: pixels.read(path, dataclasses.replace(options, bits=bits))
-        for path, bits in zip(paths, depth.bits_by_site(tops, sites, notes), strict=True)
-        if bits < depth.FULL_DEPTH
-    }
-
-
-def _as_declared(
-    folder: Path, paths: Sequence[Path], declared: Mapping[str, Sequence[str]]
-) -> tuple[Sequence[str] | None, Sequence[str] | None]:
-    """Each image's label and client, from its own path alone."""
-    kinds = [kind for kind in ("sites", "classes") if declared[kind]]
-    places = {path: Path(_relative(folder, path)).parts[:-1] for path in paths}
-    if odd := [_relative(folder, path) for path, p in places.items() if len(p) != len(kinds)]:
-        form = "/".join([*({"sites": "SITE", "classes": "CLASS"}[kind] for kind in kinds), "IMAGE"])
+) -> Pages:
+    """The first files tell what all will take, so too many are refused early."""
+    pages: Pages = {}
+    damaged, taken = [], 0
+    with warnings.catch_warnings(action="ignore"), futures.ThreadPoolExecutor() as threads:
+        for start in range(0, len(paths), _FILES_AT_ONCE):
+            batch = paths[start : start + _FILES_AT_ONCE]
+            for path, future in [(path, threads.submit(read_one, path)) for path in batch]:
+                try:
+                    pages[path] = future.result()
+                    taken += sum(picture.plane.nbytes for picture in pages[path])
+                except InputError as error:
+                    damaged.append(str(error))
+            pixels.check_fit(len(paths), taken * len(paths) / (start + len(batch)))
+    if damaged and not (options.skip_damaged and pages):
         raise InputError(
-            f"By what is declared, the images in {folder} lie at {form}, but not {_some(odd)}. "
-            "Declare each level of folders, as in --set images.sites=north,south "
-            "--set images.classes=cat,dog."
+            f"Cannot read {some(damaged)}. Mend or remove them, or use "
+            "--set images.skip_damaged=true."
         )
-    levels = dict(zip(kinds, zip(*places.values(), strict=True), strict=True))
-    return levels.get("classes"), levels.get("sites")
+    notes.extend([f"Left out, being damaged: {some(damaged)}."] * bool(damaged))
+    return pages
 
 
-def _labels_and_clients(
-    folder: Path, paths: Sequence[Path], options: ImageOptions, notes: list[str]
-) -> tuple[Sequence[str] | None, Sequence[str] | None]:
-    """Each image's label and client, as far as its folders tell them."""
-    places = [Path(_relative(folder, path)).parts[:-1] for path in paths]
-    depths = [len(place) for place in places]
-    usual = max(set(depths), key=depths.count)
-    if odd := [_relative(folder, p) for p, d in zip(paths, depths, strict=True) if d != usual]:
+def _check_stacks(pages: Pages, options: ImageOptions, notes: list[str]) -> None:
+    stacks = [shown(path) for path, each in pages.items() if len(each) > 1]
+    if not stacks or options.pages != "auto":
+        return
+    if options.secret and not options.has_patients:
         raise InputError(
-            f"Most images in {folder} lie {usual} folders deep, but not {_some(odd)}. Move those "
-            "in with the others, or away."
+            f"{some(stacks)} have several pages, and ε would hold for each page alone. If a file "
+            "is one patient's, end images.folders with `stack`, as in --set "
+            "images.folders=site/class/stack. Otherwise add --set images.pages=all or first."
         )
-    levels: list[tuple[str, ...]] = []
-    for level in zip(*places, strict=True):
-        options.check_names(level)
-        if _are_splits({name.lower() for name in level}):
-            notes.append(f"The folders {_some(sorted(set(level)))} were pooled, and split anew.")
-        elif len(set(level)) > 1:  # One name alone tells nothing.
-            levels.append(level)
-    if len(levels) > 2:
-        raise InputError(f"{folder} has {len(levels)} levels of folders. Use CLIENT/CLASS/IMAGE.")
-    if not levels:
-        return None, None
-    if (kind := options.folders) == "auto":
-        by_client = len(levels) == 2 or all(map(_CLIENT.match, set(levels[0])))
-        kind, other = ("clients", "classes") if by_client else ("classes", "clients")
-        notes.append(
-            f"The folders {_some(sorted(set(levels[0])))} were taken for {kind}; if they are not, "
-            f"use --set images.folders={other}."
-        )
-    inner = levels[1] if len(levels) == 2 else None
-    return (inner, levels[0]) if kind == "clients" else (levels[0], inner)
-
-
-def _are_splits(names: set[str]) -> bool:
-    """They must differ only in the split's word, so that `toy_train` and `blood_test` do not."""
-    words = [match[1] if (match := _SPLIT_WORD.search(name)) else "" for name in names]
-    rests = {_SPLIT_WORD.sub("", name).strip("_- ") for name in names}
-    return names <= _SPLITS or (all(words) and "train" in words and len(rests) == 1)
+    notes.append(f"Each page of {some(stacks)} is an image; images.pages=first reads one a file.")

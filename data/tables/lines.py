@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from fedgenbench.data import limits
 from fedgenbench.data.errors import InputError
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".data", ".test", ".gz")
@@ -24,6 +25,8 @@ _DELIMITERS = "\t;|,"
 SAMPLE_LINES = 200
 BLOCK = 20_000
 MOST_ROWS = 2**24 - 1  # What a count in a secure sum can hold.
+_MOST_LINES_A_ROW = 4  # With empty ones, and those within quoted cells.
+_COPIES_OF_TEXT = 2
 
 Line = tuple[int, Sequence[str]]
 
@@ -37,7 +40,7 @@ def read_lines(path: Path, sheet_name: str, encoding: str) -> tuple[str, Iterato
         return "", _workbook_lines(path, sheet_name)
     if suffix in (".parquet", ".pq"):
         return "", _parquet_lines(path)
-    content = gzip.decompress(path.read_bytes()) if suffix == ".gz" else path.read_bytes()
+    content = _content(path)
     try:
         text = content.decode(encoding or "utf-8")
     except (LookupError, UnicodeError) as error:
@@ -47,6 +50,18 @@ def read_lines(path: Path, sheet_name: str, encoding: str) -> tuple[str, Iterato
             'Western Europe and the Americas, and utf-16 for "Unicode text".'
         ) from None
     return _text_lines(path, text.removeprefix("\ufeff"))
+
+
+def _content(path: Path) -> bytearray:
+    """It stops at either limit, since a small gzip file can unpack to any size."""
+    content, lines = bytearray(), 0
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:  # type: ignore[operator]
+        while block := file.read(1 << 24):
+            content += block
+            lines += block.count(b"\n")
+            _check_length(path, lines // _MOST_LINES_A_ROW)
+            limits.check_fits(str(path), _COPIES_OF_TEXT * len(content), "Use a sample")
+    return content
 
 
 def _check_length(path: Path, lines: int) -> None:

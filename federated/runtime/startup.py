@@ -5,6 +5,7 @@ import functools
 import importlib.util
 import logging
 import os
+import warnings
 
 TFF_INSTALL_LINE = "pip install --no-deps tensorflow-federated==0.87.0"
 
@@ -20,6 +21,8 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     # TensorFlow leaves oneDNN off on processors without AVX-512, where it helps just as much.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    # Google's packages import it. TensorBoard needs it too, which is why it is still installed.
+    warnings.filterwarnings("ignore", "pkg_resources is deprecated")
     import tensorflow as tf
 
     tf.get_logger().setLevel(logging.ERROR)

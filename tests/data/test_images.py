@@ -8,7 +8,7 @@ from PIL import Image
 from fedgenbench.data import examples, partitions
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.images import arrays, folders
-from fedgenbench.data.images.pixels import ImageOptions
+from fedgenbench.data.images.options import ImageOptions
 
 BYTES = np.random.default_rng(0).integers(256, size=(6, 5, 7, 3), dtype=np.uint8)
 
@@ -105,7 +105,7 @@ def test_other_files_are_named_and_damage_stops_the_run_unless_allowed(tmp_path)
     with pytest.raises(InputError, match=r"cut\.png.*skip_damaged"):
         read(tmp_path)
     loaded = read(tmp_path, skip_damaged=True)
-    assert len(loaded.examples) == 2 and "cut.png" in loaded.notes[1]
+    assert len(loaded.examples) == 2 and "cut.png" in loaded.notes[-1]
     assert loaded.notes[0] == "Not read, being no images: dog/Thumbs.db, empty, notes.txt."
     put(tmp_path, "overview.png", BYTES[0])
     with pytest.raises(InputError, match=r"but not overview\.png"):
@@ -216,9 +216,6 @@ def test_each_site_is_scaled_by_the_bits_that_it_uses(tmp_path, bits):
 
 
 def test_what_looks_misread_is_noted(tmp_path):
-    pages = [Image.fromarray(image) for image in BYTES[:4]]
-    put(tmp_path, "stacks/0.tif", pages[0], save_all=True, append_images=pages[1:])
-    assert "so 3 are left out" in read(tmp_path / "stacks").notes[0]
     put(tmp_path, "icons/0.png", np.dstack([np.full_like(BYTES[0], 255), BYTES[1, ..., 0]]))
     assert "background=black" in read(tmp_path / "icons").notes[-1]
     assert len(read(tmp_path / "icons", background="black").notes) == 1

@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import gzip
 import io
 
 import numpy as np
@@ -385,6 +386,9 @@ def test_too_many_rows_are_refused_before_they_are_parsed(tmp_path, monkeypatch)
         load(tmp_path, "a,b\n" + "1,2\n" * 400)
     with pytest.raises(InputError, match="over 100 rows"):
         user_tables.load(tmp_path / "long.parquet", TableOptions())
+    (tmp_path / "cut.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 5_000_000, 1)[:-9])
+    with pytest.raises(InputError, match="over 100 rows"):  # Before its damaged end is met.
+        user_tables.load(tmp_path / "cut.csv.gz", TableOptions())
 
 
 def test_a_hidden_column_is_not_modelled_unless_it_is_asked_for(tmp_path):

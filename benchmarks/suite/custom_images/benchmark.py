@@ -36,6 +36,10 @@ class CustomImages(ImageBenchmark):
     offline_dataset = "digits"
     user_data = "a folder of PNG and JPEG files, or an npz or npy file of images"
     settings = SETTINGS
+    side_settings = (  # The data's fingerprint tells what they have changed.
+        *ImageBenchmark.side_settings,
+        *(f"images.{n}" for n in ("pages", "ignore", "labels", "label_column", "site_bits")),
+    )
     default_generators: Sequence[str] = (
         "fedavg_vae",
         "fedavg_diffusion",
@@ -62,6 +66,12 @@ class CustomImages(ImageBenchmark):
             return self
         return self.replace(default_generators=["fedavg_vae", "dp_mixture", "alone", "real_data"])
 
+    def private_defaults(self, settings: Settings, overrides: Settings) -> Settings:
+        """Known patients are the unit, unless the user has chosen one."""
+        by_patient = data.options_of(settings).has_patients and "privacy.unit" not in overrides
+        capped = {"privacy.images_per_patient": 1} if by_patient else {}
+        return {**super().private_defaults(settings, overrides), **capped}
+
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         return data.load(settings, dataset, data_dir)
 
@@ -71,6 +81,14 @@ class CustomImages(ImageBenchmark):
             raise InputError(f"{idle[0]} has no effect on a release, which divides nothing anew.")
         if job.data.came_divided and (idle := sorted(job.overridden.intersection(PARTITION))):
             raise InputError(f"{idle[0]} has no effect, since your images come divided by client.")
+        if (
+            job.settings.get("privacy.images_per_patient")
+            and not data.options_of(job.settings).has_patients
+        ):
+            raise InputError(
+                "privacy.images_per_patient needs the patients, as in --set "
+                "images.folders=site/class/patient or --set images.patient_column=NAME."
+            )
         if job.privacy and job.own_data:
             _check_unit(job, job.privacy)
 
@@ -111,21 +129,25 @@ def _hides_class_names(job: Job) -> bool:
 
 def _check_unit(job: Job, privacy: Privacy) -> None:
     settings = job.settings
-    if privacy.unit == "image" and privacy.secret and (count := job.data.copies_elsewhere):
+    if privacy.unit != "client" and privacy.secret and (count := job.data.copies_elsewhere):
+        others = "or of another patient, " * (privacy.unit == "patient")
         raise InputError(
-            f"{count} images are copies of images at another site or in another class, and so "
-            "would have more than their ε. Keep each in one place."
+            f"{count} images are copies of images at another site or in another class, {others}and "
+            "so would have more than their ε. Keep each in one place."
         )
-    if privacy.unit != "client":
-        return
-    if not job.data.came_divided:
+    if privacy.unit == "client" and not job.data.came_divided:
         raise InputError(
             "privacy.unit=client would protect clients that are made up, since your images do not "
             "come divided. Use unit=image, or a folder for each site."
         )
-    guessed = settings.get("images.sites") == "" or settings.get("images.colour") == "auto"
-    if privacy.secret and (guessed or settings.get("images.size") == 0):
+    if privacy.unit == "image" or not privacy.secret or "images.size" not in settings:
+        return
+    options = data.options_of(settings)
+    unnamed = not options.declared and (job.data.came_divided or job.data.class_names)
+    if unnamed or not options.size or options.colour == "auto":
+        who = "site" if privacy.unit == "client" else "patient"
         raise InputError(
-            "With privacy.unit=client, no site may decide which classes there are, or how images "
-            "are read. Declare images.sites, images.classes, images.size and images.colour."
+            f"With a {who} as the unit of privacy, no {who} may decide which classes there are, or "
+            "how images are read. Declare images.sites, images.classes, images.size and "
+            "images.colour."
         )

@@ -1,10 +1,11 @@
 """Loads images, gives them to clients, and holds some of each client's out."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from fedgenbench.benchmarks.core.settings import Settings, scope
 from fedgenbench.benchmarks.suite.images.data import ImageClients
@@ -13,10 +14,10 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
 from fedgenbench.data.images import arrays, folders
 from fedgenbench.data.images.collection import Collection
-from fedgenbench.data.images.pixels import ImageOptions
+from fedgenbench.data.images.options import ImageOptions
 
 _HELD_OUT_PART = 6
-_FEWEST_IMAGES = 12
+_FEWEST = 12
 _MOST_CLASSES = 1000
 
 
@@ -25,14 +26,17 @@ def is_secret(settings: Settings) -> bool:
     return settings.get("privacy.noise") == "secret"
 
 
+def options_of(settings: Settings) -> ImageOptions:
+    release = settings.get("privacy.release", False)
+    return ImageOptions(**scope(settings, "images"), secret=is_secret(settings), release=release)
+
+
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
-    secret, release = is_secret(settings), settings["privacy.release"]
-    options = ImageOptions(**scope(settings, "images"), secret=secret, release=release)
-    path = Path(dataset)
+    options, path = options_of(settings), Path(dataset)
     if path.is_absolute():
         options.check()
         collection = (folders if path.is_dir() else arrays).read(path, options)
-    elif options != ImageOptions(secret=secret):
+    elif options != ImageOptions(secret=options.secret):
         raise InputError(f"images.* and privacy.release are for your own --dataset, not {dataset}.")
     else:
         published = labelled_images.load(dataset, data_dir)
@@ -41,21 +45,24 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
     return divided(collection, settings)
 
 
-def _digests(collection: Collection) -> np.ndarray:
-    """Three 64-bit numbers for each image, which follow from its own pixels."""
-    each = (hashlib.sha256(image.tobytes()).digest()[:24] for image in collection.examples.packed)
+def _digests(contents: Iterable[bytes]) -> np.ndarray:
+    """Three 64-bit numbers for each, which follow from it alone."""
+    each = (hashlib.sha256(content).digest()[:24] for content in contents)
     return np.frombuffer(b"".join(each), "<u8").reshape(-1, 3)
 
 
-def _owners(collection: Collection, settings: Settings, digests: np.ndarray) -> np.ndarray:
+def _owners(
+    collection: Collection, settings: Settings, people: np.ndarray, digests: np.ndarray
+) -> np.ndarray:
     clients, labels = partitions.Partition(**scope(settings, "clients")), collection.examples.labels
-    clients.check(len(labels))
+    firsts = np.unique(people, return_index=True)[1]
+    clients.check(len(firsts))
     if clients.partition != "iid" and not collection.class_names:
         raise InputError(
             f"{clients.partition} deals by label, and these images have none. Use iid."
         )
     if not is_secret(settings):
-        return clients.owners(labels)
+        return clients.owners(labels[firsts])[people]
     if clients.partition == "shards":
         raise InputError(
             "With shards, one image moves others between clients, which ε does not cover. Use "
@@ -66,34 +73,42 @@ def _owners(collection: Collection, settings: Settings, digests: np.ndarray) -> 
 
 
 def divided(collection: Collection, settings: Settings) -> ImageClients:
-    """A sixth of the images are for testing, and a sixth of the rest for validation."""
+    """A sixth of the people are for testing, and a sixth of the rest for validation.
+
+    Unless the patients are known, each image is a person of its own.
+    """
     everything, names, owners = collection.examples, collection.client_names, collection.owners
-    if len(everything) < _FEWEST_IMAGES:
-        raise InputError(
-            f"{len(everything)} images are too few; at least {_FEWEST_IMAGES} are needed."
-        )
+    digests, notes = _digests(map(np.ndarray.tobytes, everything.packed)), list(collection.notes)
+    people, coins, kind = np.arange(len(everything)), digests, "images"
+    if collection.patients is not None:
+        ids, people = np.unique(collection.patients, return_inverse=True)
+        coins, kind = _digests(map(str.encode, ids))[people], "patients"
+    if (count := people.max() + 1) < _FEWEST:
+        raise InputError(f"{count} {kind} are too few; at least {_FEWEST} are needed.")
     if len(collection.class_names) > min(_MOST_CLASSES, len(everything) // 2):
         raise InputError(
             f"{len(collection.class_names)} different labels are too many for {len(everything)} "
             "images. Give classes, or no labels."
         )
-    digests, notes = _digests(collection), list(collection.notes)
     if owners is None and settings.get("privacy.release"):
         owners, names = np.zeros(len(everything), np.int32), ["all"]
     elif owners is None:
-        owners = _owners(collection, settings, digests)
+        owners = _owners(collection, settings, people, coins)
         names = [f"client {index}" for index in range(settings["clients.count"])]
-    places = np.column_stack([owners.astype("<u8"), everything.labels.astype("<u8"), digests])
-    distinct = np.unique(places, axis=0, return_index=True)[1]
+    places = owners, everything.labels, people * (collection.patients is not None)
+    keys = np.column_stack([np.array(places, "<u8").T, digests])
+    distinct = np.unique(keys, axis=0, return_index=True)[1]
     if copies := len(everything) - len(distinct):
         fate = "read once" if is_secret(settings) else "counted as images of their own"
         notes.append(f"{copies} images are copies of others at the same client, and are {fate}.")
     if is_secret(settings):
-        kept, held_out = _split(distinct, lambda kept, i: digests[kept, 1 + i], settings)
+        used = _capped(distinct, people, digests[:, 0], settings, notes)
+        kept, held_out = _split(used, lambda kept, i: coins[kept, 1 + i], settings)
     else:  # Counting through the clients in turn holds out a sixth of each, however small.
         shuffled = np.random.RandomState(0).permutation(len(everything))
         in_turn = shuffled[np.argsort(owners[shuffled], kind="stable")]
-        kept, held_out = _split(in_turn, lambda kept, _: np.arange(len(kept)), settings)
+        used = _capped(in_turn, people, digests[:, 0], settings, notes)
+        kept, held_out = _split(used, lambda kept, _: pd.factorize(people[kept])[0], settings)
 
     def by_client(chosen: np.ndarray) -> list[Examples]:
         ends = np.bincount(owners[chosen], minlength=len(names)).cumsum()
@@ -106,9 +121,25 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
         f"images of {width}×{height}, {classes}, {len(names)} clients"
     )
     details = names, collection.class_names, collection.owners is not None, notes
-    shared = len(distinct) - len(np.unique(digests, axis=0))
+    varied = distinct[np.ptp(everything.packed, axis=1)[distinct] > 0]  # Anyone's can be blank.
+    shared = len(varied) - len(np.unique(digests[varied], axis=0))
     clients = ImageClients(source, by_client(kept), by_client(held_out), *details, shared)
     return clients.taken_from(everything) if len(kept) + len(held_out) < len(distinct) else clients
+
+
+def _capped(
+    images: np.ndarray, people: np.ndarray, lots: np.ndarray, settings: Settings, notes: list[str]
+) -> np.ndarray:
+    """Each patient's images with the least `lots`, so that no other patient decides which."""
+    if not (most := settings.get("privacy.images_per_patient")):
+        return images
+    ranks = pd.Series(lots[images]).groupby(people[images]).rank("first").to_numpy()
+    if beyond := np.count_nonzero(ranks > most):
+        notes.append(
+            f"ε covers {most} of each patient's images, so {beyond} were left out. "
+            "privacy.images_per_patient takes more, and the noise grows with it."
+        )
+    return images[ranks <= most]
 
 
 def _split(

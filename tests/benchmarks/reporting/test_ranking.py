@@ -76,3 +76,14 @@ def test_a_round_that_is_chosen_on_test_data_is_said_to_be(tmp_path, capsys, spl
     assert board["title"].endswith("within 5 MB")
     assert ("chosen on the data that scores it" in str(board["notes"])) == (split == "test")
     assert leaderboard.main([str(tmp_path), "--megabytes=nan"]) == 2
+
+
+@pytest.mark.parametrize(("better", "worst"), [("lower", "s999"), ("higher", "s0")])
+def test_of_a_thousand_sites_the_closing_table_shows_the_worst(better, worst):
+    run = result("only", 0.5)
+    run.metrics.update({f"error/s{site}": site / 1000 for site in range(1000)})
+    run.layout.update(breakdowns=[{"metric": "error", "heading": "At each site"}])
+    run.layout["better"]["error"] = better
+    lines = closing_table([run]).splitlines()
+    first = next(i for i, line in enumerate(lines) if "the worst 12 of 1000" in line) + 3
+    assert lines[first].split()[0] == worst and len(lines) < 30

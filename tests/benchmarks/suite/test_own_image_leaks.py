@@ -2,6 +2,7 @@
 
 import shutil
 
+import dp_accounting
 import numpy as np
 import pytest
 from PIL import Image
@@ -175,3 +176,67 @@ def test_no_real_image_leaves_in_a_file_a_report_or_a_cache(sites, tmp_path, mon
     assert picture not in report and picture not in real._repr_html_()
     assert not any(b"PNG" in log.read_bytes() for log in runs.rglob("events.*"))
     assert not list((tmp_path / "cache").rglob("*.npz"))
+
+
+@pytest.fixture
+def patients(tmp_path):
+    """The path of 60 patients' images, of which each has one to four, given its last patient."""
+
+    def save(last=59):
+        who = np.repeat(np.arange(60), 1 + np.arange(60) % 4)
+        part = DIGITS[np.flatnonzero(who <= last)]
+        stored = {"images": part.pixels, "labels": part.labels % 2, "who": who[who <= last]}
+        np.savez(tmp_path / "own.npz", **stored)
+        return tmp_path / "own.npz"
+
+    return save
+
+
+BY_PATIENT = {"patient_column": "who", "classes": "0,1", "size": 8, "colour": "grey"}
+
+
+def whose(parts):
+    """The patient of each image."""
+    who = dict(
+        zip(
+            map(bytes, DIGITS.packed), np.repeat(np.arange(60), 1 + np.arange(60) % 4), strict=False
+        )
+    )
+    return [who[bytes(image)] for part in parts for image in part.packed]
+
+
+@pytest.mark.parametrize("row", ["dp_mixture", "federated_gmm"])
+def test_held_out_images_are_other_patients(patients, row):
+    (job,) = plan([row], dataset=patients(), **BY_PATIENT)
+    trained, held_out = whose(job.data.train), whose(job.data.held_out)
+    assert set(trained).isdisjoint(held_out) and len({*trained, *held_out}) == 60
+    assert len(trained + held_out) == (60 if job.privacy else 150) and len(set(held_out)) > 4
+    assert sum(len(set(whose([client]))) for client in job.data.train) == len(set(trained))
+
+
+def test_a_patient_adds_only_so_many_images_and_the_noise_covers_them_all(patients, tmp_path):
+    def places(last):
+        (job,) = plan(["dp_mixture"], dataset=patients(last), images_per_patient=3, **BY_PATIENT)
+        clients = enumerate([*job.data.train, *job.data.held_out])
+        return {(place, bytes(image)) for place, held in clients for image in held.packed}
+
+    fewer, more = places(58), places(59)
+    assert fewer < more and len(more - fewer) == 3
+    options = {"epsilon": 2, "release": True, "images_per_patient": 3, **BY_PATIENT}
+    (result,) = smoke(tmp_path, "dp_mixture", patients(), **options)
+    accountant = dp_accounting.pld.PLDAccountant()
+    for step in result.privacy["spent"]:
+        accountant.compose(dp_accounting.GaussianDpEvent(step["scale"] / 3), step["uses"])
+    assert result.privacy["unit"] == "patient"
+    assert accountant.get_epsilon(1e-5) == pytest.approx(2, abs=0.01)
+
+
+def test_the_unit_is_the_patient_unless_another_is_asked_for(patients):
+    def unit(**settings):
+        return plan(["dp_mixture"], dataset=patients(), **settings)[0].privacy.unit
+
+    assert (unit(**BY_PATIENT), unit(unit="image", **BY_PATIENT)) == ("patient", "image")
+    with pytest.raises(fgb.InputError, match="no patient may decide"):
+        unit(patient_column="who")
+    with pytest.raises(fgb.InputError, match="needs the patients"):
+        unit(images_per_patient=2)

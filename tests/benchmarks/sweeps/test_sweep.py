@@ -57,12 +57,17 @@ def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
         (HEAD + "seeds = ['a']", "whole numbers"),
         (HEAD + "[grid]\ncode_size = [1]", "[[grid]]"),
         (HEAD + "[[grid]]\ncode_size = []", "no values"),
+        (
+            HEAD + "[[grid]]" + "".join(f"\n{n} = {[*range(1000)]}" for n in "abc"),
+            "limit is 10,000",
+        ),
         (HEAD + "[[grid]]\ncode_size = [4, 0]", "at least 1"),
         (HEAD + "[[grid]]\ncode_sise = [4]", "model.code_size"),
         (HEAD + "[figure]\nx = 'generator'\ny = 'bse'", "Did you mean bce?"),
         (HEAD + "[figure]\nx = 'generator'", "[figure] takes"),
         (HEAD + "title = ", "line 7|end of document"),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_a_wrong_file_is_refused_before_any_run(tmp_path, capsys, text, words):
     assert run(tmp_path, text) == 2
