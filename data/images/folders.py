@@ -100,7 +100,7 @@ def _wanted(paths: Sequence[Path], options: ImageOptions, notes: list[str]) -> l
     else:
         unwanted = set(masks := _masks(paths))
         seen = f"{some(list(map(shown, masks)))} look like masks of other images"
-        cure = "--set images.ignore='*_mask.*' leaves out such files, and images.ignore= none."
+        cure = "Choose what to leave out with --set ignore='*_mask.*'; --set ignore= keeps all."
         if unwanted and options.secret:  # One image would decide whether another is read.
             raise InputError(f"{seen}. {cure}")
         told = f"{seen}, and were left out. {cure}"

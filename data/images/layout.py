@@ -14,7 +14,7 @@ _SPLIT_WORD = re.compile(
 _CLIENT = re.compile(
     r"(client|site|user|hospital|clinic|device|party|cent(re|er))s?([\W_\d]|$)", re.I
 )
-_SPELL_OUT = "Name the levels, as in --set images.folders=site/class/patient."
+_SPELL_OUT = "what each level is, as in --set images.folders=site/class/patient"
 
 Level = Sequence[str]
 """A name for each image."""
@@ -44,9 +44,9 @@ def of(
     if len(roles) != len(levels):
         raise InputError(
             f"By what is declared, the images in {folder} lie at "
-            f"{'/'.join([*roles, 'image']).upper()}, but not {shown(paths[0])}. Declare each "
-            f"level's names, as in --set images.sites=north,south --set images.classes=cat,dog. "
-            f"Or: {_SPELL_OUT}"
+            f"{'/'.join([*roles, 'image']).upper()}, but not {shown(paths[0])}. Declare "
+            "the names, as in --set images.sites=north,south --set images.classes=cat,dog, and "
+            f"{_SPELL_OUT}."
         )
     return found | dict(zip(roles, levels, strict=True))
 
@@ -116,7 +116,7 @@ def _guessed_roles(
 ) -> list[str]:
     roles = ["site"] if "class" in listed else ["site", "class"]
     if len(levels) > len(roles):
-        raise InputError(f"{folder} has {len(levels)} levels of folders. {_SPELL_OUT}")
+        raise InputError(f"{folder} has {len(levels)} levels of folders. Say {_SPELL_OUT}.")
     if not levels:
         return []
     if (kind := options.folders) == "auto":

@@ -1,7 +1,9 @@
+import json
 import tracemalloc
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image
 from scipy import ndimage
 
@@ -168,3 +170,25 @@ def test_large_images_are_scored_in_blocks(tmp_path):
         tracemalloc.stop()
     assert result.metrics["copy_rate"] == 1 and peak < 2 * images.nbytes + 400e6
     assert npz.spaced_rows(result.folder / "synthetic.npz", "images", 2).shape == (2, 256, 256, 3)
+
+
+def test_a_run_on_images_that_0_2_0_read_otherwise_still_samples(tmp_path):
+    planes = np.random.default_rng(0).integers(4096, size=(15, 32, 32, 3), dtype=np.uint16)
+    (tmp_path / "scans").mkdir()
+
+    def save(images):
+        for index, image in enumerate(images):
+            tifffile.imwrite(tmp_path / f"scans/{index}.tif", image, photometric="rgb")
+
+    save((planes >> 8).astype(np.uint8))  # What it saw of them.
+    options = {"dataset": tmp_path / "scans", "preset": "smoke", "output_dir": tmp_path / "runs"}
+    (run,) = fgb.run("custom_images", "class_means", **options)
+    expected = fgb.sample(run.folder, 3)["images"]
+    save([*planes[:-1], planes[-2:]])
+    tifffile.imwrite(tmp_path / "scans/0.tif", planes[0, :9, :9])
+    with pytest.raises(fgb.InputError, match="not the data"):
+        fgb.sample(run.folder, 3)
+    stored = json.loads((run.folder / "result.json").read_text())
+    del stored["settings"]["images.pages"]
+    (run.folder / "result.json").write_text(json.dumps(stored))
+    np.testing.assert_array_equal(fgb.sample(run.folder, 3)["images"], expected)
