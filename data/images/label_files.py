@@ -53,15 +53,28 @@ def read(
             f"{tables[0].name} has no row, or an empty cell, for {some(odd)}. Add that, or leave "
             "those out with images.ignore. To read no such file, add --set images.labels="
         )
-    return {kind: [rows[image][kind] for image in images] for kind in kinds}
+    found = {kind: [rows[image][kind] for image in images] for kind in kinds}
+    if not options.classes:
+        _check_spelling(found.get("class", ()))
+    return dict(found)
+
+
+def _check_spelling(labels: Sequence[str]) -> None:
+    first: dict[str, str] = {}
+    for label in sorted(set(labels)):
+        if (other := first.setdefault(folded(label).rstrip("."), label)) != label:
+            raise InputError(
+                f"Are the labels {other!r} and {label!r} one class? Spell them alike, or declare "
+                "the classes, as in --set images.classes=healthy,ill."
+            )
 
 
 def _rows(
     folder: Path, table: Path, images: Sequence[Path], options: ImageOptions, notes: list[str]
 ) -> dict[Path, Row]:
-    columns = _columns(folder / table)
     names = {image: _names_of(image.relative_to(table.parent)) for image in images}
     known = {name for each in names.values() for name in each}
+    columns = _columns(folder / table, known)
     keys = max(columns, key=lambda column: len(known.intersection(map(_key, columns[column]))))
     wanted = _wanted_columns(shown(table), [name for name in columns if name != keys], options)
     by_key: dict[str, Row] = {}
@@ -82,15 +95,21 @@ def _rows(
     return {image: by_key[key] for key, image in used.items()}
 
 
-def _columns(path: Path) -> dict[str, Sequence[str]]:
+def _columns(path: Path, images: set[str]) -> dict[str, Sequence[str]]:
+    """The header is the line above the first that names one of the images."""
     try:
         every = [[cell.strip() for cell in row] for _, row in lines.read_lines(path, "", "")[-1]]
     except (InputError, *files.READ_ERRORS) as error:
         cause = "it is not UTF-8" if isinstance(error.__context__, UnicodeError) else error
         raise InputError(f"Cannot read {path} ({cause}). Save it as CSV UTF-8.") from None
-    head, *rows = [row for row in every if any(row)] or [[]]
-    if not rows or any(any(row[len(head) :]) for row in rows):
-        raise InputError(f"{path} needs a header, and below it a row no wider for each image.")
+    every = [row for row in every if any(row)]
+    first = next((i for i, row in enumerate(every) if not images.isdisjoint(map(_key, row))), None)
+    if not first:
+        lack = "header" if first == 0 else "image that lies beside it"
+        raise InputError(f"{path} has no {lack}. To read no such file, add --set images.labels=")
+    head, rows = every[first - 1], every[first:]
+    if any(any(row[len(head) :]) for row in rows):
+        raise InputError(f"{path} has a row that is wider than its header.")
     padded = [row + [""] * len(head) for row in rows]
     return {folded(name): [row[index] for row in padded] for index, name in enumerate(head)}
 

@@ -131,7 +131,7 @@ def listed(text: str) -> list[str]:
 
 def folded(name: str) -> str:
     """The same however it is cased, and however a file system composes its accents."""
-    return unicodedata.normalize("NFC", name.strip()).casefold()
+    return unicodedata.normalize("NFKC", name.strip()).casefold()
 
 
 def shown(path: Path | str) -> str:

@@ -63,7 +63,7 @@ def test_an_unnamed_level_is_not_passed_over(tmp_path, mode):
 @pytest.mark.parametrize(
     ("pattern", "head", "row"),
     [
-        ("{site}/{n}.png", "file,label\n", "{n}.png,{label}\n"),
+        ("{site}/{n}.png", "Scans of 2024\n\nfile,label\n", "{n}.png,{label}\n"),
         ("{site}/images/{n}.png", "\ufeffAge;Class;Image\r\n", "5{n};{label} ;{n}\r\n"),
         ("{site}/{label}/{n}.png", ",path,finding\n", '9{n},"{label}\\{n}.PNG",{label}\n'),
     ],
@@ -85,9 +85,10 @@ def test_labels_from_a_file_at_each_site(tmp_path, mode, pattern, head, row):
         (b"file,label\na/0.png,x\na/0.png,y\n", "several rows"),
         (b"file,label\na/0.png,b\nb/0.png,a\n", "not their folders' names"),
         (b"file,age,sex\na/0.png,1,f\nb/0.png,2,m\n", "images.label_column"),
-        (b"a/0.png,x\nb/0.png,y\n", "no row, or an empty cell, for a/0.png"),
-        (b"file,label\na/0.png,x,y\n", "no wider"),
-        (b"", "needs a header"),
+        (b"a/0.png,x\nb/0.png,y\n", "has no header"),
+        (b"file,label\na/0.png,Ill\nb/0.png,ill\n", "one class"),
+        (b"file,label\na/0.png,x,y\n", "wider than"),
+        (b"", "has no image"),
     ],
 )
 def test_a_doubtful_label_file_is_explained(tmp_path, content, words):
