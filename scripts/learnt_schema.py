@@ -20,7 +20,8 @@ from fedgenbench.data.tables import schema_file, user_tables
 from fedgenbench.data.tables.columns import (
     Number,
 )
-from fedgenbench.data.tables.user_tables import Table, TableOptions
+from fedgenbench.data.tables.sources import TableOptions
+from fedgenbench.data.tables.user_tables import Table
 
 
 def _figures(table: Table, result: fgb.Result) -> dict[str, float]:

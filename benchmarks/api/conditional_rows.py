@@ -18,16 +18,18 @@ def sample(stored: Restored, count: int, where: Mapping[str, Any]) -> dict[str, 
     """Draws until enough rows fit. A graphical model or a mixture draws only codes that can."""
     benchmark, run, trained = stored
     schema, rng = run.data.schema, run.rng("conditions")
-    wanted = conditions.parse(schema, where)
+    wanted = conditions.parse(schema.modelled, where)
     model, *others = benchmark.generate(run, trained, 1).models
     exact = isinstance(model, GraphicalModel | ProductMixture) and not others
+    exact &= not schema.rules  # Mending needs rows of all kinds.
     for condition in wanted if exact else ():
         model = model.given(condition.position, condition.codes)
 
     drawn = count
     while True:
-        rows = model.sample(drawn, rng) if exact else benchmark.generate(run, trained, drawn).rows
-        numbers = schema.numbers(rows, rng)
+        made = None if exact else benchmark.generate(run, trained, drawn)
+        rows = made.rows if made else model.sample(drawn, rng)
+        numbers = schema.numbers(rows, rng, made and made.amounts)
         fit = np.all([c.holds(rows[:, c.position], numbers[:, c.position]) for c in wanted], axis=0)
         if fit.sum() >= count:
             kept = rng.choice(np.flatnonzero(fit), count, replace=False)

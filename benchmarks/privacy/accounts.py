@@ -19,8 +19,9 @@ from fedgenbench.benchmarks.privacy import journal
 from fedgenbench.data import examples, files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.images import folders
-from fedgenbench.data.tables import coins, user_tables
+from fedgenbench.data.tables import coins
 from fedgenbench.data.tables.headers import name_key
+from fedgenbench.data.tables.sources import table_files
 from fedgenbench.federated.privacy.budget import epsilon_of, rho_of
 
 FORMAT_VERSION = 1
@@ -163,7 +164,7 @@ def _digests(job: Job) -> list[str]:
     """Those of its files, and those of its content, which outlast another way of saving it."""
     path = Path(job.dataset)
     if job.benchmark.kind == "tables":
-        saved = list(map(files.digest, user_tables.table_files(path)))
+        saved = list(map(files.digest, table_files(path)))
         return saved + _row_digests(coins.row_hashes(job.data.own.source))
     sources = folders.image_files(path) if path.is_dir() else [path]
     pixels = (examples.fingerprint(image) for held in job.data.train for image in held.packed)

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import values
+from fedgenbench.data.tables import rules, values
 from fedgenbench.data.tables.columns import (
     DEFAULT_BINS,
     Amounts,
     Column,
 )
 from fedgenbench.data.tables.date_columns import Time
+from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.user_tables import OwnTable
 from fedgenbench.data.tables.values import FileColumn, spelling_key
@@ -85,3 +86,30 @@ def check_bounds(table: OwnTable) -> None:
                 f"schema's {column.show(column.minimum)} to {column.show(column.maximum)}, and "
                 "would be cut off. Mend its unit, or the `minimum` and `maximum` in table.schema."
             )
+
+
+def broken_rules(table: OwnTable) -> list[str]:
+    """A note for each rule or formula that some real rows break. Raises if most do."""
+    schema, source = table.schema, table.source
+    if not (source.declared.rules or any(isinstance(c, Derived) for c in schema.columns)):
+        return []
+    numbers, broken = schema.numbers(table.rows, np.random.default_rng(0), table.amounts), {}
+    for bound in (rules.Bound(rule, schema.modelled) for rule in source.declared.rules):
+        bound.rule.check(bound.columns)
+        broken[str(bound.rule)] = bound.breaks(table.rows, numbers)
+    for column, computed in schema.derived(numbers):
+        real = np.concatenate(list(map(column.read, source.parts(name_key(column.name)))))
+        # The files may have computed it before its operands were rounded.
+        close = np.isclose(computed, real, 0.01, column.resolution * 1.01, equal_nan=True)
+        broken[f"the formula of {column.name}"] = ~close
+    lines = np.concatenate([cells.lines for cells, _ in source.firsts])
+    notes = []
+    for what, rows in ((what, rows) for what, rows in broken.items() if rows.any()):
+        path = source.firsts[source.file_of_rows[rows.argmax()]].cells.path
+        said = (
+            f"{rows.sum()} real rows break {what}, as in {path.name}, line {lines[rows.argmax()]}."
+        )
+        if rows.mean() > 0.5:
+            raise InputError(f"{said} That is most of them. Mend it in table.schema.")
+        notes.append(f"{said} No synthetic row does.")
+    return notes

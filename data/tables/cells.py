@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,9 @@ class Sheet:
 
 def read_sheet(path: Path, sheet_name: str = "", encoding: str = "") -> Sheet:
     try:
-        delimiter, lines = read_lines(path, sheet_name, encoding)
-        columns, unseen = _columns(path, lines, not delimiter), hidden.columns(path, sheet_name)
+        with warnings.catch_warnings(action="ignore"):  # openpyxl's, of styles and extensions.
+            delimiter, lines = read_lines(path, sheet_name, encoding)
+            columns, unseen = _columns(path, lines, not delimiter), hidden.columns(path, sheet_name)
         columns = [dataclasses.replace(c, hidden=int(c.name) in unseen) for c in columns]
         return Sheet(path, columns, delimiter)
     except InputError:

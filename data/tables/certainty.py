@@ -19,7 +19,8 @@ from fedgenbench.data.tables.columns import (
 )
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import Source, Table
+from fedgenbench.data.tables.sources import Source
+from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.data.tables.values import FileColumn, spelling_key
 
 _MARGIN = 20  # Rows.
@@ -124,8 +125,7 @@ def doubtful_cell(column: Amounts, cells: Cells, row: int) -> InputError:
     text = cells.texts[cells.ids[row]]
     return InputError(
         f"{cells.place(text)} holds {text!r}, which only other rows explain. A private run reads "
-        f"each row alone, so say how it is written: {column.setting}. For "
-        f"this file alone, put {cells.path.stem}: before the value."
+        f"each row alone, so say how it is written: {column.setting}."
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from fedgenbench.data.tables.user_tables import Source
+from fedgenbench.data.tables.sources import Source
 from fedgenbench.data.tables.values import FileColumn, spelling_key
 
 _STRETCH = 32  # Rows.

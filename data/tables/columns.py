@@ -172,6 +172,9 @@ class Amounts(Column, abc.ABC):
     @abc.abstractmethod
     def show(self, number: float) -> str: ...
 
+    def rounded(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers.round(self.decimals)
+
     def typed(self, text: str) -> tuple[float, float]:
         """The least and the greatest amount that a user means by this text in a command.
 
@@ -203,7 +206,8 @@ class Amounts(Column, abc.ABC):
         # A listed value is known by its text too, even a date that lies too far off to be parsed.
         names = [*self.categories, *map(self.show, () if self.after else self.values)]
         listed = {text: code for code, text in enumerate(names)}
-        unread = {text: listed.get(text.removeprefix("'"), -1) for text in parsed.unparsed}
+        other = listed.get(self.other, -1)
+        unread = {text: listed.get(text.removeprefix("'"), other) for text in parsed.unparsed}
         unread |= {text: listed[text] for text in self.categories}
         missing = self.size - 1 if self.missing else -1
         codes = np.array([unread.get(text, missing) for text in cells.texts], np.int16)[cells.ids]
@@ -326,10 +330,10 @@ class Number(Amounts):
     suffix: str = ""
     decimal_comma: bool = False
 
-    kind, setting = "number", "--set table.decimal=point or comma"
-    keys = (
+    kind, setting = "number", "--set table.decimal=point or comma, or SITE:comma for one site"
+    keys: ClassVar[tuple[str, ...]] = (
         *("values", "minimum", "maximum", "bins", "missing", "decimals", "prefix", "suffix"),
-        *("markers", "scale", "edges", "step", "decimal_comma", "lenient"),
+        *("markers", "scale", "edges", "step", "decimal_comma", "other", "lenient"),
     )
 
     @property

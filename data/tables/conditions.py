@@ -3,7 +3,7 @@
 import dataclasses
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,6 @@ from fedgenbench.data.tables.columns import (
     Column,
 )
 from fedgenbench.data.tables.headers import name_key
-from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.values import spelling_key
 
 
@@ -32,8 +31,7 @@ class Condition:
         return self.codes[codes] & ((low <= numbers) & (numbers <= high) if self.bounds else True)
 
 
-def parse(schema: Schema, where: Mapping[str, Any]) -> list[Condition]:
-    columns = schema.modelled
+def parse(columns: Sequence[Column], where: Mapping[str, Any]) -> list[Condition]:
     keys = [name_key(column.name) for column in columns]
     conditions = []
     for name, wanted in where.items():
@@ -41,11 +39,11 @@ def parse(schema: Schema, where: Mapping[str, Any]) -> list[Condition]:
             known = ", ".join(column.name for column in columns)
             raise InputError(f"The table models no column {name!r}. It has {known}.")
         position = keys.index(name_key(name))
-        conditions.append(_condition(position, columns[position], str(wanted).strip()))
+        conditions.append(on(position, columns[position], str(wanted).strip()))
     return conditions
 
 
-def _condition(position: int, column: Column, text: str) -> Condition:
+def on(position: int, column: Column, text: str) -> Condition:
     listed = [*column.categories]
     alike = [name for name in listed if spelling_key(name) == spelling_key(text)]
     if alike or (not text and column.missing):

@@ -28,10 +28,10 @@ class Time(Amounts):
 
     format: str = "%Y-%m-%d"
 
-    kind, setting = "date", "--set table.dates=day_first or month_first"
+    kind, setting = "date", "--set table.dates=day_first or month_first, or SITE:day_first"
     keys = (
         *("values", "minimum", "maximum", "bins", "missing", "format", "markers", "scale"),
-        *("edges", "step", "monthly", "hours", "weekdays", "after", "lenient"),
+        *("edges", "step", "monthly", "hours", "weekdays", "after", "before", "other", "lenient"),
     )
 
     @property
@@ -41,13 +41,14 @@ class Time(Amounts):
     @property
     def is_clock(self) -> bool:
         """Whether it holds times of day."""
-        return "%M" in self.format and not any(day in self.format for day in ("%d", "%j"))
+        return "%M" in self.format and not re.search("%-?[dj]", self.format)
 
     def _parse(self, part: FileColumn) -> Parsed:
         return part.parsed(dates.read_dates, self.format)
 
     def show(self, number: float) -> str:
-        return pd.Timestamp(round(number), unit="s").strftime(self.format)
+        text = pd.Timestamp(round(number), unit="s").strftime(self.format)
+        return str(int(text)) if self.format.startswith("%-") and text.isdigit() else text
 
     def typed(self, text: str) -> tuple[float, float]:
         whole = f"1900-01-01 {text}" if self.is_clock else text
@@ -123,32 +124,55 @@ class Date(Time):
         by_day = np.take(self.weekdays or [1] * 7, (days + dates.THURSDAY) % 7)
         return by_day * np.take(self.hours or [1] * 24, hours)
 
-    def as_gap(self, start: Column) -> "Gap":
+    def as_gap(self, start: Column, backward: bool) -> "Gap":
         """With no codes for its amounts yet."""
         own = self.name, self.categories, self.other, self.missing, self.lenient
-        return Gap(*own, format=self.format, after=start.name)
+        return Gap(*own, format=self.format, after=start.name, backward=backward)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Gap(Time):
-    """Dates that are modelled as their gaps from those of the column that they come `after`."""
+    """Dates that are modelled as their gaps from those of another column.
+
+    Attributes:
+      after: Names that column.
+      backward: Whether these dates come before those.
+    """
 
     after: str = ""
+    backward: bool = False
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The names of the earlier and the later date."""
+        return (self.name, self.after) if self.backward else (self.after, self.name)
+
+    @property
+    def keeps_order(self) -> bool:
+        return min([self.minimum, *self.values]) >= 0
+
+    def gaps(self, starts: np.ndarray, seconds: np.ndarray) -> np.ndarray:
+        """A date on the wrong side is taken for a typing error."""
+        gaps = starts - seconds if self.backward else seconds - starts
+        return gaps.clip(0) if self.keeps_order else gaps
 
     def _counted_from(self, starts: Any, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if "%y" in self.format:
-            amounts = dates.within_century(amounts, starts, starts + self.maximum)
-        return amounts, amounts - starts
+            first = starts - self.maximum * self.backward
+            amounts = dates.within_century(amounts, first, first + self.maximum)
+        return amounts, self.gaps(starts, amounts)
 
-    def after_start(self, starts: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-        last = MIDNIGHT + DAY - self.resolution if self.is_clock else np.inf
-        return np.minimum(starts + gaps, last)
+    def moments(self, starts: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+        seconds = starts - gaps if self.backward else starts + gaps
+        return (
+            seconds.clip(MIDNIGHT, MIDNIGHT + DAY - self.resolution) if self.is_clock else seconds
+        )
 
     def _cure(self) -> str:
         return f"It must be a date at a listed gap from its row's {self.after}, or a marker"
 
     def _label(self, number: float) -> str:
-        return f"{number / DAY:+.3g} days"
+        return f"{'+-'[self.backward]}{number / DAY:.3g} days"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

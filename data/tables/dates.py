@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,14 +47,16 @@ _DATE_LIKE = re.compile(
     r"\d{1,4}[-/. ]\w{1,9}[-/. ]\d{1,4}|\w{3,9} \d\d?, \d{4}|\d{4}-\d\d$|\d\d?:\d\d"
     r"|\d\d?[A-Za-z]{3}\d{4}"
 )
-_DAY_OR_MONTH = re.compile(r"%([dm])([/-])%[dm]")
+_DAY_OR_MONTH = re.compile(r"%(-?)([dm])([/-]?)%[dm]")
 _SHAPE = str.maketrans("123456789", "0" * 9)
 _FIELDS = {
     **dict.fromkeys("mdHIMS", "00?"),
     **dict.fromkeys("bBp", "[a-z]+"),
     **{"Y": "0000", "y": "00", "f": "0+", "z": "(z| ?[-+]00(:?00)?)"},
 }
-COMPACT = "%Y%m%d"
+CLOCK_DIGITS = "%H%M"
+_DIGITS = {"%Y%m%d": 8, "%Y%m": 6, "%d%m%Y": 8, "%m%d%Y": 8, CLOCK_DIGITS: 4}
+_USUAL_YEARS = MIDNIGHT, pd.Timestamp("2100").timestamp()
 _FIRST_SHORT_YEAR = pd.Timestamp("1969").timestamp()
 _CENTURY = pd.DateOffset(years=100)
 
@@ -63,8 +65,35 @@ def _seconds(texts: Sequence[str], form: str) -> np.ndarray:
     if form == DURATION:
         lengths = [text if re.fullmatch(_DURATION, text) else None for text in texts]
         return pd.to_timedelta(lengths, errors="coerce").total_seconds().to_numpy()
-    dates = pd.to_datetime(pd.Series(texts, dtype=object), format=form, errors="coerce", utc=True)
+    form, cells = form.replace("%-", "%"), pd.Series(texts, dtype=object)
+    if width := _DIGITS.get(form):  # Spreadsheets drop leading zeros.
+        cells = cells.str.zfill(width).where(cells.str.fullmatch(rf"[0-9]{{1,{width}}}"))
+    cells = cells.mask(cells.isin(["today", "now"]))  # pandas reads these under any format.
+    dates = pd.to_datetime(cells, format=form, errors="coerce", utc=True)
     return np.floor((dates - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy())
+
+
+def is_digits(form: str) -> bool:
+    return form.replace("%-", "%") in _DIGITS
+
+
+def in_usual_years(seconds: np.ndarray) -> np.ndarray:
+    """Other digits that fit a format are rather a number."""
+    return (seconds >= _USUAL_YEARS[0]) & (seconds < _USUAL_YEARS[1])
+
+
+def digit_format(texts: Collection[str]) -> str:
+    """The format in which all these texts of digits are dates or times, beyond chance; or ""."""
+    texts = [text for text in texts if not re.fullmatch(r"9999\d{4}", text)]
+    if len(texts) < 3 or not all(text.isdecimal() and len(text) <= 8 for text in texts):
+        return ""
+    hours, minutes = {text[:-2] for text in texts}, {text[-2:] for text in texts}
+    varied = len(texts) >= 20 and min(len(hours), len(minutes)) >= 4
+    for form, width in _DIGITS.items():
+        possible = varied or form != CLOCK_DIGITS
+        if possible and in_usual_years(_seconds(texts, form)).all():
+            return f"%-{form[1:]}" if min(map(len, texts)) < width else form
+    return ""
 
 
 @functools.lru_cache(10_000)
@@ -80,7 +109,8 @@ def _patterns() -> dict[str, re.Pattern[str]]:
         return re.sub("%(.)", lambda field: _FIELDS[field[1]], literal)
 
     known = {form: pattern(form) for form in _FORMATS}
-    known |= {COMPACT: "0{8}", DURATION: "0+ days? 00?:00:00"}
+    known |= {form: "0" * width for form, width in _DIGITS.items() if form != CLOCK_DIGITS}
+    known |= {"%-d%m%Y": "0{7}", "%-m%d%Y": "0{7}", DURATION: "0+ days? 00?:00:00"}
     return {form: re.compile(text, re.IGNORECASE) for form, text in known.items()}
 
 
@@ -101,13 +131,13 @@ def in_order(form: str, day_first: bool) -> str:
     """The format with the day before the month or after it, if the two can be confused."""
     if puts_day_first(form) is None:
         return form
-    return _DAY_OR_MONTH.sub(r"%d\2%m" if day_first else r"%m\2%d", form)
+    return _DAY_OR_MONTH.sub(r"%\1d\3%m" if day_first else r"%\1m\3%d", form)
 
 
 def puts_day_first(form: str) -> bool | None:
     """Whether a format has the day before the month; None if the two cannot be confused."""
     match = _DAY_OR_MONTH.match(form)
-    return match[1] == "d" if match else None
+    return match[2] == "d" if match else None
 
 
 def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parsed:
@@ -117,9 +147,12 @@ def read_dates(cells: Cells, parsing: ParseOptions, expected: str = "") -> Parse
     if expected == DURATION or in_days:  # Then 04:05:11 is no time of day.
         return _parsed(cells, texts, _seconds(cells.texts, DURATION), DURATION)
     by_format = {expected: _seconds(cells.texts, expected)} if expected else {}
+    if is_digits(expected):
+        orders = {in_order(expected, day_first) for day_first in (True, False)} - {expected}
+        by_format |= {form: _seconds(cells.texts, form) for form in orders}
     if parsing.cell_by_cell:
         found = each_alone(cells.texts).items()
-        by_format |= {f: s for f, s in found if f not in (expected, COMPACT, DURATION)}
+        by_format |= {f: s for f, s in found if f not in (expected, DURATION) and not is_digits(f)}
     else:
         likely = _likely_formats(texts)
         by_format |= {form: _seconds(cells.texts, form) for form in likely if form != expected}

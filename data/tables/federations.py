@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fedgenbench.data import download
-from fedgenbench.data.tables import published, user_tables
+from fedgenbench.data.tables import published, sources, user_tables
 from fedgenbench.data.tables.columns import (
     Category,
     Column,
     Number,
 )
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import Table, TableOptions
+from fedgenbench.data.tables.sources import TableOptions
+from fedgenbench.data.tables.user_tables import Table
 
 _ACS = download.RemoteFile(
     "nist_acs/national2019.csv",
@@ -117,7 +118,7 @@ _HEART_COLUMNS = (
 
 
 def _acs(data_dir: Path, ten: bool) -> Table:
-    file = user_tables.read_columns(download.fetch(_ACS, data_dir), TableOptions(header="yes"))
+    file = sources.read_columns(download.fetch(_ACS, data_dir), TableOptions(header="yes"))
     schema = Schema([c for c in _ACS_COLUMNS if not ten or c.name in _DEMOGRAPHIC.split()])
     table = user_tables.encoded(
         f"NIST's ACS excerpts, {len(schema.columns)} columns", schema, [file]
@@ -133,7 +134,7 @@ def _heart(data_dir: Path) -> Table:
         urls = published.at_uci("heart-disease", "45/heart+disease", name)
         remote = download.RemoteFile(f"heart/{name}", urls, f"sha256:{digest}")
         path, names = download.fetch(remote, data_dir), [column.name for column in schema.columns]
-        files.append(user_tables.read_columns(path, TableOptions(header="no"), names))
+        files.append(sources.read_columns(path, TableOptions(header="no"), names))
     sites = np.repeat(np.arange(len(files)), [len(file["age"].cells.ids) for file in files])
     table = user_tables.encoded("Heart disease at four hospitals", schema, files)
     return dataclasses.replace(table, site_names=list(_HOSPITALS), sites=sites)

@@ -24,10 +24,11 @@ from fedgenbench.data.tables.columns import (
 )
 from fedgenbench.data.tables.date_columns import Date, time_class
 from fedgenbench.data.tables.headers import words_of
+from fedgenbench.data.tables.rules import Rule
 from fedgenbench.data.tables.values import FileColumn, Parsed, is_missing, spelling_key
 
 _MANY = 20  # Distinct values.
-_MOST_MARKERS = 5
+_MOST_STRAYS = 5  # More different texts among numbers are no slips.
 _BOUND = re.compile(r"[<>≤≥]=? ?[\d.,]+|[\d.,]+\+|[-+]?inf(inity)?|(9999|0001).*", re.I)
 _EMAIL = re.compile(r"[^@\s]+@[^@\s]+\.\w+")
 _PERSON = "patient|person|customer|client|user|member|subject|employee|student|participant|account"
@@ -37,11 +38,13 @@ _PERSON_NAME = re.compile(
 _PHONE = re.compile(r"(.* )?(tele)?phone( number| no)?")
 _CODE_NAME = re.compile(r"(?!.* of )(.* )?(zip|(zip|post|postal)?code|id|icd ?\d*|sku|isbn)( \d+)?")
 IDENTIFIER_NAME = re.compile(r"(?i:(^|[\s_.-])(id|uuid|key|index|no|nr)\.?$|^#$)|[a-z]I[Dd]$")
-_EIGHT_DIGITS = re.compile(r"(19|20|99)\d{6}")
+CODE = re.compile(r"[A-Za-z]{1,2}\d[\d.]*|0\d[\d.]*")  # As V57, or 008.1.
 
 
-def columns_of(parts: Mapping[str, Sequence[FileColumn]], width: int) -> dict[str, Column]:
-    """Takes some columns' cells in every file, of `width` columns in all."""
+def columns_of(
+    parts: Mapping[str, Sequence[FileColumn]], width: int
+) -> tuple[dict[str, Column], list[Rule]]:
+    """Takes some columns' cells in every file, of `width` columns in all. Gives their rules too."""
     for file in zip(*parts.values(), strict=True):
         if len(file[0].cells.ids) >= _MANY:
             _refuse_a_second_header([part.cells for part in file])
@@ -50,7 +53,8 @@ def columns_of(parts: Mapping[str, Sequence[FileColumn]], width: int) -> dict[st
     columns = {key: _column(cells) for key, cells in parts.items()}
     dated = {key: column for key, column in columns.items() if isinstance(column, Date)}
     seconds = {key: np.concatenate(list(map(c.read, parts[key]))) for key, c in dated.items()}
-    return columns | coding.with_gaps(dated, seconds)
+    gaps, orders = coding.with_gaps(dated, seconds)
+    return columns | gaps, orders
 
 
 def _refuse_spaces(cells: Cells) -> None:
@@ -86,35 +90,35 @@ def _column(parts: Sequence[FileColumn]) -> Column:
     zeros_differ = len({text.rstrip("0") if "." in text else text for text in counts}) < len(counts)
     if is_named_like_codes(name) and (len(counts) > DEFAULT_BINS or zeros_differ):
         return _category(parts)
-    if not counts or any(values.looks_like_ids(part.cells) for part in parts) or _lettered(counts):
+    digits = dates.digit_format(counts)
+    padded = not digits and any(values.looks_like_ids(part.cells) for part in parts)
+    if not counts or padded or _lettered(counts):
         return _category(parts)
-    compact = dates.COMPACT * (len(counts) > 2 and all(map(_EIGHT_DIGITS.fullmatch, counts)))
     for kind in "date", "number":
         parsed = [
-            dates.read_dates(*part, compact) if kind == "date" else values.read_numbers(*part)
+            dates.read_dates(*part, digits) if kind == "date" else values.read_numbers(*part)
             for part in parts
         ]
         unread = sorted({text for each in parsed for text in each.unparsed})
-        mostly = len(counts) >= _MANY and 3 * len(unread) < len(counts)
-        others = [text for text in unread if not _BOUND.fullmatch(text)]
-        if compact and others:
+        if unread and not (len(counts) >= _MANY and 3 * len(unread) < len(counts)):
             continue
+        others = [text for text in unread if not _BOUND.fullmatch(text)]
         strays = [text for text in others if counts[text] < 2]
-        few = len(others) <= _MOST_MARKERS and len(unread) <= _MANY
-        if not unread or (mostly and few and not strays):
-            return _numeric(name, unread, [part.cells for part in parts], parsed)
-        tickets = (
-            len(others) > max(_MOST_MARKERS, len(counts) / 10)
-            and len(counts) > 0.9 * counts.total()
-        )
-        if mostly and not tickets:
-            text = [*strays, *unread][0]
-            cells = next(part.cells for part in parts if text in part.cells.texts)
+        coded = sum(bool(CODE.fullmatch(text)) for text in others)
+        with_digits = sum(any(map(str.isdigit, text)) for text in others)
+        if kind == "number" and (
+            coded > len(strays) + 1 or with_digits > max(_MOST_STRAYS, len(counts) / 20)
+        ):
+            break  # Such as diagnoses, or tickets.
+        if strays and (len(others) <= _MOST_STRAYS or kind == "date"):
+            cells = next(part.cells for part in parts if strays[0] in part.cells.texts)
             raise InputError(
-                f"{cells.place(text)} holds {text!r} among {kind}s. Mend it, empty it, list it "
-                "among the column's `markers` in a schema, or leave the column out with "
-                f"--set table.identifiers={name}."
+                f"{cells.place(strays[0])} holds {strays[0]!r} among {kind}s. Mend it, empty it, "
+                "list it among the column's `markers` with --set table.schema=FILE, or leave the "
+                f"column out with --set table.identifiers={name}."
             )
+        markers = sorted(sorted(set(unread) - set(strays), key=lambda t: -counts[t])[:_MANY])
+        return _numeric(name, markers, unread, [part.cells for part in parts], parsed)
     return _category(parts)
 
 
@@ -177,26 +181,32 @@ def _category(parts: Sequence[FileColumn]) -> Column:
 
 
 def _numeric(
-    name: str, markers: Sequence[str], cells: Sequence[Cells], parsed: Sequence[Parsed]
+    name: str,
+    markers: list[str],
+    unread: list[str],
+    cells: Sequence[Cells],
+    parsed: Sequence[Parsed],
 ) -> Column:
     filled = [(c, p) for c, p in zip(cells, parsed, strict=True) if np.isfinite(p.numbers).any()]
-    for (one, ours), (other, theirs) in itertools.permutations(filled, 2):
+    for (one, ours), (another, theirs) in itertools.permutations(filled, 2):
         if (unit := ours.prefix + ours.suffix) and not theirs.prefix + theirs.suffix:
             raise InputError(
                 f"The column {name} has the unit {unit.strip()} in {one.path}, and none in "
-                f"{other.path}. If they are on one scale, give both the unit, or declare it with "
+                f"{another.path}. If they are on one scale, give both the unit, or declare it with "
                 "--set table.schema=FILE."
             )
     numbers = np.concatenate([p.numbers[file.ids] for file, p in zip(cells, parsed, strict=True)])
     finite = numbers[np.isfinite(numbers)]
-    marked = sum(np.isin(file.texts, markers)[file.ids].sum() for file in cells)
+    marked = sum(np.isin(file.texts, unread)[file.ids].sum() for file in cells)
     missing = bool(len(finite) + marked < len(numbers))
+    other = OTHER * (markers != unread)
+    markers = [*markers, other] if other and other not in markers else markers
     style = max((p for _, p in filled), key=lambda p: ":" in p.date_format)
     if form := style.date_format:
-        column: Amounts = time_class(form)(name, markers, missing=missing, format=form)
+        column: Amounts = time_class(form)(name, markers, other, missing, format=form)
     else:
         decimals = _decimals(finite, max(each.usual_decimals for each in parsed))
-        column = Number(name, markers, missing=missing, decimals=decimals)
+        column = Number(name, markers, other, missing, decimals=decimals)
         column = dataclasses.replace(column, prefix=style.prefix, suffix=style.suffix)
         if _are_row_numbers(name, finite, len(cells)):
             return Identifier(name)
@@ -212,8 +222,12 @@ def _are_row_numbers(name: str, numbers: np.ndarray, files: int) -> bool:
 
 
 def _decimals(numbers: np.ndarray, usual: int) -> int:
-    """Those that are usually written, or needed. The last digits of a float are only noise."""
+    """Those that are usually written, or needed, but for a few far longer ones like 1.33333333."""
     distinct = np.unique(numbers)
-    room = max(0, 14 - int(np.floor(np.log10(abs(distinct).max() or 1))))
-    exact = (d for d in range(room) if np.allclose(distinct.round(d), distinct, 1e-13, 0))
-    return max(next(exact, room), min(usual, room))
+    room = max(0, 14 - int(np.floor(np.log10(abs(distinct).max() or 1))))  # The rest is noise.
+    needed, left = np.full(len(distinct), room), np.arange(len(distinct))
+    for places in range(room):
+        exact = np.isclose(distinct[left].round(places), distinct[left], 1e-13, 0)
+        needed[left[exact]], left = places, left[~exact]
+    typical = np.quantile(needed, 0.9, method="higher")
+    return max(int(needed[needed <= typical + 3].max()), min(usual, room))

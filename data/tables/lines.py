@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fedgenbench.data import limits
 from fedgenbench.data.errors import InputError
@@ -139,7 +140,10 @@ def _as_text(value: Any) -> str:
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, datetime.datetime):
-        return value.replace(microsecond=0, tzinfo=None).isoformat(" ").removesuffix(" 00:00:00")
+        value = value.astimezone(datetime.UTC) if value.tzinfo else value
+        return f"{value.date()} {value:%H:%M:%S}".removesuffix(" 00:00:00")
+    if isinstance(value, datetime.timedelta):
+        return str(pd.Timedelta(value).round("s"))
     if isinstance(value, float):
         return np.format_float_positional(value, 15, fractional=False, trim="-")
     return str(value)
@@ -152,8 +156,9 @@ def _cell_text(cell: Any) -> str:
         return _as_text(value)
     if isinstance(value, int) and set(shown) == {"0"}:
         return str(value).zfill(len(shown))
-    if shown.endswith("%"):
-        return f"{_as_text(100.0 * value)}%"
+    if "%" in (first := shown.partition(";")[0]):  # An escaped or quoted sign is only a unit.
+        factor = 100.0 if "%" in re.sub(r'[\\_*].|"[^"]*"', "", first) else 1
+        return f"{_as_text(factor * value)}%"
     symbol = re.search(r"[€£¥₹]|(?<!\[)\$", shown)
     return f"{symbol[0]}{_as_text(value)}" if symbol else _as_text(value)
 
@@ -194,15 +199,24 @@ def _workbook_lines(path: Path, wanted: str) -> Iterator[Line]:
 def _parquet_lines(path: Path) -> Iterator[Line]:
     from pyarrow import compute, parquet, types
 
-    def texts(column: Any) -> Iterable[str]:
+    def texts(name: str, column: Any) -> Iterable[str]:
+        if types.is_nested(column.type):
+            raise InputError(
+                f"{path}, column {name} holds lists or records. Flatten it, or delete it."
+            )
         if types.is_float32(column.type):  # By way of its shortest text, or 0.1 grows digits.
             column = compute.cast(compute.cast(column, "string"), "float64")
-        return map(_as_text, column.to_pylist())
+        try:
+            return [_as_text(v.decode() if type(v) is bytes else v) for v in column.to_pylist()]
+        except UnicodeError:
+            raise InputError(f"{path}, column {name} holds bytes that are no UTF-8 text.") from None
 
     with parquet.ParquetFile(path) as file:
         names = [name for name in file.schema_arrow.names if not name.startswith("__index_level_")]
         _check_length(path, file.metadata.num_rows)
         yield 1, names
         batches = file.iter_batches(BLOCK, columns=names)
-        rows = (row for batch in batches for row in zip(*map(texts, batch.columns), strict=True))
+        rows = (
+            row for batch in batches for row in zip(*map(texts, names, batch.columns), strict=True)
+        )
         yield from enumerate(rows, 2)

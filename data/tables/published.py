@@ -9,7 +9,7 @@ import numpy as np
 
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import user_tables, values
+from fedgenbench.data.tables import sources, user_tables, values
 from fedgenbench.data.tables.columns import (
     DEFAULT_BINS,
     Category,
@@ -19,7 +19,8 @@ from fedgenbench.data.tables.columns import (
 )
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import Table, TableOptions
+from fedgenbench.data.tables.sources import TableOptions
+from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.data.tables.values import FileColumn, is_missing
 
 _UCI = "https://archive.ics.uci.edu"
@@ -174,7 +175,7 @@ def load(name: str, data_dir: Path) -> Table:
     path = download.fetch(remote, data_dir) if remote.urls else download.find(remote.path, data_dir)
     if path is None:
         raise InputError(f"Save {table.description} as {data_dir / remote.path}, with its header.")
-    file = user_tables.read_columns(
+    file = sources.read_columns(
         path, TableOptions(header="no" if table.names else "yes"), table.names.split()
     )
     if name_key(table.label) not in file:

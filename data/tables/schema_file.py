@@ -13,7 +13,7 @@ from msgspec import Meta
 
 from fedgenbench.data import toml_types
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables import cells, lines
+from fedgenbench.data.tables import cells, lines, rules
 from fedgenbench.data.tables.columns import (
     DEFAULT_BINS,
     MOST_CODES,
@@ -25,6 +25,7 @@ from fedgenbench.data.tables.columns import (
 )
 from fedgenbench.data.tables.date_columns import Date, Time, time_class
 from fedgenbench.data.tables.dates import DURATION
+from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Cost, Schema
 
@@ -47,9 +48,11 @@ _SINCE_VERSION_2 = {"markers", "scale", "edges", "step", "monthly", "hours", "we
 _AMOUNTS = "values", "minimum", "maximum", "edges"
 _TYPES: toml_types.KeyTypes = {
     **dict.fromkeys(("name", "kind", "other", "label"), (str, "text in quotes")),
-    **dict.fromkeys(("prefix", "suffix", "format", "after"), (str, "text in quotes")),
+    **dict.fromkeys(
+        ("prefix", "suffix", "format", "after", "before", "formula"), (str, "text in quotes")
+    ),
     **dict.fromkeys(("format_version", "bins", "decimals"), (int, "a whole number")),
-    **dict.fromkeys(("categories", "values", "column", "edges"), (list, "a list")),
+    **dict.fromkeys(("categories", "values", "column", "rule", "edges"), (list, "a list")),
     **dict.fromkeys(("missing", "inferred", "monthly"), (bool, "true or false")),
     **dict.fromkeys(("decimal_comma", "lenient"), (bool, "true or false")),
     **dict.fromkeys(("minimum", "maximum"), (Any, "a number or a date")),
@@ -76,7 +79,7 @@ def as_text(schema: Schema) -> str:
     Stored runs hash this text, so not a byte of it may change.
     """
     tables = list(map(_as_table, schema.columns))
-    version = FORMAT_VERSION if schema.cost else max(map(_version, tables))
+    version = FORMAT_VERSION if schema.cost or schema.rules else max(map(_version, tables))
     document = tomlkit.parse(f"format_version = {version}\n{_WARNING * schema.inferred}")
     document.update({key: value for key in ("rows", "label") if (value := getattr(schema, key))})
     if schema.cost:
@@ -85,11 +88,13 @@ def as_text(schema: Schema) -> str:
             "Of learning this from the data. Keep it, or ε will not cover that."
         )
     document["column"] = tables
+    document.update({"rule": list(map(msgspec.to_builtins, schema.rules))} if schema.rules else {})
     return document.as_string()
 
 
 def _version(table: dict[str, Any]) -> int:
-    if table.keys() & {"decimal_comma", "lenient"}:
+    open_ended = "other" in table and "categories" not in table
+    if open_ended or table.keys() & {"decimal_comma", "lenient", "before", "formula"}:
         return 3
     later = table.keys() & _SINCE_VERSION_2
     return 2 if later or table.get("decimals", 0) > 15 or table.get("format") == DURATION else 1
@@ -97,6 +102,7 @@ def _version(table: dict[str, Any]) -> int:
 
 def _as_table(column: Column) -> dict[str, Any]:
     fields = vars(column) | {"kind": column.kind, "markers": column.categories}
+    fields["before"] = fields.pop("after") if fields.get("backward") else ""
     if isinstance(column, Amounts):
         fields |= {key: _each(column.as_literal, fields[key]) for key in _AMOUNTS}
         fields |= {
@@ -150,18 +156,38 @@ def _schema(fields: dict[str, Any]) -> Schema:
         newer = isinstance(version, int) and version > FORMAT_VERSION
         raise ValueError("Upgrade fedgenbench." if newer else "It must begin `format_version = 3`.")
     _check_keys(
-        fields, ("format_version", "inferred", "rows", "label", "cost", "column"), "The file"
+        fields,
+        ("format_version", "inferred", "rows", "label", "cost", "column", "rule"),
+        "The file",
     )
     columns = [_column(table, number) for number, table in enumerate(fields.get("column", []), 1)]
     keys = [name_key(column.name) for column in columns]
-    if len(set(keys)) < len(keys) or not 0 < len(keys) <= cells.MOST_COLUMNS:
+    obeyed = [_rule(table, number) for number, table in enumerate(fields.get("rule", []), 1)]
+    if len(set(keys)) < len(keys) or not (keys or obeyed) or len(keys) > cells.MOST_COLUMNS:
         raise ValueError(f"It needs 1 to {cells.MOST_COLUMNS} [[column]] tables of distinct names.")
     _check_order(columns)
     cost = msgspec.convert(fields.get("cost"), Cost | None)
     if cost and not (cost.rho >= 0 and cost.delta >= 0):
         raise ValueError("Its `cost` must be left as it was written.")
     plain = {key: fields[key] for key in fields.keys() & {"label", "rows", "inferred"}}
-    return Schema(columns, cost=cost, **plain)
+    return Schema(columns, cost=cost, rules=obeyed or (), **plain)
+
+
+def _rule(fields: Any, number: int) -> rules.Rule:
+    kind = next(
+        (k for key, k in rules.KINDS.items() if isinstance(fields, dict) and key in fields), None
+    )
+    if not kind:
+        raise ValueError(f"[[rule]] {number} needs one of the keys {', '.join(rules.KINDS)}.")
+    if fields.keys() != set(keys := list(kind.__annotations__)):
+        raise ValueError(f"[[rule]] {number} takes the keys {' and '.join(keys)}.")
+    try:
+        rule: rules.Rule = msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        raise ValueError(f"[[rule]] {number}: {error}.") from None
+    if not 1 < len(set(map(name_key, rule.names))) == len(rule.names):
+        raise ValueError(f"[[rule]] {number} must name two or more columns, each once.")
+    return rule
 
 
 def _check_order(columns: list[Column]) -> None:
@@ -184,14 +210,17 @@ def _column(fields: Any, number: int) -> Column:
             f"[[column]] {number} needs a `name`, and a `kind` of {', '.join(_KINDS)}."
         )
     where, kind = f"The column {fields['name']}", _KINDS[fields["kind"]]
+    kind = Derived if kind is Number and "formula" in fields else kind
     _check_keys(fields, ("name", "kind", *kind.keys), where)
+    if "before" in fields and "after" not in fields:
+        fields |= {"after": fields.pop("before"), "backward": True}
     kind = time_class(fields.get("format", ""), fields.get("after", "")) if kind is Time else kind
     texts = [str(text).strip() for text in fields.get("markers") or fields.get("categories", [])]
     texts += [fields["other"]] if "other" in fields and fields["other"] not in texts else []
     plain = {k: v for k, v in fields.items() if k not in ("kind", "markers", *_AMOUNTS)}
     try:
         if odd := plain.keys() - {field.name for field in dataclasses.fields(kind)}:
-            raise ValueError(f"is a length of time, which has no `{min(odd)}`.")
+            raise ValueError(f"is a length of time, or a gap, and so has no `{min(odd)}`.")
         column = kind(**plain | {"categories": texts})
         if isinstance(column, Amounts):
             column = _with_amounts(column, fields)
@@ -213,7 +242,12 @@ def _with_amounts(column: Amounts, fields: dict[str, Any]) -> Amounts:
         raise ValueError("lists a value twice.")
     if 0 < column.step < column.resolution:
         raise ValueError("has a `step` that is finer than its decimals or format can show.")
-    if column.values and not fields.keys() & {"minimum", "maximum", "bins", "edges"}:
+    if (column.values or not column.modelled) and not fields.keys() & {
+        "minimum",
+        "maximum",
+        "bins",
+        "edges",
+    }:
         return column
     if not fields.keys() >= {"minimum", "maximum"}:
         raise ValueError("needs a `minimum` and a `maximum`, or else only `values`.")

@@ -110,6 +110,30 @@ def test_dates_keep_their_gaps_and_rhythm(through, rng):
     assert (back.start.dt.hour.between(9, 11) & (back.start.dt.weekday < 5)).mean() > 0.95
 
 
+def test_times_in_digits_and_survey_codes_are_learnt(tmp_path, rng):
+    moments, coin = DAYS + pd.to_timedelta(rng.integers(300, 1400, ROWS), "min"), rng.random(ROWS)
+    columns = {form: moments.strftime(form) for form in ("%Y%m", "%-H%M", "%-m%d%Y")}
+    columns["amount"] = rng.integers(300, 2300, ROWS)
+    columns["sugar"] = rng.lognormal(4.8, 0.4, ROWS).astype(int)
+    columns["drinks"] = np.select([coin < 0.02, coin < 0.04], [77, -1], rng.integers(70, size=ROWS))
+    columns["finding"] = np.resize([*range(100, 999, 30), "250.01", "V57"], ROWS)
+    back = written(tmp_path, load(tmp_path, columns), rng, ALLOWANCE._replace(rho=2))
+    for form, width in ("%Y%m", 6), ("%-H%M", 4), ("%-m%d%Y", 8):
+        pd.to_datetime(back[form].str.zfill(width), format=form.replace("-", ""))
+        assert back[form].nunique() > 20 and not back[form].str.startswith("0").any()
+    assert all((back[name].astype(int) % 100 >= 60).mean() > 0.3 for name in ("amount", "sugar"))
+    assert ((back.drinks == "-1") == (columns["drinks"] == -1)).all()
+    assert (back.finding == columns["finding"]).all()
+
+
+def test_a_date_that_is_often_empty_stays_before_the_next(tmp_path, rng):
+    first, last = pd.Series(DAYS), pd.Series(DAYS + pd.to_timedelta(np.arange(ROWS) % 6, "D"))
+    last[:30] -= pd.Timedelta(99, "D")
+    table = load(tmp_path, {"first": first.mask(first.index >= 2000), "last": last})
+    back = written(tmp_path, table, rng, ALLOWANCE._replace(rho=50)).apply(pd.to_datetime)
+    assert (back["last"] - back["first"])[:2000].dt.days.between(0, 5).all()
+
+
 def test_spellings_are_one_category_under_one_that_many_use(through):
     back = through(ill=["Yes"] * 1200 + ["yes."] * 600 + ["YES"] + ["No"] * 1199)
     assert back.ill.value_counts().to_dict() == {"Yes": 1801, "No": 1199}

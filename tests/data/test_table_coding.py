@@ -93,6 +93,45 @@ def test_a_marker_among_numbers_comes_back(through, others, odd, back):
     assert column[:3].tolist() == [back] * 3 and back not in column[3:].tolist()
 
 
+def test_survey_codes_and_scattered_codes_come_back_as_they_were(through, rng):
+    coin, codes = rng.random(ROWS), rng.choice(np.arange(100, 999), 50, False).astype(str)
+    columns = {
+        "income": np.select([coin < 0.04, coin < 0.08], [-9, -1], rng.integers(90_000, size=ROWS)),
+        "drinks": np.select([coin < 0.02, coin < 0.04], [77, 99], rng.integers(45, size=ROWS)),
+        "procedure": np.resize(codes, ROWS),
+        "finding": np.resize([*codes, "250.01", "V57", "E849"], ROWS),
+    }
+    real, back = pd.DataFrame(columns).astype(str), through(**columns)
+    assert back[["procedure", "finding"]].equals(real[["procedure", "finding"]])
+    assert back.income[coin < 0.08].equals(real.income[coin < 0.08])
+    assert back.drinks[coin < 0.04].equals(real.drinks[coin < 0.04])
+    assert back.income[coin > 0.08].astype(int).min() >= 0
+    assert back.drinks[coin > 0.04].astype(int).max() < 45
+
+
+def test_numbers_among_many_different_texts_are_read(through, rng):
+    tickets = [f"{'PC ' * (row % 4 == 0)}{17_000 + 7 * (row % 450)}" for row in range(ROWS)]
+    words = [f"ask {letter}" for letter in "abcdefg"]
+    level = ["1.33333333333333", *words, *rng.uniform(1, 9, ROWS - 8).round(2)]
+    back = through(ticket=tickets, level=level)
+    assert set(back.ticket) - set(tickets) == {"other"} and set(back.level[1:8]) == {"other"}
+    assert back.level.drop(range(1, 8)).str.fullmatch(r"\d\.\d\d").all()
+
+
+@pytest.mark.parametrize("form", ["%Y%m", "%H%M", "%-H%M", "%d%m%Y", "%-m%d%Y"])
+def test_digits_that_are_times_stay_valid(through, rng, form):
+    moments = DAYS + pd.to_timedelta(rng.integers(600, 1440, ROWS) % 1380, "min")
+    plain = form.replace("-", "")
+    written = moments.strftime(plain).map(lambda text: str(int(text)) if "-" in form else text)
+    back = through(at=written)["at"]
+    assert back.str.match("0.").any() == written.str.match("0.").any()
+    ours, theirs = (
+        pd.to_datetime([*cells.str.zfill(max(map(len, written)))], format=plain)
+        for cells in (back, written)
+    )
+    assert abs(ours - theirs).max() <= (theirs.max() - theirs.min()) / 8
+
+
 def test_a_grain_is_kept(through, rng):
     weekdays = DAYS[DAYS.weekday < 5][rng.integers(400, size=ROWS)]
     back = through(
@@ -113,6 +152,20 @@ def test_a_grain_is_kept(through, rng):
     booked = pd.to_datetime(back.booked).dt
     assert (set(booked.hour), set(booked.weekday)) == ({*range(8, 17)}, {*range(5)})
     assert set(booked.minute) == {0, 15, 30, 45}
+
+
+@pytest.mark.parametrize("empty", ["none", "first", "both"])
+def test_dates_keep_their_order_despite_slips_and_empty_cells(read, rng, empty):
+    first, last = pd.Series(DAYS), pd.Series(DAYS + pd.to_timedelta(np.arange(ROWS) % 6, "D"))
+    last[:5] -= pd.Timedelta(365, "D")
+    first[100 : 100 + 200 * (empty != "none")] = last[300 : 300 + 99 * (empty == "both")] = pd.NaT
+    table = read(first=first, last=last)
+    schema = schema_file.from_text(schema_file.as_text(table.schema))
+    back = pd.DataFrame(schema.texts(*schema.obeying(table.rows, rng)))
+    starts, ends = pd.to_datetime(back["first"]), pd.to_datetime(back["last"])
+    assert not (starts > ends).any() and bool(schema.rules) == (empty == "both")
+    assert [starts.count(), ends.count()] == pytest.approx([first.count(), last.count()], abs=10)
+    assert empty == "both" or (ends - starts).max().days == 5
 
 
 def test_dates_keep_their_order_and_gaps(through, rng):
@@ -209,7 +262,7 @@ def test_an_ordinary_first_row_and_timestamps_are_no_misread(tmp_path):
     assert len(user_tables.load(path, TableOptions(header="yes")).rows) == 31
     path.write_text("visit time\n" + "".join(f"2020-02-{n:02} 20:03\n" for n in range(1, 29)))
     (column,) = user_tables.load(path, TableOptions()).schema.columns
-    (condition,) = conditions.parse(Schema([column]), {"visit time": "2020-02-03"})
+    (condition,) = conditions.parse([column], {"visit time": "2020-02-03"})
     assert condition.holds(np.array([2]), np.array([pd.Timestamp("2020-02-03 20:03").timestamp()]))
 
 
@@ -340,7 +393,7 @@ SCHEMA = Schema([Category("Sex", ["F", "M"], missing=False), AGE])
     [(">89", [0]), ("0", [1]), ("25..41", [3, 4, 5]), ("..10", [1, 2]), ("85..", [9]), ("", [10])],
 )
 def test_a_condition_allows_the_codes_that_overlap_it(text, codes):
-    (condition,) = conditions.parse(SCHEMA, {"AGE": text})
+    (condition,) = conditions.parse(SCHEMA.modelled, {"AGE": text})
     assert np.flatnonzero(condition.codes).tolist() == codes
 
 
@@ -357,4 +410,4 @@ def test_a_condition_allows_the_codes_that_overlap_it(text, codes):
 )
 def test_an_impossible_condition_is_named(where, cause):
     with pytest.raises(InputError, match=cause):
-        conditions.parse(SCHEMA, where)
+        conditions.parse(SCHEMA.modelled, where)

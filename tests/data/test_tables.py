@@ -133,6 +133,7 @@ def test_sites_may_differ_in_order_case_and_formats(tmp_path):
     (sites / "c.csv").write_text(saved(FRAME.rename(columns={"zip": "code"})))
     with pytest.raises(InputError, match=r"c\.csv lacks zip and adds code"):
         user_tables.load(sites, TableOptions())
+    assert len(user_tables.load(sites, TableOptions(identifiers="zip,code")).schema.columns) == 4
 
 
 @pytest.mark.parametrize(
@@ -314,6 +315,41 @@ def test_times_come_back_as_times_and_spreadsheets_keep_their_units(tmp_path):
     workbook.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="line 2, column D holds a formula"):
         user_tables.load(tmp_path / "a.xlsx", TableOptions())
+
+
+@pytest.mark.parametrize(
+    ("shown", "back"), [("0\\%", "0.5%"), ('0" %"', "0.5%"), ("0.0%_);(0.0%)", "50%")]
+)
+def test_only_a_true_percent_sign_multiplies(tmp_path, shown, back):
+    workbook = openpyxl.Workbook()
+    workbook.active["A1"], workbook.active["A2"] = "share", 0.5
+    workbook.active["A2"].number_format = shown
+    workbook.save(tmp_path / "a.xlsx")
+    assert decoded(user_tables.load(tmp_path / "a.xlsx", TableOptions()))["share"][0] == back
+
+
+def test_typed_cells_of_parquet_keep_their_meaning(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "stay": pd.to_timedelta(["1 days 04:05:11"]).as_unit("us"),
+            "at": [pd.Timestamp("2024-01-01 07:00:01", tz="America/New_York")],
+            "pet": [b"cat"],
+        }
+    )
+    back = decoded(load(tmp_path, binary(frame.to_parquet), "a.parquet"))
+    assert [cells[0] for cells in back.values()] == [
+        "1 days 04:05:11",
+        "2024-01-01 12:00:01",
+        "cat",
+    ]
+    with pytest.raises(InputError, match="column pet holds lists"):
+        load(tmp_path, binary(frame.assign(pet=[[1, 2]]).to_parquet), "a.parquet")
+
+
+def test_today_is_no_date(tmp_path):
+    days = "".join(f"2020-01-{day:02}\n" for day in range(1, 29))
+    (column,) = load(tmp_path, f"seen\n{days}today\ntoday", header="yes").schema.columns
+    assert (column.categories, column.show(column.maximum)) == (["today"], "2020-01-28")
 
 
 def test_sites_must_agree_on_units_and_any_spelling_is_one_person(tmp_path):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data import files
-from fedgenbench.data.tables import federations, lines, published
+from fedgenbench.data.tables import federations, lines, published, rules
 from fedgenbench.data.tables.user_tables import Table
 from fedgenbench.federated.api import abilities
 from fedgenbench.federated.api.client import Tree
@@ -197,15 +197,21 @@ class Flaim(Benchmark):
             wanted = run.settings["synthetic.rows"] or run.data.size or sizes().sum()
             count = min(round(wanted), lines.MOST_ROWS)
         counts = sampling.counts_by_size(count, sizes() if len(states) > 1 else np.ones(1))
-        parts = [
-            sampling.draw_rows(protocol, state, spec, max(size, 1), run.rng("rows", index))[:size]
-            for index, (state, size) in enumerate(zip(states, counts, strict=True))
-        ]
+        parts, numbers, schema = [], [], run.data.schema
+        for index, (state, size) in enumerate(zip(states, counts, strict=True)):
+            least, rng = rules.FEWEST_ROWS if schema.rules else 1, run.rng("rows", index)
+            rows = sampling.draw_rows(protocol, state, spec, max(size, least), rng)
+            if schema.rules:
+                rows, amounts = schema.obeying(rows, rng)
+                numbers.append(amounts[:size])
+            parts.append(rows[:size])
+        models: Sequence[Any] = [None] * len(parts)
         if isinstance(protocol, abilities.HasTableModel):
-            return Synthetic(parts, list(map(protocol.table_model, states)), run.data)
-        if hasattr(run.job.generator.model, "log_likelihood"):
-            return Synthetic(parts, [_RowLikelihood(trained)], run.data)
-        return Synthetic(parts, [None] * len(parts), run.data)
+            models = list(map(protocol.table_model, states))
+        elif hasattr(run.job.generator.model, "log_likelihood"):
+            models = [_RowLikelihood(trained)]
+        mended = dict(enumerate(np.concatenate(numbers).T)) if numbers else None
+        return Synthetic(parts, models, run.data, mended)
 
     def uploaded(self, samples: Synthetic) -> Sequence[np.ndarray]:
         return samples.parts

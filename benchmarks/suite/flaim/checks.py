@@ -19,7 +19,8 @@ from fedgenbench.data.tables.columns import (
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import OwnTable, Source, Table
+from fedgenbench.data.tables.sources import Source
+from fedgenbench.data.tables.user_tables import OwnTable, Table
 from fedgenbench.federated.algorithms.tabular.mixture_aim import named_groups
 
 _BAD_LUCK = 2  # A count falls further short once in 44 times.

@@ -128,10 +128,17 @@ def _recoded(job: Job, learnt: LearntTable, delta: float) -> TableClients:
         site_clients = of_rows[np.unique(exact.own.sites, return_index=True)[1]].tolist()
     notes = [note for note in exact.notes if note not in user_tables.schema_notes(exact.schema)]
     notes += user_tables.schema_notes(schema)
-    if lost := str(losses.of(source, exact.schema, schema)):
+    lost = losses.of(source, exact.schema, schema)
+    if str(lost):
         notes.append(
             f"Too few rows share {lost}, so the privately learnt schema has lost them. A declared "
             "schema keeps them: --set table.schema=FILE."
+        )
+    if lost.smeared:
+        notes.append(
+            f"{', '.join(lost.smeared)} may hold codes, dates or times, but too few rows show "
+            "that, so numbers in between are written too. Declare their `categories`, or a date's "
+            '`format` such as "%Y%m" or "%-H%M": --set table.schema=FILE.'
         )
     spec = data.spec_of(schema, schema.rows or learnt.rows, job.settings)
     return dataclasses.replace(

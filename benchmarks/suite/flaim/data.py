@@ -24,7 +24,8 @@ from fedgenbench.data.tables import (
 )
 from fedgenbench.data.tables.learning import tables as learning
 from fedgenbench.data.tables.schema import Schema, TableSpec
-from fedgenbench.data.tables.user_tables import OwnTable, Table, TableOptions
+from fedgenbench.data.tables.sources import TableOptions
+from fedgenbench.data.tables.user_tables import OwnTable, Table
 from fedgenbench.data.tables.writing import Punctuation
 from fedgenbench.federated.privacy.budget import Charge
 from fedgenbench.models import marginals
@@ -217,7 +218,9 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> TableClients:
         identities = coins.identities(table.source, table.persons)
         train, held_out = _split_own(identities, kept, settings)
         doubts = [f"{doubt} Is it coded alike?" for doubt in agreement.doubts(table)]
-        table = dataclasses.replace(table, notes=[*table.notes, *doubts])
+        table = dataclasses.replace(
+            table, notes=[*table.notes, *doubts, *agreement.broken_rules(table)]
+        )
         size = schema.rows or (int(kept.sum()) if schema.inferred else None)
     else:
         train, held_out = _split(len(table.rows), settings)

@@ -52,7 +52,7 @@ class Synthetic:
       parts: The tables.
       models: For each, an object with `log_likelihood(rows)`, or None.
       data: That in whose codes they are.
-      amounts: The `Table.amounts` of one that was read from its written values.
+      amounts: The `Table.amounts` of one that was read from its written values, or mended.
       site_parts: The part that serves each site, unless that is the one in its position.
     """
 

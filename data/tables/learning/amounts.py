@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from fedgenbench.data.tables import coding
 from fedgenbench.data.tables.columns import (
     DEFAULT_BINS,
     Amounts,
@@ -20,6 +21,8 @@ from fedgenbench.data.tables.learning.counting import Counter
 _FREQUENT = 0.1  # A value that fills this share of a column gets a code of its own.
 _MOSTLY = 0.7  # So does each of a few values that fill this share together.
 _SPIKE = 0.035  # From this share on, it gets a bin of its own.
+_HEAP = 0.005  # Or a code, if it is far more common than the values near it.
+_MOST_HEAPS = 8
 _MOST_VALUES = 60
 _DIGITS = 13  # Those that a float holds for certain.
 _YEARS = 1700, 1900, 1940, 1970, 1990, 2004, 2014, 2020, 2024, 2028, 2032, 2040, 2060, 2100, 2250
@@ -47,15 +50,18 @@ def fitted(
     unit, edges = column.resolution, _first_grid(column)
     rest = np.where(listed, np.nan, amounts)
     coarse = ranges.measured(counter, np.rint(rest / unit), edges, 0.3 * rho)
-    if coarse.is_empty and len(frequent) <= _MOST_VALUES:
+    few = len(frequent) <= _MOST_VALUES or coding.are_scattered(column, np.sort(list(frequent)))
+    if coarse.is_empty and few:
         return dataclasses.replace(column, values=sorted(frequent))
 
     known, counts = np.array(list(frequent), float), np.array(list(frequent.values()), float)
     cells = coarse.cells_of(np.rint(known / unit))
     totals = coarse.counts + np.bincount(cells + 1, counts, len(edges))[1:]
     total = totals[totals > 2 * coarse.sigma].sum()
-    alone = (counts > 0.7 * totals[cells]) & (np.diff(edges)[cells] > 8)  # Such as 9999.
-    special = (counts >= _FREQUENT * total) | (known == 0) | alone | (cells < 0)
+    special = (counts >= _FREQUENT * total) | (known == 0) | (cells < 0)
+    special[_heaps(known, counts, totals[cells] - counts, np.diff(edges)[cells], cells, total)] = (
+        True
+    )
     special |= len(known) <= DEFAULT_BINS and counts.sum() > _MOSTLY * total
     column = dataclasses.replace(column, values=sorted(known[special].tolist()))
     totals = totals - np.bincount(cells[special] + 1, counts[special], len(edges))[1:]
@@ -77,12 +83,36 @@ def fitted(
     return column
 
 
+def _heaps(
+    known: np.ndarray,
+    counts: np.ndarray,
+    beside: np.ndarray,
+    widths: np.ndarray,
+    cells: np.ndarray,
+    total: float,
+) -> np.ndarray:
+    """The places of frequent values such as -1, 77 or 9999, which bins would smear.
+
+    The rest of each one's cell of the first grid has so many `widths`, and holds `beside` rows.
+    """
+    in_cell = pd.Series(counts).groupby(cells)
+    crowded = in_cell.transform("size") > 3
+    usual = np.where(crowded, in_cell.transform("median"), beside.clip(0) / widths)
+    excess = np.where((widths > 4) & (counts >= _HEAP * total), counts / (usual + 1), 0)
+    if np.count_nonzero(known < 0) <= _MOST_HEAPS:
+        excess[(known < 0) & (counts >= _HEAP * total)] = np.inf
+    excess[(counts > 2 * beside) & (widths > 8)] = np.inf
+    places = np.argsort(-excess, kind="stable")[:_MOST_HEAPS]
+    return places[excess[places] > 4]
+
+
 def _first_grid(column: Amounts) -> np.ndarray:
     """In units of the column's resolution."""
     if isinstance(column, Number):
         return ranges.doubling_grid(min(54 + math.ceil(3.33 * column.decimals), 450))
     if not isinstance(column, Date):
-        return ranges.doubling_grid(math.floor(math.log2(2**32 / column.resolution)))
+        grid = ranges.doubling_grid(math.floor(math.log2(2**32 / column.resolution)))
+        return grid[grid >= 0]
     if column.is_clock:
         return (MIDNIGHT + np.linspace(0, DAY, 5)) / column.resolution
     return np.array([pd.Timestamp(year, 1, 1).timestamp() for year in _YEARS]) / column.resolution

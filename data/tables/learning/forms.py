@@ -60,9 +60,9 @@ class RawColumn:
         forms = list(map(_form, self.spellings))
         for form, seconds in reversed(dates.each_alone(self.texts).items()):
             style = DateStyle(dates.in_order(form, day_first=True))
-            for place in np.flatnonzero(np.isfinite(seconds)):
-                if form != dates.COMPACT or self.texts[place].startswith(("19", "20")):
-                    forms[place] = style
+            fits = dates.in_usual_years(seconds) if dates.is_digits(form) else np.isfinite(seconds)
+            for place in np.flatnonzero(fits):
+                forms[place] = style
         return forms
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data.tables import inference, values
+from fedgenbench.data.tables import coding, inference, values
 from fedgenbench.data.tables.cells import Cells
 from fedgenbench.data.tables.columns import (
     MOST_CODES,
@@ -23,6 +23,7 @@ from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.learning import amounts, forms, grain, styles
 from fedgenbench.data.tables.learning.counting import AddNoise, Counter
 from fedgenbench.data.tables.learning.forms import RawColumn
+from fedgenbench.data.tables.rules import Order, Rule
 from fedgenbench.data.tables.schema import Cost
 from fedgenbench.data.tables.values import FileColumn, spelling_key
 
@@ -35,6 +36,7 @@ _FIXED = 0.15  # Each one's, where the shares may not depend on the table.
 
 # What the details of each cost, in histograms.
 _CATEGORY, _AMOUNTS, _PAIR = 1.0, 5.0, 0.5
+_CLOCK = 0.06  # Of a column of whole numbers, to see whether they are times of day.
 _MOST_MARKERS = 20
 _FEW_STRAYS = 0.05
 
@@ -63,9 +65,10 @@ class Allowance(NamedTuple):
 
 
 class Learnt(NamedTuple):
-    """The columns by key, the noisy number of rows, and the ρ that was spent."""
+    """The columns by key, their rules, the noisy number of rows, and the ρ that was spent."""
 
     columns: dict[str, Column]
+    rules: list[Rule]
     rows: int
     rho: float
 
@@ -94,11 +97,13 @@ def learn(
     key_delta = allowance.delta / (2 * max(1, len(asked)))  # A column has two thresholds.
     counter = Counter(weights, allowance.rows_per_person, add_noise, key_delta)
     persons, rows = counter.size(_SIZE * allowance.rho)
+    rules: list[Rule] = []
     if asked:
         learner = _Learner(counter, asked, allowance, max(persons, 1.0), needed)
-        columns |= learner.columns()
+        learnt, rules = learner.columns()
+        columns |= learnt
     rho = (_SIZE + 2 * _FIXED) * allowance.rho if allowance.fixed else counter.rho
-    return Learnt({key: columns[key] for key in raw}, max(1, round(rows)), rho)
+    return Learnt({key: columns[key] for key in raw}, rules, max(1, round(rows)), rho)
 
 
 def blank(name: str) -> Column:
@@ -127,7 +132,7 @@ class _Learner:
         share = _FIXED if fixed else np.clip(histograms / (2 * sigma**2) / rho, *shares)
         return float(share * rho / histograms)
 
-    def columns(self) -> dict[str, Column]:
+    def columns(self) -> tuple[dict[str, Column], list[Rule]]:
         surveys = self._surveys
         with_amounts = [key for key, s in surveys.items() if s.numbers or s.thin_digits or s.dates]
         dated = sum(bool(survey.dates) for survey in surveys.values())
@@ -150,7 +155,7 @@ class _Learner:
 
         read = {key: styles.amounts(draft, self._raw[key]) for key, draft in drafts.items()}
         days = {key: draft for key, draft in drafts.items() if isinstance(draft, Date)}
-        starts = grain.starts(self._counter, days, read, _PAIR * each)
+        starts, orders = coding.anchors(grain.ordered(self._counter, days, read, _PAIR * each))
         waiting = [key for key in drafts if key in with_amounts]
         for key in sorted(drafts, key=lambda key: _depth(key, starts)):
             draft, numbers = drafts[key], read[key]
@@ -158,15 +163,31 @@ class _Learner:
             if key not in waiting:
                 column = dataclasses.replace(draft, values=sorted(frequent))
             else:
-                if key in starts and columns[starts[key]].ranked:
-                    draft = days[key].as_gap(columns[starts[key]])
-                    numbers, frequent = numbers - read[starts[key]], {}
-                rho = (limit - self._counter.rho) / len(waiting)
-                sigma = surveys[key].sigma
-                column = amounts.fitted(self._counter, draft, numbers, frequent, rho, sigma)
+                start, backward = starts.get(key, ("", False))
+                if start and columns[start].ranked:
+                    draft = gap = days[key].as_gap(columns[start], backward)
+                    numbers, frequent = gap.gaps(read[start], numbers), {}
+                column = self._fitted(
+                    key, draft, numbers, frequent, (limit - self._counter.rho) / len(waiting)
+                )
                 waiting.remove(key)
             columns[key] = self._finished(key, column)
-        return columns
+        return columns, [Order([columns[key].name for key in pair]) for pair in orders]
+
+    def _fitted(
+        self,
+        key: str,
+        draft: Amounts,
+        numbers: np.ndarray,
+        frequent: Mapping[float, float],
+        rho: float,
+    ) -> Amounts:
+        vote = _CLOCK * rho * (isinstance(draft, Number) and not draft.decimals)
+        sigma = self._surveys[key].sigma
+        column = amounts.fitted(self._counter, draft, numbers, frequent, rho - vote, sigma)
+        if vote and isinstance(column, Number) and grain.could_be_clock(column):
+            return grain.as_clock(self._counter, column, self._raw[key], vote)
+        return column
 
     def _frequent_amounts(self, key: str, rho: float) -> dict[str, float]:
         """The texts that pass a threshold, among those that the survey knew only by their style."""
@@ -185,6 +206,7 @@ class _Learner:
             return True
         units = {style.prefix + style.suffix for style in survey.numbers}
         lettered = any(units) and bool(len(units) > 1 or words or survey.digits)  # As 1A, or 10th.
+        lettered |= any(map(inference.CODE.fullmatch, words))
         few_values = sum(listed.values()) + sum(survey.digits.values()) > 0.8 * survey.amount_count
         mostly_words = sum(words.values()) > survey.amount_count
         return len(words) > _MOST_MARKERS or (few_values and (mostly_words or lettered))
@@ -256,8 +278,8 @@ class _Learner:
         return dataclasses.replace(column, categories=markers, missing=missing)
 
 
-def _depth(key: str, starts: Mapping[str, str]) -> int:
-    return 1 + _depth(starts[key], starts) if key in starts else 0
+def _depth(key: str, starts: Mapping[str, tuple[str, bool]]) -> int:
+    return 1 + _depth(starts[key][0], starts) if key in starts else 0
 
 
 def _merged(counts: Mapping[str, float]) -> list[str]:

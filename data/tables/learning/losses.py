@@ -11,10 +11,11 @@ from fedgenbench.data.tables.columns import (
     DEFAULT_BINS,
     Amounts,
     Column,
+    Number,
 )
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import Source
+from fedgenbench.data.tables.sources import Source
 from fedgenbench.data.tables.values import FileColumn, is_missing, spelling_key
 
 _NOTED_TEXTS, _NOTED_AMOUNTS = 0.02, 0.05  # Shares of the cells. Bounds always cut a little.
@@ -29,12 +30,14 @@ class Losses(NamedTuple):
       plain: Those of them that a declared schema would keep: numbers, dates or a few categories.
       partly: Those in which many cells lose their value.
       labels: The values that the label loses.
+      smeared: Those of codes, dates or times that are binned as plain numbers.
     """
 
     whole: list[str]
     plain: list[str]
     partly: list[str]
     labels: list[str]
+    smeared: list[str]
 
     def __str__(self) -> str:
         parts = [f"all values of {', '.join(self.whole)}, or all but one"] * bool(self.whole)
@@ -50,8 +53,11 @@ def _pairs(source: Source, exact: Schema, learnt: Schema) -> Mapping[str, tuple[
 
 
 def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
-    losses = Losses([], [], [], [])
+    losses = Losses([], [], [], [], [])
     for key, (ours, theirs) in _pairs(source, exact, learnt).items():
+        is_plain = isinstance(ours, Number) and (ours.bins or len(ours.values) <= DEFAULT_BINS)
+        if isinstance(theirs, Number) and theirs.bins and not is_plain:
+            losses.smeared.append(ours.name)
         parts = source.parts(key)
         cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts])
         lost = cells[_lost(parts, theirs)] if theirs.variety else cells

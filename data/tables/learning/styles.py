@@ -51,7 +51,7 @@ def of_dates(counter: Counter, raw: RawColumn, survey: Survey, rho: float) -> Ti
 
     def preference(form: str) -> tuple[bool, ...]:
         # Only the column's own format can settle the order. Spreadsheets leave out midnight.
-        return form == DURATION, dates.puts_day_first(form) is not None, ":" in form
+        return form == DURATION, dates.puts_day_first(form) is not None, ":" in form, "%-" in form
 
     form = max(formats, key=preference).replace("%z", "Z")
     day_first = raw.parts[0].parsing.day_first

@@ -12,7 +12,8 @@ from fedgenbench.data.tables.learning import learner
 from fedgenbench.data.tables.learning.counting import AddNoise
 from fedgenbench.data.tables.learning.forms import RawColumn
 from fedgenbench.data.tables.schema import Schema
-from fedgenbench.data.tables.user_tables import OwnTable, Source
+from fedgenbench.data.tables.sources import Source
+from fedgenbench.data.tables.user_tables import OwnTable
 
 
 class LearntTable(NamedTuple):
@@ -53,14 +54,13 @@ def learn(
     if table.persons is not None:
         ids = pd.factorize(table.persons[rows])[0]
         weights[rows] = 1 / np.bincount(ids)[ids]
-    needed = source.label, source.unlisted_sites
-    columns, size, rho = learner.learn(raw, weights, allowance, add_noise, needed)
+    columns, rules, size, rho = learner.learn(raw, weights, allowance, add_noise, source.needed)
     sites = None
     if column := columns.pop(source.unlisted_sites, None):
         sites = _as_written(Schema([dataclasses.replace(column, missing=False)]))
     if not source.schema(columns).modelled:
         columns = {key: learner.blank(column.name) for key, column in columns.items()}
-    return LearntTable(_as_written(source.schema(columns)), sites, size, rho)
+    return LearntTable(_as_written(source.schema(columns, rules)), sites, size, rho)
 
 
 def _as_written(schema: Schema) -> Schema:

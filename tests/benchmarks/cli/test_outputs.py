@@ -17,7 +17,7 @@ from fedgenbench.benchmarks import export, leaderboard, run, sample, sweep
 from fedgenbench.benchmarks.reporting import tensorboard
 from fedgenbench.data import files
 from fedgenbench.data.images import folders
-from fedgenbench.data.tables import user_tables
+from fedgenbench.data.tables.sources import table_files
 
 RELEASED = Path(__file__).parents[2] / "released/0.2.0"
 STORED = RELEASED / "custom_images"
@@ -139,7 +139,7 @@ def test_samples_stay_out_of_the_folder_of_sites(tmp_path, monkeypatch, capsys):
     result.write_text(result.read_text().replace(fgb.load_result(result).dataset, str(sites)))
     assert sample.main(["runs/flaim/stored"]) == 2
     assert "Choose an --output outside it" in capsys.readouterr().err
-    assert board("board.csv") == 0 and user_tables.table_files(sites) == [sites / "visits.csv"]
+    assert board("board.csv") == 0 and table_files(sites) == [sites / "visits.csv"]
 
     monkeypatch.chdir(tmp_path)
     sites.rename("moved")

@@ -280,6 +280,23 @@ def test_what_a_learnt_schema_loses_shows_in_the_scores_and_is_said(visits, tmp_
     assert set(fgb.sample(result.folder, 99, where={"finding": "flu"})["finding"]) == {"flu"}
 
 
+@pytest.mark.slow
+def test_a_release_and_its_later_samples_obey_the_rules(visits, tmp_path):
+    pay = visits["pay"].astype(int)
+    rows = visits.assign(tax=(pay - 999).where(visits["finding"] == "flu"), twice=2 * pay)
+    (schema := tmp_path / "s.toml").write_text(
+        "format_version = 3\n"
+        'column = [{name="twice", kind="number", decimals=0, formula="2*pay"}]\n'
+        'rule = [{order=["tax", "pay"]}, {filled="tax", only_if={finding="flu"}}]'
+    )
+    result = run(saved(rows, tmp_path / "t.csv"), schema=str(schema), release=True, epsilon=5)
+    later = fgb.sample(result.folder, 50, where={"finding": "flu"})
+    for made in pd.read_csv(result.folder / "share/synthetic.csv"), pd.DataFrame(later):
+        tax, pay, twice = (pd.to_numeric(made[name]) for name in ("tax", "pay", "twice"))
+        assert list(made) == list(rows) and (twice == 2 * pay).all() and not (tax > pay).any()
+        assert set(made["finding"][tax.notna()]) == {"flu"}
+
+
 def test_the_audit_catches_a_schema_that_leaks(monkeypatch):
     allowance = Allowance(0.0285, 5e-6, 3)
     assert "prove only ε ≥ 0" in audit.check_learning(allowance, 1.0)
