@@ -77,17 +77,23 @@ def by_percentile(real: Written, *others: Written) -> list[np.ndarray]:
 
 def column_distances(real: Written, synthetic: Written) -> np.ndarray:
     """From 0 to 1: Kolmogorov–Smirnov's on the numbers, or total variation on the texts if more."""
-    from sdmetrics.single_column import KSComplement, TVComplement
+    from sdmetrics.single_column import TVComplement
 
     def distance(position: int) -> float:
         alike = [TVComplement.compute(real.texts(position), synthetic.texts(position))]
         ours, theirs = real.amounts(position), synthetic.amounts(position)
         if len(ours) and len(theirs) and isinstance(column := real.columns[position], Amounts):
-            unit = column.resolution  # SDMetrics would round tiny numbers away.
-            alike.append(KSComplement.compute(np.rint(ours / unit), np.rint(theirs / unit)))
+            alike.append(1 - _widest_gap(*(np.rint(x / column.resolution) for x in (ours, theirs))))
         return 1 - min(alike)
 
     return np.array(list(map(distance, range(len(real.columns)))))
+
+
+def _widest_gap(*samples: np.ndarray) -> float:
+    """Between two distribution functions. SciPy's test adds a p-value, which is slow and warns."""
+    points = np.concatenate(samples)
+    first, second = (np.searchsorted(np.sort(x), points, "right") / len(x) for x in samples)
+    return abs(first - second).max()
 
 
 def pair_trends(real: Written, synthetic: Written) -> float:

@@ -33,8 +33,8 @@ def check(job: Job) -> None:
         raise InputError("privacy.rows_per_person needs --set table.person_column=COLUMN.")
     if settings.get("training.for_label") and job.data.spec.label is None:
         raise InputError("training.for_label needs --set table.label=COLUMN.")
-    for name in itertools.chain(*named_groups(settings.get("training.keep", ""))):
-        if name not in job.data.spec.names:
+    for name in _kept(job):
+        if name not in job.data.spec.names and not job.stored_in:
             raise InputError(
                 f"training.keep names {name!r}, which is not among the modelled columns: "
                 f"{', '.join(job.data.spec.names)}. Part names by commas, and groups by semicolons."
@@ -64,6 +64,10 @@ def check(job: Job) -> None:
         _check_agreement(own)
     if coding.is_learnt(job):
         _check_learning(job, job.privacy, own.source)
+
+
+def _kept(job: Job) -> list[str]:
+    return list(itertools.chain(*named_groups(job.settings.get("training.keep", ""))))
 
 
 def _check_training(job: Job) -> None:
@@ -188,7 +192,13 @@ def _check_learning(job: Job, privacy: Privacy, source: Source) -> None:
                 f"{said} {', '.join(risked.labels) or 'the values'} of the label {label}, so the "
                 f"release could lose them. {cure}, or raise privacy.epsilon."
             )
-    if gone := losses.of(source, exact.schema, foreseen).plain:
+    lost = losses.of(source, exact.schema, foreseen)
+    if gone := [name for name in lost.whole if name in _kept(job)]:
+        raise InputError(
+            f"{said} the values of {', '.join(gone)}, which training.keep names. {cure}, or raise "
+            "privacy.epsilon."
+        )
+    if gone := lost.plain:
         left_out = shlex.quote(",".join(filter(None, [source.options.identifiers, *gone])))
         raise InputError(
             f"{said} the values of {', '.join(gone)}, so the release would keep one at most. {cure}"

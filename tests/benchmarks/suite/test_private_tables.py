@@ -183,6 +183,14 @@ def test_a_release_that_would_lose_a_column_or_a_label_is_refused(
     plan(path, release=True, epsilon=30, **settings)
 
 
+def test_a_column_to_keep_must_exist_and_survive_the_learning(visits, tmp_path):
+    path = saved(visits.assign(job=[f"job{i % 60}x" for i in range(ROWS)]), tmp_path / "t.csv")
+    plan(path, "mixture_aim", release=True)
+    for keep, words in ("jobs", "not among the modelled"), ("job", "job, which training.keep"):
+        with pytest.raises(fgb.InputError, match=words):
+            plan(path, "mixture_aim", release=True, keep=keep)
+
+
 def test_a_release_stops_on_what_it_would_misread(visits, tmp_path):
     path, schema = tmp_path / "t.csv", tmp_path / "s.toml"
     visits.replace("flu", "грипп").to_csv(path, index=False, encoding="cp1251")
