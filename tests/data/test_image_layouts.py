@@ -126,7 +126,7 @@ def test_masks_are_not_taken_for_scans(tmp_path, scan, mask, pattern):
     fill(tmp_path, "{site}/{label}/" + scan)
     loaded = read(tmp_path)
     assert told(loaded) == TRUTH and "and 3 more look like masks" in loaded.notes[0]
-    with pytest.raises(InputError, match=r"look like masks.*images\.ignore"):
+    with pytest.raises(InputError, match=r"look like masks.*--set ignore"):
         read(tmp_path, **RELEASE)
     assert told(read(tmp_path, ignore=pattern, **RELEASE)) == TRUTH
     with pytest.raises(InputError, match="no image matches"):
