@@ -1,4 +1,4 @@
-"""Runs a grid of generators, settings and seeds, and writes its table and figure.
+"""Runs a grid of generators, settings and seeds, and writes its tables and figure.
 
   python -m benchmarks.sweep flaim_privacy --reduced
   python -m benchmarks.sweep my_sweep.toml --dry_run
@@ -41,7 +41,6 @@ def _sweep(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     resources = cli.resources(options)
     planned = planning.plan(
         sweep,
-        output,
         options.data_dir,
         preset=options.preset,
         seeds=cli.whole_numbers("seed", options.seed or ()),

@@ -98,9 +98,8 @@ def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     output, chosen = Path(options.output_dir), options.only
     if arguments or options.set or options.metric:
         raise InputError("What is published is chosen in results/published.toml alone.")
-    planned = planning.plan(
-        sweep_file.read(str(RESULTS / "published.toml")), output, options.data_dir
-    )
+    grid = sweep_file.read(str(RESULTS / "published.toml"))
+    planned = planning.jobs_of(planning.plan(grid, options.data_dir))
     missing = [job for job in planned if not _stands(job)]
     wanted = [job for job in missing if re.search(chosen, str(place(job).relative_to(RESULTS)))]
     try:

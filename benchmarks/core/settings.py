@@ -142,7 +142,7 @@ def turns_on(overrides: Settings, name: str, setting: Setting) -> bool:
 
 def scope(settings: Settings, prefix: str) -> dict[str, Any]:
     """The settings below `prefix`, by their last part: ready to be keyword arguments."""
-    return {last_part(n): value for n, value in settings.items() if n.startswith(f"{prefix}.")}
+    return {last_part(name): settings[name] for name in settings if name.startswith(f"{prefix}.")}
 
 
 def with_values(

@@ -4,12 +4,12 @@ import dataclasses
 import numbers
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedgenbench.benchmarks import registry
-from fedgenbench.benchmarks.core import error_format, privacy, settings
+from fedgenbench.benchmarks.core import destinations, error_format, privacy, settings
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import PRESETS, Settings
 from fedgenbench.benchmarks.core.specs import BenchmarkSpec, Generator, Plugin, unknown
@@ -33,6 +33,7 @@ def plan(
     dataset: str | None,
     data_dir: AnyPath | None,
     names: Sequence[str] = (),
+    loaded: "Loaded | None" = None,
 ) -> list[Job]:
     """One job for each seed and generator, or an `InputError`. Later `layers` of settings win."""
     if preset not in PRESETS:
@@ -60,7 +61,7 @@ def plan(
 
     values(())  # A bad value is refused before any data is read.
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
-    data = load(benchmark, shared, dataset, folder)
+    data = (loaded.get if loaded else load)(benchmark, shared, dataset, folder)
     pairs = list(zip(chosen, values(benchmark.traits(shared, data)), strict=True))
     planned = [
         Job(benchmark, generator, preset, int(seed), its_values, dataset, data, given)
@@ -154,6 +155,38 @@ def load(benchmark: BenchmarkSpec, values: Settings, dataset: str, data_dir: Pat
     return data
 
 
+class _Watched(Mapping[str, Any]):
+    def __init__(self, values: Settings) -> None:
+        self._values, self.read = values, dict[str, Any]()
+
+    def __getitem__(self, name: str) -> Any:
+        return self.read.setdefault(name, self._values[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+
+class Loaded:
+    """Loads data again only if a setting differs that its benchmark's `load` has read."""
+
+    def __init__(self) -> None:
+        self._known: list[tuple[Any, Settings, Any]] = []
+
+    def get(self, benchmark: BenchmarkSpec, values: Settings, dataset: str, data_dir: Path) -> Any:
+        source = benchmark.name, benchmark.origin and benchmark.origin.key, dataset, data_dir
+        for earlier, read, data in self._known:
+            if earlier == source and read.items() <= values.items():
+                return data
+        watched = _Watched(values)
+        # A user's `load` gets the plain dictionary that it may count on.
+        data = load(benchmark, dict(watched) if benchmark.origin else watched, dataset, data_dir)
+        self._known.append((source, watched.read, data))
+        return data
+
+
 def defaults(
     benchmark: BenchmarkSpec,
     generator: Generator,
@@ -203,6 +236,21 @@ def command(job: Job) -> str:
     words = [f"--{name}={value}" for name, value in flags.items() if value]
     words += [f"--set={n}={v}" for n, v in changed.items()]
     return shlex.join(["fedgenbench", "run", *words])
+
+
+def dataset_name(benchmark: BenchmarkSpec, dataset: Any, output: Path) -> str | None:
+    """Images in memory are saved below `output`, where later commands find them as a file."""
+    if dataset is None or isinstance(dataset, str | os.PathLike):
+        return None if dataset is None else os.fspath(dataset)
+    if benchmark.kind != "images" or not benchmark.user_data:
+        raise InputError(
+            f"{benchmark.name} takes a data set's name or path, and no {type(dataset).__name__}. "
+            "Images in memory go to custom_images."
+        )
+    from fedgenbench.data.images import in_memory  # Too slow for --list.
+
+    with destinations.writing(output, "--output_dir"):
+        return str(in_memory.save(dataset, output / ".datasets"))
 
 
 def locate_dataset(benchmark: BenchmarkSpec, dataset: str | None) -> str:

@@ -12,6 +12,7 @@ from fedgenbench.benchmarks.reporting.view import Field, View
 _MARKDOWN_SPECIAL = re.compile(
     r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+]|:(?=//)|(?<=www)\.|@"
 )
+LATEX_NEEDS = r"% Needs \usepackage{booktabs,graphicx}."
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "#$%&_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*"},  # They would be read as part of a `\\\\`.
@@ -31,6 +32,8 @@ _LATEX = {
     "δ": r"$\delta$",
     "ρ": r"$\rho$",
     "β": r"$\beta$",
+    "†": r"$^\dagger$",
+    "‡": r"$^\ddagger$",
 }
 
 
@@ -56,7 +59,7 @@ def markdown(views: Sequence[View], notes: Sequence[str]) -> str:
     return "\n\n".join([*blocks, *map(escape_markdown, notes)]) + "\n"
 
 
-def _latex(text: str) -> str:
+def escape_latex(text: str) -> str:
     return "".join(_LATEX.get(letter, letter) for letter in printable(text))
 
 
@@ -78,43 +81,51 @@ def _caption(view: View, bold: bool) -> str:
     return f"{board.title}. Data: {board.source}.{spread}{best}"
 
 
-def _latex_table(view: View, label: str) -> list[str]:
+def _table(view: View, label: str) -> list[str]:
     best, rows = [_best(view, field) for field in view.fields], []
     for above, row in itertools.pairwise([view.rows[0], *view.rows]):
-        cells = [_latex(row.mark), _latex(row.name)]
+        cells = [escape_latex(row.mark), escape_latex(row.name)]
         for cell, top in zip(view.cells(row), best, strict=True):
-            mean = _latex(re.sub(r"^-(?=\d)", "−", cell.text))
-            spread = _latex(f" ± {cell.spread}" * bool(cell.spread))
+            mean = escape_latex(re.sub(r"^-(?=\d)", "−", cell.text))
+            spread = escape_latex(f" ± {cell.spread}" * bool(cell.spread))
             cells.append(
                 (rf"\textbf{{{mean}}}" if row.rank and cell.text == top else mean) + spread
             )
         rows += [r"\midrule"] * (row.mark == "ref" != above.mark) + [" & ".join(cells) + r" \\"]
     headings = ["#", "generator", *(field.title for field in view.fields)]
+    head = " & ".join(map(escape_latex, headings)) + r" \\"
+    caption, below = _caption(view, any(best)), " ".join(view.marks_explained)
+    table = latex_float(
+        f"rl{'r' * len(view.fields)}", [head, r"\midrule", *rows], caption, label, below
+    )
+    return ["", *(f"% {escape_latex(note)}" for note in view.notes), *table]
+
+
+def latex_float(
+    columns: str, rows: Sequence[str], caption: str, label: str, below: str
+) -> list[str]:
+    """A table that shrinks to the line's width. `rows` are LaTeX already."""
     return [
-        "",
-        *(f"% {_latex(note)}" for note in view.notes),
         r"\begin{table}",
         r"\centering",
-        rf"\caption{{{_latex(_caption(view, any(best)))}}}",
-        rf"\label{{{label}}}",
+        rf"\caption{{{escape_latex(caption)}}}",
+        rf"\label{{tab:{re.sub('[^A-Za-z0-9]', '-', label)}}}",
         r"\smallskip",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
-        rf"\begin{{tabular}}{{rl{'r' * len(view.fields)}}}",
+        rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
-        " & ".join(map(_latex, headings)) + r" \\",
-        r"\midrule",
         *rows,
         r"\bottomrule",
         r"\end{tabular}}",
-        rf"\par\smallskip{{\footnotesize {_latex(' '.join(view.marks_explained))}\par}}",
+        rf"\par\smallskip{{\footnotesize {escape_latex(below)}\par}}",
         r"\end{table}",
     ]
 
 
 def latex(views: Sequence[View], notes: Sequence[str]) -> str:
-    lines = [r"% Needs \usepackage{booktabs,graphicx}.", *(f"% {_latex(note)}" for note in notes)]
+    lines = [LATEX_NEEDS, *(f"% {escape_latex(note)}" for note in notes)]
     seen = collections.Counter[str]()
     for view in views:
         seen[name := re.sub(r"[^A-Za-z0-9]", "-", view.board.first.benchmark)] += 1
-        lines += _latex_table(view, f"tab:{name}" + f"-{seen[name]}" * (seen[name] > 1))
+        lines += _table(view, name + f"-{seen[name]}" * (seen[name] > 1))
     return "\n".join(lines) + "\n"

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from matplotlib.ticker import FuncFormatter, NullLocator
+from matplotlib.ticker import NullLocator
 
 from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.core.results import Result
@@ -22,6 +22,17 @@ from fedgenbench.data.examples import Examples, Joined
 
 _LONGEST_SIDE = 64  # Of an image in a grid, which shows no more.
 _MOST_TICKS = 5
+
+FLAG: dict[str, Any] = {"marker": "x", "color": "black", "linestyle": "", "ms": 11, "zorder": 5}
+"""Crosses out the points of a row that has failed a check."""
+
+
+def in_bytes(value: float, _position: object) -> str:
+    return size(value)
+
+
+def name_of(result: Result) -> str:
+    return result.generator + " (flagged)" * bool(result.flags)
 
 
 def figure(width: float, height: float, title: str) -> Figure:
@@ -100,8 +111,8 @@ def real_and_synthetic(
 
 def sample_rows(results: Sequence[Result], count: int) -> dict[str, np.ndarray]:
     """Evenly spaced samples of each generator that has any, from its first run."""
-    first = {result.generator: result.folder for result in reversed(results)}
-    names = dict.fromkeys(result.generator for result in results)
+    first = {name_of(result): result.folder for result in reversed(results)}
+    names = dict.fromkeys(map(name_of, results))
     rows = {n: npz.spaced_rows(first[n] / "synthetic.npz", "images", count) for n in names}
     return {n: row.reshape(*row.shape[:3], -1).astype("f") for n, row in rows.items() if len(row)}
 
@@ -155,7 +166,7 @@ def bytes_axis(axes: Axes, traffic: Sequence[float], label: str, y_label: str) -
         axes.set_xlim((-0.2 if silent else 0.9) * 10.0**low, 10.0**high)
         axes.set_xticks([0] * silent + [10.0**power for power in range(low, high + 1, step)])
         axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: size(value)))
+    axes.xaxis.set_major_formatter(in_bytes)
     style_curves(axes, label, y_label)
 
 

@@ -1,4 +1,4 @@
-"""Makes a sweep's runs, and writes its table and figure."""
+"""Makes a sweep's runs, and writes its tables and figure."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import Any
 
 import pandas as pd
 
+from fedgenbench.benchmarks import registry
 from fedgenbench.benchmarks.core import destinations, progress
-from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.execution import runner
 from fedgenbench.benchmarks.execution.engine import Resources
-from fedgenbench.benchmarks.execution.planning import AnyPath
+from fedgenbench.benchmarks.execution.planning import AnyPath, dataset_name
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.reporting.output import FIGURES
-from fedgenbench.benchmarks.sweeps import planning, report, sweep_file
-from fedgenbench.benchmarks.sweeps.sweep_file import Sweep
+from fedgenbench.benchmarks.sweeps import conditions, drawing, planning, report, sweep_file, tables
+from fedgenbench.benchmarks.sweeps.sweep_file import DATASET, Sweep
 from fedgenbench.data.tables import writing
 
 _FLAG = "--output_dir"
@@ -28,7 +28,7 @@ def sweep(
     preset: str | None = None,
     seed: int | Sequence[int] = (),
     settings: Mapping[str, Any] | None = None,
-    dataset: str | None = None,
+    dataset: Any = None,
     data_dir: AnyPath | None = None,
     output_dir: AnyPath = "runs",
     processes: int = 1,
@@ -43,9 +43,9 @@ def sweep(
       preset: Takes the place of the file's.
       seed: One or several, in place of the file's.
       settings: Values by name, in place of the file's.
-      dataset: Takes the place of the file's.
+      dataset: Takes the place of the file's. It is what `run` takes.
       data_dir: Where data sets are looked for and cached.
-      output_dir: The runs, the table and the figure go below it.
+      output_dir: The runs, the tables and the figure go below it.
       processes: How many runs are made at once.
       timeout: The seconds after which a run fails.
       tensorboard: Whether to write logs for TensorBoard, to `output_dir/tensorboard`.
@@ -55,8 +55,9 @@ def sweep(
     """
     grid, output = sweep_file.read(os.fspath(file), reduced), Path(output_dir).expanduser()
     seeds = seed if isinstance(seed, Sequence) else [seed]
+    dataset = dataset_name(registry.find_benchmark(grid.parts[0].benchmark), dataset, output)
     planned = planning.plan(
-        grid, output, data_dir, preset=preset, seeds=seeds, dataset=dataset, overrides=settings
+        grid, data_dir, preset=preset, seeds=seeds, dataset=dataset, overrides=settings
     )
     resources = Resources(processes=processes, timeout=timeout, tensorboard=tensorboard)
     table = run(grid, planned, output, resources, progress.say)
@@ -65,17 +66,18 @@ def sweep(
 
 def run(
     grid: Sweep,
-    planned: Sequence[Job],
+    points: Sequence[planning.Point],
     output: Path,
     resources: Resources | None,
     say: Callable[[str], None],
 ) -> pd.DataFrame:
     """Without `resources`, it only lists what is still to do, and the table is empty."""
-    varied = report.varied_settings(grid, planned)
+    planned, trials = planning.jobs_of(points), conditions.trials_of(points)
+    varied = [*dict.fromkeys(name for point in points for name in point.varied if name != DATASET)]
     figure = grid.figure and report.checked_figure(grid.figure, planned, varied)
     names = {job.benchmark.name for job in planned}
     stem = output / (names.pop() if len(names) == 1 else "") / grid.name
-    paths = {form: Path(f"{stem}.{form}") for form in ("csv", *(FIGURES if figure else ()))}
+    paths = {form: Path(f"{stem}.{form}") for form in ("csv", "md", "tex", *FIGURES * bool(figure))}
     for path in paths.values():
         destinations.check_report(path, "sweep", _FLAG)
     pending = runner.unfinished(planned, output)
@@ -90,9 +92,19 @@ def run(
     destinations.check_report(paths["csv"], "sweep", _FLAG)  # Again, since the runs took a while.
     writing.write_csv(paths["csv"], table.to_dict("list"))
     say(report.overview(table, varied, planned, figure))
-    say(f"Table: {stem}.csv")
+    by_folder = {result.folder.name: result for result in results}
+    trials = conditions.with_runs(trials, lambda job: by_folder[job.folder(output).name])
+    summary = tables.table_of(trials, grid.title, figure)
+    for ending, form, text in (
+        ("md", "markdown", tables.markdown(summary)),
+        ("tex", "latex", tables.latex(summary, grid.name)),
+    ):
+        destinations.write_report(
+            paths[ending], text.encode(errors="replace"), "sweep", form, _FLAG
+        )
+    say(f"Tables: {stem}.md and .tex; a line for each run in .csv")
     if figure:
-        canvas = report.draw(table, figure, grid.title)
+        canvas = drawing.draw(trials, figure, grid.title)
         for form in FIGURES:
             content = plots.rendered(canvas, form)
             destinations.write_report(paths[form], content, "sweep", form, _FLAG)

@@ -40,6 +40,8 @@ _TOP_LEVEL_KEYS = {"format_version", "title", "figure", "part", "reduced"}
 
 DATASET = "dataset"
 """A grid can vary this, as if it were a setting."""
+CONDITION = "condition"
+"""As a figure's `x`, it gives each column of the table a place."""
 
 
 class PlotSpec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
