@@ -178,7 +178,7 @@ def settings_of(result: Result) -> dict[str, Any]:
     values = {**IMPLIED, **results.settings_of(result)}
     if _read_images_otherwise(result):
         values |= {"images.pages": "first", "images.ignore": "", "images.labels": ""}
-        values["images.site_bits"] = "guess"
+        values |= {"images.site_bits": "guess", "images.given_splits": False}
         if "images of 32×32" in result.provenance["data_source"]:  # Mixed sizes became that.
             values["images.size"] = 32
         if _reads_images_plainly(result) or values["privacy.release"]:

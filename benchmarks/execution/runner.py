@@ -1,7 +1,6 @@
 """Plans a request's jobs, reuses the finished ones, and hands the rest to an engine."""
 
 import contextlib
-import os
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,7 +39,7 @@ def run(
     seed: int | Sequence[int] = 0,
     settings: Mapping[str, Any] | None = None,
     metrics: Sequence[str | Metric] = (),
-    dataset: AnyPath | None = None,
+    dataset: Any = None,
     data_dir: AnyPath | None = None,
     output_dir: AnyPath = "runs",
     workers: int | None = None,
@@ -67,7 +66,8 @@ def run(
       seed: One or several.
       settings: Values by name, as `--set` gives them.
       metrics: Your own, each a `Metric` or its `file.py:Name`.
-      dataset: A data set's name, or the path of your own.
+      dataset: A data set's name, or the path of your own. `custom_images` also takes arrays, and
+        PyTorch or Hugging Face data sets.
       data_dir: Where data sets are looked for and cached.
       output_dir: Each run gets a folder below it.
       workers: How many clients train at once; by default, one per core.
@@ -89,7 +89,7 @@ def run(
         workers, gpus, engine, processes, ray_address, ray_gpus, timeout, tensorboard
     )
     added = [metrics] if isinstance(metrics, str | Metric) else metrics
-    spec = registry.find_benchmark(benchmark, added)
+    spec, output = registry.find_benchmark(benchmark, added), Path(output_dir).expanduser()
     if isinstance(generator, str):
         generator = _split(generator)
     planned = planning.plan(
@@ -98,11 +98,10 @@ def run(
         preset,
         list(seed) if hasattr(seed, "__iter__") else [seed],
         [settings or {}],
-        None if dataset is None else os.fspath(dataset),
+        planning.dataset_name(spec, dataset, output),
         data_dir,
         _split(name) if isinstance(name, str) else name or (),
     )
-    output = Path(output_dir).expanduser()
     fresh = unfinished(planned, output)
     results = run_jobs(planned, output, resources, side_by_side=False)
     completed = [r for r in results if r.status == "completed" and "withheld" not in r.provenance]

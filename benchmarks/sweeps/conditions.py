@@ -89,7 +89,7 @@ def trials_of(points: Sequence[Point]) -> list[Trial]:
 
 
 def _code_of(job: Job) -> bytes | None:
-    return job.generator.origin and job.generator.origin.key
+    return job.generator.origin.key if job.generator.origin else None
 
 
 def _telling(

@@ -1,7 +1,7 @@
 """Reads images from an npz or npy file, or from arrays in memory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +11,17 @@ from PIL import Image
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
-from fedgenbench.data.images import depth, pixels, site_depths
+from fedgenbench.data.images import depth, pixels, site_depths, splits
 from fedgenbench.data.images.collection import Collection, Named
 from fedgenbench.data.images.options import ImageOptions
 
 _NAMES = {
     "images": ("images", "imgs", "x", "data", "x_train", "train_images", "arr_0"),
     "labels": ("labels", "y", "targets", "y_train", "train_labels", "arr_1"),
-    "clients": ("clients", "client", "client_ids", "sites"),
+    "clients": ("clients", "client", "client_ids", "sites", "train_clients", "clients_train"),
 }
 _NAME_LISTS = {"labels": "class_names", "clients": "client_names"}
+_SPLIT_WORDS = {splits.VALIDATION: ("val", "valid", "validation"), splits.TEST: ("test",)}
 _CHANNELS = (1, 3, 4)
 
 
@@ -35,13 +36,13 @@ def read(path: Path, options: ImageOptions) -> Collection:
         if options.patient_column and arrays.get("patients") is None:
             raise InputError(f"it has no array called {options.patient_column}.")
         notes = [f"Not read from {path.name}: {', '.join(unread)}."] * bool(unread)
-        return _collected(f"the file {path.name}", options, notes, **arrays)
+        return collected(f"the file {path.name}", options, notes, **arrays)
     except InputError as error:
         raise InputError(f"Cannot use {path}: {error}") from None
     except files.READ_ERRORS as error:
         raise InputError(
-            f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, or an npz file "
-            "of plain arrays: images, and maybe labels and clients."
+            f"Cannot read {path} ({error}). Give a folder of PNG or JPEG files, Parquet, LEAF's "
+            "JSON, or an npz file of plain arrays: images, and maybe labels and clients."
         ) from None
 
 
@@ -66,16 +67,52 @@ def _from_npz(path: Path, options: ImageOptions) -> tuple[dict[str, Any], list[s
         arrays |= {role: take(*names) for role, names in _NAMES.items()}
         if (images := arrays["images"]) is None:
             raise InputError(f"it needs an array called images, but has {list(stored)}.")
+        if options.given_splits:
+            arrays = _with_splits(arrays, take, options.patient_column.lower())
+            images = arrays["images"]
         for role, name in _NAME_LISTS.items():
-            ids = _per_image(arrays[role], role, len(images))
+            ids = per_image(arrays[role], role, len(images))
             if ids is not None and ids.dtype.kind in "iu" and (names := take(name)) is not None:
-                arrays[role] = _named(ids, names, name)
+                arrays[role] = _named(ids, names, name, arrays.get("splits"))
     return arrays, list(unread.values())
 
 
-def _named(ids: np.ndarray, names: np.ndarray, name: str) -> Named:
-    texts = list(map(str, _per_image(names, name, len(np.atleast_1d(names))).tolist()))
-    if not 0 <= ids.min() <= ids.max() < len(texts) == len(set(texts)):
+def _with_splits(arrays: dict[str, Any], take: Callable[..., Any], patients: str) -> dict[str, Any]:
+    """Adds the images of arrays such as `x_test`, or reads each image's split from `splits`."""
+    parts = {splits.TRAIN: arrays}
+    for split, words in _SPLIT_WORDS.items():
+        held = {
+            role: take(*(f for n in names for w in words for f in (f"{n}_{w}", f"{w}_{n}")))
+            for role, names in (_NAMES | {"patients": (patients,)}).items()
+        }
+        if held["images"] is not None:
+            parts[split] = held
+    if len(parts) == 1:
+        named = per_image(take("splits"), "splits", len(arrays["images"]))
+        where = None if named is None else [splits.named_in(str(name)) for name in named]
+        if where and not all(where):
+            raise InputError("splits must say train, validation or test for each image.")
+        return arrays | {"splits": where}
+    if len({(p["images"].dtype.kind, p["images"].shape[1:]) for p in parts.values()}) > 1:
+        raise InputError("the images of its splits differ in shape or in type.")
+    joined: dict[str, Any] = {"images": np.concatenate([p["images"] for p in parts.values()])}
+    for role in (role for role in (*_NAME_LISTS, "patients") if arrays[role] is not None):
+        each = [per_image(part[role], role, len(part["images"])) for part in parts.values()]
+        if role != "clients" and any(values is None for values in each):
+            raise InputError(f"its training images have {role}, so those of every split need them.")
+        nobody = -1 if each[0].dtype.kind in "iu" else ""
+        pairs = zip(each, parts.values(), strict=True)
+        joined[role] = np.concatenate(
+            [np.full(len(part["images"]), nobody) if v is None else v for v, part in pairs]
+        )
+    where = [split for split, part in parts.items() for _ in part["images"]]
+    return arrays | joined | {"splits": where}
+
+
+def _named(ids: np.ndarray, names: np.ndarray, name: str, where: Sequence[str] | None) -> Named:
+    texts = list(map(str, per_image(names, name, len(np.atleast_1d(names))).tolist()))
+    needed = ids[np.equal(where, splits.TRAIN)] if where and name == "client_names" else ids
+    if not 0 <= needed.min() <= ids.max() < len(texts) == len(set(texts)):
         raise InputError(f"{name} must have a name of its own for each of 0 to {ids.max()}.")
     return Named(texts, ids)
 
@@ -90,7 +127,7 @@ def read_samples(
                 raise InputError(f"it needs an array called images, but has {list(stored)}.")
             images = _of_shape(stored["images"], spec.shape)
             named = {
-                name: np.asarray(_per_image(stored[name], name, len(images)))
+                name: np.asarray(per_image(stored[name], name, len(images)))
                 for name in ("labels", "clients", "tasks")
                 if name in stored
             }
@@ -149,10 +186,10 @@ def from_clients(description: str, clients: Mapping[str, Any], secret: bool = Fa
     labels = [pair[1] for pair in pairs]
     owners = np.repeat(list(map(str, clients)), list(map(len, images)))
     joined = None if labels[0] is None else np.concatenate(labels)
-    return _collected(description, None, [], np.concatenate(images), joined, owners, secret)
+    return collected(description, None, [], np.concatenate(images), joined, owners, secret)
 
 
-def _collected(
+def collected(
     description: str,
     options: ImageOptions | None,
     notes: list[str],
@@ -161,6 +198,7 @@ def _collected(
     clients: Any = None,
     secret: bool = False,
     patients: Any = None,
+    splits: Sequence[str] | None = None,
 ) -> Collection:
     """Without `options`, the images keep their size."""
     asked = options or ImageOptions(secret=secret)
@@ -171,7 +209,7 @@ def _collected(
             "axis counts them, as in MATLAB, save np.moveaxis(images, -1, 0)."
         )
     labels, clients, patients = (
-        values if isinstance(values, Named) else _per_image(values, name, len(whole))
+        values if isinstance(values, Named) else per_image(values, name, len(whole))
         for name, values in (("labels", labels), ("clients", clients), ("patients", patients))
     )
     own = whole.shape[2], whole.shape[1]
@@ -181,7 +219,7 @@ def _collected(
     if size != own or asked.colour != "auto" or whole.shape[-1] == 4 or asked.size:
         whole, changes = pixels.stacked([_picture(image, asked, size) for image in whole], asked)
         notes += changes
-    return Collection.of(description, whole, labels, clients, notes, asked, patients)
+    return Collection.of(description, whole, labels, clients, notes, asked, patients, splits)
 
 
 def _in_bytes(
@@ -242,7 +280,7 @@ def _channels_last(images: np.ndarray) -> np.ndarray:
     )
 
 
-def _per_image(values: Any, name: str, count: int) -> Any:
+def per_image(values: Any, name: str, count: int) -> Any:
     """Returns one whole number or text per image. Also accepts a column, or one-hot rows."""
     if values is None:
         return None

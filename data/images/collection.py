@@ -9,6 +9,7 @@ import numpy as np
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
+from fedgenbench.data.images import splits
 from fedgenbench.data.images.options import ImageOptions, folded, some
 
 _DARK = 32
@@ -33,6 +34,7 @@ class Collection:
       client_names: The clients' names, if they came divided.
       notes: What the user should know about how they were read.
       patients: Each image's patient by name, if that is known.
+      splits: Each image's, if they came split.
     """
 
     description: str
@@ -42,6 +44,7 @@ class Collection:
     client_names: Sequence[str] = ()
     notes: Sequence[str] = ()
     patients: np.ndarray | None = None
+    splits: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -53,8 +56,22 @@ class Collection:
         notes: Sequence[str],
         options: ImageOptions,
         patients: np.ndarray | None = None,
+        where: Sequence[str] | None = None,
     ) -> "Collection":
-        """`labels` and `clients` have a number or a name for each image, or are `Named` or None."""
+        """`labels` and `clients` have a number or a name for each image, or are `Named` or None.
+
+        `where` has each image's split, or is None.
+        """
+        notes = list(notes)
+        if pooled := (options.release or not options.given_splits) and len({*(where or ())}) > 1:
+            notes.append("The given splits were pooled.")
+            where = None
+        if (given := splits.given(where, notes)) is not None and clients is not None:
+            clients = _with_held_out(clients, labels, given, notes)
+        if pooled and _lacks_some(clients):
+            raise InputError(
+                "The test images have no client, so they cannot be pooled. Leave them out."
+            )
         if declared := options.declared:
             class_names, ids = _declared_ids(labels, "classes", declared["classes"])
             client_names, owners = _declared_ids(clients, "sites", declared["sites"])
@@ -66,7 +83,6 @@ class Collection:
             if ids is not None and owners is not None:
                 class_names, ids = _in_one_case(class_names, ids, owners, options)
         flat = pixels.reshape(len(pixels), -1)
-        notes = list(notes)
         for text in _doubts(flat, owners, client_names):
             options.doubt(text, notes)
         binary = not (options.secret or options.release) and all(
@@ -82,7 +98,7 @@ class Collection:
         if patients is not None:
             sites = [""] * len(flat) if owners is None else np.take(client_names, owners).tolist()
             patients = _patients(list(map(str, patients.tolist())), sites, options)
-        return cls(description, examples, class_names, owners, client_names, notes, patients)
+        return cls(description, examples, class_names, owners, client_names, notes, patients, given)
 
 
 def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -> np.ndarray:
@@ -98,6 +114,19 @@ def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -
             "--set images.patient_ids=by_site, and otherwise --set images.patient_ids=shared."
         )
     return np.array([name for _, name in pairs])
+
+
+def _lacks_some(clients: Any) -> bool:
+    if isinstance(clients, Named):
+        return bool(clients.ids.min() < 0)
+    return clients is not None and "" in set(clients)
+
+
+def _with_held_out(clients: Any, labels: Any, where: np.ndarray, notes: list[str]) -> Any:
+    classes = labels.ids if isinstance(labels, Named) else labels
+    if isinstance(clients, Named):
+        return Named(clients.names, splits.at_training_clients(clients.ids, classes, where, notes))
+    return splits.at_training_clients(clients, classes, where, notes)
 
 
 def _doubts(flat: np.ndarray, owners: np.ndarray | None, sites: Sequence[str]) -> list[str]:

@@ -4,11 +4,12 @@ Pillow drops the low byte of 16-bit colour, and heeds a TIFF's tags only at some
 neither a TIFF nor a 16-bit PNG.
 """
 
+import io
 import logging
 import struct
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import imagecodecs
 import numpy as np
@@ -28,6 +29,9 @@ ERRORS = (
     Image.DecompressionBombError,
 )
 """What the libraries raise for a damaged file."""
+
+Source = Path | bytes
+"""A file, or its content."""
 
 ORIENTATION = ExifTags.Base.Orientation
 _PNG_DEPTH = 24  # Its place in the file.
@@ -62,17 +66,16 @@ class Page(NamedTuple):
     changes: Sequence[str] = ()
 
 
-def pages(path: Path, bits: int, side: int) -> Iterator[Page]:
+def pages(source: Source, bits: int, side: int) -> Iterator[Page]:
     """Takes 16-bit values to use so many `bits`. No more than `side` pixels a side are needed."""
-    with path.open("rb") as file:
-        head = file.read(_PNG_DEPTH + 1)
-    if imagecodecs.tiff_check(head) and not _is_fax(path):
-        yield from _tiff_pages(path, bits)
+    head = _start(source, _PNG_DEPTH + 1)
+    if imagecodecs.tiff_check(head) and not _is_fax(source):
+        yield from _tiff_pages(source, bits)
         return
-    with Image.open(path) as image:
+    with Image.open(_file(source)) as image:
         size = image.size
         if image.format == "PNG" and head[_PNG_DEPTH] == 16:
-            samples = np.atleast_3d(imagecodecs.png_decode(path.read_bytes()))
+            samples = np.atleast_3d(imagecodecs.png_decode(_start(source)))
             page = _page(samples, ("L", "LA", "RGB", "RGBA")[samples.shape[2] - 1], bits)
             page.image.getexif()[ORIENTATION] = image.getexif().get(ORIENTATION, 1)
             yield page
@@ -83,14 +86,23 @@ def pages(path: Path, bits: int, side: int) -> Iterator[Page]:
             yield from (Page(frame, frame.size) for frame in ImageSequence.Iterator(image))
 
 
-def _is_fax(path: Path) -> bool:
+def _file(source: Source) -> Path | IO[bytes]:
+    return io.BytesIO(source) if isinstance(source, bytes) else source
+
+
+def _start(source: Source, count: int = -1) -> bytes:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
+        return file.read(count)
+
+
+def _is_fax(source: Source) -> bool:
     """Only Pillow has a decoder for these, and they have one bit."""
-    with tifffile.TiffFile(path) as tiff:
+    with tifffile.TiffFile(_file(source)) as tiff:
         return tiff.pages.first.compression in _FAX
 
 
-def _tiff_pages(path: Path, bits: int) -> Iterator[Page]:
-    with tifffile.TiffFile(path, is_ome=False) as tiff:
+def _tiff_pages(source: Source, bits: int) -> Iterator[Page]:
+    with tifffile.TiffFile(_file(source), is_ome=False) as tiff:
         every = [page.aspage() for page in tiff.pages]
         if not every or _lacks_pages(tiff):
             raise ValueError("some of its pages are missing")

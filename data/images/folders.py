@@ -29,11 +29,11 @@ Pages = dict[Path, list[Picture]]
 
 def read(folder: Path, options: ImageOptions) -> Collection:
     notes: list[str] = []
-    every = [path.relative_to(folder) for path in _walk(folder, set())]
+    every = [path.relative_to(folder) for path in all_files(folder)]
     tables = label_files.among(every, options)
-    if others := [shown(p) for p in every if not _is_image(p) and p not in tables]:
+    if others := [shown(p) for p in every if not is_image(p) and p not in tables]:
         notes.append(f"Not read, being no images: {some(others)}.")
-    if not (paths := _wanted(list(filter(_is_image, every)), options, notes)):
+    if not (paths := _wanted(list(filter(is_image, every)), options, notes)):
         raise InputError(" ".join([f"{folder} holds no PNG or JPEG file.", *notes]))
     in_tables = label_files.read(folder, tables, paths, options, notes)
     found = layout.of(folder, paths, in_tables, options, notes)
@@ -46,8 +46,9 @@ def read(folder: Path, options: ImageOptions) -> Collection:
         np.repeat(found[kind], counts) if kind in found else None
         for kind in ("class", "site", "patient")
     )
-    description = f"the folder {folder.name}"
-    return Collection.of(description, stacked, labels, clients, notes + changes, options, patients)
+    where = np.repeat(found["split"], counts).tolist() if "split" in found else None
+    description, notes = f"the folder {folder.name}", notes + changes
+    return Collection.of(description, stacked, labels, clients, notes, options, patients, where)
 
 
 def write(folder: Path, examples: Examples, class_names: Sequence[str]) -> None:
@@ -69,11 +70,15 @@ def write_flat(folder: Path, images: np.ndarray, labels: np.ndarray | None) -> N
             Image.fromarray(np.rint(255 * image).astype(np.uint8)).save(partial / f"{name}.png")
 
 
+def all_files(folder: Path) -> list[Path]:
+    return list(_walk(folder, set()))
+
+
 def image_files(folder: Path) -> list[Path]:
-    return list(filter(_is_image, _walk(folder, set())))
+    return list(filter(is_image, all_files(folder)))
 
 
-def _is_image(path: Path) -> bool:
+def is_image(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 

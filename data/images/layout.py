@@ -5,12 +5,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.images import splits
 from fedgenbench.data.images.options import ImageOptions, folded, shown, some
 
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train|test|val|valid|eval|dev|hold_?out)(ing|u?ation|s)?_?(set)?(?![a-z])"
-)
 _CLIENT = re.compile(
     r"(client|site|user|hospital|clinic|device|party|cent(re|er))s?([\W_\d]|$)", re.I
 )
@@ -27,9 +25,9 @@ def of(
     options: ImageOptions,
     notes: list[str],
 ) -> dict[str, Level]:
-    """The `site`, `class` and `patient`, as far as known. Label files have told those `listed`."""
+    """The `site`, `class`, `patient` and `split`, if known. Label files have told the `listed`."""
     declared = {folded(name) for names in (options.declared or {}).values() for name in names}
-    levels = _without_splits(_levels(folder, paths), declared, options, notes)
+    levels, split = _without_splits(_levels(folder, paths), declared, options)
     roles = _asked_roles(listed, options)
     found = {**listed, **({"patient": list(map(shown, paths))} if "stack" in (roles or ()) else {})}
     if "class" in listed and not options.levels:
@@ -48,7 +46,7 @@ def of(
             "the names, as in --set images.sites=north,south --set images.classes=cat,dog, and "
             f"{_SPELL_OUT}."
         )
-    return found | dict(zip(roles, levels, strict=True))
+    return found | split | dict(zip(roles, levels, strict=True))
 
 
 def _levels(folder: Path, paths: Sequence[Path]) -> list[Level]:
@@ -63,23 +61,23 @@ def _levels(folder: Path, paths: Sequence[Path]) -> list[Level]:
 
 
 def _without_splits(
-    levels: Sequence[Level], declared: set[str], options: ImageOptions, notes: list[str]
-) -> list[Level]:
-    kept = []
+    levels: Sequence[Level], declared: set[str], options: ImageOptions
+) -> tuple[list[Level], dict[str, Level]]:
+    kept, split = [], dict[str, Level]()
     for level in levels:
         if not (options.declared or options.has_patients):
             options.check_names(level)
         if declared.isdisjoint(names := set(map(folded, set(level)))) and _are_splits(names):
-            notes.append(f"The folders {some(sorted(set(level)))} were pooled.")
+            split["split"] = list(map(splits.named_in, level))
         else:
             kept.append(level)
-    return kept
+    return kept, split
 
 
 def _are_splits(names: set[str]) -> bool:
     """They must differ only in the split's word, so that `toy_train` and `blood_test` do not."""
-    words = [match[1] if (match := _SPLIT_WORD.search(name)) else "" for name in names]
-    rests = {_SPLIT_WORD.sub("", name).strip("_- ") for name in names}
+    words = [match[1] if (match := splits.WORD.search(name)) else "" for name in names]
+    rests = {splits.WORD.sub("", name).strip("_- ") for name in names}
     return names <= _SPLITS or (all(words) and "train" in words and len(rests) == 1)
 
 

@@ -35,6 +35,7 @@ class ImageOptions:
     label_column: str = ""
     patient_column: str = ""
     patient_ids: str = "auto"
+    given_splits: bool = True
     secret: bool = False
     release: bool = False
 

@@ -39,7 +39,9 @@ class Picture:
     top: int | None = None
 
 
-def read(path: Path, options: ImageOptions, bits: int, size: Size | None = None) -> list[Picture]:
+def read(
+    path: decoding.Source, options: ImageOptions, bits: int, size: Size | None = None
+) -> list[Picture]:
     """Its pages. Without a `size` or `options.size`, a small one keeps its own."""
 
     def upright(page: decoding.Page) -> Picture:
@@ -55,7 +57,7 @@ def read(path: Path, options: ImageOptions, bits: int, size: Size | None = None)
         return list(map(upright, itertools.islice(pages, 1 if options.pages == "first" else None)))
     except decoding.ERRORS as error:
         reason = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
-        raise InputError(f"{path} ({reason})") from None
+        raise InputError(f"{path} ({reason})" if isinstance(path, Path) else str(reason)) from None
 
 
 def convert(

@@ -34,7 +34,12 @@ def read(folder, **options):
         (["oslo/cat/", "rome/dog/"], {}, ["cat", "dog"], ["oslo", "rome"]),
         (["cat/oslo/", "dog/rome/"], {"folders": "classes"}, ["cat", "dog"], ["oslo", "rome"]),
         (["all/train/cat/", "all/test/dog/"], {}, ["cat", "dog"], []),
-        (["oslo/train/cat/", "rome/val/dog/"], {}, ["cat", "dog"], ["oslo", "rome"]),
+        (
+            ["oslo/train/cat/", "rome/val/dog/"],
+            {"given_splits": False},
+            ["cat", "dog"],
+            ["oslo", "rome"],
+        ),
         (["training_set/cat/", "test_set/dog/"], {}, ["cat", "dog"], []),
         (["seg_train/cat/", "seg_test/dog/"], {}, ["cat", "dog"], []),
         (["train/cat/", "eval/dog/"], {}, ["cat", "dog"], []),

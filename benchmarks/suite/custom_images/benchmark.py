@@ -34,7 +34,7 @@ class CustomImages(ImageBenchmark):
     summary = "Which generator makes usable images from your own clients' data, and at what cost?"
     datasets = {name: source.summary for name, source in labelled_images.SOURCES.items()}
     offline_dataset = "digits"
-    user_data = "a folder of PNG and JPEG files, or an npz or npy file of images"
+    user_data = "a folder of PNG and JPEG files, or images as npz, npy, Parquet or LEAF's JSON"
     settings = SETTINGS
     side_settings = (  # The data's fingerprint tells what they have changed.
         *ImageBenchmark.side_settings,

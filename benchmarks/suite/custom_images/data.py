@@ -12,7 +12,7 @@ from fedgenbench.benchmarks.suite.images.data import ImageClients
 from fedgenbench.data import examples, labelled_images, partitions
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import Examples
-from fedgenbench.data.images import arrays, folders
+from fedgenbench.data.images import arrays, folders, records, splits
 from fedgenbench.data.images.collection import Collection
 from fedgenbench.data.images.options import ImageOptions
 
@@ -35,7 +35,8 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
     options, path = options_of(settings), Path(dataset)
     if path.is_absolute():
         options.check()
-        collection = (folders if path.is_dir() else arrays).read(path, options)
+        reader = records if records.files_of(path) else folders if path.is_dir() else arrays
+        collection = reader.read(path, options)
     elif options != ImageOptions(secret=options.secret):
         raise InputError(f"images.* and privacy.release are for your own --dataset, not {dataset}.")
     else:
@@ -75,7 +76,7 @@ def _owners(
 def divided(collection: Collection, settings: Settings) -> ImageClients:
     """A sixth of the people are for testing, and a sixth of the rest for validation.
 
-    Unless the patients are known, each image is a person of its own.
+    Given splits take their place. Unless the patients are known, each image is a person of its own.
     """
     everything, names, owners = collection.examples, collection.client_names, collection.owners
     digests, notes = _digests(map(np.ndarray.tobytes, everything.packed)), list(collection.notes)
@@ -90,6 +91,10 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
             f"{len(collection.class_names)} different labels are too many for {len(everything)} "
             "images. Give classes, or no labels."
         )
+    if (given := collection.splits) is not None:
+        trains = given == splits.TRAIN
+        if both := len(np.intersect1d(people[trains], people[~trains])):
+            notes.append(f"{both} patients are both in the training split and held out.")
     if owners is None and settings.get("privacy.release"):
         owners, names = np.zeros(len(everything), np.int32), ["all"]
     elif owners is None:
@@ -103,12 +108,14 @@ def divided(collection: Collection, settings: Settings) -> ImageClients:
         notes.append(f"{copies} images are copies of others at the same client, and are {fate}.")
     if is_secret(settings):
         used = _capped(distinct, people, digests[:, 0], settings, notes)
-        kept, held_out = _split(used, lambda kept, i: coins[kept, 1 + i], settings)
+        kept, held_out = _split(used, lambda kept, i: coins[kept, 1 + i], given, settings)
     else:  # Counting through the clients in turn holds out a sixth of each, however small.
         shuffled = np.random.RandomState(0).permutation(len(everything))
         in_turn = shuffled[np.argsort(owners[shuffled], kind="stable")]
         used = _capped(in_turn, people, digests[:, 0], settings, notes)
-        kept, held_out = _split(used, lambda kept, _: pd.factorize(people[kept])[0], settings)
+        kept, held_out = _split(
+            used, lambda kept, _: pd.factorize(people[kept])[0], given, settings
+        )
 
     def by_client(chosen: np.ndarray) -> list[Examples]:
         ends = np.bincount(owners[chosen], minlength=len(names)).cumsum()
@@ -143,12 +150,20 @@ def _capped(
 
 
 def _split(
-    kept: np.ndarray, numbers: Callable[[np.ndarray, int], np.ndarray], settings: Settings
+    kept: np.ndarray,
+    numbers: Callable[[np.ndarray, int], np.ndarray],
+    given: np.ndarray | None,
+    settings: Settings,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The training and held-out images, by their `numbers` in each cut. A release uses all."""
     cuts = 1 + (settings["evaluation.split"] == "validation")
     held_out = kept[:0]
-    for cut in range(0 if settings.get("privacy.release") else cuts):
+    if given is not None:
+        wanted = splits.VALIDATION if cuts > 1 else splits.TEST
+        kept, held_out = kept[given[kept] == splits.TRAIN], kept[given[kept] == wanted]
+    for cut in range(
+        given is not None, 0 if settings.get("privacy.release") or len(held_out) else cuts
+    ):
         held = numbers(kept, cut) % _HELD_OUT_PART == _HELD_OUT_PART - 1
         kept, held_out = kept[~held], kept[held]
     return kept, held_out

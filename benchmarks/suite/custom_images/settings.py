@@ -33,6 +33,7 @@ _READING = scoped(
     skip_damaged=Setting(False, "Leave out files that cannot be read, and name them."),
     classes=Setting("", "Declares the classes, parted by commas, so that none is guessed."),
     sites=Setting("", "Declares the clients likewise."),
+    given_splits=Setting(True, "Keep the splits that the images come in, or else split anew."),
     bits=Setting(
         0,
         "How many a 16-bit image uses; 0 to see that for each client.",
