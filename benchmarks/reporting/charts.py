@@ -24,7 +24,12 @@ Panel = Callable[[Axes, View], bool]
 
 def _style(index: int, row: Row) -> dict[str, Any]:
     hollow = {"markerfacecolor": "white"} if row.runs[0].reference else {}
-    return {"color": f"C{index}", "marker": _MARKERS[index // 10 % 5], "gid": row.name, **hollow}
+    marker = plots.FLAG["marker"] if row.flags else _MARKERS[index // 10 % 5]
+    return {"color": f"C{index}", "marker": marker, "gid": _name(row, 48), **hollow}
+
+
+def _name(row: Row, letters: int) -> str:
+    return row.name[:letters] + " (flagged)" * bool(row.flags)
 
 
 def pareto(axes: Axes, view: View) -> bool:
@@ -33,7 +38,6 @@ def pareto(axes: Axes, view: View) -> bool:
         (index, row, traffic, cell)
         for index, row in enumerate(view.board.rows)
         if row.status == "completed"
-        and not row.flags
         and (traffic := row.traffic) is not None
         and (cell := field.cell(row)).mean is not None
     ]
@@ -69,7 +73,8 @@ def _curves(axes: Axes, view: View, by_traffic: bool) -> bool:
     for index, row in enumerate(view.board.rows if name != "loss" else ()):
         rounds, sent, values = _curve(row)
         if len(values) and (sent.any() or not by_traffic):
-            line = {"linestyle": "--" if row.runs[0].reference else "-", "lw": 1.3, "ms": 3}
+            dashes = ":" if row.flags else "--" if row.runs[0].reference else "-"
+            line = {"linestyle": dashes, "lw": 1.3, "ms": 6 if row.flags else 3}
             every = {"markevery": max(1, len(values) // 10)}
             axes.plot(sent if by_traffic else rounds, values, **line, **every, **_style(index, row))
             drawn += list(sent)
@@ -100,9 +105,10 @@ def figure(view: View, panels: Sequence[Panel]) -> Figure | None:
     own = {row.name for row in view.board.rows}
 
     def short(name: str) -> str:
-        return name if (plain := name.removesuffix(" (published)")) in own else plain
+        plain = name.replace(" (published)", "")
+        return name if plain.removesuffix(" (flagged)") in own else plain
 
-    lines = {" " + short(line.get_gid())[:48]: line for line in every}
+    lines = {" " + short(line.get_gid()): line for line in every}
     width = max(5.6, 4.2 * len(panels))
     across = max(1, int(width * _LETTERS_AN_INCH / (max(map(len, lines)) + 7)))
     canvas.legend(
@@ -124,7 +130,7 @@ def losses(view: View) -> Figure | None:
     for place, (index, row, (rounds, _, values)) in enumerate(curves, 1):
         axes = canvas.add_subplot(down, across, place)
         axes.plot(rounds, values, color=f"C{index}", marker="." * (len(values) < 20))
-        axes.set_title(row.name[:32], fontsize=9)
+        axes.set_title(_name(row, 32), fontsize=9)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
         plots.style_curves(axes, "round", "loss")
     return canvas

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from fedgenbench.benchmarks.core import upgrade
+from fedgenbench.benchmarks.core.effect import effective
 from fedgenbench.benchmarks.core.results import Result, on_own_data
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.specs import MetricColumn
@@ -96,16 +97,22 @@ class Board:
 
     @property
     def title(self) -> str:
-        first, privacy = self.first, ""
+        return _listed(
+            f"{self.first.benchmark} v{self.first.benchmark_version}", self.kind, self.apart
+        )
+
+    @property
+    def kind(self) -> str:
+        """Its preset and its privacy, and why else its rows stand apart."""
+        privacy = ""
         if self.guarantee:
             privacy = ", ε = {:g} and δ = {:g} for each {}".format(*self.guarantee)
             if not any(map(_holds_guarantee, self.rows)):
                 privacy = privacy.replace(",", ", no row holds its claim of", 1)
             elif any(map(_only_simulates, self.runs)):
                 privacy = privacy.replace(",", ", simulated", 1)
-        name = f"{first.benchmark} v{first.benchmark_version}, preset {first.preset}{privacy}"
         kinds = "personalised" * self.personalised, "with outside data" * self.outside_data
-        return _listed(name, *kinds, self.apart)
+        return _listed(f"preset {self.first.preset}{privacy}", *kinds)
 
     @property
     def source(self) -> str:
@@ -222,7 +229,7 @@ def boards_of(results: Sequence[Result]) -> list[Board]:
             board.notes.append(f"NOT PRIVATE: {', '.join(plain)}.")
     for alike in _grouped(boards, lambda board: board.title).values():
         traits = [
-            upgrade.benchmark_settings(b.first) | {"dataset": Path(b.first.dataset).name}
+            effective(upgrade.benchmark_settings(b.first)) | {"dataset": Path(b.first.dataset).name}
             for b in alike
         ]
         texts = _differences(traits)

@@ -82,9 +82,9 @@ def compare(results: Sequence[Result], path: Path) -> None:
     for result in results:
         rounds, values = _curve(result.history())
         if len(rounds) == 1:
-            axes.axhline(values.mean(), linestyle="--", **colours.of(result.generator))
+            axes.axhline(values.mean(), linestyle="--", **colours.of(plots.name_of(result)))
         elif rounds:
-            axes.plot(rounds, values.mean(axis=1), **colours.of(result.generator))
+            axes.plot(rounds, values.mean(axis=1), **colours.of(plots.name_of(result)))
     plots.style_curves(axes, "round", "cross-entropy per pixel (nats)")
     if axes.lines:
         canvas.legend(loc="outside right center", frameon=False)

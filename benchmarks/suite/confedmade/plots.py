@@ -119,7 +119,7 @@ def compare(results: Sequence[Result], path: Path) -> None:
                 matrix = nll_matrix(result.history(), key)
                 after = np.isfinite(matrix[0]).sum(axis=1)
                 means = np.nanmean(matrix, axis=(0, 2))
-                axes.plot(after, means, marker="o", **colours.of(result.generator))
+                axes.plot(after, means, marker="o", **colours.of(plots.name_of(result)))
         axes.set_title(_VIEW_NAMES[key])
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         plots.style_curves(axes, "after task", "nats")

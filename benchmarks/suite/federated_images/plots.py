@@ -47,13 +47,13 @@ def _by_class(result: Result) -> np.ndarray:
 
 
 def compare(results: Sequence[Result], path: Path) -> None:
-    firsts = {result.generator: result for result in reversed(results)}
-    rows = {result.generator: _by_class(firsts[result.generator]) for result in results}
+    firsts = {plots.name_of(result): result for result in reversed(results)}
+    rows = {plots.name_of(result): _by_class(firsts[plots.name_of(result)]) for result in results}
     heights = 0.48 * len(rows) + 0.4, 3.6
     canvas = plots.figure(11, sum(heights), "")
     above, below = canvas.subfigures(2, 1, height_ratios=heights)
     title = f"The first {_OF_EACH_CLASS} samples of each class"
     plots.image_grid(above.subplots(), list(rows.values()), title, list(rows))
-    _draw(below.subplots(), [(result.generator, result.history()) for result in results])
+    _draw(below.subplots(), [(plots.name_of(result), result.history()) for result in results])
     below.legend(loc="outside right center", frameon=False, fontsize=9)
     plots.save(canvas, path)

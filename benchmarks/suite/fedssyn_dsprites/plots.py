@@ -92,7 +92,7 @@ def _draw_accuracy(canvas: FigureBase, histories: Histories, target: float) -> N
 
 def compare(results: Sequence[Result], path: Path) -> None:
     """Each row's samples, above what they did for the classifier."""
-    histories = [(result.generator, result.history()) for result in results]
+    histories = [(plots.name_of(result), result.history()) for result in results]
     target = results[0].settings["downstream.target"]
     if not (rows := plots.sample_rows(results, len(CLIENT_NAMES))):
         accuracy_curves(path, histories, target)

@@ -22,7 +22,8 @@ from fedgenbench.benchmarks import leaderboard, registry
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.specs import size
-from fedgenbench.benchmarks.reporting import markup, ranking
+from fedgenbench.benchmarks.reporting import charts, markup, ranking, view
+from fedgenbench.benchmarks.reporting import page as report
 from fedgenbench.benchmarks.reporting.text import closing_table, printable
 
 HOSTILE = r"""=1+1|<img src=x onerror="document.title='run'">*a* \input{x} 5% $y_1$"""
@@ -267,6 +268,35 @@ def test_no_format_imports_tensorflow(folder, tmp_path):
         "assert 'tensorflow' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program, folder], check=True, stdout=subprocess.DEVNULL)
+
+
+def test_a_flagged_row_is_marked_in_every_plot(monkeypatch):
+    line = {"round": 1, "bytes_up": 9, "accuracy": 0.5, "loss": 1.0}
+    monkeypatch.setattr(Result, "history", lambda _: [line])
+    runs = [result("good", 0.8), result("cheat", 0.9, flags=["x"], flag_notes={"x": "why"})]
+    table = view.view_of(*ranking.boards_of(runs), ["accuracy"], view.Link())
+    for panel in charts.pareto, charts.by_traffic, charts.by_round:
+        canvas = charts.figure(table, [panel])
+        crosses = [line.get_gid() for line in canvas.axes[0].lines if line.get_marker() == "x"]
+        assert crosses == ["cheat (flagged)"]
+        assert " cheat (flagged)" in [text.get_text() for text in canvas.legends[0].texts]
+
+
+def test_the_index_and_the_titles_name_only_what_has_an_effect(monkeypatch):
+    def run(partition, concentration):
+        own = {"clients.partition": partition, "clients.concentration": concentration}
+        one = result("row", 0.5, settings=own, provenance={"data_source": "MNIST, 10 clients"})
+        return dataclasses.replace(one, layout=one.layout | {"benchmark_settings": list(own)})
+
+    boards = ranking.boards_of([run("iid", 0.5), run("dirichlet", 0.5), run("dirichlet", 0.1)])
+    assert boards[0].apart == "partition=iid" and "concentration=0.1" in boards[2].apart
+    monkeypatch.setattr(report, "_plots", lambda _: [])
+    text = report.render([view.view_of(board, [], view.Link()) for board in boards], [])
+    assert re.findall(r"<(?:h3|h4|a)\b[^>]*>([^<]*)", text.partition("</nav>")[0]) == [
+        "Synthetic data for a federated classifier (fedssyn_dsprites)",
+        "MNIST",
+        *(f"preset quick, {kind}" for kind in ("Dirichlet 0.1", "Dirichlet 0.5", "IID")),
+    ]
 
 
 PROBE = """<script>

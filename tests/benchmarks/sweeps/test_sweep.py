@@ -1,3 +1,4 @@
+import importlib
 import json
 import math
 from pathlib import Path
@@ -45,6 +46,8 @@ def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
     table = pd.read_csv(tmp_path / "runs/clustered_fashion_mnist/own.csv")
     assert table["model.code_size"].tolist() == [2, 8] and table["bce"][1] < table["bce"][0]
     assert (tmp_path / "runs/clustered_fashion_mnist/own.png").stat().st_size > 5000
+    text = (tmp_path / "runs/clustered_fashion_mnist/own.md").read_text()
+    assert "| method | code size 2 | code size 8 |" in text
 
 
 @pytest.mark.parametrize(
@@ -148,3 +151,4 @@ def test_a_sweep_from_python_names_its_best_setting_and_logs_for_tensorboard(tmp
     assert log.Scalars("generator/bytes_so_far")[-1].value == sent
     assert log.Scalars("scores/recall")[0].value == pytest.approx(result.metrics["recall"])
     assert log.Images("samples")[0].encoded_image_string.startswith(b"\x89PNG")
+    assert importlib.import_module("tensorboard.default").get_plugins()  # As its command does.
