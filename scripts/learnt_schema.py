@@ -17,9 +17,7 @@ import pandas as pd
 
 import fedgenbench as fgb
 from fedgenbench.data.tables import schema_file, user_tables
-from fedgenbench.data.tables.columns import (
-    Number,
-)
+from fedgenbench.data.tables.columns import Number
 from fedgenbench.data.tables.sources import TableOptions
 from fedgenbench.data.tables.user_tables import Table
 

@@ -10,10 +10,7 @@ import pandas as pd
 from sklearn import ensemble, metrics
 
 from fedgenbench.benchmarks.metrics import tables
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Column,
-)
+from fedgenbench.data.tables.columns import Amounts, Column
 
 MOST_ROWS = 10_000
 """Of each table, for all scores here but the columns' distances."""

@@ -7,11 +7,7 @@ import numpy as np
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import rules, values
-from fedgenbench.data.tables.columns import (
-    DEFAULT_BINS,
-    Amounts,
-    Column,
-)
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Column
 from fedgenbench.data.tables.date_columns import Time
 from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key

@@ -12,11 +12,7 @@ import pandas as pd
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import headings, inference, user_tables, values
 from fedgenbench.data.tables.cells import Cells
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Coded,
-    Column,
-)
+from fedgenbench.data.tables.columns import Amounts, Coded, Column
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import Source

@@ -9,12 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from fedgenbench.data.tables.columns import (
-    DEFAULT_BINS,
-    Amounts,
-    Column,
-    Number,
-)
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Column, Number
 from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.dates import DAY
 from fedgenbench.data.tables.rules import Order, Rule

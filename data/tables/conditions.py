@@ -9,10 +9,7 @@ from typing import Any
 import numpy as np
 
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Column,
-)
+from fedgenbench.data.tables.columns import Amounts, Column
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.values import spelling_key
 

@@ -181,7 +181,8 @@ def _likely_formats(texts: Sequence[str]) -> list[str]:
     for text in filter(_DATE_LIKE.match, texts):
         shapes.setdefault(text.translate(_SHAPE), []).append(text)
     samples = [text for alike in shapes.values() for text in alike[:20]]
-    return [form for form in _FORMATS if samples and np.isfinite(_seconds(samples, form)).any()]
+    shaped = {form for shape in shapes for form in _formats_for(shape)}
+    return [f for f in _FORMATS if f in shaped and np.isfinite(_seconds(samples, f)).any()]
 
 
 def _parsed(cells: Cells, filled: Sequence[str], seconds: np.ndarray, form: str) -> Parsed:

@@ -10,11 +10,7 @@ import numpy as np
 
 from fedgenbench.data import download
 from fedgenbench.data.tables import published, sources, user_tables
-from fedgenbench.data.tables.columns import (
-    Category,
-    Column,
-    Number,
-)
+from fedgenbench.data.tables.columns import Category, Column, Number
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import TableOptions
 from fedgenbench.data.tables.user_tables import Table

@@ -10,13 +10,7 @@ import numpy as np
 from fedgenbench.data import download
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import sources, user_tables, values
-from fedgenbench.data.tables.columns import (
-    DEFAULT_BINS,
-    Category,
-    Column,
-    Number,
-    coded_column,
-)
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Category, Column, Number, coded_column
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import TableOptions

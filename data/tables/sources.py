@@ -16,10 +16,7 @@ from fedgenbench.data.tables import (
     schema_file,
     values,
 )
-from fedgenbench.data.tables.columns import (
-    Column,
-    Identifier,
-)
+from fedgenbench.data.tables.columns import Column, Identifier
 from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema

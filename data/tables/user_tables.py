@@ -16,13 +16,7 @@ from fedgenbench.data.tables import (
     sources,
     values,
 )
-from fedgenbench.data.tables.columns import (
-    OTHER,
-    Coded,
-    Column,
-    Identifier,
-    Number,
-)
+from fedgenbench.data.tables.columns import OTHER, Coded, Column, Identifier, Number
 from fedgenbench.data.tables.date_columns import Time
 from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key
@@ -101,6 +95,10 @@ def encoded(
 def _any_cell(column: Column, part: FileColumn, starts: np.ndarray | None) -> Coded:
     """A cell that has no code gets the column's `size`, which no real row has."""
     codes, amounts = column.codes_of(part, starts)
+    if isinstance(column, Number) and column.decimals > 9:  # Schemas cut floats differently.
+        for code, value in enumerate(column.values, len(column.categories)):
+            same = np.isclose(amounts, value, 1e-11, 0)
+            codes[same], amounts[same] = code, value
     return np.where(codes < 0, column.size, codes).astype(np.int16), amounts
 
 

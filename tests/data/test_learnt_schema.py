@@ -231,6 +231,17 @@ def test_any_table_gives_a_schema_that_codes_it(tmp_path_factory, one, other, da
     assert len(written(folder, table, rng, allowance)) == 60
 
 
+def test_long_floats_read_back_as_themselves_and_a_lost_tail_is_named(tmp_path, rng):
+    sizes, rare = np.resize([2, 3, 5], ROWS), np.arange(ROWS) * (np.arange(ROWS) % 150 == 0)
+    table = load(tmp_path, {"log": np.log(sizes), "rare": rare})
+    schema = learn(table, lambda counts, sigma: counts).schema
+    rows = user_tables.encoded("", schema, table.source.files).rows
+    texts = schema.texts(rows, schema.numbers(rows, rng).round(12))
+    back = user_tables.read_back(texts, schema, table.schema)
+    assert np.array_equal(back.rows[:, 0], table.rows[:, 0])
+    assert losses.of(table.source, table.schema, schema)[:2] == (["rare"], [])
+
+
 def test_a_flag_keeps_its_rare_side(through):
     assert through(died=[1] * 30 + [0] * 2970).died.value_counts().to_dict() == {"0": 2970, "1": 30}
 

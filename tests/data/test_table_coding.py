@@ -8,10 +8,7 @@ from hypothesis import strategies as st
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import agreement, coding, conditions, schema_file, user_tables
-from fedgenbench.data.tables.columns import (
-    Category,
-    Number,
-)
+from fedgenbench.data.tables.columns import Category, Number
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import TableOptions
 

@@ -14,10 +14,7 @@ from hypothesis import strategies as st
 
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import certainty, lines, schema_file, user_tables, writing
-from fedgenbench.data.tables.columns import (
-    Category,
-    Number,
-)
+from fedgenbench.data.tables.columns import Category, Number
 from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.user_tables import TableOptions

@@ -13,9 +13,7 @@ from fedgenbench.benchmarks.suite.flaim import coding, data
 from fedgenbench.benchmarks.training import hyperparameters
 from fedgenbench.data.errors import InputError
 from fedgenbench.data.tables import agreement, certainty, copies
-from fedgenbench.data.tables.columns import (
-    Number,
-)
+from fedgenbench.data.tables.columns import Number
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.learner import Allowance
 from fedgenbench.data.tables.schema import Schema

@@ -22,9 +22,7 @@ from fedgenbench.benchmarks.suite.flaim.data import TableClients
 from fedgenbench.benchmarks.training.loop import STAGE, Run, checkpoint_path
 from fedgenbench.data import files
 from fedgenbench.data.tables import schema_file, user_tables
-from fedgenbench.data.tables.columns import (
-    Number,
-)
+from fedgenbench.data.tables.columns import Number
 from fedgenbench.data.tables.learning import losses, tables
 from fedgenbench.data.tables.learning.counting import AddNoise
 from fedgenbench.data.tables.learning.learner import Allowance

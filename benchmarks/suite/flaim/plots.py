@@ -12,10 +12,7 @@ from fedgenbench.benchmarks.core.results import RoundRecord
 from fedgenbench.benchmarks.metrics.relations import Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
 from fedgenbench.benchmarks.reporting import plots
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Number,
-)
+from fedgenbench.data.tables.columns import Amounts, Number
 
 _MOST_COLUMNS = 48
 _MOST_TICKS = 8

@@ -8,11 +8,7 @@ import numpy as np
 import pandas as pd
 
 from fedgenbench.data.tables import coding
-from fedgenbench.data.tables.columns import (
-    DEFAULT_BINS,
-    Amounts,
-    Number,
-)
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Number
 from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.dates import DAY, MIDNIGHT, months
 from fedgenbench.data.tables.learning import grain, ranges

@@ -8,10 +8,7 @@ import numpy as np
 
 from fedgenbench.data.tables import dates
 from fedgenbench.data.tables.coding import Ordered
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Number,
-)
+from fedgenbench.data.tables.columns import Amounts, Number
 from fedgenbench.data.tables.date_columns import Date
 from fedgenbench.data.tables.dates import DAY, MIDNIGHT, THURSDAY
 from fedgenbench.data.tables.learning.counting import Counter

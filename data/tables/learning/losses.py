@@ -7,12 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgenbench.data.tables import certainty
-from fedgenbench.data.tables.columns import (
-    DEFAULT_BINS,
-    Amounts,
-    Column,
-    Number,
-)
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Column, Number
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import Source
@@ -27,7 +22,7 @@ class Losses(NamedTuple):
 
     Attributes:
       whole: Those of which nothing is left, or one value of several.
-      plain: Those of them that a declared schema would keep: numbers, dates or a few categories.
+      plain: Those of them that stop a release: all but many categories, and a rare tail.
       partly: Those in which many cells lose their value.
       labels: The values that the label loses.
       smeared: Those of codes, dates or times that are binned as plain numbers.
@@ -62,13 +57,12 @@ def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
         cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts])
         lost = cells[_lost(parts, theirs)] if theirs.variety else cells
         noted = _NOTED_AMOUNTS if theirs.ranked else _NOTED_TEXTS
-        # What one person holds is meant to vanish. So may the few amounts beside a common 0.
-        one_left = theirs.variety == 1 < len(lost) and ours.variety > 1
-        if ours.variety > theirs.variety == 0 or (
-            one_left and (not ours.ranked or ours.variety == 2)
-        ):
+        one_left = theirs.variety == 1 < len(lost) and ours.variety > 1  # One person's may vanish.
+        if ours.variety > theirs.variety == 0 or one_left:
             losses.whole.append(ours.name)
-            losses.plain.extend([ours.name] * (len(ours.categories) <= DEFAULT_BINS))
+            only_a_tail = one_left and ours.ranked and ours.variety > 2  # Beside a common 0.
+            if len(ours.categories) <= DEFAULT_BINS and not only_a_tail:
+                losses.plain.append(ours.name)
         elif key == source.label and not ours.bins:
             counts = collections.Counter(t for t in lost if not is_missing(t))
             losses.labels.extend(text for text, count in counts.most_common() if count > 1)

@@ -7,10 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fedgenbench.data.tables import dates
-from fedgenbench.data.tables.columns import (
-    Amounts,
-    Number,
-)
+from fedgenbench.data.tables.columns import Amounts, Number
 from fedgenbench.data.tables.date_columns import Time, time_class
 from fedgenbench.data.tables.dates import DURATION
 from fedgenbench.data.tables.learning.counting import Counter

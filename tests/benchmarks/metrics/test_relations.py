@@ -5,10 +5,7 @@ from sklearn import linear_model
 
 from fedgenbench.benchmarks.metrics.relations import Relations
 from fedgenbench.benchmarks.metrics.written_values import Written
-from fedgenbench.data.tables.columns import (
-    Number,
-    coded_column,
-)
+from fedgenbench.data.tables.columns import Number, coded_column
 
 COLUMNS = [*(Number(name) for name in "xyz"), coded_column("a", 6), coded_column("b", 6)]
 

@@ -4,10 +4,7 @@ from scipy import stats
 
 from fedgenbench.benchmarks.metrics import written_values
 from fedgenbench.benchmarks.metrics.written_values import Written
-from fedgenbench.data.tables.columns import (
-    Category,
-    Number,
-)
+from fedgenbench.data.tables.columns import Category, Number
 
 KIND = Category("kind", ["a", "b"], missing=False)
 COST = Number("cost", minimum=0, maximum=1e4, bins=1, decimals=2)

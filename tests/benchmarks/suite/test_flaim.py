@@ -12,9 +12,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import rerun, sample
 from fedgenbench.benchmarks.metrics import tables, written_values
 from fedgenbench.data.tables import federations
-from fedgenbench.data.tables.columns import (
-    Number,
-)
+from fedgenbench.data.tables.columns import Number
 from fedgenbench.federated.privacy.noise import ReleaseNoise
 
 
