@@ -110,19 +110,23 @@ def test_the_python_guide(tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
-    """But for the numbers, which another processor moves, and with them the order of the rows."""
+    """Another processor moves the numbers a little."""
     import_torch()
     monkeypatch.chdir(tmp_path)
     Path("my_vae.py").write_text(blocks("tutorial.md", "python")[0])
     Path("beta.toml").write_text(blocks("tutorial.md", "toml")[0])
 
-    def words(text):
-        return set(re.findall(r"[A-Za-z_]{3,}", text))
+    def is_printed(line):
+        parts = re.split(r"(\d+\.\d+)", " ".join(line.split()))
+        pattern = r"(\d+\.\d+)".join(map(re.escape, parts[::2]))
+        shown = pytest.approx(list(map(float, parts[1::2])), rel=0.25, abs=0.15)
+        found = re.finditer(pattern, " ".join(printed.split()))
+        return any(list(map(float, match.groups())) == shown for match in found)
 
     page, printed = (ROOT / "docs/tutorial.md").read_text(), ""
     for language, text in re.findall(r"```(sh|text)\n(.*?)```", page, re.DOTALL):
         if language == "text":
-            assert words(text) and words(text) <= words(printed)
+            assert [line for line in text.splitlines() if not is_printed(line.strip("-"))] == []
         for _, name, *flags in map(shlex.split, text.splitlines() if language == "sh" else ()):
             assert importlib.import_module(f"fedgenbench.benchmarks.{name}").main(flags) == 0
             printed = capsys.readouterr().out

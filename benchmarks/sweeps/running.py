@@ -91,7 +91,6 @@ def run(
     table = report.tidy_table(results, varied)
     destinations.check_report(paths["csv"], "sweep", _FLAG)  # Again, since the runs took a while.
     writing.write_csv(paths["csv"], table.to_dict("list"))
-    say(report.overview(table, varied, planned, figure))
     by_folder = {result.folder.name: result for result in results}
     trials = conditions.with_runs(trials, lambda job: by_folder[job.folder(output).name])
     summary = tables.table_of(trials, grid.title, figure)
@@ -102,12 +101,15 @@ def run(
         destinations.write_report(
             paths[ending], text.encode(errors="replace"), "sweep", form, _FLAG
         )
-    say(f"Tables: {stem}.md and .tex; a line for each run in .csv")
     if figure:
         canvas = drawing.draw(trials, figure, grid.title)
         for form in FIGURES:
             content = plots.rendered(canvas, form)
             destinations.write_report(paths[form], content, "sweep", form, _FLAG)
+    # Only now, since a reader such as `head` may end the command.
+    say(report.overview(table, varied, planned, figure))
+    say(f"Tables: {stem}.md and .tex; a line for each run in .csv")
+    if figure:
         say(f"Figure: {stem}.png, .pdf and .svg")
     for line in report.best_settings(results, varied):
         say(line)

@@ -109,7 +109,8 @@ class Recipe:
         work = ClientWork(training["rounds"], training["batch_size"], *local)
         if issubclass(kind, Model):
             factory = keras_factory(make_model, shape, checked=not self.stored)
-            trainer: Trainer = KerasTrainer(factory, optimizer, work, kind._compiles_well)
+            compiled = kind._compiles_well and work.rounds > 2  # Or it costs more than it saves.
+            trainer: Trainer = KerasTrainer(factory, optimizer, work, compiled)
         else:  # PyTorch is optional.
             from fedgenbench.federated.client.torch_models import TorchFactory
             from fedgenbench.federated.client.torch_trainer import TorchTrainer

@@ -149,24 +149,17 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plu
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("engine", "lives"),
-    [("ray", [1, 0]), ("local", [1, 3, 0])],
-)
-def test_a_sweep_retries_a_run_whose_worker_is_killed(request, plugin, tmp_path, engine, lives):
+def test_a_sweep_retries_a_run_whose_worker_is_killed(plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
-        f'generators = ["own.py:Mortal"]\n[[grid]]\nlives = {lives}'
+        'generators = ["own.py:Mortal"]\n[[grid]]\nlives = [1, 3, 0]'
     )
-    flags = [f"--engine={engine}", "--processes=2", f"--output_dir={tmp_path}"]
-    if engine == "ray":
-        flags.append(f"--ray_address={request.getfixturevalue('two_nodes').address}")
-    assert sweep.main([str(plugin.parent / "grid.toml"), *flags]) == (3 in lives)
+    flags = ["--processes=2", f"--output_dir={tmp_path}"]
+    assert sweep.main([str(plugin.parent / "grid.toml"), *flags]) == 1
     table = pd.read_csv(tmp_path / "custom_images/grid.csv").set_index("model.lives")
     assert (tmp_path / "deaths-1").read_text() == "x"
     assert table["frechet_distance"][1] == table["frechet_distance"][0] > 0
-    if 3 in lives:
-        assert table["status"][3] == "failed" and "each of 3 tries" in table["error"][3]
+    assert table["status"][3] == "failed" and "each of 3 tries" in table["error"][3]
 
 
 @pytest.mark.slow

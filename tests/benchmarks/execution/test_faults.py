@@ -15,7 +15,10 @@ from fedgenbench.benchmarks.execution import planning
 from tests.benchmarks import faults
 
 
-@pytest.fixture(scope="module", params=faults.FLAGS)
+OTHERS = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"
+
+
+@pytest.fixture(scope="module")
 def unbroken(request, tmp_path_factory):
     """A benchmark, the folder of its run, and how many moments that has."""
     output, moments = tmp_path_factory.mktemp("unbroken"), []
@@ -26,6 +29,7 @@ def unbroken(request, tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("unbroken", ["flaim", "custom_images"], indirect=True, scope="module")
 def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
     benchmark, expected, moments = unbroken
     flags = faults.arguments(benchmark, tmp_path)
@@ -44,6 +48,9 @@ def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "unbroken", ["flaim", "custom_images", *OTHERS], indirect=True, scope="module"
+)
 def test_truncated_files_and_then_a_full_disk(unbroken, tmp_path, monkeypatch, capsys):
     benchmark, expected, _ = unbroken
     shutil.copytree(expected, tmp_path, dirs_exist_ok=True)
