@@ -1,5 +1,6 @@
 """Faster forms of Keras layers for one-channel images, with the same weights and results."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -20,10 +21,24 @@ class FoldedConv2D(tf.keras.layers.Conv2D):
 
 
 def fold(images: tf.Tensor, side: int) -> tf.Tensor:
-    """`tf.nn.space_to_depth`, whose own kernel moves one number at a time."""
+    """`tf.nn.space_to_depth`, whose own kernel moves one number at a time.
+
+    The last blocks are filled with zeros.
+    """
+    below, right = (-length % side for length in images.shape[1:3])
+    if below or right:
+        images = tf.pad(images, [[0, 0], [0, below], [0, right], [0, 0]])
     _, height, width, depth = images.shape
     blocks = tf.transpose(tf.reshape(images, [-1, side, width // side, side * depth]), [0, 2, 1, 3])
     return tf.reshape(blocks, [-1, height // side, width // side, side * side * depth])
+
+
+def unfold(blocks: tf.Tensor, side: int, size: Sequence[int]) -> tf.Tensor:
+    """The reverse of `fold`, for images of this height and width."""
+    _, rows, columns, values = blocks.shape
+    lines = tf.transpose(tf.reshape(blocks, [-1, columns, side, values // side]), [0, 2, 1, 3])
+    images = tf.reshape(lines, [-1, rows * side, columns * side, values // side**2])
+    return images if images.shape[1:3] == size else images[:, : size[0], : size[1]]
 
 
 class UnfoldedConv2DTranspose(tf.keras.layers.Conv2DTranspose):

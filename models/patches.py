@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from fedgenbench.models.layers import fold
+from fedgenbench.models.layers import fold, unfold
 from fedgenbench.models.setting import Setting
 
 layers = tf.keras.layers
@@ -25,24 +25,17 @@ class Grid:
     """Cuts images of one shape into square patches, and joins them again."""
 
     def __init__(self, shape: Sequence[int]) -> None:
-        self._height, self._width, self._channels = shape
+        self._size = shape[:2]
         self._side = max(_SMALLEST_PATCH, math.ceil(max(shape[:2]) / _MOST_PATCHES))
         self.rows, self.columns = (math.ceil(length / self._side) for length in shape[:2])
-        self.values = self._side**2 * self._channels
+        self.values = self._side**2 * shape[2]
 
     def split(self, images: tf.Tensor) -> tf.Tensor:
         """Of shape (examples, rows, columns, values). The last patches are filled with zeros."""
-        below, right = -self._height % self._side, -self._width % self._side
-        if below or right:
-            images = tf.pad(images, [[0, 0], [0, below], [0, right], [0, 0]])
         return fold(images, self._side)
 
     def join(self, patches: tf.Tensor) -> tf.Tensor:
-        side = self._side
-        lines = tf.reshape(patches, [-1, self.columns, side, side * self._channels])
-        shape = -1, self.rows * side, self.columns * side, self._channels
-        images = tf.reshape(tf.transpose(lines, [0, 2, 1, 3]), shape)
-        return images[:, : self._height, : self._width]
+        return unfold(patches, self._side, self._size)
 
 
 def encoder(shape: Sequence[int], width: int, hidden: int) -> tf.keras.Model:

@@ -67,7 +67,8 @@ BENCHMARKS = {
     "custom_images": (
         "digits",
         "fedavg_vae federated_pca local centralized real_data fedavg_diffusion federated_gmm "
-        "fedgan fedavg_gan fedcvae class_means local_diffusion centralized_diffusion",
+        "fedgan fedavg_gan fedcvae class_means local_diffusion centralized_diffusion "
+        "mixture_diffusion",
         "fedavg_vae",
     ),
 }

@@ -43,6 +43,7 @@ class CustomImages(ImageBenchmark):
     default_generators: Sequence[str] = (
         "fedavg_vae",
         "fedavg_diffusion",
+        "mixture_diffusion",
         "federated_gmm",
         "alone",
         "real_data",

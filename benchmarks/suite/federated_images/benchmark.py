@@ -41,6 +41,7 @@ class FederatedImages(ImageBenchmark):
     settings = SETTINGS
     row_settings = with_values(ROW_SETTINGS, {}, datasets=DELTAS)
     default_generators: Sequence[str] = (
+        "mixture_diffusion",
         "federated_gmm",
         "fedavg_diffusion",
         "fedavg_vae",

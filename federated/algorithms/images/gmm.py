@@ -13,13 +13,12 @@ from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
 from fedgenbench.models import latent_density
 from fedgenbench.models.chunking import chunks
-from fedgenbench.models.frequencies import Frequencies
+from fedgenbench.models.frequencies import PCA_FREQUENCIES, Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture, Sums, expectation, maximisation
 from fedgenbench.models.latent_density import Mixture
 from fedgenbench.models.saturation import MARGIN
 from fedgenbench.models.setting import Setting
 
-_PCA_FREQUENCIES = 1024
 _EM_SIZE = 12
 _FEWEST_IMAGES = 50  # For each component.
 _FIRST_SPREAD = 0.5
@@ -69,6 +68,14 @@ class FederatedGmm(Protocol):
         federation.log(examples=round(sum(total.counts.sum() for total in totals)))
         return state | {"mixtures": [list(maximisation(total)) for total in totals]}
 
+    def fit(self, cohort: Federation) -> tuple[Basis, list[Sums]]:
+        """The exchanges of all rounds at once. Returns the basis, and each class's last sums."""
+        state = self._start(cohort)
+        mixtures = [mixture[:3] for mixture in state["mixtures"]]
+        for _ in range(self.rounds - 2):
+            mixtures = [[*maximisation(t)[:3]] for t in _summed(cohort, _leading_sums, mixtures)]
+        return Basis(*state["basis"]), _summed(cohort, self._whole_sums, mixtures)
+
     def _vectors(self, examples: Any) -> Iterator[np.ndarray]:
         return self._frequencies.in_pieces(examples, self.margin)
 
@@ -77,7 +84,7 @@ class FederatedGmm(Protocol):
         return (self._vectors(client.examples[labels == c]) for c in range(self.spec.classes))
 
     def _start(self, cohort: Federation) -> Tree:
-        length = max(_PCA_FREQUENCIES, self.code_size)
+        length = max(PCA_FREQUENCIES, self.code_size)
 
         def moments(client: Client, message: None) -> list[Sums]:
             parts = (vectors[:, :length] for vectors in self._vectors(client.examples))

@@ -154,7 +154,15 @@ def test_a_plug_in_can_do_all_that_a_built_in_row_does(train):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "row", ["federated_gmm", "fedavg_diffusion", "fedgan", "fedcvae", "local_diffusion"]
+    "row",
+    [
+        "federated_gmm",
+        "mixture_diffusion",
+        "fedavg_diffusion",
+        "fedgan",
+        "fedcvae",
+        "local_diffusion",
+    ],
 )
 def test_rows_take_unlabelled_colour_images_of_an_odd_size(train, tmp_path, row):
     images = np.random.default_rng(0).integers(256, size=(40, 9, 35, 3), dtype=np.uint8)

@@ -8,12 +8,15 @@ from fedgenbench.federated.algorithms.averaging.server_generator import ServerGe
 from fedgenbench.federated.algorithms.images.class_means import ClassMeans
 from fedgenbench.federated.algorithms.images.ensemble import Ensemble
 from fedgenbench.federated.algorithms.images.gmm import FederatedGmm
+from fedgenbench.federated.algorithms.images.mixture_diffusion import MixtureDiffusion
 from fedgenbench.federated.api.errors import InterfaceError
+from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
 from fedgenbench.federated.client.optimizers import Adam, Sgd
 from fedgenbench.models.base import Model
+from fedgenbench.models.corrected_mixture import CorrectedMixture
 from tests.federated import toys
 
 DIGITS = labelled_images.load("digits", None).train
@@ -48,6 +51,33 @@ def test_one_component_has_the_mean_and_covariance_of_its_class(runtime, rounds)
     assert np.allclose(
         pictures[1:].T @ covariance @ pictures[1:], np.cov(real.T, ddof=0), atol=1e-3
     )
+
+
+def test_mixture_diffusion_fits_the_pooled_mixture_and_sends_it_once(runtime):
+    options = {"width": 2, "steps": 2, "margin": 0, "guidance": 1}
+    factory = keras_factory(
+        lambda: CorrectedMixture(DIGITS.spec, code_size=64, components=1, **options),
+        DIGITS.spec.shape,
+    )
+    trainer = KerasTrainer(factory, Adam(0.01), ClientWork(6, 4, 1))
+    protocol = MixtureDiffusion(trainer, DIGITS.spec, 0, participation=0.5, ema_decay=0.5)
+    (_, state), population = toys.play(runtime, protocol, BY_LABEL, 1)
+    runtime.meter.take()
+    for number in range(2, 7):
+        state = protocol.round(state, Federation(population, number))
+
+    model = protocol.model(protocol.publish(state), population.client(0, 0, 0))
+    real = 2 * DIGITS[DIGITS.labels == 3].images.reshape(-1, 64) - 1
+    covariance = np.cov(real.T, ddof=0) + 0.5**2 * np.eye(64)
+    noise = model.mixture.noise(tf.zeros((1, 8, 8, 1)), tf.constant([0.5]), [3]).numpy().ravel()
+    assert np.allclose(noise, 0.5 * np.linalg.solve(covariance, -real.mean(0)), atol=0.02)
+    assert np.any(model.network.exit.kernel)
+
+    sent, network = runtime.meter.take(), 4 * sum(v.numpy().size for v in model.trainable_variables)
+    mixture = sum(array.nbytes for array in state["mixture"])
+    assert (sent["mixture"].up, sent["mixture"].down) == (0, 2 * mixture)  # Two clients were new.
+    (averaging,) = (sent[phase] for phase in sent.keys() - {"mixture", "scoring"})
+    assert (averaging.up, averaging.down) == (5 * 2 * (network + 4), 5 * 2 * network)
 
 
 def test_class_means_are_those_of_the_pooled_images(runtime):
