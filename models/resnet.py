@@ -9,11 +9,10 @@ _EPSILON = 1e-5
 
 
 def features(weights: frozen.StateDict, images: tf.Tensor) -> tf.Tensor:
-    return stages(weights, images)[-1]
+    """The mean of each channel after each of the four stages, for images in [0, 1].
 
-
-def stages(weights: frozen.StateDict, images: tf.Tensor, side: int = _SIDE) -> list[tf.Tensor]:
-    """The mean of each channel after each of the four stages, for images in [0, 1]."""
+    The last stage alone underrates noise and blur, to which the early ones respond.
+    """
 
     def conv(x: tf.Tensor, name: str, norm: str, stride: int = 1) -> tf.Tensor:
         kernel, bias = frozen.folded(weights, name, norm, _EPSILON)
@@ -28,10 +27,10 @@ def stages(weights: frozen.StateDict, images: tf.Tensor, side: int = _SIDE) -> l
             x = conv(x, f"{name}.downsample.0", f"{name}.downsample.1", stride)
         return tf.nn.relu(x + conv(hidden, f"{name}.conv2", f"{name}.bn2"))
 
-    x = frozen.normalised(tf.image.resize(images, (side, side), antialias=True))
+    x = frozen.normalised(tf.image.resize(images, (_SIDE, _SIDE), antialias=True))
     x = tf.pad(tf.nn.relu(conv(x, "conv1", "bn1", 2)), [(0, 0), (1, 1), (1, 1), (0, 0)])
     x, means = tf.nn.max_pool2d(x, 3, 2, "VALID"), []
     for stage, stride in enumerate((1, 2, 2, 2), 1):
         x = block(block(x, f"layer{stage}.0", stride), f"layer{stage}.1")
         means.append(tf.reduce_mean(x, (1, 2)))
-    return means
+    return tf.concat(means, 1)

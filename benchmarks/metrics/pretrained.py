@@ -33,8 +33,8 @@ NETWORKS = {
         "491b427b45c94c7fb0e78b5474cc919aff584bbf",
         "80c49dee3da4822c009c5a7fe591e9223c5a2cfcf95a4067ca4dfb5a7b89c612",
         resnet.features,
-        batch_size=16,
-        version=0,
+        batch_size=32,
+        version=1,
     ),
     "inception": Pretrained(
         "timm/inception_v3.tv_in1k",
