@@ -355,7 +355,7 @@ def test_a_paper_compiles_with_the_table_and_the_figure(folder, tmp_path, capsys
 
 def test_the_leaderboard_as_a_data_frame_and_a_result_in_brief(folder, tmp_path):
     table = fgb.leaderboard(folder, generator="good,small", output=tmp_path / "figure.svg")
-    assert table[["rank", "name"]].values.tolist() == [[1, "good"], [1, "small"]]  # A tie.
+    assert table[["rank", "name"]].values.tolist() == [[1, "good"], [2, "small"]]
     assert table["accuracy"].tolist() == pytest.approx([0.905, 0.55])
     assert "<svg" in (tmp_path / "figure.svg").read_text()
     stored = fgb.load_result(folder / "4")
