@@ -18,7 +18,7 @@ from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.privacy import journal
 from fedgenbench.data import examples, files
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.images import folders
+from fedgenbench.data.images import folders, records
 from fedgenbench.data.tables import coins
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.sources import table_files
@@ -166,7 +166,7 @@ def _digests(job: Job) -> list[str]:
     if job.benchmark.kind == "tables":
         saved = list(map(files.digest, table_files(path)))
         return saved + _row_digests(coins.row_hashes(job.data.own.source))
-    sources = folders.image_files(path) if path.is_dir() else [path]
+    sources = records.files_of(path) or (folders.image_files(path) if path.is_dir() else [path])
     pixels = (examples.fingerprint(image) for held in job.data.train for image in held.packed)
     return sorted({digest[:_IMAGE_DIGITS] for digest in (*map(files.digest, sources), *pixels)})
 

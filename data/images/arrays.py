@@ -228,20 +228,17 @@ def _in_bytes(
     if not options:
         return depth.as_bytes(images)
     declared = options.bits or options.bits_of_sites
-    if (
-        options.release
-        and images.dtype != np.uint8
-        and not (declared and images.dtype == np.uint16)
-    ):
-        # Any other range would be guessed from the brightest image.
-        raise InputError(f"a release needs pixels from 0 to 255 as uint8, not {images.dtype}.")
+    known = images.dtype == np.uint8 or (declared and images.dtype == np.uint16)
+    if not (known or options.guesses_range):
+        who = "a release" if options.release else f"privacy for each {options.unit}"
+        raise InputError(f"{who} needs pixels from 0 to 255 as uint8, not {images.dtype}.")
     if images.dtype == np.uint16 and (declared or images.max() > 255):
         sites = np.take(*clients) if isinstance(clients, Named) else clients
         sites = np.broadcast_to("" if sites is None else sites, len(images)).astype(str).tolist()
         options.check_site_bits(sites)
         bits = site_depths.of(zip(sites, map(depth.brightest, images), strict=True), options, notes)
         return depth.scaled(images, 2 ** np.array([bits[site] for site in sites]) - 1)
-    if options.release:
+    if not options.guesses_range:
         return images
     _check_range(images, options)
     if depth.spans_minus_one_to_one(images):

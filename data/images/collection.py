@@ -11,6 +11,7 @@ from fedgenbench.data.errors import InputError
 from fedgenbench.data.examples import DataSpec, Examples
 from fedgenbench.data.images import splits
 from fedgenbench.data.images.options import ImageOptions, folded, some
+from fedgenbench.data.tables.values import id_key
 
 _DARK = 32
 
@@ -66,9 +67,18 @@ class Collection:
         if pooled := (options.release or not options.given_splits) and len({*(where or ())}) > 1:
             notes.append("The given splits were pooled.")
             where = None
+        sites = _site_of_each(clients, len(pixels))  # Before held-out images are shared out.
+        if patients is not None:
+            patients = _patients(list(map(str, patients.tolist())), sites, options)
+        if options.secret and where is not None:
+            by_patient = options.unit == "patient" and patients is not None
+            units = (
+                patients if by_patient else sites if options.unit == "client" else range(len(sites))
+            )
+            splits.check_shared(where, units, options.unit)
         if (given := splits.given(where, notes)) is not None and clients is not None:
             clients = _with_held_out(clients, labels, given, notes)
-        if pooled and _lacks_some(clients):
+        if pooled and clients is not None and "" in sites:
             raise InputError(
                 "The test images have no client, so they cannot be pooled. Leave them out."
             )
@@ -95,15 +105,12 @@ class Collection:
             np.packbits(flat, axis=1) if binary else flat,
             np.zeros(len(pixels), np.int32) if ids is None else ids,
         )
-        if patients is not None:
-            sites = [""] * len(flat) if owners is None else np.take(client_names, owners).tolist()
-            patients = _patients(list(map(str, patients.tolist())), sites, options)
         return cls(description, examples, class_names, owners, client_names, notes, patients, given)
 
 
 def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -> np.ndarray:
     """An id at two sites is one patient, unless the sites are said to number their own."""
-    pairs = list(zip(sites, map(folded, ids), strict=True))
+    pairs = list(zip(sites, map(id_key, map(folded, ids)), strict=True))
     if options.patient_ids == "by_site":
         return np.array(list(map("/".join, pairs)))
     at_sites = collections.Counter(name for _, name in set(pairs))
@@ -116,10 +123,12 @@ def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -
     return np.array([name for _, name in pairs])
 
 
-def _lacks_some(clients: Any) -> bool:
+def _site_of_each(clients: Any, count: int) -> list[str]:
+    """Empty for an image of no client."""
     if isinstance(clients, Named):
-        return bool(clients.ids.min() < 0)
-    return clients is not None and "" in set(clients)
+        return [folded(clients.names[index]) if index >= 0 else "" for index in clients.ids]
+    names = [""] * count if clients is None else map(str, clients)
+    return ["" if name == "-1" else folded(name) for name in names]
 
 
 def _with_held_out(clients: Any, labels: Any, where: np.ndarray, notes: list[str]) -> Any:

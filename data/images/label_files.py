@@ -75,7 +75,7 @@ def _rows(
     names = {image: _names_of(image.relative_to(table.parent)) for image in images}
     known = {name for each in names.values() for name in each}
     columns = _columns(folder / table, known)
-    keys = max(columns, key=lambda column: len(known.intersection(map(_key, columns[column]))))
+    keys = _key_column(shown(table), columns, names, options)
     wanted = _wanted_columns(shown(table), [name for name in columns if name != keys], options)
     by_key: dict[str, Row] = {}
     for index, key in enumerate(map(_key, columns[keys])):
@@ -93,6 +93,33 @@ def _rows(
     if idle := [key for key in by_key if key not in used]:
         notes.append(f"{shown(table)} names images that were not read: {some(idle)}.")
     return {image: by_key[key] for key, image in used.items()}
+
+
+def _key_column(
+    table: str,
+    columns: Mapping[str, Sequence[str]],
+    names: Mapping[Path, Sequence[str]],
+    options: ImageOptions,
+) -> str:
+    """The one that names the files. Row numbers can look like `7.png`'s name, too."""
+    asked = {folded(name) for name in (options.label_column, options.patient_column) if name}
+
+    def merit(column: str) -> tuple[int, bool, bool, bool]:
+        """To name most is as good as to name all, so that no single image decides."""
+        cells, most = set(map(_key, columns[column])), len(names) // 2 + 1
+        named = sum(not cells.isdisjoint(each) for each in names.values())
+        whole = sum(not cells.isdisjoint(each[::2]) for each in names.values())
+        other_use = column in asked or _LABEL_COLUMN.fullmatch(column)
+        return min(named, most), bool(column), whole >= most, not other_use
+
+    best, *others = sorted(columns, key=merit, reverse=True)
+    for other in others:
+        if merit(other) == merit(best) and columns[other] != columns[best]:
+            raise InputError(
+                f"The columns {best!r} and {other!r} of {table} could both name the images. Remove "
+                "one, or write the files' whole names, as in 7.png."
+            )
+    return best
 
 
 def _columns(path: Path, images: set[str]) -> dict[str, Sequence[str]]:
@@ -132,7 +159,7 @@ def _wanted_columns(table: str, others: Sequence[str], options: ImageOptions) ->
 
 
 def _names_of(image: Path) -> list[str]:
-    """What a table may call it, the most exact first."""
+    """What a table may call it, the most exact first. Every other one has the suffix."""
     return [_key(str(name)) for name in (image, image.with_suffix(""), image.name, image.stem)]
 
 

@@ -29,7 +29,9 @@ def of(
     declared = {folded(name) for names in (options.declared or {}).values() for name in names}
     levels, split = _without_splits(_levels(folder, paths), declared, options)
     roles = _asked_roles(listed, options)
-    found = {**listed, **({"patient": list(map(shown, paths))} if "stack" in (roles or ()) else {})}
+    found = dict(listed)
+    if "stack" in (roles or ()):
+        found["patient"] = [shown(path.stem) for path in paths]
     if "class" in listed and not options.levels:
         levels = [level for level in levels if not _repeats(listed["class"], level, paths)]
     roles = roles and [role for role in roles if role != "stack"]

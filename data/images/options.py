@@ -18,7 +18,8 @@ _LEVELS = "site", "class", "patient", "stack"
 
 @dataclasses.dataclass(frozen=True)
 class ImageOptions:
-    """The `images.*` settings, and whether the images are `secret`, or even for a `release`."""
+    """The `images.*` settings; whether the images are `secret`, for which `unit` of privacy, and
+    whether for a `release`."""
 
     size: int = 0
     colour: str = "auto"
@@ -37,6 +38,7 @@ class ImageOptions:
     patient_ids: str = "auto"
     given_splits: bool = True
     secret: bool = False
+    unit: str = "image"
     release: bool = False
 
     @property
@@ -54,6 +56,11 @@ class ImageOptions:
     @property
     def has_patients(self) -> bool:
         return bool(self.patient_column or {"patient", "stack"}.intersection(self.levels or ()))
+
+    @property
+    def guesses_range(self) -> bool:
+        """Whether the brightest images may tell the pixels' range. They could be one unit's."""
+        return not self.release and self.unit == "image"
 
     @functools.cached_property
     def bits_of_sites(self) -> dict[str, int]:

@@ -1,11 +1,14 @@
 """The splits that a user's images come with."""
 
+import collections
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fedgenbench.data.errors import InputError
+from fedgenbench.data.images.options import FEWEST_ALIKE
 
 TRAIN, VALIDATION, TEST = "train", "validation", "test"
 WORD = re.compile(
@@ -19,6 +22,21 @@ def named_in(text: str) -> str:
     if word in ("", TRAIN):
         return word
     return VALIDATION if word in ("val", "valid", "eval", "dev") else TEST
+
+
+def check_shared(splits: Sequence[str], units: Any, unit: str) -> None:
+    """Refuses a split that few units of privacy make. Without it, others would be held out."""
+    held = collections.defaultdict(set)
+    for split, owner in zip(splits, units, strict=True):
+        held[split].add(owner)
+    fewest = 2 if unit == "client" else FEWEST_ALIKE
+    for split, owners in held.items():
+        central = unit == "client" and "" in owners
+        if len(held) > 1 and len(owners) < fewest and not central:
+            raise InputError(
+                f"Only {len(owners)} of the {unit}s are in the {split} split. Under privacy, so "
+                "few may not decide how all are split. Add --set images.given_splits=false."
+            )
 
 
 def given(splits: Any, notes: list[str]) -> np.ndarray | None:

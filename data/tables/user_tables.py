@@ -22,7 +22,7 @@ from fedgenbench.data.tables.formulas import Derived
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import File, Source, TableOptions, read_columns
-from fedgenbench.data.tables.values import FileColumn, is_missing, spelling_key
+from fedgenbench.data.tables.values import FileColumn, id_key, is_missing
 from fedgenbench.data.tables.writing import Punctuation
 
 Encode = Callable[[Column, FileColumn, np.ndarray | None], Coded]
@@ -226,7 +226,7 @@ def folded(parts: Sequence[FileColumn]) -> np.ndarray:
         for text in part.texts:
             if is_missing(text):
                 raise InputError(f"{part.place(text)} is empty, and every row needs a value there.")
-    keys = ([spelling_key(t).lstrip("0") for t in part.texts] for part, _ in parts)
+    keys = (list(map(id_key, part.texts)) for part, _ in parts)
     return np.concatenate(
         [np.array(k, object)[p.cells.ids] for k, p in zip(keys, parts, strict=True)]
     )
@@ -237,5 +237,5 @@ def groups(files: Sequence[File], key: str) -> tuple[list[str], np.ndarray]:
     parts = [file[key] for file in files]
     positions, distinct = pd.factorize(folded(parts), sort=True)
     texts = (text for part in parts for text in part.cells.texts)
-    names = {spelling_key(text).lstrip("0"): text for text in texts}
+    names = {id_key(text): text for text in texts}
     return [names[key] for key in distinct], positions

@@ -165,6 +165,11 @@ def spelling_key(text: str) -> str:
     return re.sub(r"^(-?\d+)\.0+$", r"\1", plain) or text
 
 
+def id_key(text: str) -> str:
+    """The same in each way of writing one person's id, such as 7, 007 and 7.0."""
+    return spelling_key(text).lstrip("0")
+
+
 def is_missing(text: str) -> bool:
     return text.casefold() in MISSING
 

@@ -105,7 +105,7 @@ def test_every_page_is_an_image(tmp_path, name):
     assert "Each page of" in loaded.notes[0] and len(read(tmp_path, pages="first").examples) == 1
     with pytest.raises(InputError, match="each page alone"):
         read(tmp_path, secret=True)
-    assert read(tmp_path, secret=True, folders="stack").patients.tolist() == [name] * 6
+    assert read(tmp_path, secret=True, folders="stack").patients.tolist() == ["a"] * 6
 
 
 def test_one_odd_size_does_not_shrink_the_others(tmp_path):

@@ -100,6 +100,31 @@ def test_a_doubtful_label_file_is_explained(tmp_path, content, words):
     assert read(tmp_path, labels="").class_names == ["a", "b"]
 
 
+@pytest.mark.parametrize("count", [19, 20])
+def test_row_numbers_are_not_taken_for_the_files_names(tmp_path, count):
+    numbers = np.random.default_rng(0).permutation(20)[:count]
+    for number in numbers:
+        put(tmp_path, f"{number}.png", image(number))
+    rows = "".join(f"{row},{number},{number // 10}\n" for row, number in enumerate(numbers))
+    (tmp_path / "labels.csv").write_text(",image,label\n" + rows)
+    loaded = read(tmp_path).examples
+    assert np.array_equal(loaded.labels, loaded.pixels[:, 0, 0, 0] // 10)
+    (tmp_path / "labels.csv").write_text("row,image,label\n" + rows)
+    with pytest.raises(InputError, match="could both name the images"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("by", [{"patient_column": "who"}, {"folders": "site/stack"}])
+def test_a_patient_is_one_however_sites_write_the_number(tmp_path, by):
+    for site, name in zip("abc", ("7", "0007", "7.0"), strict=True):
+        put(tmp_path, f"{site}/{name}.png", image(len(name)))
+        (tmp_path / site / "labels.csv").write_text(f"file,label,who\n{name}.png,x,{name}\n")
+    options = {"secret": True, "sites": "a,b,c", "classes": "x", "size": 4, "colour": "grey", **by}
+    with pytest.raises(InputError, match="7 are at several sites"):
+        read(tmp_path, **options)
+    assert len(set(read(tmp_path, patient_ids="shared", **options).patients)) == 1
+
+
 def test_one_id_at_two_sites_is_asked_about(tmp_path):
     fill(tmp_path, "{site}/{n}.png")
     rows = [f"{site}/{n}.png,{label},P{n // 4}" for n, (site, label) in enumerate(TRUTH)]

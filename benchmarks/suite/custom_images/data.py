@@ -27,8 +27,12 @@ def is_secret(settings: Settings) -> bool:
 
 
 def options_of(settings: Settings) -> ImageOptions:
-    release = settings.get("privacy.release", False)
-    return ImageOptions(**scope(settings, "images"), secret=is_secret(settings), release=release)
+    secret, release, unit = is_secret(settings), settings.get("privacy.release", False), "image"
+    if secret and settings["privacy.unit"] == "client":
+        unit = "client"
+    elif secret and settings.get("privacy.images_per_patient"):
+        unit = "patient"
+    return ImageOptions(**scope(settings, "images"), secret=secret, unit=unit, release=release)
 
 
 def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
@@ -37,7 +41,7 @@ def load(settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         options.check()
         reader = records if records.files_of(path) else folders if path.is_dir() else arrays
         collection = reader.read(path, options)
-    elif options != ImageOptions(secret=options.secret):
+    elif options != ImageOptions(secret=options.secret, unit=options.unit):
         raise InputError(f"images.* and privacy.release are for your own --dataset, not {dataset}.")
     else:
         published = labelled_images.load(dataset, data_dir)

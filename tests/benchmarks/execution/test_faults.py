@@ -14,7 +14,6 @@ from fedgenbench.benchmarks import registry, run
 from fedgenbench.benchmarks.execution import planning
 from tests.benchmarks import faults
 
-
 OTHERS = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"
 
 

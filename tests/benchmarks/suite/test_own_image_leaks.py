@@ -240,3 +240,49 @@ def test_the_unit_is_the_patient_unless_another_is_asked_for(patients):
         unit(patient_column="who")
     with pytest.raises(fgb.InputError, match="needs the patients"):
         unit(images_per_patient=2)
+
+
+def saved(tmp_path, **more):
+    """120 images, of 24 patients at 4 sites."""
+    numbers = np.arange(120)
+    stored = {"images": DIGITS.pixels[:120], "who": numbers // 5, "clients": numbers // 30}
+    np.savez(tmp_path / "own.npz", labels=numbers % 2, **stored | more)
+    return tmp_path / "own.npz"
+
+
+FORM = {"sites": "0,1,2,3", "classes": "0,1", "size": 8, "colour": "grey"}
+UNITS = {
+    "image": ({}, 1),
+    "patient": ({"patient_column": "who"}, 5),
+    "client": ({"unit": "client"}, 30),
+}
+
+
+@pytest.mark.parametrize("unit", UNITS)
+def test_one_unit_cannot_be_the_test_split_and_so_free_the_others(tmp_path, unit):
+    settings, images = UNITS[unit]
+    path = saved(tmp_path, splits=np.where(np.arange(120) < images, "test", "train"))
+    with pytest.raises(fgb.InputError, match=f"Only 1 of the {unit}s are in the test split"):
+        plan(["dp_mixture"], dataset=path, **FORM, **settings)
+    path = saved(tmp_path, splits=np.where(np.arange(120) % 60 < 15, "test", "train"))
+    (job,) = plan(["dp_mixture"], dataset=path, **FORM, **settings)
+    assert sum(map(len, job.data.held_out)) == (6 if unit == "patient" else 30)
+
+
+@pytest.mark.parametrize("unit", ["patient", "client"])
+def test_one_unit_cannot_decide_the_range_of_all_pixels(tmp_path, unit):
+    settings, images = UNITS[unit]
+    pixels = DIGITS.pixels[:120] / np.where(np.arange(120) < images, 1, 255)[:, None, None, None]
+    with pytest.raises(fgb.InputError, match="from 0 to 255 as uint8"):
+        plan(["dp_mixture"], dataset=saved(tmp_path, images=pixels), **FORM, **settings)
+
+
+def test_a_patient_of_a_central_test_set_displaces_no_training_image(tmp_path):
+    def trained(first):
+        part, who = DIGITS[200 + first : 260], np.arange(first, 60) // 3
+        more = {"images_test": part.pixels, "labels_test": who % 2, "who_test": who}
+        settings = {"patient_column": "who", "patient_ids": "by_site", **FORM}
+        (job,) = plan(["dp_mixture"], dataset=saved(tmp_path, **more), **settings)
+        return [bytes(image) for held in job.data.train for image in held.packed]
+
+    assert trained(0) == trained(3) and len(trained(0)) == 24
