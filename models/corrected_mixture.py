@@ -34,7 +34,9 @@ class CorrectedMixture(Model):
         "code_size": Setting(128, "Principal axes.", minimum=1, maximum=4096, smoke=16),
         "components": Setting(80, "Of all classes together; fewer on small data.", minimum=1),
         "margin": saturation.MARGIN,
-        "width": Setting(40, "Channels at the U-Net's finer resolution.", minimum=1, smoke=8),
+        "width": Setting(
+            40, "Channels at the U-Net's finer resolution.", minimum=1, maximum=512, smoke=8
+        ),
         "steps": Setting(16, "Steps from noise to a sample.", minimum=1, maximum=100_000, smoke=2),
         "guidance": Setting(1.25, "Multiplies the U-Net's correction in sampling.", minimum=0),
     }

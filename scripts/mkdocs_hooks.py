@@ -17,7 +17,7 @@ def on_files(files: Any, config: Any) -> Any:
 
 
 def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    if page.file.src_uri == "index.md":
+    if page.file.src_uri in ("index.md", "CHANGELOG.md"):
         return markdown.replace("](docs/", "](")
     if "/" in page.file.src_uri:
         return markdown

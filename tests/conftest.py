@@ -11,6 +11,8 @@ from fedgenbench.federated.runtime import startup
 # Tests patch this process, and a child is slow to start. Those of children unset this.
 os.environ["FEDGENBENCH_IN_PROCESS"] = "1"
 
+CORES = "fedgenbench.benchmarks.execution.memory.available_cores"
+
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -36,14 +38,21 @@ def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("home")))
 
 
-@pytest.fixture(autouse=True)
-def one_worker(request, monkeypatch):
+@pytest.fixture(autouse=True, scope="session")
+def one_worker():
     """Each worker builds its own graphs, which is most of a smoke run.
 
-    A file's shared runs, `check`, subprocesses and tests marked `all_cores` keep the real default.
+    `check`, subprocesses and tests marked `all_cores` keep the real default.
     """
-    if not request.node.get_closest_marker("all_cores"):
-        monkeypatch.setattr("fedgenbench.benchmarks.execution.memory.available_cores", lambda: 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(CORES, lambda: 1)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def all_cores(request, monkeypatch):
+    if request.node.get_closest_marker("all_cores"):
+        monkeypatch.setattr(CORES, lambda: len(os.sched_getaffinity(0)))
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -63,10 +72,11 @@ def few_pictures():
 
 
 @pytest.fixture
-def runtime():
+def runtime(request):
+    """As `smoke` and `check` have it. The runtime's own tests have that of longer runs."""
     from fedgenbench.federated.runtime.context import Runtime
 
-    with Runtime(workers=2) as context:
+    with Runtime(workers=2, brief=request.path.parent.name != "runtime") as context:
         yield context
 
 

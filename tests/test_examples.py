@@ -98,7 +98,6 @@ def test_a_pytorch_model_runs_with_stages_and_comes_out_again(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.exhaustive
 def test_adapters_on_a_diffusers_base_pay_for_the_adapters(tmp_path):
     diffusers, _ = map(pytest.importorskip, ("diffusers", "peft"))
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}

@@ -103,7 +103,7 @@ def restored(
     from fedgenbench.benchmarks.execution import gpus
     from fedgenbench.benchmarks.training.loop import Run
 
-    with gpus.runtime(gpus.assigned([job], Resources())) as runtime:
+    with gpus.runtime(job, gpus.assigned([job], Resources())) as runtime:
         run = Run(job, result.folder, runtime)
         try:
             yield Restored(benchmark, run, benchmark.restore(run, checkpoint))

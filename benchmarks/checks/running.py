@@ -95,7 +95,7 @@ def verdicts(job: Job) -> Iterator[Verdict]:
     from fedgenbench.federated.runtime.context import Runtime
 
     able, culprit = True, job.generator.origin and job.generator.origin.value
-    with Runtime() as runtime, tempfile.TemporaryDirectory() as folder:
+    with Runtime(brief=True) as runtime, tempfile.TemporaryDirectory() as folder:
         for title, trial, is_needed in Checks(job, runtime, Path(folder)):
             try:
                 verdict = ("ok", trial() or "") if able else ("not run", "")

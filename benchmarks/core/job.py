@@ -60,6 +60,11 @@ class Job:
         return asked_by(self.settings) if self.generator.privacy_units else None
 
     @property
+    def brief(self) -> bool:
+        """Whether it trains for too few steps to repay optimising its graphs."""
+        return self.preset == "smoke"
+
+    @property
     def own_data(self) -> bool:
         return self.benchmark.is_own(self.dataset)
 

@@ -39,17 +39,17 @@ class _Failure(NamedTuple):
 
 
 def _runtime(
-    resources: Resources, workers: int | None, group: ProcessGroup | None = None
+    job: Job, resources: Resources, workers: int | None, group: ProcessGroup | None = None
 ) -> Runtime:
     if resources.for_torch:
         hide_gpus()
-    return gpus.runtime(resources, workers, group)
+    return gpus.runtime(job, resources, workers, group)
 
 
 def estimate_seconds(job: Job, folder: Path, resources: Resources) -> float | str:
     """How long training takes from scratch, or why that is unknown."""
     try:
-        with _runtime(resources, resources.workers) as runtime:
+        with _runtime(job, resources, resources.workers) as runtime:
             run = Run(job, folder, runtime)
             return registry.implementation(job.benchmark).estimate_seconds(run)
     except Exception as error:  # The run itself will fail, and leave a result that says so.
@@ -72,7 +72,7 @@ def _running(
         if resources.timeout:
             signal.setitimer(signal.ITIMER_REAL, resources.timeout)
             stack.callback(signal.setitimer, signal.ITIMER_REAL, 0)
-        runtime = stack.enter_context(_runtime(resources, workers, group))
+        runtime = stack.enter_context(_runtime(job, resources, workers, group))
         yield Run(job, folder, runtime, journal.seed_of(job, folder))
 
 

@@ -43,9 +43,9 @@ def assigned(jobs: Sequence[Job], resources: Resources) -> Resources:
 
 
 def runtime(
-    resources: Resources, workers: int | None = None, group: ProcessGroup | None = None
+    job: Job, resources: Resources, workers: int | None = None, group: ProcessGroup | None = None
 ) -> context.Runtime:
     if not resources.for_torch:
-        return context.Runtime(workers, resources.gpus, group)
+        return context.Runtime(workers, resources.gpus, group, brief=job.brief)
     indices = visible(True) if resources.gpus is None else resources.gpus
-    return context.Runtime(workers, [], group, [f"cuda:{index}" for index in indices])
+    return context.Runtime(workers, [], group, [f"cuda:{index}" for index in indices], job.brief)

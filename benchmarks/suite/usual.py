@@ -74,7 +74,11 @@ class Usual(BenchmarkSpec):
         clients = len(self.members(job)) if job.settings.get("training.cohort") else 0
         stored = bool(job.stored_in) or job.training_seed is not None
         return Recipe(
-            *parts, clients=clients, stored=stored, sends_frozen=job.generator.sends_frozen
+            *parts,
+            clients=clients,
+            stored=stored,
+            sends_frozen=job.generator.sends_frozen,
+            brief=job.brief,
         )
 
     def data_to_train(self, job: Job, machine: ProcessGroup) -> Any:

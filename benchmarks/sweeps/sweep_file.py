@@ -18,7 +18,7 @@ from fedgenbench.data import toml_types
 from fedgenbench.data.errors import InputError
 
 FORMAT_VERSION = 1
-_MOST_RUNS = 10_000
+_MOST_RUNS = 50_000
 SHIPPED = {path.stem: path for path in sorted((Path(__file__).parent / "shipped").glob("*.toml"))}
 
 _KEYS: toml_types.KeyTypes = {

@@ -46,6 +46,7 @@ class Recipe:
       clients: Their number, where a cohort's size depends on it.
       stored: Whether it rebuilds a trained run, which no check of its model may refuse any more.
       sends_frozen: Whether frozen weights travel as buffers do.
+      brief: Whether it trains for too few steps to repay compiling them.
     """
 
     spec: Any
@@ -57,6 +58,7 @@ class Recipe:
     clients: int = 0
     stored: bool = False
     sends_frozen: bool = False
+    brief: bool = False
 
     fitted_at = CHECKPOINTS
 
@@ -109,7 +111,7 @@ class Recipe:
         work = ClientWork(training["rounds"], training["batch_size"], *local)
         if issubclass(kind, Model):
             factory = keras_factory(make_model, shape, checked=not self.stored)
-            compiled = kind._compiles_well and work.rounds > 2  # Or it costs more than it saves.
+            compiled = kind._compiles_well and not self.brief
             trainer: Trainer = KerasTrainer(factory, optimizer, work, compiled)
         else:  # PyTorch is optional.
             from fedgenbench.federated.client.torch_models import TorchFactory

@@ -39,6 +39,7 @@ class Runtime(tff_tree.SyncContext):
       gpus: The GPUs that the workers are spread over; by default, all that TensorFlow sees.
       process_group: The machines among which the clients are divided; by default, only this one.
       torch_devices: Those that a PyTorch model is spread over; by default it stays on the CPU.
+      brief: The graphs will run too few steps to repay the seconds that optimising them takes.
     """
 
     def __init__(
@@ -47,6 +48,7 @@ class Runtime(tff_tree.SyncContext):
         gpus: Sequence[int] | None = None,
         process_group: ProcessGroup | None = None,
         torch_devices: Sequence[str] = (),
+        brief: bool = False,
     ) -> None:
         self.process_group = process_group or ProcessGroup()
         self.devices = [f"/GPU:{index}" for index in (visible_gpus() if gpus is None else gpus)]
@@ -55,7 +57,7 @@ class Runtime(tff_tree.SyncContext):
         self._torch_devices = TorchDevices(torch_devices, self.gpus_used)
         self.pool = Pool(workers or available_cores(), self.devices, self._prepare_thread)
         self.meter = Meter()
-        self._reader = tff_tree.TreeReader()
+        self._reader = tff_tree.TreeReader(brief)
         # Keyed by identity, since hashing a computation serialises it. A program, with the memory
         # of its leaves, goes when its computation does.
         self._programs: dict[int, Program] = {}

@@ -36,8 +36,8 @@ class Leaf:
     A graph's variables belong to its session, so each concurrent call borrows its own session.
     """
 
-    def __init__(self, graph: LeafGraph) -> None:
-        self._graph = graph
+    def __init__(self, graph: LeafGraph, brief: bool = False) -> None:
+        self._graph, self._brief = graph, brief
         self._idle: dict[str, list[_Session]] = collections.defaultdict(list)
 
     def __call__(self, site: Site, arguments: Values) -> Values:
@@ -45,7 +45,7 @@ class Leaf:
         try:
             session = idle.pop()
         except IndexError:
-            session = _Session(self._graph, site.device)
+            session = _Session(self._graph, site.device, self._brief)
         feeds = [
             np.asarray(value) if port.element is None else np.array(value.serialized(), object)
             for port, value in zip(self._graph.inputs, arguments, strict=True)
@@ -66,7 +66,7 @@ class Leaf:
 class _Session:
     """A graph imported into a session of its own. Datasets go in and out serialised."""
 
-    def __init__(self, leaf: LeafGraph, device: str) -> None:
+    def __init__(self, leaf: LeafGraph, device: str, brief: bool) -> None:
         with tf.Graph().as_default() as graph, tf.device(device):
             replaced, feeds = {}, []
             for port in leaf.inputs:
@@ -87,7 +87,7 @@ class _Session:
                 else:
                     fetches.append(tf.raw_ops.DatasetToGraphV2(input_dataset=tensor).name)
 
-        self._session = tf.compat.v1.Session(graph=graph, config=_session_config())
+        self._session = tf.compat.v1.Session(graph=graph, config=_session_config(brief))
         self._compute = self._callable(feed=feeds, fetch=fetches) if fetches else None
         self._initialize = None
         if leaf.initializer:
@@ -114,7 +114,7 @@ class _Session:
         self._session.close()
 
 
-def _session_config() -> config_pb2.ConfigProto:
+def _session_config(brief: bool) -> config_pb2.ConfigProto:
     # Clients are the unit of parallelism, so a graph gets one thread, which also makes its
     # sums independent of the number of cores. It is a thread of TensorFlow's rather than the
     # caller, because only those flush the subnormal numbers that slow some processors down.
@@ -126,6 +126,7 @@ def _session_config() -> config_pb2.ConfigProto:
     )
     rewrites = config.graph_options.rewrite_options
     rewrites.meta_optimizer_iterations = rewrites.ONE  # A second pass only delays the start.
+    rewrites.disable_meta_optimizer = brief
     config.gpu_options.allow_growth = True
     return config
 

@@ -22,7 +22,7 @@ class ReplayingRuntime(Runtime):
     """
 
     def __init__(self, replay: Sequence[tuple[tff.Type, Any]] | None = None) -> None:
-        super().__init__()
+        super().__init__(brief=True)
         self.record: list[tuple[tff.Type, Any]] = []
         self._replay = None if replay is None else iter(replay)
 

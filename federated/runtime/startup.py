@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import importlib.util
 import logging
 import os
@@ -23,7 +24,12 @@ def load_tensorflow() -> None:
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     # Google's packages import it. TensorBoard needs it too, which is why it is still installed.
     warnings.filterwarnings("ignore", "pkg_resources is deprecated")
-    import tensorflow as tf
+    usual = gc.get_threshold()
+    gc.set_threshold(0)  # Collecting among so many new objects takes a quarter of the time.
+    try:
+        import tensorflow as tf
+    finally:
+        gc.set_threshold(*usual)
 
     tf.get_logger().setLevel(logging.ERROR)
     # This fails if the caller has already used TensorFlow, whose pools then stay as they are.

@@ -32,7 +32,8 @@ def make_default(context: tff.framework.SyncContext) -> None:
 class TreeReader:
     """Turns computations into plans. Equal TensorFlow leaves are imported only once."""
 
-    def __init__(self) -> None:
+    def __init__(self, brief: bool = False) -> None:
+        self._brief = brief
         self.leaves: weakref.WeakValueDictionary[bytes, Leaf] = weakref.WeakValueDictionary()
 
     def plan(self, computation: tff.Computation, argument: Symbolic, planner: Planner) -> Symbolic:
@@ -88,7 +89,7 @@ class TreeReader:
                 proto.initialize_op,
                 proto.session_token_tensor_name,
             )
-            leaf = self.leaves[key] = Leaf(graph)
+            leaf = self.leaves[key] = Leaf(graph, self._brief)
         return leaf
 
 

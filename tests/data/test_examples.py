@@ -35,4 +35,4 @@ def test_the_fingerprint_sees_pixels_labels_and_the_division():
         Examples.from_images(spec, np.zeros(3), np.ones(3)),
     )
     versions = [[base], [base[:1], base[1:]], [base[:2], base[2:]], [others[0]], [others[1]]]
-    assert len(set(map(fingerprint, versions))) == 5
+    assert len({fingerprint(*parts) for parts in versions}) == 5

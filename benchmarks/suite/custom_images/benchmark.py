@@ -39,6 +39,7 @@ class CustomImages(ImageBenchmark):
     side_settings = (  # The data's fingerprint tells what they have changed.
         *ImageBenchmark.side_settings,
         *(f"images.{n}" for n in ("pages", "ignore", "labels", "label_column", "site_bits")),
+        "images.given_splits",
     )
     default_generators: Sequence[str] = (
         "fedavg_vae",

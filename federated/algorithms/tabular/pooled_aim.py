@@ -36,7 +36,9 @@ class PooledAim(PoolMethod):
         "training.upload_kilobytes": Setting(
             90.0, "A client's upload, besides small pairs.", above=0
         ),
-        "training.marginals_a_round": Setting(0, "0 sets it by the width and budget.", minimum=0),
+        "training.marginals_a_round": Setting(
+            0, "0 sets it by the width and budget.", minimum=0, maximum=1000
+        ),
         "training.for_label": Setting(False, "Spend the budget on marginals with the label."),
     }
 

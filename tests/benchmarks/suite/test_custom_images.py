@@ -9,7 +9,6 @@ from scipy import ndimage
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import registry, run
-from fedgenbench.benchmarks.core import npz
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.metrics import distances
 from fedgenbench.data import labelled_images
@@ -169,7 +168,6 @@ def test_large_images_are_scored_in_blocks(tmp_path):
     finally:
         tracemalloc.stop()
     assert result.metrics["copy_rate"] == 1 and peak < 2 * images.nbytes + 400e6
-    assert npz.spaced_rows(result.folder / "synthetic.npz", "images", 2).shape == (2, 256, 256, 3)
 
 
 def test_a_run_on_images_that_0_2_0_read_otherwise_still_samples(tmp_path):

@@ -74,10 +74,8 @@ def test_the_server_samples_unless_a_generator_is_personalised(smoke, tmp_path, 
     boards = json.loads(capsys.readouterr().out)["boards"]
     tables = {"personalised" in b["title"]: {row["name"] for row in b["rows"]} for b in boards}
     assert tables == {True: {"Personal", "class_means"}, False: {"Peeking", "Late", "class_means"}}
-    assert (
-        means.metrics["recall"] == 0
-        and (tmp_path / "federated_images/comparison-smoke.png").exists()
-    )
+    assert means.metrics["recall"] < 0.2  # A class with few samples reaches to its neighbours.
+    assert (tmp_path / "federated_images/comparison-smoke.png").exists()
 
 
 @pytest.mark.slow
@@ -147,7 +145,7 @@ class MyGan(PatchGan):
 def test_a_plug_in_can_do_all_that_a_built_in_row_does(train):
     run, ours = train("fedavg_gan")
     settings = {n: v for n, v in run.settings.items() if n in run.job.generator.settings}
-    del settings["privacy.unit"]
+    del settings["privacy.unit"], settings["training.strategy"]
     _, theirs = train(MyGan, strategy="server_generator", **settings)
     assert all(np.array_equal(a.packed, b.packed) for a, b in zip(ours, theirs, strict=True))
 

@@ -238,15 +238,15 @@ def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path)
 def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(
     tmp_path, capsys, monkeypatch
 ):
-    seen = {}
-
     def stop(benchmark, run):
-        seen.update(run.settings)
         raise KeyboardInterrupt
 
     monkeypatch.setattr(Fedssyn, "train", stop)
+    small = {"clients.size": 64, "synthetic.count": 16, "training.batch_size": 4}
     with pytest.raises(KeyboardInterrupt):
-        fgb.run("fedssyn_dsprites", "beta_vae", preset="paper", output_dir=tmp_path)
+        fgb.run("fedssyn_dsprites", "beta_vae", preset="paper", output_dir=tmp_path, settings=small)
+    spec = registry.find_benchmark("fedssyn_dsprites")
+    seen = planning.defaults(spec, registry.find_generator(spec, "beta_vae"), "paper", "rendered")
     names = (
         "clients.size",
         "training.batch_size",

@@ -101,7 +101,7 @@ def sites(tmp_path):
 @pytest.mark.slow
 def test_real_sites_get_their_own_table_back_and_a_score_each(sites, tmp_path):
     settings = {"label": "ILL", "epsilon": 30, "person_column": "person", "rows_per_person": 2}
-    rows = smoke(tmp_path, None, sites, **settings)
+    rows = smoke(tmp_path, None, sites, **settings, **{"model.iterations": 60})
     ours, alone = rows["mixture_aim"], rows["local_aim"]
     assert ours.settings["federation.participation"] == 1 and ours.metrics["auc"] > 0.9
     assert (ours.privacy["unit"], ours.privacy["rows_per_unit"]) == ("person", 2)

@@ -62,7 +62,7 @@ def test_a_sweep_runs_its_grid_once_and_reports_it(tmp_path, capsys):
         (HEAD + "[[grid]]\ncode_size = []", "no values"),
         (
             HEAD + "[[grid]]" + "".join(f"\n{n} = {[*range(1000)]}" for n in "abc"),
-            "limit is 10,000",
+            "limit is 50,000",
         ),
         (HEAD + "[[grid]]\ncode_size = [4, 0]", "at least 1"),
         (HEAD + "[[grid]]\ncode_sise = [4]", "model.code_size"),
