@@ -45,7 +45,7 @@ def test_every_name_argument_flag_and_setting_is_still_there_or_in_the_changelog
     for home, names in json.loads((stored / "interface.json").read_text()).items():
         if not home.startswith("TorchModel.") or importlib.util.find_spec("torch"):
             gone = {name.partition("=")[0] for name in set(names) - set(now[home])}
-                gone -= {"images.folders"} & set(now[home])  # Its choices are now some of many.
+            gone -= {"images.folders"} & set(now[home])  # Its choices are now some of many.
             assert {name for name in gone if f"`{name}`" not in CHANGELOG} == set(), home
 
 
