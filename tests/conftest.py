@@ -25,9 +25,10 @@ def pytest_pycollect_makemodule(module_path):
         startup.load_tensorflow()
 
 
-@pytest.fixture(autouse=True, scope="session")
+@pytest.fixture(autouse=True, scope="module")
 def quick_garbage_collection():
-    """Otherwise each collection walks through all of TensorFlow, which has been imported by now."""
+    """Otherwise each collection walks through all the libraries that have been imported by now."""
+    gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)
 

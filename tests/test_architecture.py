@@ -132,7 +132,16 @@ def test_a_wheel_holds_the_package_and_only_the_commands_beside_it(wheel):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["script", "module in the clone", "module of a wheel"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        "module of a wheel",
+        *(
+            pytest.param(how, marks=pytest.mark.exhaustive)
+            for how in ("script", "module in the clone")
+        ),
+    ],
+)
 def test_a_plug_in_imports_its_authors_data_and_models(request, tmp_path, how):
     (tmp_path / "models").mkdir()
     coins = (ROOT / "tests/benchmarks/plugin_generators.py").read_text()

@@ -109,6 +109,7 @@ def test_the_python_guide(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_tutorial_prints_what_it_shows(tmp_path, monkeypatch, capsys):
     """Another processor moves the numbers a little."""
     import_torch()

@@ -46,7 +46,13 @@ def test_an_example_is_short_and_uses_only_the_public_interface(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "reference", [*IMAGE_GENERATORS, TREE], ids=lambda name: name.split(":")[1]
+    "reference",
+    [
+        IMAGE_GENERATORS[0],
+        TREE,
+        *(pytest.param(name, marks=pytest.mark.exhaustive) for name in IMAGE_GENERATORS[1:]),
+    ],
+    ids=lambda name: name.split(":")[1],
 )
 def test_an_example_passes_every_trial(reference, capsys):
     assert check.main([reference]) == 0
@@ -57,9 +63,9 @@ def test_an_example_passes_every_trial(reference, capsys):
 @pytest.mark.parametrize(
     "name",
     [
-        "unet_diffusion.py:UnetDiffusion",
-        "personalised_vae.py:PersonalisedVae",
-        "tvae.py:Tvae",
+        pytest.param("unet_diffusion.py:UnetDiffusion", marks=pytest.mark.exhaustive),
+        pytest.param("personalised_vae.py:PersonalisedVae", marks=pytest.mark.exhaustive),
+        pytest.param("tvae.py:Tvae", marks=pytest.mark.exhaustive),
         "torch_vae.py:TorchVae",
     ],
 )
@@ -71,6 +77,7 @@ def test_a_longer_example_passes_every_check(name, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_convolutional_gan_logs_its_terms_and_gains_variety(tmp_path):
     options = {"preset": "smoke", "settings": {"local_steps": 15}, "output_dir": tmp_path}
     (result,) = fgb.run("custom_images", f"{EXAMPLES}/conv_gan.py:ConvGan", **options)
@@ -98,6 +105,7 @@ def test_a_pytorch_model_runs_with_stages_and_comes_out_again(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_adapters_on_a_diffusers_base_pay_for_the_adapters(tmp_path):
     diffusers, _ = map(pytest.importorskip, ("diffusers", "peft"))
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
@@ -137,6 +145,7 @@ def test_a_model_of_tables_says_whether_it_is_private(tmp_path, settings, unit, 
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path, real_data):
     real_data("adult")
     settings = {"auc": False}
@@ -149,9 +158,27 @@ def test_the_tree_beats_independent_columns_and_spends_its_whole_budget(tmp_path
 @pytest.mark.parametrize(
     ("benchmark", "dataset", "strategy", "phase", "metric", "least", "most"),
     [
-        ("fedssyn_dsprites", None, "fedprox", "generator", "mig", 1e-4, 1),
+        pytest.param(
+            "fedssyn_dsprites",
+            None,
+            "fedprox",
+            "generator",
+            "mig",
+            1e-4,
+            1,
+            marks=pytest.mark.exhaustive,
+        ),
         ("clustered_fashion_mnist", "digits", "ifca", "user_cluster", "bce", 0.2, math.log(2)),
-        ("confedmade", "digits", "local", None, "average_nll", 15, 1.1 * 64 * math.log(2)),
+        pytest.param(
+            "confedmade",
+            "digits",
+            "local",
+            None,
+            "average_nll",
+            15,
+            1.1 * 64 * math.log(2),
+            marks=pytest.mark.exhaustive,
+        ),
     ],
 )
 def test_one_file_runs_on_the_other_benchmarks(

@@ -25,6 +25,9 @@ RELEASE = NOISE | scoped(
     ),
 )
 
+PROTECTED = "privacy.protected"
+"""Not a setting: tells `load` the unit of privacy, none of which may decide how data is read."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Privacy:

@@ -232,6 +232,8 @@ def _in_bytes(
     if not (known or options.guesses_range):
         who = "a release" if options.release else f"privacy for each {options.unit}"
         raise InputError(f"{who} needs pixels from 0 to 255 as uint8, not {images.dtype}.")
+    if images.dtype == np.uint8 and options.unit != "image" and images.max() <= 1:
+        raise InputError("its pixels are all 0 or 1. Scale them to 0 and 255.")
     if images.dtype == np.uint16 and (declared or images.max() > 255):
         sites = np.take(*clients) if isinstance(clients, Named) else clients
         sites = np.broadcast_to("" if sites is None else sites, len(images)).astype(str).tolist()

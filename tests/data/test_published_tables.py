@@ -39,6 +39,7 @@ def test_the_cluster_partition_is_cached_and_a_damaged_cache_is_redone(monkeypat
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_raw_uci_files_read_as_users_tables(real_data):
     adult = user_tables.load(real_data("adult_raw"), TableOptions())
     assert np.bincount(adult.sites).tolist() == [32_561, 16_281]

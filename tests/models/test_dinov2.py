@@ -31,6 +31,7 @@ def test_the_features_are_those_of_the_published_pipeline():
     assert np.linalg.norm(found - expected) < 0.05 * np.linalg.norm(expected[0] - expected[1])
 
 
+@pytest.mark.exhaustive
 def test_a_run_tells_real_images_from_blurred_ones(tmp_path):
     settings = {"features": "dinov2", "synthetic.count": 8, "code_size": 1}
     options = {"preset": "smoke", "settings": settings, "output_dir": tmp_path}

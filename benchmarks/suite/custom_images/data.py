@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from fedgenbench.benchmarks.core.privacy import PROTECTED
 from fedgenbench.benchmarks.core.settings import Settings, scope
 from fedgenbench.benchmarks.suite.images.data import ImageClients
 from fedgenbench.data import examples, labelled_images, partitions
@@ -27,11 +28,8 @@ def is_secret(settings: Settings) -> bool:
 
 
 def options_of(settings: Settings) -> ImageOptions:
-    secret, release, unit = is_secret(settings), settings.get("privacy.release", False), "image"
-    if secret and settings["privacy.unit"] == "client":
-        unit = "client"
-    elif secret and settings.get("privacy.images_per_patient"):
-        unit = "patient"
+    secret, release = is_secret(settings), settings.get("privacy.release", False)
+    unit = settings.get(PROTECTED) or "image"
     return ImageOptions(**scope(settings, "images"), secret=secret, unit=unit, release=release)
 
 

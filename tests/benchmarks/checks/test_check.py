@@ -65,6 +65,7 @@ def test_what_cannot_be_loaded_is_bad_input(capsys, flags, words):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sound_model_passes_under_other_strategies_too():
     sound = f"{BROKEN.with_name('plugin_generators.py')}:PixelCoins"
     assert check.main([sound, "--set=strategy=local"]) == 0

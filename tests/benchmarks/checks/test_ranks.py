@@ -52,6 +52,7 @@ def test_a_copier_with_the_best_score_has_no_rank(tmp_path, capsys):
     )
 
 
+@pytest.mark.exhaustive
 def test_a_perfect_generator_of_sprites_is_no_copier(tmp_path):
     settings = {"clients.size": 2000, "evaluation.images": 1000, "evaluation.samples": 60}
     (result,) = run(
@@ -147,15 +148,18 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
 @pytest.mark.parametrize(
     "flags",
     [
-        *([name] for name in ("aim", "distaim", "augflaim_private", "pooled_aim", "mst")),
-        *([name] for name in ("local_aim", "naive_flaim", "random_marginals", "independent")),
+        *([name] for name in ("pooled_aim", "mst", "independent", "dp_mixture")),
         ["mixture_aim", "--set=iterations=1", "--set=components=2", "--set=keep=x0,x1"],
-        ["dp_ctgan"],
-        ["fedtabdiff", "--set=private=true"],
         ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
-        ["fedavg_vae", "--set=epsilon=1", "--set=width=2"],
-        ["dp_mixture"],
         ["dp_merf", "--set=width=2"],
+        *(
+            pytest.param(flags.split(), marks=pytest.mark.exhaustive)
+            for flags in (
+                *("aim", "distaim", "augflaim_private", "local_aim", "naive_flaim"),
+                *("random_marginals", "dp_ctgan", "fedtabdiff --set=private=true"),
+                "fedavg_vae --set=epsilon=1 --set=width=2",
+            )
+        ),
     ],
     ids=lambda flags: flags[0],
 )

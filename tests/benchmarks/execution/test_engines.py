@@ -118,17 +118,22 @@ def numbers(result):
     return result.error, result.metrics, result.communication, result.privacy, result.history()
 
 
+STAGES = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
+TABLES = [("flaim", ["augflaim_private"], "synthfs", {"local_steps": 2})]
+NETWORKS = [
+    ("fedssyn_dsprites", ["real_data"], None, {"algorithm": "scaffold"}),
+    ("clustered_fashion_mnist", ["ifca"], "digits", {}),
+    ("confedmade", ["confedmade"], "digits", {}),
+    ("custom_images", ["fedavg_vae"], None, STAGES | {"privacy.unit": "client"}),
+]
+
+
 @pytest.mark.slow
-def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plugin, tmp_path):
-    stages = {"compression": "topk", "epsilon": 3, "participation": 0.6, "dropout": 0.2}
-    stages["privacy.unit"] = "client"
-    requests = [
-        ("fedssyn_dsprites", ["real_data"], None, {"algorithm": "scaffold"}),
-        ("clustered_fashion_mnist", ["ifca"], "digits", {}),
-        ("confedmade", ["confedmade"], "digits", {}),
-        ("flaim", ["augflaim_private"], "synthfs", {"local_steps": 2}),
-        ("custom_images", [f"{plugin}:OneClientFails", "fedavg_vae"], None, stages),
-    ]
+@pytest.mark.parametrize("rows", [TABLES, pytest.param(NETWORKS, marks=pytest.mark.exhaustive)])
+def test_clients_divided_between_two_nodes_give_the_local_numbers(
+    two_nodes, plugin, tmp_path, rows
+):
+    requests = [("custom_images", [f"{plugin}:OneClientFails"], None, {}), *rows]
     planned = [
         job
         for name, rows, dataset, settings in requests
@@ -144,11 +149,12 @@ def test_clients_divided_between_two_nodes_give_the_local_numbers(two_nodes, plu
         assert numbers(remote) == numbers(local) and remote.provenance["machines"] == 2
         files = [{p.relative_to(r.folder) for p in r.folder.rglob("*")} for r in (local, remote)]
         assert files[0] == files[1]
-    assert [bool(result.error) for result in there] == [0, 0, 0, 0, 1, 0]
-    assert "ZeroDivisionError" in there[-2].error and "own.py, line 7" in there[-2].error
+    assert [bool(result.error) for result in there] == [1] + [0] * len(rows)
+    assert "ZeroDivisionError" in there[0].error and "own.py, line 7" in there[0].error
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sweep_retries_a_run_whose_worker_is_killed(plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
@@ -165,7 +171,10 @@ def test_a_sweep_retries_a_run_whose_worker_is_killed(plugin, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "ending", "status"),
-    [(["--engine=ray"], signal.SIGINT, 130), ([], signal.SIGKILL, -9)],
+    [
+        (["--engine=ray"], signal.SIGINT, 130),
+        pytest.param([], signal.SIGKILL, -9, marks=pytest.mark.exhaustive),
+    ],
 )
 def test_workers_listen_only_on_loopback_and_end_with_the_command(
     plugin, tmp_path, monkeypatch, flags, ending, status
@@ -218,6 +227,7 @@ def test_wrong_resources_are_explained(tmp_path, capsys, flags, words):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_path):
     (plugin.parent / "grid.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\npreset = "smoke"\n'
@@ -245,6 +255,7 @@ def test_a_sweep_ends_on_one_node_when_the_other_is_lost(one_node, plugin, tmp_p
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_nodes_in_namespaces_give_the_local_numbers_from_their_own_data(plugin, tmp_path):
     pytest.importorskip("ray")
     if not (prefix := stock.isolation()) or not shutil.which("ip"):
@@ -280,6 +291,7 @@ def test_a_share_never_spans_two_gpus(gpus, each, processes):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_worker_that_is_given_a_gpu_and_sees_none_is_refused(tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(NODE, "num_gpus", 1)
     monkeypatch.setenv("RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES", "1")

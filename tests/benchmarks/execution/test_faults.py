@@ -14,7 +14,10 @@ from fedgenbench.benchmarks import registry, run
 from fedgenbench.benchmarks.execution import planning
 from tests.benchmarks import faults
 
-OTHERS = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade"
+IMAGES, *OTHERS = (
+    pytest.param(name, marks=pytest.mark.exhaustive)
+    for name in ("custom_images", "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade")
+)
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +31,7 @@ def unbroken(request, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("unbroken", ["flaim", "custom_images"], indirect=True, scope="module")
+@pytest.mark.parametrize("unbroken", ["flaim", IMAGES], indirect=True, scope="module")
 def test_kills_and_ctrl_c_and_then_two_processes_at_once(unbroken, tmp_path):
     benchmark, expected, moments = unbroken
     flags = faults.arguments(benchmark, tmp_path)

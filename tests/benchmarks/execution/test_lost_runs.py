@@ -121,6 +121,7 @@ def test_the_first_ctrl_c_stops_a_run_that_hangs(plugins):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_script_without_a_guard_outlives_its_own_classes(plugins, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

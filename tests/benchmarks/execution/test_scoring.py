@@ -45,6 +45,7 @@ def contents(folder):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_new_metric_or_way_of_scoring_trains_no_generator(tmp_path, stages, capsys):
     first = smoke(tmp_path, "fedssyn_dsprites", COINS)
     before = contents(first.folder)
@@ -254,7 +255,15 @@ def test_a_stored_run_is_never_trained_on_or_afresh(tmp_path, capsys):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("benchmark", registry.BENCHMARKS)
+@pytest.mark.parametrize(
+    "benchmark",
+    [
+        name
+        if name in ("flaim", "custom_images")
+        else pytest.param(name, marks=pytest.mark.exhaustive)
+        for name in registry.BENCHMARKS
+    ],
+)
 def test_exported_clients_that_come_back_as_samples_are_caught(tmp_path, benchmark):
     dataset = registry.BENCHMARKS[benchmark].offline_dataset
     flags = [f"--benchmark={benchmark}", f"--dataset={dataset}", "--preset=smoke"]

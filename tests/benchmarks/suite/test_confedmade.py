@@ -95,6 +95,7 @@ def test_every_round_logs_every_client_and_the_run_draws_its_pictures(rows):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_written_stream_and_interruptions_give_the_same_numbers(rows, tmp_path, monkeypatch):
     first = rows["confedmade"]
     faults.interrupt_after(monkeypatch, ("generator", 2), ("generator", 3))

@@ -155,6 +155,7 @@ def test_the_random_features_rank_damage_by_its_amount():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_large_images_are_scored_in_blocks(tmp_path):
     """Python's own count of bytes, which leaves out TensorFlow's and depends on no machine."""
     images = np.random.default_rng(0).integers(256, size=(300, 256, 256, 3), dtype=np.uint8)

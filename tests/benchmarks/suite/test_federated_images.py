@@ -85,6 +85,7 @@ def test_statistics_that_privacy_keeps_on_clients_make_a_row_personalised(smoke)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_writers_get_a_cohort_a_curve_and_scores_on_unseen_writers(smoke):
     (result,) = smoke("fedavg_vae", "mnist_writers", rounds=8, compression="none")
     history, scores = result.history(), result.metrics

@@ -148,6 +148,7 @@ def test_the_data_set_loads_as_numpy_and_as_client_data(line_up):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_more_samples_follow_the_seed_and_the_checkpoint(line_up, tmp_path):
     folder = line_up["centered_vae"].folder
     assert sample.main([str(folder), "--count=30", f"--output={tmp_path}/more.npz"]) == 0
@@ -165,6 +166,7 @@ def test_more_samples_follow_the_seed_and_the_checkpoint(line_up, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_no_shuffle_grey_images_an_early_checkpoint_and_fedpvr(line_up, tmp_path):
     settings = {"shuffle": False, "form": "grey", "checkpoint": 0.5, "algorithm": "fedpvr"}
     result = smoke(tmp_path, "centered_vae", **settings)["centered_vae"]
@@ -235,6 +237,7 @@ def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path)
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_paper_preset_has_the_published_numbers_and_announces_its_duration(
     tmp_path, capsys, monkeypatch
 ):

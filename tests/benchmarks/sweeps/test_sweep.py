@@ -132,6 +132,7 @@ def test_parts_inherit_and_the_reduced_form_overrides(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_sweep_from_python_names_its_best_setting_and_logs_for_tensorboard(tmp_path, capsys):
     (tmp_path / "own.toml").write_text(
         'format_version = 1\nbenchmark = "custom_images"\ngenerators = ["fedavg_vae"]\n'

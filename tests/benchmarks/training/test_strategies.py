@@ -49,8 +49,8 @@ def total(run, key):
     ("benchmark", "generator"),
     [
         ("clustered_fashion_mnist", "ifca"),
-        ("confedmade", "fedcurv"),
-        ("confedmade", "confedmade"),
+        pytest.param("confedmade", "fedcurv", marks=pytest.mark.exhaustive),
+        pytest.param("confedmade", "confedmade", marks=pytest.mark.exhaustive),
     ],
 )
 def test_int8_halves_the_upload_and_leaves_the_loss(train, benchmark, generator):

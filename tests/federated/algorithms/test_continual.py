@@ -73,8 +73,11 @@ AGNOSTIC = {"orders": 0, "connectivities": 2, "connectivity_weights": True}
 @pytest.mark.parametrize(
     "make",
     [
-        lambda: FedWeit(
-            trainer(Adam(RATE), jit_compile=True, **AGNOSTIC), PENALTY, ALL, sparsity=0.2
+        pytest.param(
+            lambda: FedWeit(
+                trainer(Adam(RATE), jit_compile=True, **AGNOSTIC), PENALTY, ALL, sparsity=0.2
+            ),
+            marks=pytest.mark.exhaustive,
         ),
         lambda: FedWeit(trainer(Adam(RATE)), PENALTY, NONE, sparsity=0.5, by_magnitude=True),
         lambda: FedWeit(
@@ -97,6 +100,7 @@ def test_every_tasks_model_stays_autoregressive_after_aggregation_and_transfer(r
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_task_mixture_is_the_mean_of_its_tasks_distributions_and_samples_from_it(runtime):
     told, mixed = (
         kind(trainer(Sgd(1)), PENALTY, ALL, sparsity=0.2) for kind in (FedWeit, TaskMixture)
