@@ -9,7 +9,7 @@ from PIL import Image
 
 import fedgenbench as fgb
 from fedgenbench.benchmarks import leaderboard
-from fedgenbench.data.images import arrays
+from fedgenbench.data.images import arrays, in_memory
 from tests.benchmarks.suite.test_image_privacy import DECLARED, DIGITS, plan, sites, smoke
 
 __all__ = ["sites"]
@@ -286,3 +286,12 @@ def test_a_patient_of_a_central_test_set_displaces_no_training_image(tmp_path):
         return [bytes(image) for held in job.data.train for image in held.packed]
 
     assert trained(0) == trained(3) and len(trained(0)) == 24
+
+
+def test_a_folder_of_parquet_files_is_known_again_when_moved_and_resized(tmp_path):
+    pictures = [Image.fromarray(pixels[..., 0]) for pixels in DIGITS.pixels[:40]]
+    folder = in_memory.save(pictures, tmp_path / "held").parent
+    form = {"release": True, "colour": "grey"}
+    smoke(tmp_path / "first", None, folder, size=8, **form)
+    with pytest.raises(fgb.InputError, match="released before"):
+        smoke(tmp_path / "second", None, folder.rename(tmp_path / "moved"), size=4, **form)
