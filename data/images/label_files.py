@@ -103,20 +103,23 @@ def _key_column(
 ) -> str:
     """The one that names the files. Row numbers can look like `7.png`'s name, too."""
     asked = {folded(name) for name in (options.label_column, options.patient_column) if name}
+    enough = 0.9 * len(names)  # As good as all, so that no single image decides.
 
-    def merit(column: str) -> tuple[int, bool, bool, bool]:
-        """To name most is as good as to name all, so that no single image decides."""
-        cells, most = set(map(_key, columns[column])), len(names) // 2 + 1
-        named = sum(not cells.isdisjoint(each) for each in names.values())
-        whole = sum(not cells.isdisjoint(each[::2]) for each in names.values())
-        other_use = column in asked or _LABEL_COLUMN.fullmatch(column)
-        return min(named, most), bool(column), whole >= most, not other_use
+    def rows_by(column: str, forms: slice = slice(None)) -> dict[Path, int]:
+        places = {_key(cell): index for index, cell in enumerate(columns[column])}
+        found = ((i, [places[n] for n in each[forms] if n in places]) for i, each in names.items())
+        return {image: rows[0] for image, rows in found if rows}
 
-    best, *others = sorted(columns, key=merit, reverse=True)
-    for other in others:
-        if merit(other) == merit(best) and columns[other] != columns[best]:
+    def merit(column: str) -> tuple[float, bool]:
+        with_suffix = rows_by(column, slice(None, None, 2))
+        return min(len(rows_by(column)), enough), len(with_suffix) >= enough
+
+    best = max(columns, key=lambda column: (merit(column), column not in asked))
+    for other in columns:
+        if merit(other) == merit(best) >= (enough,) and rows_by(other) != rows_by(best):
+            first, second = (repr(name) if name else "the unnamed one" for name in (best, other))
             raise InputError(
-                f"The columns {best!r} and {other!r} of {table} could both name the images. Remove "
+                f"Two columns of {table} could both name the images: {first} and {second}. Remove "
                 "one, or write the files' whole names, as in 7.png."
             )
     return best

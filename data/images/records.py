@@ -12,7 +12,7 @@ from pyarrow import parquet
 
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.images import arrays, folders, pixels, splits
+from fedgenbench.data.images import arrays, depth, folders, pixels, splits
 from fedgenbench.data.images.collection import Collection, Named
 from fedgenbench.data.images.options import ImageOptions
 
@@ -165,6 +165,8 @@ def _from_leaf(description: str, named: Mapping[Path, str], options: ImageOption
             ) from None
     if len({part.shape[1:] for part in images}) != 1:
         raise InputError("it needs images, all of one size.")
+    if options.unit == "client":  # Then each user's range follows from their own images.
+        images = list(map(depth.as_bytes, images))
     parts = np.concatenate(images), np.array(labels), np.array(clients)
     return arrays.collected(description, options, [], *parts, splits=where)
 

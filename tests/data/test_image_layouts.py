@@ -101,17 +101,29 @@ def test_a_doubtful_label_file_is_explained(tmp_path, content, words):
 
 
 @pytest.mark.parametrize("count", [19, 20])
-def test_row_numbers_are_not_taken_for_the_files_names(tmp_path, count):
-    numbers = np.random.default_rng(0).permutation(20)[:count]
-    for number in numbers:
-        put(tmp_path, f"{number}.png", image(number))
-    rows = "".join(f"{row},{number},{number // 10}\n" for row, number in enumerate(numbers))
-    (tmp_path / "labels.csv").write_text(",image,label\n" + rows)
-    loaded = read(tmp_path).examples
-    assert np.array_equal(loaded.labels, loaded.pixels[:, 0, 0, 0] // 10)
-    (tmp_path / "labels.csv").write_text("row,image,label\n" + rows)
-    with pytest.raises(InputError, match="could both name the images"):
-        read(tmp_path)
+@pytest.mark.parametrize(
+    ("head", "line", "is_clear"),
+    [
+        (",image", "{row},{n}", False),
+        (",row", "{n},{row}", False),
+        ("who,row", "{n},{row}", False),
+        (",image", "{row},{n}.png", True),
+        ("file,path", "{n}.png,img/{n}.png", True),
+        (",age", "{n},{age}", True),
+    ],
+)
+def test_other_numbers_are_not_taken_for_the_files_names(tmp_path, count, head, line, is_clear):
+    lines = [f"{head},label"]
+    for row, n in enumerate(np.random.default_rng(0).permutation(20)[:count]):
+        put(tmp_path, f"img/{n}.png", image(n))
+        lines.append(f"{line.format(row=row, n=n, age=row % 14)},{n // 10}")
+    (tmp_path / "labels.csv").write_text("\n".join(lines))
+    if is_clear:
+        loaded = read(tmp_path).examples
+        assert np.array_equal(loaded.labels, loaded.pixels[:, 0, 0, 0] // 10)
+    else:
+        with pytest.raises(InputError, match="could both name the images"):
+            read(tmp_path, patient_column="who" * ("who" in head))
 
 
 @pytest.mark.parametrize("by", [{"patient_column": "who"}, {"folders": "site/stack"}])

@@ -1,5 +1,6 @@
 """With a budget and default settings, nothing that leaves a run depends on one image."""
 
+import json
 import shutil
 
 import dp_accounting
@@ -295,3 +296,13 @@ def test_a_folder_of_parquet_files_is_known_again_when_moved_and_resized(tmp_pat
     smoke(tmp_path / "first", None, folder, size=8, **form)
     with pytest.raises(fgb.InputError, match="released before"):
         smoke(tmp_path / "second", None, folder.rename(tmp_path / "moved"), size=4, **form)
+
+
+def test_each_user_of_leaf_has_a_range_of_their_own_if_they_are_the_unit(tmp_path):
+    pixels = DIGITS.pixels[:120].reshape(4, 30, 64)
+    scaled = [pixels[0], *(pixels[1:] / 255)]
+    users = {n: {"x": x.tolist(), "y": [0, 1] * 15} for n, x in enumerate(scaled)}
+    (tmp_path / "all.json").write_text(json.dumps({"user_data": users}))
+    (job,) = plan(["dp_mixture"], dataset=tmp_path / "all.json", unit="client", **FORM)
+    read = {bytes(image) for held in (*job.data.train, *job.data.held_out) for image in held.packed}
+    assert read == set(map(bytes, pixels.reshape(120, 64)))
