@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fedgenbench.models import denoising
+from fedgenbench.models.chunking import chunks
 
 LENGTH = 362
 """That of a row's whole-numbered vector, at most. Its square is below 2¹⁷."""
@@ -45,8 +46,8 @@ def unit(variances: np.ndarray, rows: float, sigma: float) -> float:
 def products(rows: np.ndarray, scores: Sequence[np.ndarray], unit: float) -> np.ndarray:
     """The upper triangle of Σ vvᵀ, where v is 1 and a row's scores, clipped and in whole units."""
     total = np.zeros((len(scores) + 1,) * 2)
-    for start in range(0, len(rows), _CHUNK):
-        part = rows[start : start + _CHUNK]
+    for chunk in chunks(len(rows), _CHUNK):
+        part = rows[chunk]
         each = [score[codes] for score, codes in zip(scores, part.T, strict=True)]
         vectors = unit * np.array([np.ones(len(part)), *each])
         vectors = np.trunc(vectors * np.minimum(1, LENGTH / np.linalg.norm(vectors, axis=0)))

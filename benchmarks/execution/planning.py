@@ -59,7 +59,7 @@ def plan(
     def values(traits: Sequence[str]) -> list[Settings]:
         return [shared | g.values(preset, dataset, overrides, traits) for g in chosen]
 
-    asked = [*map(privacy.asked_by, values(()))]  # A bad value is refused before any data is read.
+    asked = map(privacy.asked_by, values(()))  # A bad value is refused before any data is read.
     protected = {privacy.PROTECTED: next((a.unit for a in asked if a and a.secret), "")}
     folder, benchmark = data_folder(data_dir), registry.implementation(benchmark)
     data = (loaded.get if loaded else load)(benchmark, shared | protected, dataset, folder)

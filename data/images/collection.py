@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,11 +71,7 @@ class Collection:
         if patients is not None:
             patients = _patients(list(map(str, patients.tolist())), sites, options)
         if options.secret and where is not None:
-            by_patient = options.unit == "patient" and patients is not None
-            units = (
-                patients if by_patient else sites if options.unit == "client" else range(len(sites))
-            )
-            splits.check_shared(where, units, options.unit)
+            splits.check_shared(where, _units(options.unit, sites, patients), options.unit)
         if (given := splits.given(where, notes)) is not None and clients is not None:
             clients = _with_held_out(clients, labels, given, notes)
         if pooled and clients is not None and "" in sites:
@@ -125,10 +121,22 @@ def _patients(ids: Sequence[str], sites: Sequence[str], options: ImageOptions) -
 
 def _site_of_each(clients: Any, count: int) -> list[str]:
     """Empty for an image of no client."""
+    if clients is None:
+        return [""] * count
     if isinstance(clients, Named):
-        return [folded(clients.names[index]) if index >= 0 else "" for index in clients.ids]
-    names = [""] * count if clients is None else map(str, clients)
-    return ["" if name == "-1" else folded(name) for name in names]
+        names = list(map(folded, clients.names))
+        return [names[index] if index >= 0 else "" for index in clients.ids]
+    known = {name: "" if str(name) == "-1" else folded(str(name)) for name in set(clients)}
+    return [known[name] for name in clients]
+
+
+def _units(unit: str, sites: Sequence[str], patients: np.ndarray | None) -> Iterable[Hashable]:
+    """Each image's unit of privacy."""
+    if unit == "client":
+        return sites
+    if unit == "patient" and patients is not None:
+        return patients
+    return range(len(sites))
 
 
 def _with_held_out(clients: Any, labels: Any, where: np.ndarray, notes: list[str]) -> Any:

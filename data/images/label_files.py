@@ -114,9 +114,11 @@ def _key_column(
         with_suffix = rows_by(column, slice(None, None, 2))
         return min(len(rows_by(column)), enough), len(with_suffix) >= enough
 
-    best = max(columns, key=lambda column: (merit(column), column not in asked))
-    for other in columns:
-        if merit(other) == merit(best) >= (enough,) and rows_by(other) != rows_by(best):
+    merits = {column: merit(column) for column in columns}
+    best = max(columns, key=lambda column: (merits[column], column not in asked))
+    rivals = [other for other in columns if other != best and merits[other] == merits[best]]
+    for other in rivals:
+        if merits[best][0] >= enough and rows_by(other) != rows_by(best):
             first, second = (repr(name) if name else "the unnamed one" for name in (best, other))
             raise InputError(
                 f"Two columns of {table} could both name the images: {first} and {second}. Remove "

@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def named_in(text: str) -> str:
     return VALIDATION if word in ("val", "valid", "eval", "dev") else TEST
 
 
-def check_shared(splits: Sequence[str], units: Any, unit: str) -> None:
+def check_shared(splits: Sequence[str], units: Iterable[Hashable], unit: str) -> None:
     """Refuses a split that few units of privacy make. Without it, others would be held out."""
     held = collections.defaultdict(set)
     for split, owner in zip(splits, units, strict=True):

@@ -25,6 +25,7 @@ from fedgenbench.benchmarks.core.specs import size
 from fedgenbench.benchmarks.reporting import charts, markup, ranking, view
 from fedgenbench.benchmarks.reporting import page as report
 from fedgenbench.benchmarks.reporting.text import closing_table, printable
+from tests.latex import assert_compiles, needs_latex
 
 HOSTILE = r"""=1+1|<img src=x onerror="document.title='run'">*a* \input{x} 5% $y_1$"""
 
@@ -336,20 +337,16 @@ def test_the_report_sorts_and_fits_a_narrow_screen_in_chromium(folder, tmp_path,
     assert rest == [[True, True], False, 0, "fedgenbench leaderboard"]
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs texlive-latex-recommended")
+@needs_latex
 def test_a_paper_compiles_with_the_table_and_the_figure(folder, tmp_path, capsys):
     for name in "table.tex", "figure.pdf":
         shown(capsys, folder, f"--output={tmp_path}/{name}")
     table = (tmp_path / "table.tex").read_text()
     assert r"\textbf{0.905} $\pm$ 0.007" in table and r"\textbf{0.550}" not in table
     shown(capsys, "--published", "--preset=quick", f"--output={tmp_path}/published.tex")
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-        r"\input{table}\includegraphics[width=0.9\linewidth]{figure}\input{published}\end{document}"
+    assert_compiles(
+        tmp_path, r"\input{table}\includegraphics[width=0.9\linewidth]{figure}\input{published}"
     )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-1000:]
     assert r"\newlabel{tab:fedssyn-dsprites}" in (tmp_path / "paper.aux").read_text()
 
 

@@ -1,8 +1,6 @@
 """A sweep's table and figure, on runs whose scores are made up so that each cell can be told."""
 
 import dataclasses
-import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +9,7 @@ from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.sweeps import conditions, drawing, planning, sweep_file, tables
 from fedgenbench.benchmarks.sweeps.sweep_file import PlotSpec
+from tests.latex import assert_compiles, needs_latex
 
 HEAD = """
 format_version = 1
@@ -130,15 +129,9 @@ def test_strategies_are_methods_and_what_parts_set_is_not_pooled(tmp_path):
     }
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs texlive-latex-recommended")
+@needs_latex
 def test_the_latex_compiles(ablation, tmp_path):
     figure = PlotSpec("bytes_up", ["frechet_distance", "fid"])
     table = tables.latex(tables.table_of(ablation, "50% of a_b & {c}", figure), "a_b")
     assert r"fedavg\_vae & \textbf{20.10} $\pm$ 0.14 & 30.10" in table
-    (tmp_path / "paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
-        f"\n{table}\\end{{document}}"
-    )
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert done.returncode == 0 and "Overfull" not in done.stdout, done.stdout[-1000:]
+    assert_compiles(tmp_path, f"\n{table}")
