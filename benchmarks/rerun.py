@@ -57,6 +57,8 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
         raise InputError("Its noise was secret, so no run can repeat it. Use --set noise=seeded.")
     if stored.external:
         raise InputError("Its samples were made elsewhere. To score them again, use `evaluate`.")
+    if upgrade.was_a_flow(stored):
+        raise InputError(f"{stored.generator} has another model now. Its old one is fedavg_flow's.")
     benchmark, generator = registry.parts_of(
         stored, options.benchmark, options.generator, options.metric
     )

@@ -37,7 +37,7 @@ class Model(tf.Module, GradientTrained):
       group_rates: A multiplier of the learning rate for any of the `variable_groups`, by name.
       group_every: For any of them, n: the group steps on every nth batch, after the others have
         stepped, with a new call of `loss`. `{"generator": 5}` gives a critic five steps for one.
-      group_optimizers: For any of them, `adam`, `adamw`, `rmsprop` or `sgd`.
+      group_optimizers: For any of them, `adam`, `adamw`, `muon`, `rmsprop` or `sgd`.
     """
 
     _compiles_well: ClassVar[bool] = False  # Whether XLA makes its steps faster.

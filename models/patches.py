@@ -26,16 +26,16 @@ class Grid:
 
     def __init__(self, shape: Sequence[int]) -> None:
         self._size = shape[:2]
-        self._side = max(_SMALLEST_PATCH, math.ceil(max(shape[:2]) / _MOST_PATCHES))
-        self.rows, self.columns = (math.ceil(length / self._side) for length in shape[:2])
-        self.values = self._side**2 * shape[2]
+        self.side = max(_SMALLEST_PATCH, math.ceil(max(shape[:2]) / _MOST_PATCHES))
+        self.rows, self.columns = (math.ceil(length / self.side) for length in shape[:2])
+        self.values = self.side**2 * shape[2]
 
     def split(self, images: tf.Tensor) -> tf.Tensor:
         """Of shape (examples, rows, columns, values). The last patches are filled with zeros."""
-        return fold(images, self._side)
+        return fold(images, self.side)
 
     def join(self, patches: tf.Tensor) -> tf.Tensor:
-        return unfold(patches, self._side, self._size)
+        return unfold(patches, self.side, self._size)
 
 
 def encoder(shape: Sequence[int], width: int, hidden: int) -> tf.keras.Model:

@@ -68,10 +68,11 @@ BENCHMARKS = {
         "digits",
         "fedavg_vae federated_pca local centralized real_data fedavg_diffusion federated_gmm "
         "fedgan fedavg_gan fedcvae class_means local_diffusion centralized_diffusion "
-        "mixture_diffusion",
+        "mixture_diffusion fedavg_flow",
         "fedavg_vae",
     ),
 }
+PRIVATE_IMAGES = "dp_patches", "dp_mixture", "dp_merf"
 VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
     *(
         ("fedssyn_dsprites", "real_data", {"algorithm": algorithm})
@@ -91,7 +92,7 @@ VARIANTS: list[tuple[str, str, dict[str, Any]]] = [
     ("flaim", "augflaim_private", {"rounds": 0, "local_steps": 2}),
     ("flaim", "dp_ctgan", {"unit": "client"}),
     ("flaim", TREE, {}),
-    *(("custom_images", private, {"epsilon": 10}) for private in ("dp_mixture", "dp_merf")),
+    *(("custom_images", private, {"epsilon": 10}) for private in PRIVATE_IMAGES),
     *(("custom_images", example, {}) for example in (VAE, GAN, DIFFUSION, PROCESS)),
     ("custom_images", GAN, STAGES["private"]),
     ("custom_images", "fedavg_vae", {"partition": "dirichlet", "rule": "mixture"}),

@@ -116,6 +116,12 @@ def generator(result: Result, row: Generator) -> Generator:
     """The row as it was when it made this run."""
     if row.origin and row.model and result.frozen_parameters is None:
         row = dataclasses.replace(row, sends_frozen=True)  # Its checkpoint is laid out so.
+    if was_a_flow(result):
+        from fedgenbench.models.flow import Flow
+
+        own = {f"model.{name}": setting for name, setting in Flow.settings.items()}
+        shared = {name: s for name, s in row.settings.items() if not name.startswith("model.")}
+        return dataclasses.replace(row, model=Flow, settings=shared | own)
     if trained_by(result) != "0.1.0" or not row.model:
         return row
     if row.origin:
@@ -129,6 +135,17 @@ def generator(result: Result, row: Generator) -> Generator:
         personalised = property(lambda _: True, lambda *_: None)
 
     return dataclasses.replace(row, strategy=SampledByClients, model=ConditionalVae)
+
+
+def _row_of(result: Result) -> str:
+    """The name of its built-in row, if it is of one."""
+    own_name = result.provenance.get("renamed_from", result.generator)
+    return "" if result.provenance.get("plug_in") else own_name
+
+
+def was_a_flow(result: Result) -> bool:
+    """Whether its diffusion row then had the model of today's `fedavg_flow`."""
+    return _row_of(result).endswith("_diffusion") and "model.blocks" in result.settings
 
 
 def _without_constraints(model: Any) -> Any:
@@ -176,6 +193,8 @@ def other_data(result: Result, dataset: str) -> InputError:
 def settings_of(result: Result) -> dict[str, Any]:
     """All that a stored run acted by."""
     values = {**IMPLIED, **results.settings_of(result)}
+    if _row_of(result) in ("fedgan", "fedavg_gan"):
+        values = {"model.detail": 0, "model.smoothness": 0.0} | values
     if _read_images_otherwise(result):
         values |= {"images.pages": "first", "images.ignore": "", "images.labels": ""}
         values |= {"images.site_bits": "guess", "images.given_splits": False}

@@ -22,7 +22,7 @@ class _Product(NamedTuple):
 
 
 _TABLE = _Product(("synthetic.csv", "schema.toml", "privacy.json"), "table", "mixture_aim")
-_IMAGES = _Product(("synthetic.npz", "privacy.json"), "collection", "dp_mixture")
+_IMAGES = _Product(("synthetic.npz", "privacy.json"), "collection", "dp_patches")
 
 
 def _product(job: Job) -> _Product:

@@ -43,8 +43,8 @@ SCHEDULE = scoped(
 )
 _CONTROLS = scoped(
     "training",
-    optimizer=Setting("sgd", "The clients'.", choices=("adam", "sgd", "adamw", "rmsprop")),
-    beta1=Setting(0.9, "Adam's decay of its first moment.", minimum=0, maximum=0.999),
+    optimizer=Setting("sgd", "The clients'.", choices=("adam", "sgd", "adamw", "rmsprop", "muon")),
+    beta1=Setting(0.9, "Adam's and Muon's decay of the first moment.", minimum=0, maximum=0.999),
     beta2=Setting(0.999, "Adam's decay of its second moment.", minimum=0, maximum=0.999999),
     weight_decay=Setting(0.0, "Decoupled, as in AdamW; for adamw, 0 means 0.01.", minimum=0),
     clip_norm=Setting(0.0, "The longest gradient of a group; 0 for no limit.", minimum=0),

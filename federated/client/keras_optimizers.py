@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from fedgenbench.federated.client.optimizers import Adam, Optimizer, RmsProp
+from fedgenbench.federated.client.optimizers import Adam, Muon, Optimizer, RmsProp
 
 Slots = Sequence[tf.Variable]
 
@@ -21,7 +21,12 @@ def apply(
     rule: Optimizer, weight: tf.Variable, slots: Slots, gradient: tf.Tensor, info: StepInfo
 ) -> None:
     """Updates `weight` and its slots."""
-    if isinstance(rule, Adam):
+    if isinstance(rule, Muon) and rule.takes(weight.shape):
+        momentum = slots[0].assign(rule.beta1 * slots[0] + gradient)
+        ahead = tf.reshape(gradient + rule.beta1 * momentum, [-1, weight.shape[-1]])
+        step = tf.reshape(rule.orthogonal(ahead, tf.einsum), weight.shape)
+        weight.assign_sub(info.rate * step, read_value=False)
+    elif isinstance(rule, Adam):
         betas = rule.beta1, rule.beta2
         first, second = (tf.pow(beta, tf.cast(info.step, tf.float32)) for beta in betas)
         tf.raw_ops.ResourceApplyAdam(

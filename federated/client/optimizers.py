@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -62,6 +62,29 @@ class AdamW(Adam):
         return self.weight_decay or 0.01
 
 
+class Muon(Adam):
+    """Jordan et al. (2024): a convolution's kernel steps along its momentum, made orthogonal.
+
+    Other weights step by Adam, to whose size the kernels' steps are scaled (Liu et al., 2025).
+    """
+
+    @staticmethod
+    def takes(shape: Sequence[int]) -> bool:
+        """A kernel with 16 channels or more on both sides. A dense layer would cost too much."""
+        return len(shape) == 4 and sorted(shape)[2] >= 16
+
+    @staticmethod
+    def orthogonal(matrix: Any, einsum: Any) -> Any:
+        """With all singular values near one size, by Newton-Schulz steps in either framework."""
+        if matrix.shape[0] > matrix.shape[1]:
+            return einsum("ij->ji", Muon.orthogonal(einsum("ij->ji", matrix), einsum))
+        matrix = matrix / (einsum("ij,ij->", matrix, matrix) ** 0.5 + 1e-12)
+        for _ in range(5):
+            gram = einsum("ik,jk->ij", matrix, matrix)
+            matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
+        return 0.2 * math.sqrt(matrix.shape[1]) * matrix
+
+
 class RmsProp(Optimizer):
     """With the constants of the model's framework."""
 
@@ -73,4 +96,5 @@ OPTIMIZERS: Mapping[str, type[Optimizer]] = {
     "sgd": Sgd,
     "adamw": AdamW,
     "rmsprop": RmsProp,
+    "muon": Muon,
 }

@@ -126,10 +126,16 @@ class TorchTrainer(Trainer):
             return
         if rule.clip_norm:
             scale = rule.clip_norm / max(_length(slopes), rule.clip_norm)
-            slopes = torch._foreach_mul(slopes, scale)
+            slopes = list(torch._foreach_mul(slopes, scale))
         if rule.shrinkage:
             torch._foreach_mul_(weights, 1 - rate * rule.shrinkage)
-        if isinstance(rule, optimizers.Adam):
+        if isinstance(rule, optimizers.Muon):
+            for at in reversed([at for at, w in enumerate(weights) if rule.takes(w.shape)]):
+                weight, slope = weights.pop(at), slopes.pop(at)
+                momentum = slots[positions.pop(at)][0].mul_(rule.beta1).add_(slope)
+                ahead = (slope + rule.beta1 * momentum).flatten(1)
+                weight.sub_(rule.orthogonal(ahead, torch.einsum).reshape_as(weight), alpha=rate)
+        if isinstance(rule, optimizers.Adam) and weights:
             first, second = ([slots[p][moment] for p in positions] for moment in (0, 1))
             device = weights[0].device
             counts = list(torch.full([len(positions)], number - 1.0, device=device))

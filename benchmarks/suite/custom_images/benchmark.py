@@ -59,14 +59,16 @@ class CustomImages(ImageBenchmark):
     )
 
     def with_dataset_defaults(self, dataset: str, overrides: Settings) -> Self:
-        """Under privacy, the line-up has the private mixture; in a release, nothing else."""
+        """Under privacy, the line-up has the private mixtures; in a release, the sharper."""
         if self.origin:
             return self
         if turns_on(overrides, "privacy.release", RELEASE["privacy.release"]):
-            return self.replace(default_generators=["dp_mixture"])
+            return self.replace(default_generators=["dp_patches"])
         if not asks_for_privacy(overrides):
             return self
-        return self.replace(default_generators=["fedavg_vae", "dp_mixture", "alone", "real_data"])
+        return self.replace(
+            default_generators=["fedavg_vae", "dp_patches", "dp_mixture", "alone", "real_data"]
+        )
 
     def private_defaults(self, settings: Settings, overrides: Settings) -> Settings:
         """Known patients are the unit, unless the user has chosen one."""

@@ -67,7 +67,8 @@ class FederatedImages(ImageBenchmark):
         if not asks_for_privacy(overrides):
             return self
         trained = "fedavg_gan" if given.get("unit") == "client" else "fedavg_diffusion"
-        return self.replace(default_generators=("dp_mixture", "dp_merf", trained, "real_data"))
+        rows = "dp_patches", "dp_mixture", "dp_merf", trained, "real_data"
+        return self.replace(default_generators=rows)
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         validation = settings["evaluation.split"] == "validation"

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedgenbench.federated.algorithms.images import private_moments
+from fedgenbench.federated.algorithms.images.private_moments import Measurement
 from fedgenbench.federated.api.client import SCRATCH, Client, Tree
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.protocol import Protocol
-from fedgenbench.models.chunking import chunks
+from fedgenbench.models.chunking import at_once, chunks
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.image_mixture import Basis, ImageMixture
-from fedgenbench.models.saturation import MARGIN
+from fedgenbench.models.saturation import MARGIN, widened
 from fedgenbench.models.setting import Setting
 
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -78,11 +78,29 @@ class DpMixture(Protocol):
 
     def __post_init__(self) -> None:
         self._frequencies = Frequencies(self.spec.shape)
+        self._share = 1.0  # Of the budget.
+
+    def _images(self, examples: Any) -> Pieces:
+        """Widened images and their labels, in at least one piece."""
+        for part in chunks(max(1, len(examples)), at_once(self.spec.shape)):
+            yield widened(examples[part].images, self.margin), examples.labels[part]
+
+    def _measure(
+        self,
+        federation: Federation,
+        what: str,
+        scale: float = _USUAL_DISTANCE,
+        groups: int = 1,
+        steps: int = 1,
+    ) -> Measurement:
+        return Measurement(federation, what, self._share * _SHARES[what] / steps, scale, groups)
 
     def round(self, state: Tree, federation: Federation) -> Tree:
-        counts = _measure(federation, "the classes' sizes", groups=self.spec.classes).means(_labels)
+        counts = self._measure(federation, "the classes' sizes", groups=self.spec.classes).means(
+            _labels
+        )
         sizes = counts.weights.clip(1e-9)
-        signal = sizes * math.sqrt(federation.ledger.budget.rho)
+        signal = sizes * math.sqrt(self._share * federation.ledger.budget.rho)
         affordable = np.clip(5 * (signal.sum() / max(len(sizes), 10)) ** (1 / 3), 4, _MOST_AXES)
         axes = self._principal_axes(federation, self.code_size or round(affordable))
         parts = self.components or np.rint((signal / 150) ** 0.6).clip(1, _MOST_COMPONENTS)
@@ -94,7 +112,7 @@ class DpMixture(Protocol):
         """Leaves each client with the codes of its images."""
 
         def transform(client: Client, length: int) -> None:
-            pieces = self._frequencies.in_pieces(client.examples, self.margin)
+            pieces = (self._frequencies.of(images) for images, _ in self._images(client.examples))
             client.state[SCRATCH] = {"points": np.vstack([p[:, :length].copy() for p in pieces])}
 
         def encode(client: Client, received: Tree) -> None:
@@ -104,10 +122,10 @@ class DpMixture(Protocol):
         length = _FREQUENCIES_FOR_AN_AXIS * size
         federation.run(transform, np.int32(length))
         grey = self._frequencies.of(np.full((1, *self.spec.shape), 0.5, np.float32))[0, :length]
-        mean = grey + _measure(federation, "the mean image").means(_centred, grey).means[0]
-        far = _measure(federation, "the distance from it").means(_distances, mean).means[0, 0]
+        mean = grey + self._measure(federation, "the mean image").means(_centred, grey).means[0]
+        far = self._measure(federation, "the distance from it").means(_distances, mean).means[0, 0]
         scale = _SCALE * np.clip(far, _USUAL_DISTANCE / 20, 4 * _USUAL_DISTANCE)
-        found = _measure(federation, "the principal axes", scale).gaussians(_centred, mean)
+        found = self._measure(federation, "the principal axes", scale).gaussians(_centred, mean)
         variances = found.variances[0, :size].clip(1e-3 * scale**2)
         axes, stretch = found.axes[0, :, :size], variances**_FLATTENING
         axes = axes * np.sign(axes.sum(axis=0) + 1e-12)  # Or rounding could flip one.
@@ -120,7 +138,7 @@ class DpMixture(Protocol):
         scale, what = _SCALE * math.sqrt(variances.sum()), "the components' centres"
 
         def moved(centres: np.ndarray, owners: np.ndarray) -> np.ndarray:
-            step = _measure(federation, what, scale, len(owners), _K_MEANS_STEPS)
+            step = self._measure(federation, what, scale, len(owners), _K_MEANS_STEPS)
             return centres + step.means(_residuals, (centres, owners)).means
 
         each = np.unique(classes)
@@ -128,7 +146,7 @@ class DpMixture(Protocol):
         centres += federation.rng.normal(0, 0.1 * np.sqrt(variances), centres.shape)
         for _ in range(_K_MEANS_STEPS - 1):
             centres = moved(centres, classes)
-        last = _measure(federation, "the components' covariances", scale, len(classes))
+        last = self._measure(federation, "the components' covariances", scale, len(classes))
         found = last.gaussians(_residuals, (centres, classes))
         wide = self.spread**2 * found.variances.clip(1e-6 * scale**2)
         covariances = (found.axes * wide[:, None]) @ found.axes.transpose(0, 2, 1)
@@ -150,16 +168,6 @@ class DpMixture(Protocol):
         deviations = self.texture * published["rest"] / np.sqrt(1 + np.arange(length) / size)
         detail = self._frequencies.images(rng.normal(0, deviations, (len(labels), length)))
         return (smooth + 2 * np.sqrt(smooth * (1 - smooth)) * detail).clip(0, 1)
-
-
-def _measure(
-    federation: Federation,
-    what: str,
-    scale: float = _USUAL_DISTANCE,
-    groups: int = 1,
-    steps: int = 1,
-) -> private_moments.Measurement:
-    return private_moments.Measurement(federation, what, _SHARES[what] / steps, scale, groups)
 
 
 def _labels(client: Client, message: Tree) -> Pieces:
