@@ -197,7 +197,7 @@ def load(name: str, data_dir: Path) -> Table:
 
 def _plain(part: FileColumn, most_values: int) -> Column:
     """A category, or else numbers in equal bins, unless they have only so many values."""
-    parsed, name = values.read_numbers(*part), part.cells.name
+    parsed, name = part.parsed(values.read_numbers, ""), part.cells.name  # Coding reuses it.
     known = np.unique(parsed.numbers[np.isfinite(parsed.numbers)])
     if parsed.unparsed or not len(known):
         texts = sorted(text for text in part.cells.texts if not is_missing(text))
