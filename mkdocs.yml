@@ -31,7 +31,7 @@ nav:
       - trained-models.md
       - failures.md
   - Benchmarks:
-      - fedssyn_dsprites: fedssyn.md
+      - Fedssyn: fedssyn.md
       - clustered_fashion_mnist: clustered.md
       - confedmade: confedmade.md
       - flaim: flaim.md
@@ -50,6 +50,7 @@ nav:
       - reference/commands.md
       - reference/python.md
       - reference/fedssyn_dsprites.md
+      - reference/fedssyn_images.md
       - reference/clustered_fashion_mnist.md
       - reference/confedmade.md
       - reference/flaim.md

@@ -86,7 +86,7 @@ def _job(options: flags.FlagValues, stored: Result) -> Job:
         return planning.plan(benchmark, *request, dataset, data_dir, names)[0]
 
     # Only what is not the default, since some settings may not even be named on some data.
-    named = {*benchmark.settings, *stored.settings}
+    named = {*benchmark.settings, *stored.settings, *upgrade.of_an_older_model(stored)}
     wanted = {name: value for name, value in upgrade.settings_of(stored).items() if name in named}
     changed = planning.departures(benchmark, generator, stored.preset, stored.dataset, wanted)
     command = stored.provenance["command"]

@@ -14,6 +14,7 @@ COMMANDS = {
     "sweep": "Run a grid of settings from a file, and draw its figure.",
     "check": "Tell in seconds what is wrong with your generator.",
     "leaderboard": "Rank the runs in any folders, as a table or a report.",
+    "fedssyn": "Make the Fedssyn data set of synthetic dSprites.",
     "rerun": "Make a stored or published run again, and compare.",
 }
 

@@ -84,8 +84,10 @@ class Classifier(Model):
         return tf.stack([tf.argmax(logits, 1) for logits in self._logits(batch)], axis=1)
 
     def loss(self, batch: Batch) -> tf.Tensor:
+        """Without a seed there is no dropout, so that gradients can be compared."""
         total, labels = 0.0, batch.labels
-        heads = zip(self._heads, self._logits(batch, self._dropout), strict=True)
+        dropout = 0.0 if batch.seed is None else self._dropout
+        heads = zip(self._heads, self._logits(batch, dropout), strict=True)
         for classes, logits in reversed(list(heads)):
             total += tf.nn.sparse_softmax_cross_entropy_with_logits(labels % classes, logits)
             labels //= classes

@@ -148,6 +148,13 @@ def was_a_flow(result: Result) -> bool:
     return _row_of(result).endswith("_diffusion") and "model.blocks" in result.settings
 
 
+def of_an_older_model(result: Result) -> Settings:
+    """What its built-in row acted by, where that is older than these settings of its own."""
+    if _row_of(result) in ("fedgan", "fedavg_gan"):
+        return {"model.detail": 0, "model.smoothness": 0.0}
+    return {"training.beta1": 0.9} if was_a_flow(result) else {}
+
+
 def _without_constraints(model: Any) -> Any:
     """Keras's constraints were ignored, so they would now change the stored weights."""
 
@@ -192,9 +199,7 @@ def other_data(result: Result, dataset: str) -> InputError:
 
 def settings_of(result: Result) -> dict[str, Any]:
     """All that a stored run acted by."""
-    values = {**IMPLIED, **results.settings_of(result)}
-    if _row_of(result) in ("fedgan", "fedavg_gan"):
-        values = {"model.detail": 0, "model.smoothness": 0.0} | values
+    values = {**IMPLIED, **of_an_older_model(result), **results.settings_of(result)}
     if _read_images_otherwise(result):
         values |= {"images.pages": "first", "images.ignore": "", "images.labels": ""}
         values |= {"images.site_bits": "guess", "images.given_splits": False}

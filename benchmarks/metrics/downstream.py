@@ -1,6 +1,7 @@
 """Trains a federated classifier on real and shared images, to see how much the samples help."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from fedgenbench.benchmarks.core import results
@@ -22,29 +23,33 @@ METRICS = (
 )
 
 
-def strategy(run: Run, client_size: int) -> Any:
-    """The chosen algorithm, for clients that hold `client_size` images, real and synthetic."""
-    training, pooled = scope(run.settings, STAGE), run.job.generator.pooled
-    if pooled == "clients" and training["local_steps"]:  # An epoch grows with the data anyway.
+def pooled(run: Run) -> str:
+    """Whose data one classifier gets, if any. A row with a generator pools only for that."""
+    return "" if run.job.generator.generates else run.job.generator.pooled
+
+
+def strategy(run: Run, real: Sequence[int], total: int) -> Any:
+    """The chosen algorithm, for clients with so many `real` images, and a `total` with samples."""
+    training, whose = scope(run.settings, STAGE), pooled(run)
+    if whose == "clients" and training["local_steps"]:  # An epoch grows with the data anyway.
         # More steps, each as much shorter: the rate is unstable where no mean follows a round.
-        training["local_steps"] *= len(run.data.real)
-        training["learning_rate"] /= len(run.data.real)
-    elif not pooled and training["local_epochs"]:  # More data must not mean more work.
-        epochs = training["local_epochs"] * run.settings["clients.size"] // client_size
-        training["local_epochs"] = max(1, epochs)
+        training["local_steps"] *= len(real)
+        training["learning_rate"] /= len(real)
+    elif not whose and training["local_epochs"]:  # More data must not mean more work.
+        training["local_epochs"] = max(1, training["local_epochs"] * sum(real) // total)
     settings = scoped("training", **training) | {
         "model.architecture": training["classifier"],
         "penalty.strength": training["proximal_strength"],
         "penalty.alpha": training["alpha"],
         "penalty.layers": training["corrected_layers"],
     }
-    algorithm = hyperparameters.STRATEGIES["local" if pooled else training["algorithm"]]
+    algorithm = hyperparameters.STRATEGIES["local" if whose else training["algorithm"]]
     return Recipe(run.data.spec, settings, Classifier).build(hyperparameters.imported(algorithm))
 
 
-def train(run: Run, clients: list[Examples], held_out: Examples) -> None:
+def train(run: Run, clients: list[Examples], real: Sequence[int], held_out: Examples) -> None:
     """Records the accuracy on `held_out`, and the cost of reaching the target."""
-    method = strategy(run, len(clients[0]))
+    method = strategy(run, real, sum(map(len, clients)))
     population = run.population(STAGE, clients)
 
     def observe(number: int, state: Tree) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Measures how unlike the clients' gradients are, which is what shuffling is meant to lower."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -56,16 +56,18 @@ def client_gradients(
     return ClientGradients(of_real / len(real), of_synthetic / max(len(synthetic), 1), mixed, noise)
 
 
-def scores(clients: Sequence[ClientGradients]) -> dict[str, float]:
+def scores(clients: Sequence[ClientGradients], sizes: Any = (None, None)) -> dict[str, float]:
+    """The bias is between all real and all synthetic images, of which clients have `sizes`."""
     real, synthetic, mixed, noise = map(np.array, zip(*clients, strict=True))
+    bias = np.average(synthetic, 0, sizes[1]) - np.average(real, 0, sizes[0])
     return {
         "gradient_dissimilarity": np.square(mixed - mixed.mean(axis=0)).sum(axis=1).mean(),
         "gradient_noise": noise.mean(),
-        "gradient_bias": np.square(synthetic.mean(axis=0) - real.mean(axis=0)).sum(),
+        "gradient_bias": np.square(bias).sum(),
     }
 
 
-def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
+def measure(run: Run, real: Sequence[Examples], synthetic: Sequence[Examples]) -> None:
     """Records the scores at one untrained classifier, which all rows with this seed share."""
     factory = classifiers.factory_of(run.data.spec, run.settings["downstream.classifier"])
     weights = factory.initial_weights(run.rng("gradients"))
@@ -89,8 +91,9 @@ def measure(run: Run, real: list[Examples], synthetic: list[Examples]) -> None:
 
     population = run.population("gradients", list(zip(real, synthetic, strict=True)))
     with run.one_round(Meter.SCORING, population) as federation:
-        measured = scores(federation.collect(on_client))
-    if not len(synthetic[0]):
+        sizes = [[max(len(part), 1e-9) for part in side] for side in (real, synthetic)]
+        measured = scores(federation.collect(on_client), sizes)
+    if not any(map(len, synthetic)):
         del measured["gradient_bias"]
         run.omit(["gradient_bias"], "this row has no synthetic images")
     run.record(**measured)

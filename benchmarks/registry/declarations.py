@@ -18,6 +18,7 @@ from fedgenbench.benchmarks.training import hyperparameters
 
 BENCHMARKS = {
     "fedssyn_dsprites": "benchmarks.suite.fedssyn_dsprites.benchmark:Fedssyn",
+    "fedssyn_images": "benchmarks.suite.fedssyn_images.benchmark:FedssynImages",
     "clustered_fashion_mnist": (
         "benchmarks.suite.clustered_fashion_mnist.benchmark:ClusteredFashionMnist"
     ),

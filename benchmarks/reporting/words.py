@@ -13,7 +13,8 @@ BENCHMARKS = {
     "custom_images": "Images from your own clients",
     "clustered_fashion_mnist": "Clustered clients",
     "confedmade": "Continual learning",
-    "fedssyn_dsprites": "Synthetic data for a federated classifier",
+    "fedssyn_dsprites": "Synthetic sprites for a federated classifier",
+    "fedssyn_images": "Synthetic photographs for a federated classifier",
     "flaim": "Private tables",
 }
 

@@ -76,10 +76,14 @@ def main(workload: str) -> None:
         started = time.perf_counter()
         together.wait()
 
-    for rank in range(1, cores):
-        arguments = workload, rank, lambda _: together.wait()
-        # Under any other name, pfl takes it for a data loader's process.
-        multiprocessing.Process(None, _train, "MainProcess", arguments, daemon=True).start()
+    # Under any other name, pfl takes a worker for a data loader's process.
+    workers = [
+        multiprocessing.Process(
+            None, _train, "MainProcess", (workload, rank, lambda _: together.wait()), daemon=True
+        )
+        for rank in range(1, cores)
+    ]
+    stock.start_watched(workers)
     _train(workload, 0, lead)
 
 

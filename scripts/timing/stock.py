@@ -6,13 +6,16 @@ is only ever started in a private network namespace, in a process group that is 
 
 import contextlib
 import fcntl
+import multiprocessing
 import os
 import signal
 import socket
 import struct
 import subprocess
 import sys
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
+from multiprocessing import connection
 from typing import Any
 
 
@@ -38,6 +41,22 @@ def process(
             send(child.pid, signal.SIGKILL)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
+
+
+def start_watched(workers: Sequence[multiprocessing.Process]) -> None:
+    """This process ends as soon as one of them does, or it would wait for that one for ever."""
+
+    def watch() -> None:
+        connection.wait([worker.sentinel for worker in workers])
+        print("A worker has died.", file=sys.stderr, flush=True)
+        for worker in workers:
+            worker.kill()  # They hold the pipe on which the timings are awaited.
+        os._exit(1)
+
+    for worker in workers:
+        worker.start()
+    if workers:
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def family(pid: int) -> list[Any]:

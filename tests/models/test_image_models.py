@@ -3,11 +3,12 @@ import pytest
 import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import special, stats
+from scipy import ndimage, special, stats
 
 from fedgenbench.data.examples import DataSpec
-from fedgenbench.models import saturation
+from fedgenbench.models import gan_networks, saturation
 from fedgenbench.models.base import Batch
+from fedgenbench.models.diffusion import Diffusion
 from fedgenbench.models.flow import Flow
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.patch_gan import PatchGan
@@ -89,7 +90,7 @@ def test_the_vaes_prior_is_its_labels_mixture():
 
 def test_the_gans_losses_for_a_linear_critic():
     spec, batch = DataSpec((4, 4, 1), 2, False), batch_of((4, 4, 1))
-    model = PatchGan(spec, latent_size=2, width=2, hidden_size=4, gamma=3)
+    model = PatchGan(spec, latent_size=2, width=2, hidden_size=4, gamma=3, detail=2, smoothness=2)
     kernel = np.random.default_rng(1).normal(size=(16, 3)).astype("f")
     model.critic = lambda images: tf.reshape(images, [-1, 16]) @ kernel
     slopes = (kernel[:, :1] + kernel[:, 1:]).T[batch.labels.numpy()]
@@ -100,4 +101,24 @@ def test_the_gans_losses_for_a_linear_critic():
     critic = np.logaddexp(0, fake) + np.logaddexp(0, -real) + 1.5 * np.sum(slopes**2, 1)
     losses = model.loss(batch)
     assert float(losses["critic"]) == pytest.approx(critic.mean(), rel=1e-4)
-    assert float(losses["generator"]) == pytest.approx(np.logaddexp(0, -fake).mean(), rel=1e-4)
+    made = model.sample(batch.labels, SEED).numpy()
+    variation = sum(np.abs(np.diff(made, axis=axis)).sum((1, 2, 3)) for axis in (1, 2))
+    generator = np.logaddexp(0, -fake) + 2 / 4 * variation
+    assert float(losses["generator"]) == pytest.approx(generator.mean(), rel=1e-4)
+
+
+def test_the_gans_last_blur_is_scipys_and_leaves_no_chequer():
+    images = batch_of((5, 8, 3)).images.numpy()
+    blurred = gan_networks._blurred(tf.constant(images))
+    for axis in 1, 2:
+        images = ndimage.convolve1d(images, [0.25, 0.5, 0.25], axis, mode="nearest")
+    assert np.allclose(blurred, images, atol=1e-6)
+    chequer = np.float32(np.indices((1, 6, 6, 1)).sum(axis=0) % 2)
+    assert np.allclose(gan_networks._blurred(tf.constant(chequer))[:, 1:-1, 1:-1], 0.5)
+
+
+def test_untrained_the_u_net_draws_from_its_prior(monkeypatch):
+    model = Diffusion(DataSpec((4, 4, 1), 1, False), margin=0, width=2, steps=30, guidance=1)
+    monkeypatch.setattr(tf, "clip_by_value", lambda images, *_: images)
+    pixels = 2 * model.sample(tf.zeros(1000, tf.int32), SEED).numpy() - 1
+    assert (pixels.mean(), pixels.std()) == pytest.approx((0, 0.6), abs=0.03)

@@ -52,7 +52,7 @@ class FederatedImages(ImageBenchmark):
         "real_data",
     )
     scorers = (metrics.score_unseen_clients, *ImageBenchmark.scorers)
-    columns = (
+    columns: Sequence[MetricColumn] = (
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
         MetricColumn("recall", "recall", ".2f"),
         MetricColumn("train_on_synthetic_accuracy", "accuracy"),
@@ -90,8 +90,8 @@ class FederatedImages(ImageBenchmark):
 
     def prepare(self, job: Job) -> None:
         super().prepare(job)
-        if not (job.stored_in or job.external):
-            features.prepare(features.for_images(job))  # For the curve.
+        if self.curve == plots.CURVE and not (job.stored_in or job.external):
+            features.prepare(features.for_images(job))
 
     def members(self, job: Job) -> Sequence[Examples]:
         """Writers that are held out come last, and take no part."""
@@ -107,7 +107,7 @@ class FederatedImages(ImageBenchmark):
         run.personalised = bool(trained.personalised) and not trained.protocol.trains_alone
         return trained
 
-    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer:
+    def observer(self, run: Run, protocol: Protocol, population: Population) -> Observer | None:
         """Scores a few rounds, from the first that follows an upload."""
         points = {math.ceil(share * protocol.rounds) for share in _CURVE_POINTS}
         distance = metrics.FrechetDistance(run, features.for_images(run.job))

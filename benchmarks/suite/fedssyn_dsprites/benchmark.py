@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,18 +10,16 @@ import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.privacy import NOISE
-from fedgenbench.benchmarks.core.results import Result
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.core.specs import MetricColumn
-from fedgenbench.benchmarks.metrics import budget, downstream, gradients, memorisation
+from fedgenbench.benchmarks.metrics import budget, memorisation
 from fedgenbench.benchmarks.metrics.memorisation import MEMORISATION_COLUMN
 from fedgenbench.benchmarks.metrics.parts import Parts, metrics_of
-from fedgenbench.benchmarks.suite import alone
-from fedgenbench.benchmarks.suite.base import Benchmark
+from fedgenbench.benchmarks.suite.fedssyn import benchmark as fedssyn
 from fedgenbench.benchmarks.suite.fedssyn_dsprites import data, metrics, plots
 from fedgenbench.benchmarks.suite.fedssyn_dsprites.settings import SETTINGS
 from fedgenbench.benchmarks.suite.usual import CHECKS, Arrays
-from fedgenbench.benchmarks.training import hyperparameters, sampling
+from fedgenbench.benchmarks.training import sampling
 from fedgenbench.benchmarks.training.hyperparameters import (
     CHECKPOINTS,
     SHARED,
@@ -30,8 +28,8 @@ from fedgenbench.benchmarks.training.hyperparameters import (
 from fedgenbench.benchmarks.training.loop import Run, is_milestone
 from fedgenbench.benchmarks.training.sampling import TrainedGenerator
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.examples import Examples, concatenate
-from fedgenbench.federated.api.client import Client, Tree
+from fedgenbench.data.examples import Examples
+from fedgenbench.federated.api.client import Tree
 from fedgenbench.federated.api.protocol import Protocol
 
 
@@ -42,9 +40,9 @@ class Samples(NamedTuple):
     shared: list[Examples]
 
 
-class Fedssyn(Benchmark):
+class Fedssyn(fedssyn.Shuffling):
     name = "fedssyn_dsprites"
-    version = 2
+    version = 3
     training_version = 1
     summary = "Do shuffled synthetic sprites help 12 one-shape clients to train a classifier?"
     datasets = {
@@ -63,7 +61,6 @@ class Fedssyn(Benchmark):
     )
     side_settings = (
         "downstream.target",
-        "evaluation.classifier_steps",
         "evaluation.dci",
         "evaluation.features",
         "evaluation.importance_draws",
@@ -80,8 +77,8 @@ class Fedssyn(Benchmark):
         "fedavg_beta_vae",
     )
     scorers = (
-        metrics.score_quality,
         metrics.score_usefulness,
+        metrics.score_quality,
         metrics.score_shapes,
         metrics.score_likelihoods,
         metrics.score_disentanglement,
@@ -89,17 +86,16 @@ class Fedssyn(Benchmark):
         *CHECKS,
         budget.score,
     )
-    metrics = (*downstream.METRICS, *gradients.METRICS, *metrics_of(*scorers))
+    metrics = (*metrics_of(*scorers), *fedssyn.METRICS)
     columns = (
-        MetricColumn("accuracy", "accuracy"),
+        MetricColumn("train_on_synthetic_accuracy", "samples alone"),
         MetricColumn("true_shape_share", "true shapes", ".2f"),
+        MetricColumn("accuracy", "federated"),
         MetricColumn("rounds_to_target", "rounds", ".0f"),
         MetricColumn("frechet_distance", "Fréchet", ".2f"),
-        MetricColumn("precision", "precision", ".2f"),
         MetricColumn("recall", "recall", ".2f"),
         MEMORISATION_COLUMN,
     )
-    curve = "accuracy"
     weighted_mean = False
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> data.SpriteClients:
@@ -107,16 +103,15 @@ class Fedssyn(Benchmark):
 
     def check(self, job: Job) -> None:
         super().check(job)
-        hyperparameters.check_local_work(job.settings, "downstream")
         data.check(job.settings)
 
     def clients(self, run: Run) -> Sequence[Examples]:
         return run.data.for_generators(run.settings)
 
     def train(self, run: Run) -> TrainedGenerator:
-        protocol, population = self.set_up(run)
         if not run.job.generator.generates:
-            return TrainedGenerator(protocol, population, None)
+            return super().train(run)
+        protocol, population = self.set_up(run)
         population.ledger = self.open_ledger(run, len(population))
         last = _round_at(protocol, run.settings["synthetic.checkpoint"])
 
@@ -131,8 +126,7 @@ class Fedssyn(Benchmark):
         return run.train_generator(protocol, population, observe, until=last, snapshots=snapshots)
 
     def restore(self, run: Run, checkpoint: float | None) -> TrainedGenerator:
-        if not run.job.generator.generates:
-            raise InputError(f"The row {run.job.generator.name} has no generator to draw from.")
+        fedssyn.check_generates(run)
         kept = [share for share in CHECKPOINTS if share <= run.settings["synthetic.checkpoint"]]
         if checkpoint is not None and checkpoint not in kept:
             raise InputError(f"This run has the checkpoints {kept}, not {checkpoint}.")
@@ -178,9 +172,6 @@ class Fedssyn(Benchmark):
         drawn = trained.sample(counts, form=run.settings["synthetic.form"], labels=labels)
         return Samples(drawn, drawn)
 
-    def uploaded(self, samples: Samples) -> None:
-        """The experiment has its own step for that."""
-
     def export(self, run: Run, samples: Samples) -> Arrays:
         return sampling.as_arrays(samples.shared)
 
@@ -198,62 +189,25 @@ class Fedssyn(Benchmark):
     def usual_features(self, job: Job) -> str:
         return "dsprites"
 
-    def why_unscored(self, run: Run) -> str:
-        return "" if run.job.generator.generates else "this row has no generator"
-
-    def stages_unmoved_by(self, changed: Set[str]) -> Sequence[str]:
-        return [downstream.STAGE] if changed <= set(self.side_settings) else []
-
     def evaluate(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
-        """The paper's experiment: clients swap samples, and then train a classifier."""
-        real, received = [client.examples for client in run.data.real], samples.shared
-        if run.job.generator.generates and run.settings["synthetic.shuffle"]:
-            received = _shuffle(run, samples.shared)
-
+        real = [client.examples for client in run.data.real]
+        dealt = fedssyn.deal(run, samples.shared)
         run.activity = "export"
         run.runtime.pool.for_each(
-            len(real), lambda i: run.data.write(run.folder, i, samples.shared[i], received[i])
+            len(real), lambda i: run.data.write(run.folder, i, samples.shared[i], dealt[i])
         )
-        if run.job.generator.pooled:
-            real, received = [concatenate(alone.handed(run, real))], received[:1]
-        gradients.measure(run, real, received)
         held_out = data.pooled(run.data.held_out, run.settings["evaluation.accuracy_images"])
-        downstream.train(run, list(map(concatenate, zip(real, received, strict=True))), held_out)
+        fedssyn.train_classifier(run, real, dealt, held_out)
 
     def plot(self, run: Run, trained: TrainedGenerator, samples: Samples) -> None:
         plots.draw(run, trained, samples.shared)
 
-    def compare(self, results: Sequence[Result], path: Path) -> None:
-        plots.compare(results, path)
-
     def estimate_seconds(self, run: Run) -> float:
-        extra = run.settings["synthetic.count"] * run.job.generator.generates
-        sizes = [len(client.examples) + extra for client in run.data.real]
-        sizes = [sum(sizes)] if run.job.generator.pooled else sizes
-        classifier = downstream.strategy(run, sizes[0])
-        generator_seconds = run.settings["synthetic.checkpoint"] * super().estimate_seconds(run)
-        return generator_seconds + classifier.estimate_seconds(sizes, run.runtime.pool.workers)
+        real = [client.examples for client in run.data.real]
+        shared = [run.settings["synthetic.count"]] * len(real)
+        generator = run.settings["synthetic.checkpoint"] * super().estimate_seconds(run)
+        return generator + fedssyn.classifier_seconds(run, real, shared)
 
 
 def _round_at(protocol: Protocol, share: float) -> int:
     return math.ceil(round(share * protocol.rounds, 9))
-
-
-def _shuffle(run: Run, shared: list[Examples]) -> list[Examples]:
-    """Sends each client an equal part of everyone's samples. A binary image takes 513 bytes."""
-
-    def upload(client: Client, message: None) -> Tree:
-        return client.examples.packed, client.examples.labels.astype(np.uint8)
-
-    def receive(client: Client, part: Tree) -> None:
-        client.state["dealt"] = part
-
-    population = run.population("sharing", shared)
-    with run.one_round("sharing", population) as federation:
-        packed, labels = map(np.concatenate, zip(*federation.collect(upload), strict=True))
-        parts = np.split(federation.rng.permutation(len(labels)), len(federation))
-        federation.run(receive, messages=[(packed[part], labels[part]) for part in parts])
-    received = population.map_clients("dealt", lambda client: client.state["dealt"])
-    return [
-        Examples(shared[0].spec, packed, labels.astype(np.int32)) for packed, labels in received
-    ]

@@ -57,6 +57,13 @@ def read(folder: Path, client: int, part: str) -> dict[str, np.ndarray]:
         return {key.removeprefix(f"{part}_"): arrays[key] for key in keys}
 
 
+def copy_real(source: Path, target: Path, client: int) -> None:
+    """Leaves the synthetic parts out."""
+    parts = {part: read(source, client, part) for part in ("real", "held_out")}
+    arrays = {f"{part}_{key}": a for part, held in parts.items() for key, a in held.items()}
+    npz.export(_path(target, client), arrays)
+
+
 def _path(folder: Path, client: int) -> Path:
     return folder / "clients" / f"client_{client:02}.npz"
 

@@ -1,13 +1,9 @@
 """The settings of `fedssyn_dsprites`."""
 
-from fedgenbench.benchmarks.core.settings import Setting, scope, scoped, with_values
+from fedgenbench.benchmarks.core.settings import Setting, scoped
 from fedgenbench.benchmarks.metrics.features import FEATURES
-from fedgenbench.benchmarks.training.hyperparameters import (
-    CHECKPOINTS,
-    SCHEDULE,
-    SHARED,
-    SPLIT,
-)
+from fedgenbench.benchmarks.suite.fedssyn.settings import EXPERIMENT
+from fedgenbench.benchmarks.training.hyperparameters import CHECKPOINTS, SPLIT
 
 SETTINGS = {
     **scoped(
@@ -18,32 +14,14 @@ SETTINGS = {
     **scoped(
         "synthetic",
         count=Setting(500, "Images that each client makes.", minimum=1, smoke=16, paper=13_824),
-        shuffle=Setting(True, "Pool, shuffle and deal them; if false, each client keeps its own."),
         form=Setting(
             "binary", "Thresholded, as decoded, or drawn.", choices=("binary", "grey", "bernoulli")
         ),
         checkpoint=Setting(1.0, "Stop generators at this share of training.", choices=CHECKPOINTS),
     ),
-    **with_values(
-        scoped("downstream", **scope(SCHEDULE, "training")),
-        {"rounds": 30, "local_steps": 20, "batch_size": 16, "learning_rate": 0.1},
-        paper={
-            "rounds": 100,
-            "local_steps": 0,
-            "local_epochs": 10,
-            "batch_size": 128,
-            "learning_rate": 0.05,
-        },
-        smoke={"rounds": 3, "local_steps": 2},
-    ),
-    "downstream.participation": SHARED["training.participation"],
+    **EXPERIMENT,
     **scoped(
         "downstream",
-        algorithm=Setting(
-            "fedavg",
-            "Trains the shape classifier.",
-            choices=("fedavg", "fedprox", "scaffold", "feddyn", "fedpvr"),
-        ),
         classifier=Setting(
             "centered",
             "Convolutions and a maximum, on the window around the centroid or on the whole image "
@@ -51,10 +29,6 @@ SETTINGS = {
             choices=("centered", "pooled", "dense"),
             paper="pooled",
         ),
-        proximal_strength=Setting(0.01, "FedProx's λ.", minimum=0),
-        alpha=Setting(0.01, "FedDyn's α.", above=0),
-        corrected_layers=Setting(1, "How many of the last layers FedPVR corrects.", minimum=0),
-        target=Setting(0.8, "The accuracy behind rounds_to_target.", above=0, maximum=1),
     ),
     **scoped(
         "evaluation",

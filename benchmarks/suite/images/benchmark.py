@@ -7,6 +7,7 @@ import numpy as np
 
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
+from fedgenbench.benchmarks.core.specs import Metric
 from fedgenbench.benchmarks.metrics import budget, quality
 from fedgenbench.benchmarks.metrics.parts import Scorer, metrics_of
 from fedgenbench.benchmarks.privacy import guarantee
@@ -34,7 +35,7 @@ _PUBLIC_FORM = (
 class ImageBenchmark(Benchmark):
     """Its data is an `ImageClients`."""
 
-    scoring_settings = ("evaluation.", "synthetic.")
+    scoring_settings: Sequence[str] = ("evaluation.", "synthetic.")
     side_settings: Sequence[str] = (
         "evaluation.classifier",
         "evaluation.classifier_steps",
@@ -50,8 +51,9 @@ class ImageBenchmark(Benchmark):
         *CHECKS,
         budget.score,
     )
-    metrics = metrics_of(*scorers)
+    metrics: Sequence[Metric] = metrics_of(*scorers)
     row_settings = ROW_SETTINGS
+    not_covered: Sequence[str] = (_PUBLIC_FORM,)  # By a private row's ε.
 
     def traits(self, settings: Settings, data: ImageClients) -> Sequence[str]:
         secret = settings.get("privacy.noise") == "secret"  # Then their number must choose nothing.
@@ -81,7 +83,7 @@ class ImageBenchmark(Benchmark):
         return bool(job.privacy)
 
     def open_ledger(self, run: Run, clients: int) -> Ledger | None:
-        return guarantee.open_ledger(run, clients, not_covered=[_PUBLIC_FORM])
+        return guarantee.open_ledger(run, clients, not_covered=self.not_covered)
 
     def sample_counts(self, job: Job, count: int | None = None) -> list[int]:
         counts = super().sample_counts(job, count)

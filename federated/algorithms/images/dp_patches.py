@@ -101,7 +101,8 @@ class DpPatches(DpMixture):
 class _Fit:
     """Fits a `PatchMixture` by hard EM, to images around [−1, 1], from shares of a `measurement`.
 
-    A message has the grid's offset, the logarithms of the components' chances, and `Gaussians`.
+    A message has the grid's offset, the images' contrast, the logarithms of the components'
+    chances, and `Gaussians`.
     """
 
     measurement: Measurement
@@ -116,7 +117,7 @@ class _Fit:
             step = self._part("covariances", share, count)
             found = step.gaussians(self._whitened, self._message(chances, gaussians))
             # The sums are of whitened patches, so that the noise is small in every direction.
-            back = np.linalg.inv(self._whitening(gaussians)).swapaxes(1, 2)
+            back = np.linalg.inv(_whitening(gaussians, self.contrast)).swapaxes(1, 2)
             means, axes = (
                 gaussians.means + np.einsum("kij,kj->ki", back, found.means),
                 back @ found.axes,
@@ -137,36 +138,38 @@ class _Fit:
         return dataclasses.replace(whole, what=named, share=whole.share * share, groups=groups)
 
     def _message(self, chances: np.ndarray, gaussians: Gaussians) -> Tree:
-        return self.measurement.federation.rng.integers(2**16, size=2), np.log(chances), *gaussians
-
-    def _whitening(self, gaussians: Gaussians) -> np.ndarray:
-        return gaussians.whitening(_WHITENING_NOISE * self.contrast).astype(np.float64)
+        offset = self.measurement.federation.rng.integers(2**16, size=2)
+        return offset, np.float64(self.contrast), np.log(chances), *gaussians
 
     def _assigned(self, client: Client, message: Tree) -> Iterator[tuple[np.ndarray, ...]]:
         """Patches, their components, the images' labels, and the patches' zones."""
-        offset, log_priors, *parts = message
+        offset, contrast, log_priors, *parts = message
         grid, gaussians = Patches(self.spec.shape, offset), Gaussians(*parts)
         for images, labels in self.images_of(client):
             # In float32, rounding could let one image change the component of another's patch.
             patches = grid.of(images.astype(np.float64))
-            chosen = gaussians.likeliest(patches, _CHOOSING_NOISE * self.contrast, log_priors)
+            chosen = gaussians.likeliest(patches, _CHOOSING_NOISE * contrast, log_priors)
             yield patches, chosen, labels, grid.zones
 
     def _whitened(self, client: Client, message: Tree) -> Pieces:
-        whitening = self._whitening(gaussians := Gaussians(*message[2:]))
+        whitening = _whitening(gaussians := Gaussians(*message[3:]), message[1])
         for patches, chosen, *_ in self._assigned(client, message):
             yield gaussians.centred(patches, chosen, whitening), chosen
 
     def _counted(self, client: Client, message: Tree) -> Pieces:
         """For each image, how many of its patches in each zone have each component."""
-        count = len(message[1])
+        count = len(message[2])
         for _, chosen, labels, zones in self._assigned(client, message):
             cells = np.zeros((len(labels), ZONES * count))
             np.add.at(cells, (np.arange(len(labels))[:, None], zones * count + chosen), 1)
             yield cells, labels
 
 
+def _whitening(gaussians: Gaussians, contrast: float) -> np.ndarray:
+    return gaussians.whitening(_WHITENING_NOISE * float(contrast)).astype(np.float64)
+
+
 def _resized(images: np.ndarray, shape: Sequence[int], method: str) -> np.ndarray:
     if images.shape[1:] == tuple(shape):
         return images
-    return tf.image.resize(images, shape[:2], method).numpy()
+    return tf.image.resize(images, shape[:2], method).numpy().round(4)  # So that white stays 1.

@@ -150,7 +150,7 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
     [
         *([name] for name in ("pooled_aim", "mst", "independent", "dp_mixture")),
         ["mixture_aim", "--set=iterations=1", "--set=components=2", "--set=keep=x0,x1"],
-        ["fedavg_diffusion", "--set=epsilon=1", "--set=hidden_size=4"],
+        ["fedavg_flow", "--set=epsilon=1", "--set=hidden_size=4"],
         ["dp_merf", "--set=width=2"],
         *(
             pytest.param(flags.split(), marks=pytest.mark.exhaustive)
@@ -158,6 +158,7 @@ def test_check_names_the_true_cause(capsys, name, flags, failure):
                 *("aim", "distaim", "augflaim_private", "local_aim", "naive_flaim"),
                 *("random_marginals", "dp_ctgan", "fedtabdiff --set=private=true"),
                 "fedavg_vae --set=epsilon=1 --set=width=2",
+                *("fedavg_diffusion --set=epsilon=1 --set=width=1", "dp_patches"),
             )
         ),
     ],
@@ -168,7 +169,7 @@ def test_a_built_in_method_passes_the_audit_unless_its_noise_is_broken(runtime, 
 
     options = check.define_flags()
     small = ["--set=federation.clients=2", "--set=workload.size=2"]
-    of_images = flags[0].startswith(("fedavg_", "dp_m"))
+    of_images = flags[0].startswith(("fedavg_", "dp_m", "dp_p"))
     options(["", *flags[1:], *(["--benchmark=custom_images"] if of_images else small)])
     job = check._job(options, flags[0])
     assert "prove only" in audit.check(job, runtime)

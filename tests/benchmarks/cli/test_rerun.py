@@ -64,7 +64,8 @@ def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
     assert not published
     if released:  # The private rows need more images than custom_images' digits are.
         unlisted = {(b.name, name) for b in registry.BUILT_IN for name in entries(b)} - listed
-        assert unlisted == {("custom_images", "dp_mixture"), ("custom_images", "dp_merf")}
+        unlisted = {pair for pair in unlisted if pair[0] != "fedssyn_images"}
+        assert unlisted == {("custom_images", f"dp_{n}") for n in ("patches", "mixture", "merf")}
 
 
 @pytest.mark.slow

@@ -28,7 +28,7 @@ CUT_TO_THE_DATA = {
     *("batch_size", "cohort", "first", "size", "held_out_size", "images", "accuracy_images"),
     *("likelihood_images", "corrected_layers", "fedavg_spatial_vae samples"),
     *("federated_gmm components", "clustered_gmm components", "federated_pca code_size"),
-    *("fedavg_diffusion width", "mixture_clients"),
+    *("fedavg_flow width", "mixture_clients"),
 }
 
 

@@ -228,7 +228,9 @@ def test_a_metric_gets_what_it_asks_for(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("benchmark", [n for n in registry.BENCHMARKS if n != "federated_images"])
+@pytest.mark.parametrize(
+    "benchmark", [n for n in registry.BENCHMARKS if (TESTS / "released/0.1.0" / n).exists()]
+)
 def test_a_released_run_is_scored_again_without_training(tmp_path, stages, benchmark):
     stored = TESTS / "released/0.1.0"
     dataset = {"confedmade": stored / "confedmade/tasks.npz", "flaim": stored / "visits.csv"}

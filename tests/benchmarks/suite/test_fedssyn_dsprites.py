@@ -78,7 +78,8 @@ def test_each_folder_holds_what_the_format_promises(line_up):
 @pytest.mark.parametrize(("steps", "epochs", "rate"), [(2, 0, 0.1 / 12), (0, 1, 0.1)])
 def test_the_pooled_classifier_takes_all_clients_steps(runtime, tmp_path, steps, epochs, rate):
     work = {"downstream.local_steps": steps, "downstream.local_epochs": epochs}
-    trainer = downstream.strategy(idle_run(runtime, tmp_path, "centralized", **work), 768).trainer
+    run = idle_run(runtime, tmp_path, "centralized", **work)
+    trainer = downstream.strategy(run, [64] * 12, 768).trainer
     assert (trainer.work.local_steps, trainer.optimizer.learning_rate) == (12 * steps, rate)
 
 
@@ -232,8 +233,8 @@ def test_ten_local_epochs_become_eight_with_a_fifth_synthetic(runtime, tmp_path)
     run = idle_run(
         runtime, tmp_path, **{"downstream.local_steps": 0, "downstream.local_epochs": 10}
     )
-    epochs = [downstream.strategy(run, size).trainer.work.local_epochs for size in (64, 80)]
-    assert epochs == [10, 8]
+    works = [downstream.strategy(run, [28, 100], total).trainer.work for total in (128, 160)]
+    assert [work.local_epochs for work in works] == [10, 8]
 
 
 @pytest.mark.slow

@@ -53,7 +53,7 @@ class NoisyMeans(fgb.Protocol):
 def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_path):
     rare = DIGITS[(DIGITS.labels == 1) | (np.arange(len(DIGITS)) < 60) & (DIGITS.labels < 3)]
     np.savez(tmp_path / "rare.npz", images=rare.pixels, labels=rare.labels)
-    rows = ["dp_mixture", "fedavg_diffusion", NoisyMeans]
+    rows = ["dp_mixture", "fedavg_flow", NoisyMeans]
     counted, *even = results = smoke(
         tmp_path, rows, tmp_path / "rare.npz", epsilon=50, **{"synthetic.count": 300}
     )
@@ -83,7 +83,8 @@ def test_private_samples_follow_neither_the_clients_labels_nor_their_sizes(tmp_p
 
 def test_a_budget_changes_the_line_up_and_has_one_unit():
     units = {job.generator.name: job.privacy and job.privacy.unit for job in plan([], epsilon=3)}
-    assert units == {"fedavg_vae": "image", "dp_mixture": "image", "alone": None, "real_data": None}
+    private = dict.fromkeys(("fedavg_vae", "dp_patches", "dp_mixture"), "image")
+    assert units == private | {"alone": None, "real_data": None}
     with pytest.raises(fgb.InputError, match="one unit of privacy"):
         plan(["dp_mixture", "fedavg_gan"], epsilon=3)
 
@@ -91,7 +92,8 @@ def test_a_budget_changes_the_line_up_and_has_one_unit():
 def test_the_board_has_dpimagebenchs_delta_and_a_private_line_up(real_data):
     folder = real_data("eurosat").parent
     *private, real = plan([], "federated_images", "eurosat", folder, epsilon=1, unit="client")
-    assert [job.generator.name for job in private] == ["dp_mixture", "dp_merf", "fedavg_gan"]
+    names = [job.generator.name for job in private]
+    assert names == ["dp_patches", "dp_mixture", "dp_merf", "fedavg_gan"]
     for job in private:
         size = sum(map(len, real.data.train))
         assert job.settings["privacy.delta"] == pytest.approx(1 / (size * math.log(size)), 0.01)
@@ -180,7 +182,7 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
     moved = sites.rename(tmp_path / "moved")
     for path in sorted(moved.rglob("*.png"))[12:]:
         path.unlink()
-    with pytest.raises(fgb.InputError, match=f"released before: dp_mixture .* in {first.folder}"):
+    with pytest.raises(fgb.InputError, match=f"released before: dp_patches .* in {first.folder}"):
         smoke(tmp_path / "second", "dp_merf", moved, release=True, **DECLARED)
     assert not (tmp_path / "second").exists()
     more = {"release": True, "total_epsilon": 2}
@@ -198,10 +200,10 @@ def test_a_release_spends_once_whatever_happens_and_keeps_a_total(sites, tmp_pat
 
 @pytest.mark.parametrize("settings", [{}, {"rounds": 100, "blocks": 3}, {"hidden_size": 256}])
 def test_the_recorded_command_gives_the_same_settings(sites, settings):
-    (job,) = plan(["fedavg_diffusion"], dataset=sites, epsilon=1, **settings)
+    (job,) = plan(["fedavg_flow"], dataset=sites, epsilon=1, **settings)
     words = [word.split("=")[1:] for word in shlex.split(job.command) if word.startswith("--set")]
     assert len(words) == 2 + len(settings)  # With epsilon and noise.
-    assert plan(["fedavg_diffusion"], dataset=sites, **dict(words))[0].settings == job.settings
+    assert plan(["fedavg_flow"], dataset=sites, **dict(words))[0].settings == job.settings
 
 
 def test_a_private_default_can_be_turned_off():

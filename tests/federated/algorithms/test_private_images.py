@@ -6,10 +6,11 @@ import pytest
 import tensorflow as tf
 
 from fedgenbench.data import labelled_images
-from fedgenbench.data.examples import Examples, concatenate
+from fedgenbench.data.examples import DataSpec, Examples, concatenate
 from fedgenbench.federated.algorithms.images import private_moments
 from fedgenbench.federated.algorithms.images.dp_merf import DpMerf
 from fedgenbench.federated.algorithms.images.dp_mixture import DpMixture
+from fedgenbench.federated.algorithms.images.dp_patches import DpPatches
 from fedgenbench.federated.api.federation import Federation
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.client.batching import ClientWork
@@ -51,6 +52,11 @@ def mixture(**changes):
     return DpMixture(SPEC, **options | changes)
 
 
+def patches(spec=SPEC, **changes):
+    options = {"code_size": 0, "components": 2, "margin": 0.3, "spread": 1.0, "patch_share": 0.2}
+    return DpPatches(spec, **options | {"patch_components": 3, "steps": 6, "guidance": 1} | changes)
+
+
 def matcher():
     return FeatureMatcher(
         SPEC, latent_size=2, width=2, hidden_size=8, random_features=400, bandwidth=0.05
@@ -74,18 +80,17 @@ def spend(protocol, federation):
     return protocol.round(state, federation) if isinstance(protocol, DpMixture) else state
 
 
-@pytest.mark.parametrize("make", [mixture, merf])
+@pytest.mark.parametrize("make", [mixture, patches, merf])
 def test_the_partition_does_not_change_the_sums(runtime, make):
-    pooled, skewed = Recorded(), Recorded()
-    for clients, noise in ([DIGITS], pooled), (BY_LABEL, skewed):
-        spend(make(), federation_of(runtime, clients, noise))
-    assert len(pooled.sums) == (9 if make is mixture else 1)
+    spend(make(), federation_of(runtime, [DIGITS], pooled := Recorded()))
+    spend(make(), federation_of(runtime, BY_LABEL, skewed := Recorded(pooled.answers)))
+    assert len(pooled.sums) == {mixture: 9, patches: 14, merf: 1}[make]
     for one, other in zip(pooled.sums, skewed.sums, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-3)
 
 
 @pytest.mark.parametrize("unit", ["image", "client"])
-@pytest.mark.parametrize("make", [mixture, merf])
+@pytest.mark.parametrize("make", [mixture, patches, merf])
 def test_one_unit_moves_each_sum_by_one(runtime, make, unit):
     protocol, without = make(), Recorded()
     spend(protocol, federation_of(runtime, BY_LABEL, without, unit))
@@ -101,7 +106,7 @@ def test_one_unit_moves_each_sum_by_one(runtime, make, unit):
         assert gaps == pytest.approx([1] * len(gaps), abs=1e-4 if make is merf else 1e-9)
 
 
-@pytest.mark.parametrize("make", [mixture, merf])
+@pytest.mark.parametrize("make", [mixture, patches, merf])
 def test_the_data_reaches_the_model_through_the_noisy_sums_alone(runtime, make):
     other = [Examples(SPEC, ~part.packed[:50], (part.labels[:50] + 1) % 10) for part in BY_LABEL]
     noise = Recorded()
@@ -111,7 +116,7 @@ def test_the_data_reaches_the_model_through_the_noisy_sums_alone(runtime, make):
 
 
 @pytest.mark.parametrize("epsilon", [1.0, 10.0])
-@pytest.mark.parametrize("make", [mixture, merf])
+@pytest.mark.parametrize("make", [mixture, patches, merf])
 def test_another_accountant_confirms_epsilon(runtime, make, epsilon):
     federation = federation_of(runtime, BY_LABEL, noise := Recorded(), epsilon=epsilon)
     spend(make(), federation)
@@ -161,6 +166,45 @@ def test_with_little_noise_samples_follow_their_class_and_sizes(runtime):
     means = np.array([DIGITS[DIGITS.labels == label].images.mean(0) for label in range(10)])
     nearest = np.square(images[:, None] - means).sum(axis=(2, 3, 4)).argmin(axis=1)
     assert np.mean(nearest == labels) > 0.85
+
+
+def test_an_images_points_count_as_one_unit_together(runtime):
+    rng = np.random.default_rng(0)
+    points, groups = rng.normal(size=(1, 7, 3)), rng.integers(2, size=(1, 7))
+    federation = federation_of(runtime, [DIGITS], noise := Recorded())
+    private_moments.Measurement(federation, "moments", 1.0, 2.0, 2).gaussians(
+        lambda client, message: [(points, groups)]
+    )
+    lifted = np.c_[np.full(7, 2), points[0]]
+    sums = np.array([own.T @ own for own in (lifted[groups[0] == group] for group in (0, 1))])
+    unpacked = [private_moments._unpacked(triangle) for triangle in noise.sums[0]]
+    assert np.allclose(unpacked, sums / np.linalg.norm(sums))
+
+
+def test_patches_give_bars_the_hard_edges_that_few_axes_lack(runtime):
+    starts = np.random.default_rng(0).integers(2, 11, (1500, 1, 1, 1))
+    bars = np.abs(np.indices((1, 16, 16, 1))[2] - starts - 1) < 2
+    spec = DataSpec((16, 16, 1), 1, False)
+    real = Examples.from_images(spec, 0.1 + 0.8 * bars, np.zeros(1500, int))
+
+    def share_of_grey(guidance):
+        protocol = patches(spec, code_size=4, components=1, patch_components=12, guidance=guidance)
+        federation = federation_of(runtime, [real], SeededNoise(0), epsilon=100)
+        state, client = spend(protocol, federation), federation._population.client(0, 0, 0)
+        return np.mean(np.abs(protocol.sample(state, client, np.zeros(100, int)) - 0.5) < 0.25)
+
+    assert share_of_grey(1.5) < 0.7 * share_of_grey(0)
+
+
+@pytest.mark.parametrize("shape", [(1, 9, 1), (70, 33, 3)])
+def test_patches_take_a_thin_or_large_image_and_an_empty_class(runtime, shape):
+    spec, rng = DataSpec(shape, 3, False), np.random.default_rng(0)
+    real = Examples.from_images(spec, rng.random((20, *shape)), np.arange(20) % 2)
+    protocol = patches(spec, patch_components=1, steps=1)
+    federation = federation_of(runtime, [real, real[:0]], SeededNoise(0))
+    state, client = spend(protocol, federation), federation._population.client(0, 0, 0)
+    images = protocol.sample(state, client, np.arange(3))
+    assert images.shape == (3, *shape) and 0 <= images.min() < images.max() <= 1
 
 
 def test_the_features_approximate_the_kernel_and_the_loss_is_unbiased():

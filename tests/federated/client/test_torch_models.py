@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from fedgenbench.data.examples import DataSpec
 from fedgenbench.federated.algorithms.averaging.fedavg import FedAvg
@@ -12,7 +13,7 @@ from fedgenbench.federated.api.errors import InterfaceError
 from fedgenbench.federated.client.batching import ClientWork
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.keras_trainer import KerasTrainer
-from fedgenbench.federated.client.optimizers import Adam, AdamW, RmsProp, Sgd
+from fedgenbench.federated.client.optimizers import Adam, AdamW, Muon, RmsProp, Sgd
 from fedgenbench.federated.runtime.context import Runtime
 from tests.federated import toys
 from tests.optional import import_torch
@@ -22,10 +23,11 @@ nn = torch.nn
 
 from fedgenbench.federated.client.torch_models import TorchFactory  # noqa: E402
 from fedgenbench.federated.client.torch_trainer import TorchTrainer  # noqa: E402
-from fedgenbench.models.base import Batch  # noqa: E402
+from fedgenbench.models.base import Batch, Model  # noqa: E402
 from fedgenbench.models.torch_base import TorchModel  # noqa: E402
 
 COLOUR = DataSpec((4, 5, 3), classes=2, binary=False)
+TARGET = np.random.default_rng(0).standard_normal((16, 20, 2, 2), np.float32)
 
 
 def trainer_of(kind, optimizer, spec=COLOUR, batch_size=4):
@@ -76,6 +78,51 @@ def test_one_client_gives_the_weights_of_a_plain_loop(runtime, ours, theirs):
     assert last[-1] == 9  # Batch normalisation's counter, which never travels.
     floats = sum(tensor.numel() for tensor in tensors[2:-1])  # Nor does the frozen layer.
     assert runtime.meter.take()["training"].down == 3 * 4 * floats
+
+
+class Wide(TorchModel):
+    def __init__(self):
+        super().__init__()
+        self.kernel = nn.Parameter(torch.sin(torch.arange(16 * 20 * 2 * 2.0)).view(16, 20, 2, 2))
+        self.bias = nn.Parameter(torch.zeros(()))
+
+    def loss(self, batch):
+        return (self.kernel - torch.tensor(TARGET)).square().sum() + (self.bias - 1) ** 2
+
+
+class WideInKeras(Model):
+    def __init__(self):
+        super().__init__()
+        self.kernel = tf.Variable(Wide().kernel.detach().numpy().transpose(2, 3, 1, 0))
+        self.bias = tf.Variable(0.0)
+
+    def loss(self, batch):
+        gap = self.kernel - TARGET.transpose(2, 3, 1, 0)
+        return tf.reduce_sum(tf.square(gap)) + (self.bias - 1) ** 2
+
+
+def test_muon_is_pytorchs_on_a_kernel_and_adam_elsewhere_in_both_frameworks(runtime):
+    kernel, bias = nn.Parameter(Wide().kernel.detach().flatten(1)), nn.Parameter(torch.zeros(()))
+    start, scaled = kernel.detach().clone(), {"adjust_lr_fn": "match_rms_adamw"}
+    theirs = [
+        torch.optim.Muon([kernel], 0.1, weight_decay=0, momentum=0.7, **scaled),
+        torch.optim.Adam([bias], 0.1, (0.7, 0.999)),
+    ]
+    for _ in range(9):
+        kernel.grad = 2 * (kernel.detach() - torch.tensor(TARGET).flatten(1))
+        bias.grad = 2 * (bias.detach() - 1)
+        for optimizer in theirs:
+            optimizer.step()
+
+    rule = Muon(0.1, beta1=0.7)
+    keras = KerasTrainer(keras_factory(WideInKeras, COLOUR.shape), rule, ClientWork(3, 4, 3))
+    for trainer, axes in (trainer_of(Wide, rule), (0, 1, 2, 3)), (keras, (3, 2, 0, 1)):
+        states, _ = toys.play(runtime, FedAvg(trainer), toys.clients([12], COLOUR))
+        ours, our_bias = states[-1]["weights"]
+        error = ours.transpose(axes).reshape(16, -1) - kernel.detach().numpy()
+        # PyTorch's iterations are in bfloat16.
+        assert np.linalg.norm(error) < 0.03 * float((kernel.detach() - start).norm())
+        assert our_bias == pytest.approx(float(bias.detach()), abs=1e-4)
 
 
 class Regression(TorchModel):
