@@ -17,6 +17,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import fedssyn_data
 from fedgenbench.benchmarks.core import destinations, settings
+from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.execution import planning, runner
 from fedgenbench.benchmarks.execution.engine import Resources
 from fedgenbench.data import files
@@ -47,7 +48,7 @@ def _make(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         raise InputError(f"The data set has every {varied[0]}. Leave that setting out.")
     benchmark = registry.find_benchmark("fedssyn_dsprites")
     request = benchmark, [options.generator], options.preset, [options.seed]
-    layers = [_SMOKE_SIZE if options.preset == "smoke" else {}, asked]
+    layers: list[Settings] = [_SMOKE_SIZE if options.preset == "smoke" else {}, asked]
     jobs = [
         planning.plan(*request, [*layers, {"fraction": x}], options.dataset, options.data_dir)[0]
         for x in fedssyn_data.FRACTIONS

@@ -83,8 +83,8 @@ def first_guess(images: np.ndarray, count: int, rng: np.random.Generator) -> Gau
         (images * part).sum((1, 2), keepdims=True) / part.sum((1, 2), keepdims=True).clip(1)
         for part in (light, ~light)
     ]
-    sharp = (0.2 * images + 0.8 * np.where(light, *tones)).astype(np.float32)
-    points = np.vstack(Patches(images.shape[1:], (0, 0)).of(sharp))
+    sharp = (0.2 * images + 0.8 * np.where(light, tones[0], tones[1])).astype(np.float32)
+    points = np.concatenate(Patches(images.shape[1:], (0, 0)).of(sharp))
     shapes = points[:, images.shape[3] :]  # Without the patch's mean colour.
     lengths = np.linalg.norm(shapes, axis=1) + 1e-6
     seeds = rng.choice(len(points), count, p=lengths / lengths.sum())

@@ -96,7 +96,7 @@ def sample(
     """
 
     def denoised(noisy: np.ndarray, sigma: float) -> np.ndarray:
-        grid = Patches(whole.mean.shape, rng.integers(2**16, size=2))
+        grid = Patches(whole.mean.shape, rng.integers(2**16, size=2).tolist())
         arguments = grid.of(noisy), sigma, labels, grid.zones
         detail = real.denoised(*arguments) - drawn.denoised(*arguments)
         return grid.images(grid.of(whole.denoised(noisy, sigma, labels)) + guidance * detail)

@@ -105,7 +105,7 @@ def train_classifier(
 
 def classifier_seconds(run: Run, real: Sequence[Examples], samples: Sequence[int]) -> float:
     """An estimate, for clients that draw so many `samples`."""
-    own, extra = list(map(len, real)), run.job.generator.generates * sum(samples) / len(real)
+    own, extra = list(map(len, real)), run.job.generator.generates * sum(samples) // len(real)
     sizes = [sum(own)] if downstream.pooled(run) else [size + extra for size in own]
-    method = downstream.strategy(run, own, round(sum(sizes)))
+    method = downstream.strategy(run, own, sum(sizes))
     return method.estimate_seconds(sizes, run.runtime.pool.workers)

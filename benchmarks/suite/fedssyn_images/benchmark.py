@@ -17,9 +17,7 @@ from fedgenbench.data.examples import Examples, concatenate
 from fedgenbench.federated.api.population import Population
 from fedgenbench.federated.api.protocol import Protocol
 
-_OPEN_CLASSIFIER = (
-    "ε covers the samples alone. The classifier trains on real images, with no noise."
-)
+_OPEN_CLASSIFIER = "ε covers only the samples. The classifier trains on real images, unprotected."
 
 
 class FedssynImages(fedssyn.Shuffling, FederatedImages):
