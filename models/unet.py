@@ -16,9 +16,9 @@ class UNet(tf.Module):
     def __init__(self, width: int, middle_width: int, outputs: int) -> None:
         super().__init__()
         self.entry = layers.Conv2D(width, 1)
-        self.before, self.after = _Block(width), _Block(width)
+        self.before, self.after = ResidualBlock(width), ResidualBlock(width)
         self.down, self.up = layers.Conv2D(middle_width, 1), layers.Conv2D(4 * width, 1)
-        self.middle = [_Block(middle_width), _Block(middle_width)]
+        self.middle = [ResidualBlock(middle_width), ResidualBlock(middle_width)]
         self.exit = layers.Conv2D(outputs, 1, kernel_initializer="zeros")
 
     def __call__(self, inputs: tf.Tensor, told: tf.Tensor) -> tf.Tensor:
@@ -29,7 +29,7 @@ class UNet(tf.Module):
         return self.exit(self.after(fine + unfold(self.up(coarse), 2, fine.shape[1:3]), told))
 
 
-class _Block(tf.Module):
+class ResidualBlock(tf.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first = layers.Conv2D(width, 3, padding="same", use_bias=False)

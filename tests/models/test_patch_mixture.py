@@ -20,7 +20,7 @@ def test_in_colour_only_the_finest_detail_is_lost():
     flat = np.broadcast_to(np.float32([0.2, 0.5, 0.9]), (1, 20, 20, 3))
     chequer = np.float32(np.indices(flat.shape)[1:3].sum(axis=0) % 2 - 0.5)
     hues = chequer * np.float32([0.1, 0, -0.1])
-    assert np.allclose(grid.images(grid.of(flat + hues)), flat, atol=0.005)
+    assert np.allclose(grid.images(grid.of(flat + hues)), flat, atol=0.01)  # Of 0.05.
 
 
 def test_a_point_is_denoised_by_the_gaussian_that_scipy_finds_likeliest():

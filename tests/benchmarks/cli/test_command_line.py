@@ -91,7 +91,7 @@ def test_questions_are_answered_without_tensorflow(python, flags, words):
 def test_the_table_goes_to_stdout_progress_to_stderr_and_noise_nowhere(python, tmp_path):
     done = python("-m", "benchmarks.run", *MAIN, "--generator=no_synthetic")
     assert done.returncode == 0
-    assert done.stdout.startswith("fedssyn_dsprites v2")
+    assert done.stdout.startswith("fedssyn_dsprites v3")
     ours = ("[1/1] no_synthetic", "  no_synthetic: accuracy", "  downstream: round")
     assert all(line.startswith(ours) for line in done.stderr.splitlines()), done.stderr
     assert len(list(tmp_path.glob("runs/*/*/result.json"))) == 1

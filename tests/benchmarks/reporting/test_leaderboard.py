@@ -32,7 +32,8 @@ HOSTILE = r"""=1+1|<img src=x onerror="document.title='run'">*a* \input{x} 5% $y
 
 def result(generator, accuracy, seed=0, sent=1_234_567, of="fedssyn_dsprites", **changes):
     benchmark = registry.find_benchmark(of)
-    columns = list(map(dataclasses.asdict, benchmark.columns))
+    by_accuracy = sorted(benchmark.columns, key=lambda column: column.metric != "accuracy")
+    columns = [dataclasses.asdict(column) for column in by_accuracy]
     layout = {"columns": columns, "breakdowns": [], "curve": "accuracy"}
     layout |= {
         "better": {m.name: m.better for m in benchmark.metrics},
@@ -294,7 +295,7 @@ def test_the_index_and_the_titles_name_only_what_has_an_effect(monkeypatch):
     monkeypatch.setattr(report, "_plots", lambda _: [])
     text = report.render([view.view_of(board, [], view.Link()) for board in boards], [])
     assert re.findall(r"<(?:h3|h4|a)\b[^>]*>([^<]*)", text.partition("</nav>")[0]) == [
-        "Synthetic data for a federated classifier (fedssyn_dsprites)",
+        "Synthetic sprites for a federated classifier (fedssyn_dsprites)",
         "MNIST",
         *(f"preset quick, {kind}" for kind in ("Dirichlet 0.1", "Dirichlet 0.5", "IID")),
     ]

@@ -6,7 +6,7 @@ import pytest
 
 from fedgenbench.benchmarks.reporting import plots
 from fedgenbench.benchmarks.suite.federated_images import plots as image_plots
-from fedgenbench.benchmarks.suite.fedssyn_dsprites import plots as fedssyn_plots
+from fedgenbench.benchmarks.suite.fedssyn import plots as fedssyn_plots
 
 
 def quality(folder, history):
@@ -15,7 +15,7 @@ def quality(folder, history):
 
 
 def accuracy(folder, history):
-    fedssyn_plots.accuracy_curves(folder / "accuracy.png", [("row", history)], 0.9)
+    fedssyn_plots._only_curves(folder / "accuracy.png", [("row", history)], 0.9)
 
 
 @pytest.mark.parametrize("draw", [quality, accuracy])

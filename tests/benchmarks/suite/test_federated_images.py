@@ -140,6 +140,7 @@ def test_settings_that_would_be_ignored_are_refused(train, settings, words):
 
 class MyGan(PatchGan):
     settings = {"latent_size": 32, "width": 16, "hidden_size": 32, "gamma": 0.3}
+    settings |= {"detail": 4, "smoothness": 0.1}
 
 
 @pytest.mark.slow
