@@ -6,6 +6,7 @@
 The same command again resumes.
 """
 
+import dataclasses
 import json
 import shlex
 import sys
@@ -17,6 +18,7 @@ from absl import flags
 from fedgenbench.benchmarks import cli, registry
 from fedgenbench.benchmarks.api import fedssyn_data
 from fedgenbench.benchmarks.core import destinations, settings
+from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Settings
 from fedgenbench.benchmarks.execution import planning, runner
 from fedgenbench.benchmarks.execution.engine import Resources
@@ -49,10 +51,13 @@ def _make(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     benchmark = registry.find_benchmark("fedssyn_dsprites")
     request = benchmark, [options.generator], options.preset, [options.seed]
     layers: list[Settings] = [_SMOKE_SIZE if options.preset == "smoke" else {}, asked]
-    jobs = [
-        planning.plan(*request, [*layers, {"fraction": x}], options.dataset, options.data_dir)[0]
-        for x in fedssyn_data.FRACTIONS
-    ]
+
+    def job(fraction: float) -> Job:
+        values = [*layers, {"fraction": fraction}]
+        (planned,) = planning.plan(*request, values, options.dataset, options.data_dir)
+        return dataclasses.replace(planned, point=f"fraction {fraction:g}")
+
+    jobs = list(map(job, fedssyn_data.FRACTIONS))
     if not jobs[0].generator.generates:
         raise InputError(f"The row {options.generator} has no generator to draw from.")
 
