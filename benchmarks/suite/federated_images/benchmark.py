@@ -66,7 +66,7 @@ class FederatedImages(ImageBenchmark):
         given = {last_part(name): value for name, value in overrides.items()}
         if not asks_for_privacy(overrides):
             return self
-        trained = "fedavg_gan" if given.get("unit") == "client" else "fedavg_diffusion"
+        trained = "fedavg_gan" if given.get("unit") == "client" else "fedavg_flow"
         rows = "dp_patches", "dp_mixture", "dp_merf", trained, "real_data"
         return self.replace(default_generators=rows)
 
