@@ -7,7 +7,6 @@ The same command again resumes.
 """
 
 import dataclasses
-import json
 import shlex
 import sys
 from collections.abc import Sequence
@@ -77,9 +76,9 @@ def _make(options: flags.FlagValues, arguments: Sequence[str]) -> int:
     command = shlex.join(["fedgenbench", "fedssyn", *words, *(f"--set={s}" for s in options.set)])
     plugin = options.generator if jobs[0].generator.origin else None
     with destinations.writing(folder):
-        fedssyn_grid.write(folder, results, plugin, options.data_dir, command)
+        tables = fedssyn_grid.write(folder, results, plugin, options.data_dir, command)
         marker.unlink()
-    print(fedssyn_grid.tables(json.loads((folder / fedssyn_data.MANIFEST).read_bytes())))
+    print(tables)
     print(f"Wrote the data set to {folder}. Its README.md describes it.")
     return 0
 

@@ -19,6 +19,12 @@ _LAST_SIGMA = 0.015
 _RHO = 7  # The greater, the more of the sampler's steps are at low noise.
 
 
+def noise_levels(first: float, last: float, steps: int) -> np.ndarray:
+    """The σ of each of a sampler's steps."""
+    start, end = np.power([first, last], 1 / _RHO)
+    return np.linspace(start, end, steps) ** _RHO
+
+
 class Diffusion(Model):
     """Learns to recover an image from image + σ · noise (Karras et al., 2022).
 
@@ -90,8 +96,7 @@ class Diffusion(Model):
 
     def sample(self, labels: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
         """By stochastic DPM-Solver++(2M) (Lu et al., 2022), from a noisy draw of the prior."""
-        first, last = np.power([self._first_sigma, _LAST_SIGMA], 1 / _RHO)
-        sigmas = (np.linspace(first, last, self._steps) ** _RHO).tolist()
+        sigmas = noise_levels(self._first_sigma, _LAST_SIGMA, self._steps).tolist()
         seeds = iter(tf.unstack(tf.random.split(seed, self._steps + 1)))
         point = self._prior_draw(labels, next(seeds))
         point += sigmas[0] * tf.random.stateless_normal(point.shape, next(seeds))

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fedgenbench.models.diffusion import noise_levels
 from fedgenbench.models.frequencies import Frequencies
 from fedgenbench.models.gaussians import Gaussians
 from fedgenbench.models.image_mixture import Basis, ImageMixture
@@ -14,7 +15,6 @@ from fedgenbench.models.patch_mixture import Patches, PatchMixture
 
 _SIGMAS = 1.8, 0.05  # The sampler's first and last, in units of the images' contrast.
 _FRESH_NOISE = 0.9  # Of the usual amount, which would leave a grain.
-_RHO = 7  # The greater, the more of the sampler's steps are at low noise.
 
 
 class WholeImages(NamedTuple):
@@ -104,8 +104,7 @@ def sample(
     def noise(deviation: float) -> np.ndarray:
         return deviation * rng.standard_normal((len(labels), *whole.mean.shape), np.float32)
 
-    first, last = np.power(_SIGMAS, 1 / _RHO)
-    sigmas = (whole.contrast * np.linspace(first, last, steps) ** _RHO).tolist()
+    sigmas = (whole.contrast * noise_levels(*_SIGMAS, steps)).tolist()
     point = whole.draw(labels, rng) + noise(sigmas[0])
     for now, then in itertools.pairwise(sigmas):
         kept = (then / now) ** 2

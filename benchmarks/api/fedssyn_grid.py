@@ -57,8 +57,8 @@ Matthey, Higgins, Hassabis and Lerchner (2017), under Apache-2.0.
 
 def write(
     folder: Path, runs: Sequence[Result], plugin: str | None, data_dir: str | None, command: str
-) -> None:
-    """From a finished run for each of the `FRACTIONS`. The manifest comes last."""
+) -> str:
+    """From a finished run for each of the `FRACTIONS`. Returns its card's tables."""
     (folder / "synthetic").mkdir(exist_ok=True)
     cells = []
     for result, checkpoint in itertools.product(runs, CHECKPOINTS):
@@ -82,6 +82,7 @@ def write(
         "federated_accuracy": [run.metrics["accuracy"] for run in runs],
     }
     _draw(folder, whole.generator)
+    tables = _tables(manifest)
     card = _CARD.format(
         size=settings["clients.size"],
         held_out=len(data.read(folder, 0, "held_out")["labels"]),
@@ -91,10 +92,11 @@ def write(
         source=whole.provenance["data_source"],
         command=command,
         manifest=fedssyn_data.MANIFEST,
-        tables=tables(manifest),
+        tables=tables,
     )
     files.write_text(folder / "README.md", card)
     files.write_text(folder / fedssyn_data.MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    return tables
 
 
 def _drawn(stored: stored_run.Restored, path: Path) -> dict[str, float]:
@@ -108,7 +110,7 @@ def _drawn(stored: stored_run.Restored, path: Path) -> dict[str, float]:
     return learnt | {"true_shape_share": true_shapes.share(run.runtime.pool, synthetic)}
 
 
-def tables(manifest: Mapping[str, Any]) -> str:
+def _tables(manifest: Mapping[str, Any]) -> str:
     """The scores, in Markdown."""
 
     def line(*cells: Any) -> str:

@@ -70,8 +70,9 @@ class DpPatches(DpMixture):
         sizes, mixtures = state["sizes"], [ImageMixture(*parts) for parts in state["mixtures"]]
         rest = self.texture * state["rest"]
         whole = WholeImages.of(self.spec.shape, Basis(*state["basis"]), mixtures, rest)
-        labels = np.split(rng.choice(len(sizes), _DRAWS, p=sizes / sizes.sum()), _DRAWS // 50)
-        draws = [(whole.draw(some, rng), some) for some in labels]
+        labels = rng.choice(len(sizes), _DRAWS, p=sizes / sizes.sum())
+        pieces = (labels[part] for part in chunks(_DRAWS, _IMAGES_AT_ONCE))
+        draws = [(whole.draw(some, rng), some) for some in pieces]
 
         signal = sizes.sum() * math.sqrt(self.patch_share * federation.ledger.budget.rho)
         count = self.patch_components or int(np.clip(math.sqrt(signal / 30), 1, _MOST_COMPONENTS))
@@ -118,10 +119,8 @@ class _Fit:
             found = step.gaussians(self._whitened, self._message(chances, gaussians))
             # The sums are of whitened patches, so that the noise is small in every direction.
             back = np.linalg.inv(_whitening(gaussians, self.contrast)).swapaxes(1, 2)
-            means, axes = (
-                gaussians.means + np.einsum("kij,kj->ki", back, found.means),
-                back @ found.axes,
-            )
+            means = gaussians.means + np.einsum("kij,kj->ki", back, found.means)
+            axes = back @ found.axes
             gaussians = Gaussians.of(means, (axes * found.variances[:, None]) @ axes.swapaxes(1, 2))
             chances = found.weights / found.weights.sum()
 

@@ -28,8 +28,8 @@ may have a second axis, along which an image's points lie.
 """
 
 _LEAST_WEIGHT = 3  # In deviations of the noise. Dividing by less would magnify it.
-_ROUNDING = 1e-6  # Stands for the noise of a sum that has none.
 _SMOOTHING = 2  # The same, for the density of eigenvalues.
+_ROUNDING = 1e-6  # Stands for the noise of a sum that has none.
 
 
 class Means(NamedTuple):
