@@ -22,6 +22,7 @@ _OF_BENCHMARKS: Settings = {
     "privacy.release": False,
     "privacy.noise": "seeded",
     "privacy.total_epsilon": 0.0,
+    "clients.labelled": True,
     "images.classes": "",
     "images.sites": "",
     "images.bits": 0,

@@ -72,13 +72,15 @@ class FederatedImages(ImageBenchmark):
 
     def load(self, settings: Settings, dataset: str, data_dir: Path) -> ImageClients:
         validation = settings["evaluation.split"] == "validation"
-        clients = Partition(**scope(settings, "clients"))
-        loaded = image_federations.load(dataset, validation, data_dir, clients)
+        dealing = scope(settings, "clients")
+        labelled = dealing.pop("labelled", True)
+        loaded = image_federations.load(dataset, validation, data_dir, Partition(**dealing))
         source = loaded.description + ", validation split" * validation
         names = loaded.client_names, loaded.class_names
         whole = labelled_images.load(dataset.removesuffix("_writers"), data_dir)
         data = ImageClients(source, loaded.train, loaded.held_out, *names)
-        return data.taken_from(whole.train, whole.test)
+        data = data.taken_from(whole.train, whole.test)
+        return data if labelled else data.without_labels()
 
     def check(self, job: Job) -> None:
         super().check(job)

@@ -41,7 +41,8 @@ def quality_by_traffic(run: Run) -> None:
 
 def _by_class(result: Result) -> np.ndarray:
     with npz.opened(result.folder / "synthetic.npz") as arrays:
-        images, labels = arrays["images"], arrays["labels"]
+        images = arrays["images"]
+        labels = arrays["labels"] if "labels" in arrays else np.arange(len(images)) % 10
     chosen = np.concatenate([images[labels == c][:_OF_EACH_CLASS] for c in np.unique(labels)])
     return chosen.reshape(*chosen.shape[:3], -1)
 
@@ -52,7 +53,8 @@ def compare(results: Sequence[Result], path: Path) -> None:
     heights = 0.48 * len(rows) + 0.4, 3.6
     canvas = plots.figure(11, sum(heights), "")
     above, below = canvas.subfigures(2, 1, height_ratios=heights)
-    title = f"The first {_OF_EACH_CLASS} samples of each class"
+    labelled = results[0].settings.get("clients.labelled", True)
+    title = f"The first {_OF_EACH_CLASS} samples of each class" if labelled else "The first samples"
     plots.image_grid(above.subplots(), list(rows.values()), title, list(rows))
     _draw(below.subplots(), [(plots.name_of(result), result.history()) for result in results])
     below.legend(loc="outside right center", frameon=False, fontsize=9)

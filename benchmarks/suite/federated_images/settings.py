@@ -8,7 +8,7 @@ from fedgenbench.benchmarks.suite.images.settings import PARTITION, SCORING
 from fedgenbench.data.image_federations import FEDERATIONS
 
 # At `paper`, accuracy is measured much as DPImageBench does.
-SETTINGS = {
+WITH_LABELS = {
     **with_values(PARTITION, {"partition": "dirichlet"}),
     **SCORING,
     "synthetic.count": dataclasses.replace(SCORING["synthetic.count"], paper=60_000),
@@ -19,7 +19,9 @@ SETTINGS = {
         ),
     ),
 }
-
+SETTINGS = WITH_LABELS | {
+    "clients.labelled": Setting(True, "If false, the images lose their labels once they are dealt.")
+}
 
 # δ is 1/(N ln N) for N training images, as in DPImageBench.
 DELTAS = {

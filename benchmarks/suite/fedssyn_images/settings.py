@@ -1,7 +1,7 @@
 """The settings of `fedssyn_images`."""
 
 from fedgenbench.benchmarks.core.settings import Setting, with_values
-from fedgenbench.benchmarks.suite.federated_images.settings import SETTINGS as OF_GENERATORS
+from fedgenbench.benchmarks.suite.federated_images.settings import WITH_LABELS
 from fedgenbench.benchmarks.suite.fedssyn.settings import EXPERIMENT
 
 _CLASSIFIER = Setting(
@@ -10,7 +10,7 @@ _CLASSIFIER = Setting(
 )  # fmt: skip
 
 SETTINGS = with_values(
-    OF_GENERATORS | EXPERIMENT | {"downstream.classifier": _CLASSIFIER},
+    WITH_LABELS | EXPERIMENT | {"downstream.classifier": _CLASSIFIER},
     {
         "clients.concentration": 0.1,
         "synthetic.count": 10_000,

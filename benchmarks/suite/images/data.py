@@ -32,6 +32,18 @@ class ImageClients(FederatedData):
         unused = examples.without(everything, [*self.train, *self.held_out])
         return dataclasses.replace(self, unused=unused)
 
+    def without_labels(self) -> "ImageClients":
+        def bare(part: Examples) -> Examples:
+            return Examples(dataclasses.replace(part.spec, classes=1), part.packed, 0 * part.labels)
+
+        return dataclasses.replace(
+            self,
+            train=list(map(bare, self.train)),
+            held_out=list(map(bare, self.held_out)),
+            unused=None if self.unused is None else bare(self.unused),
+            class_names=(),
+        )
+
     def with_pixels_of(self, clients: Container[int]) -> "ImageClients":
         """Of other clients, and of the held-out images, only the number is left."""
 
