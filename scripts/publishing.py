@@ -51,13 +51,20 @@ def with_tables(text: str) -> str:
 
 
 def place(job: Job) -> Path:
-    """Names a data set other than the default, any switch that is turned on, and a set budget."""
+    """Names a data set other than the default, the switches and choices made, and a set budget."""
     dataset = f"-{job.dataset}" * (job.dataset != next(iter(job.benchmark.datasets)))
     asked = "privacy.epsilon" in job.overridden and job.settings.get("privacy.epsilon")
     budget = f"-{job.settings['privacy.unit']}{asked:g}" if asked else ""
-    on = "".join(f"-{last_part(n)}" for n in sorted(job.overridden) if job.settings.get(n) is True)
-    name = f"{job.generator.name}{dataset}{on}{budget}-{job.preset}-seed{job.seed}"
+    chosen = sorted(job.overridden & job.settings.keys() - {"privacy.unit"})
+    words = "".join(_word(name, job.settings[name]) for name in chosen)
+    name = f"{job.generator.name}{dataset}{words}{budget}-{job.preset}-seed{job.seed}"
     return RESULTS / job.benchmark.name / name
+
+
+def _word(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return f"-{'' if value else 'not_'}{last_part(name)}"
+    return f"-{value}" if isinstance(value, str) else ""
 
 
 def _stands(job: Job) -> bool:
