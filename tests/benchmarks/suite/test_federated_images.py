@@ -84,6 +84,22 @@ def test_statistics_that_privacy_keeps_on_clients_make_a_row_personalised(smoke)
     assert result.personalised and result.flags == ["epsilon"]
 
 
+def test_labels_are_taken_away_after_they_have_dealt_the_images(real_data):
+    benchmark, data_dir = registry.find_benchmark("federated_images"), real_data("eurosat").parent
+
+    def data(**settings):
+        asked = [{"partition": "shards", **settings}]
+        (job,) = planning.plan(benchmark, ["real_data"], "smoke", [0], asked, "eurosat", data_dir)
+        return job.data
+
+    labelled, bare = data(), data(labelled=False)
+    assert (bare.spec.classes, bare.class_names) == (1, ())
+    for before, after in zip(labelled.train, bare.train, strict=True):
+        assert len(set(before.labels)) <= 2 and not after.labels.any()
+        np.testing.assert_array_equal(before.packed, after.packed)
+    assert not any(part.labels.any() for part in bare.held_out)
+
+
 @pytest.mark.slow
 @pytest.mark.exhaustive
 def test_writers_get_a_cohort_a_curve_and_scores_on_unseen_writers(smoke):
