@@ -233,12 +233,13 @@ def _announce_durations(jobs: Sequence[Job], output: Path, engine: Engine) -> No
             seconds = engine.call(estimate_seconds, job, job.folder(output), engine.resources)
         except LostError as error:
             seconds = str(error)
-        if isinstance(seconds, str):
-            progress.say(f"  {name}: unknown ({seconds})")
+        if isinstance(seconds, str) or not seconds:
+            progress.say(f"  {name}: unknown ({seconds or 'it gives no estimate'})")
         else:
             progress.say(f"  {name}: about {progress.duration(seconds)} a run")
             total += seconds * sum(other.generator.name == name for other in jobs)
-    progress.say(f"  in all: about {progress.duration(total)}. The same command again resumes.")
+    if total:
+        progress.say(f"  in all: about {progress.duration(total)}. The same command again resumes.")
 
 
 def _check_writable(output: Path) -> None:
