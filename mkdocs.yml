@@ -17,31 +17,24 @@ nav:
   - Tutorial: tutorial.md
   - Guides:
       - generators.md
-      - benchmarks.md
+      - stages.md
       - own-tables.md
       - own-images.md
       - privacy.md
-      - private-images.md
+      - runs.md
       - sweeps.md
-      - gpus.md
       - leaderboard.md
-      - python.md
-      - stages.md
       - scoring.md
-      - trained-models.md
-      - failures.md
   - Benchmarks:
+      - federated_images: federated-images.md
+      - flaim: flaim.md
       - Fedssyn: fedssyn.md
       - clustered_fashion_mnist: clustered.md
       - confedmade: confedmade.md
-      - flaim: flaim.md
-      - federated_images: federated-images.md
       - claims.md
       - citing.md
   - Background:
-      - ranks.md
       - metrics.md
-      - formats.md
       - performance.md
       - architecture.md
       - glossary.md

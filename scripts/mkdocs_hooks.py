@@ -6,12 +6,18 @@ from typing import Any
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
+_LINKED = (
+    "CHANGELOG.md",
+    "CITATION.bib",
+    "examples/*.py",
+    "results/published.toml",
+    "results/*/*-seed0/result.json",
+)
 
 
 def on_files(files: Any, config: Any) -> Any:
     files.append(File.generated(config, "index.md", abs_src_path=str(ROOT / "README.md")))
-    linked = "results/published.toml", "CITATION.cff", "CHANGELOG.md"
-    for path in *ROOT.glob("examples/*.py"), *(ROOT / name for name in linked):
+    for path in (path for pattern in _LINKED for path in ROOT.glob(pattern)):
         files.append(File.generated(config, str(path.relative_to(ROOT)), abs_src_path=str(path)))
     return files
 

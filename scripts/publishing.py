@@ -7,7 +7,6 @@ and, for seed 0, if it has its curve. Delete it to have it made again.
 
 import itertools
 import re
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,38 +15,21 @@ import numpy as np
 from absl import flags
 from PIL import Image
 
-from fedgenbench.benchmarks import cli, leaderboard
+from fedgenbench.benchmarks import cli
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.results import Result, load_result
 from fedgenbench.benchmarks.core.settings import last_part
 from fedgenbench.benchmarks.core.upgrade import in_effect
 from fedgenbench.benchmarks.execution import runner
-from fedgenbench.benchmarks.reporting import markup, selection
 from fedgenbench.benchmarks.sweeps import planning, sweep_file
 from fedgenbench.data import files
 from fedgenbench.data.errors import InputError
+from scripts import manual
 
 RESULTS = Path("results")
 _CURVE_POINTS = 20
 _PICTURE_SIDE = 1000
-_TABLE = re.compile(r"(<!-- leaderboard (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
-
-
-def pages(root: Path) -> list[Path]:
-    return [root / "README.md", *sorted(root.glob("docs/*.md"))]
-
-
-def with_tables(text: str) -> str:
-    """Fills each `<!-- leaderboard FLAGS -->` block with that table of the published results."""
-
-    def filled(match: re.Match[str]) -> str:
-        options = leaderboard.define_flags()
-        options(["", "--published", *shlex.split(match[2])])
-        (view,), _ = selection.views_of(leaderboard.selection_of(options, []))
-        return f"{match[1]}{markup.markdown_table(view)}\n{match[3]}"
-
-    return _TABLE.sub(filled, text)
 
 
 def place(job: Job) -> Path:
@@ -115,8 +97,7 @@ def _publish(options: flags.FlagValues, arguments: Sequence[str]) -> int:
         for job in missing:
             if (job.folder(output) / "result.json").exists():
                 keep(load_result(job.folder(output)), place(job))
-    for path in pages(Path()):
-        files.write_text(path, with_tables(path.read_text()))
+    manual.rewrite(Path())
     left = sum(not _stands(job) for job in missing)
     print(f"{len(planned) - left} of {len(planned)} runs are published.")
     return int(not all(map(_stands, wanted)))

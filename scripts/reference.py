@@ -137,10 +137,8 @@ def benchmark_page(benchmark: BenchmarkSpec) -> str:
 
 
 def pages(docs: Path) -> dict[Path, str]:
-    guides = "".join(
-        path.read_text()
-        for path in (docs / "generators.md", docs / "benchmarks.md", docs / "python.md")
-    )
+    names = "generators", "scoring", "runs", "privacy"
+    guides = "".join((docs / f"{name}.md").read_text() for name in names)
     texts = {"python": python_page(guides), "commands": commands_page()}
     texts |= {
         name: benchmark_page(registry.find_benchmark(name)) for name in declarations.BENCHMARKS

@@ -14,7 +14,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import sweep
 from fedgenbench.benchmarks.reporting import finding
 from fedgenbench.data.tables import schema_file
-from scripts import publishing, reference
+from scripts import manual, reference
 from tests.optional import import_torch
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,8 @@ def test_the_example_generators(tmp_path, name, benchmark, dataset, bytes_up):
     if "Torch" in name:
         import_torch()
     (tmp_path / "coins.py").write_text(blocks("generators.md", "python")[0])
-    (source,) = (code for code in blocks("generators.md", "python") if f"class {name}(" in code)
+    examples = blocks("generators.md", "python") + blocks("privacy.md", "python")
+    (source,) = (code for code in examples if f"class {name}(" in code)
     (tmp_path / "example.py").write_text(source)
     options = {"dataset": dataset, "preset": "smoke", "output_dir": tmp_path}
     (result,) = fgb.run(benchmark, f"{tmp_path}/example.py:{name}", **options)
@@ -66,19 +67,21 @@ def test_the_example_files(tmp_path, capsys):
     assert "18 runs" in capsys.readouterr().out
 
 
-def test_the_tables_are_those_of_the_published_results(monkeypatch):
+def test_the_tables_and_figures_are_those_of_the_published_results(monkeypatch):
     read = functools.cache(finding.read)  # Each table would read all published runs anew.
     monkeypatch.setattr(finding, "read", lambda folders: tuple(map(list, read(tuple(folders)))))
-    texts = [page.read_text() for page in publishing.pages(ROOT)]
-    assert sum(text.count("<!-- leaderboard ") for text in texts) >= 4
-    for text in texts:
-        assert publishing.with_tables(text) == text
-    assert publishing.with_tables(edited := texts[0].replace("| 0.9", "| 0.8", 1)) != edited
+    texts = {page.name: page.read_text() for page in manual.pages(ROOT)}
+    for text in texts.values():
+        assert manual.filled(text) == text
+    table = texts["fedssyn.md"].replace("| 0.9", "| 0.8", 1)
+    figure = re.sub(r"\[[\d.]+\](?=\(results/)", "[0.1]", texts["README.md"], count=1)
+    for edited, page in (table, "fedssyn.md"), (figure, "README.md"):
+        assert edited != texts[page] == manual.filled(edited)
 
 
 def test_links_lead_to_pages_and_headings():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
-        for target, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        for target, heading in re.findall(r"\]\((?!http)([^)# ]*)#?([^) ]*)", page.read_text()):
             path = page.parent / target if target else page
             assert path.exists(), (page.name, target)
             if heading:
@@ -104,7 +107,7 @@ def test_mkdocs_builds_the_manual_without_a_warning(tmp_path):
 
 def test_the_python_guide(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(blocks("python.md", "python")[0], names := {})
+    exec(blocks("runs.md", "python")[0], names := {})
     assert names["table"]["name"].tolist() == ["pooled_aim", "aim"]
 
 

@@ -39,7 +39,8 @@ def quality_by_traffic(run: Run) -> None:
         plots.save(canvas, run.folder / "quality.png")
 
 
-def _by_class(result: Result) -> np.ndarray:
+def first_samples(result: Result) -> np.ndarray:
+    """Those of each class or, without labels, as many as ten classes would give."""
     with npz.opened(result.folder / "synthetic.npz") as arrays:
         images = arrays["images"]
         labels = arrays["labels"] if "labels" in arrays else np.arange(len(images)) % 10
@@ -49,7 +50,7 @@ def _by_class(result: Result) -> np.ndarray:
 
 def compare(results: Sequence[Result], path: Path) -> None:
     firsts = {plots.name_of(result): result for result in reversed(results)}
-    rows = {plots.name_of(result): _by_class(firsts[plots.name_of(result)]) for result in results}
+    rows = {name: first_samples(firsts[name]) for name in map(plots.name_of, results)}
     heights = 0.48 * len(rows) + 0.4, 3.6
     canvas = plots.figure(11, sum(heights), "")
     above, below = canvas.subfigures(2, 1, height_ratios=heights)

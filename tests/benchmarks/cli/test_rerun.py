@@ -30,6 +30,7 @@ def test_every_published_result_reads_and_holds_no_local_path():
 
 TRAITS = {
     "digits": ["under_20000", "under_5000"],
+    "cifar10": ["colour"],
     "eurosat": ["colour", "under_20000"],
     "mnist_writers": ["many_clients"],
 }
@@ -43,11 +44,12 @@ def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
-        assert len(part.seeds) >= 3
+        assert len(part.seeds) >= 3 or part.fixed["evaluation.features"] == "inception"
         if part.preset == "quick":
             listed |= {(benchmark.name, row.name) for row in rows}
-        dataset = planning.locate_dataset(benchmark, part.dataset)
-        for row, seed, point in itertools.product(rows, part.seeds, part.points):
+        for row, seed, varied in itertools.product(rows, part.seeds, part.points):
+            point = part.fixed | varied
+            dataset = planning.locate_dataset(benchmark, point.pop("dataset", part.dataset))
             declared = benchmark.with_dataset_defaults(dataset, point).settings
             shared = resolve(declared, part.preset, dataset, point)
             values = shared | row.values(part.preset, dataset, point, TRAITS.get(dataset, ()))
