@@ -5,6 +5,7 @@ hooks: [scripts/mkdocs_hooks.py]
 theme:
   name: readthedocs
   highlightjs: false # It would be fetched from the network.
+extra_css: [tables.css]
 validation:
   omitted_files: warn
   anchors: warn
