@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -10,13 +11,14 @@ from fedgenbench.data.examples import DataSpec, Examples, Joined, concatenate
 from fedgenbench.federated.client.keras_models import keras_factory
 from fedgenbench.federated.client.model_factory import ModelFactory, Weights
 from fedgenbench.federated.runtime.pool import Pool
-from fedgenbench.models.base import apply_in_batches
+from fedgenbench.models.base import Batch
 from fedgenbench.models.chunking import at_once, chunks
 from fedgenbench.models.classifiers import Classifier
 
 _LONGEST_SIDE = 64
 
 
+@functools.lru_cache(4)  # Every row of a board needs the same ones, and building is slow.
 def factory_of(spec: DataSpec, architecture: str, heads: tuple[int, ...] = ()) -> ModelFactory:
     make = functools.partial(Classifier, spec, architecture=architecture, heads=heads)
     return keras_factory(make, spec.shape)
@@ -38,16 +40,24 @@ def shrunk(images: Examples | Joined) -> Examples:
     return concatenate([of_part(images[part]) for part in parts])
 
 
+@functools.lru_cache(8)
+def _traced(model: Classifier, method: str, shape: Sequence[int]) -> Callable[..., tf.Tensor]:
+    """Unlike eager calls, a graph leaves Python's lock to the other workers."""
+
+    @tf.function(input_signature=[tf.TensorSpec((None, *shape), tf.uint8)], autograph=False)
+    def of_pixels(pixels: tf.Tensor) -> tf.Tensor:
+        return getattr(model, method)(Batch(tf.cast(pixels, tf.float32) / 255, None, None, None))
+
+    return of_pixels.get_concrete_function()
+
+
 def apply(
     pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples
 ) -> np.ndarray:
     """A classifier's `features` or `predict`, over all workers."""
-
-    def on_part(part: slice) -> np.ndarray:
-        function = getattr(factory.with_weights(weights).model, method)
-        return apply_in_batches(function, examples[part], np.random.default_rng(0), size=300)
-
-    return np.concatenate(pool.map(on_part, chunks(len(examples), 600)))
+    function = _traced(factory.with_weights(weights).model, method, factory.shape)
+    parts = chunks(len(examples), at_once(factory.shape, 100))
+    return np.concatenate(pool.map(lambda part: function(examples[part].pixels).numpy(), parts))
 
 
 def accuracy(pool: Pool, factory: ModelFactory, weights: Weights, examples: Examples) -> float:

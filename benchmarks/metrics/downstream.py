@@ -51,11 +51,11 @@ def train(run: Run, clients: list[Examples], real: Sequence[int], held_out: Exam
     """Records the accuracy on `held_out`, and the cost of reaching the target."""
     method = strategy(run, real, sum(map(len, clients)))
     population = run.population(STAGE, clients)
+    factory = classifiers.factory_of(run.data.spec, run.settings["downstream.classifier"])
 
     def observe(number: int, state: Tree) -> dict[str, float]:
         published, first = method.publish(state), population.client(0, number, "accuracy")
         (weights,) = population.map_on_hosts(lambda _: method.weights(published, first), [0])
-        factory = method.trainer.factory
         return {"accuracy": classifiers.accuracy(run.runtime.pool, factory, weights, held_out)}
 
     run.rounds(STAGE, method, population, observe)

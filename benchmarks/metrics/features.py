@@ -122,7 +122,8 @@ class ShippedClassifier:
     def __init__(self, run: Run, name: str) -> None:
         path = WEIGHTS / f"{name}.npz"
         self._stored = npz.load(path)
-        self._factory = classifiers.factory_of(run.data.spec, "dense", self._stored["heads"])
+        heads = tuple(self._stored["heads"])
+        self._factory = classifiers.factory_of(run.data.spec, "dense", heads)
         self._run = run
         digest, accuracy = files.digest(path), self._stored["accuracy"]
         self.about = {"name": name, "sha256": digest, "accuracy": accuracy}
