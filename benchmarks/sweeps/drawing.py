@@ -17,6 +17,7 @@ from fedgenbench.benchmarks.sweeps.conditions import Trial
 from fedgenbench.benchmarks.sweeps.sweep_file import CONDITION, PlotSpec
 
 _SHAPES = "os^DvP*<>p"
+_MOST_TICKS = 5  # So many values of a setting each get their own.
 _DODGE = 0.3  # Of a category's width, over which its points are spread.
 
 
@@ -116,8 +117,11 @@ class _Painter:
             slant = {"rotation": 30, "ha": "right"} if len(xs) > 4 else {}
             axes.set_xticks(range(len(xs)), list(map(words.value, xs)), **slant)
             axes.set_xlim(-0.5, len(xs) - 0.5)
-        elif xs and 0 < 30 * min(xs) < max(xs):
-            axes.set_xscale("log")
+        elif xs:
+            axes.set_xscale("log" if 0 < 10 * min(xs) < max(xs) else "linear")
+            if not self._measured and len(xs) <= _MOST_TICKS:
+                axes.set_xticks(xs, [f"{x:g}" for x in xs])
+                axes.set_xticks([], minor=True)
         plots.spread_out(axes, ys)
         for name, axis in (self._x, axes.xaxis), (metric, axes.yaxis):
             if name.startswith("bytes_"):
