@@ -101,7 +101,10 @@ def test_every_shipped_sweep_passes_its_checks(name, tmp_path, real_data):
     assert sweep.main([name, "--reduced", "--dry_run", f"--output_dir={tmp_path}"]) == 0
 
 
-@pytest.mark.parametrize("name", sweep_file.SHIPPED)
+CLAIMS = sorted(map(str, Path(__file__).parents[3].glob("results/claims/*.toml")))
+
+
+@pytest.mark.parametrize("name", [*sweep_file.SHIPPED, *CLAIMS])
 def test_the_full_forms_name_real_data_sets_settings_and_values(name):
     """Without loading the data, some of which only the user can supply."""
     for part in sweep_file.read(name).parts:
