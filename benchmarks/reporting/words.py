@@ -77,6 +77,8 @@ def phrase(values: Settings) -> str:
     if values.keys() & set(OF_PARTITION):
         values.pop(PARTITION, None)
     return ", ".join(
-        _PHRASES[n].format(value(v)) if n in _PHRASES else f"{name(n)} {value(v)}"
+        _PHRASES[n].removesuffix("s" * (v == 1)).format(value(v))
+        if n in _PHRASES
+        else f"{name(n)} {value(v)}"
         for n, v in values.items()
     )

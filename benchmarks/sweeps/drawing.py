@@ -18,6 +18,7 @@ from fedgenbench.benchmarks.sweeps.sweep_file import CONDITION, PlotSpec
 
 _SHAPES = "os^DvP*<>p"
 _MOST_TICKS = 5  # So many values of a setting each get their own.
+_LETTERS = 32  # That fit side by side below a panel.
 _DODGE = 0.3  # Of a category's width, over which its points are spread.
 
 
@@ -114,8 +115,10 @@ class _Painter:
         label = measured or words.name(self._x) * (self._x != CONDITION)
         plots.style_curves(axes, label, field.title)
         if not numeric:
-            slant = {"rotation": 30, "ha": "right"} if len(xs) > 4 else {}
-            axes.set_xticks(range(len(xs)), list(map(words.value, xs)), **slant)
+            names = list(map(words.value, xs))
+            crowded = len(names) * max(map(len, names), default=0) > _LETTERS
+            slant = {"rotation": 30, "ha": "right"} if crowded else {}
+            axes.set_xticks(range(len(xs)), names, **slant)
             axes.set_xlim(-0.5, len(xs) - 0.5)
         elif xs:
             axes.set_xscale("log" if 0 < 10 * min(xs) < max(xs) else "linear")

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fedgenbench.benchmarks.core.results import Result
+from fedgenbench.benchmarks.reporting import words
 from fedgenbench.benchmarks.suite.custom_images import data
 from fedgenbench.benchmarks.sweeps import conditions, drawing, planning, sweep_file, tables
 from fedgenbench.benchmarks.sweeps.sweep_file import PlotSpec
@@ -80,6 +81,10 @@ def test_the_table_has_methods_against_conditions(ablation):
     assert "federated_gmm is flagged for memorisation." in notes
 
 
+def test_one_of_a_thing_is_singular():
+    assert words.phrase({"training.rounds": 1, "clients.count": 11}) == "1 round, 11 clients"
+
+
 def drawn(trials, x):
     canvas = drawing.draw(trials, PlotSpec(x, ["frechet_distance"]), "")
     curves = [list(bars.lines[0].get_ydata()) for bars in canvas.axes[0].containers]
@@ -92,6 +97,7 @@ def test_a_ladder_is_one_axis(ablation):
     )
     ticks = [label.get_text() for label in axes.get_xticklabels()]
     assert ticks == ["IID", "Dirichlet 0.5", "Dirichlet 0.1", "2 shards"]
+    assert all(label.get_rotation() for label in axes.get_xticklabels())  # Or they would overlap.
     assert curves[0] == pytest.approx([20.1, 30.1, 40.1, 60.1]) and legend[-1] == "flagged"
     assert (axes.get_xlabel(), axes.get_ylabel()) == ("partition", "Fréchet distance ↓")
 
