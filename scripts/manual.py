@@ -28,8 +28,10 @@ def pages(root: Path) -> list[Path]:
 def _table(match: re.Match[str]) -> str:
     options = leaderboard.define_flags()
     options(["", "--published", *shlex.split(match[2])])
-    (shown,), _ = selection.views_of(leaderboard.selection_of(options, []))
-    return f"{match[1]}{markup.markdown_table(shown)}\n{match[3]}"
+    views, _ = selection.views_of(leaderboard.selection_of(options, []))
+    if len(views) != 1:
+        raise LookupError(f"{match[2]} gives {len(views)} tables. Publish the rest of that board.")
+    return f"{match[1]}{markup.markdown_table(views[0])}\n{match[3]}"
 
 
 def _figure(match: re.Match[str]) -> str:
