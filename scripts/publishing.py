@@ -29,7 +29,7 @@ from scripts import manual
 
 RESULTS = Path("results")
 _CURVE_POINTS = 20
-_PICTURE_SIDE = 1000
+_PICTURE_SIDE = 800  # The pictures are half of the package.
 
 
 def place(job: Job) -> Path:
