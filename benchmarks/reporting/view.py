@@ -14,6 +14,7 @@ from fedgenbench.benchmarks.reporting.ranking import SIGNIFICANCE, Board, Row, g
 NO_VALUE = "-"
 SEEDS, FRONT, TRANSFER, SAMPLER = "seeds", "pareto", "transfer_seconds", "sampled_by"
 OWN_BYTES = "generator_bytes"
+_GENERAL = ".4g"  # The format of a metric that has none of its own.
 
 
 class Link(NamedTuple):
@@ -66,20 +67,25 @@ class Field:
 
 
 def _over_seeds(
-    of: Callable[[Result], float | None], show: Callable[[float], str]
+    of: Callable[[Result], float | None], show: Callable[[float], str], rough: bool = False
 ) -> Callable[[Row], Cell]:
+    """If `rough`, the spread is shown to two significant digits."""
+
     def cell(row: Row) -> Cell:
         if not (values := row.values(of)):
             return Cell(None, None, NO_VALUE)
         mean, sd = statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None
-        spread = show(sd) if sd and row.status == "completed" else ""
+        spread = ""
+        if sd and row.status == "completed":
+            spread = show(float(f"{sd:.2g}") if rough else sd)
         return Cell(mean, sd, show(mean), spread * any(map(str.isdigit, spread)))
 
     return cell
 
 
 def metric_field(board: Board, column: MetricColumn) -> Field:
-    cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show)
+    rough = column.format == _GENERAL
+    cell = _over_seeds(lambda run: run.metrics.get(column.metric), column.show, rough)
     whole, _, part = column.metric.partition("/")
     better = board.better.get(part if part in board.better else whole)  # As for `mine/recall`.
     return Field(column.metric, column.heading, better, cell)
@@ -104,7 +110,7 @@ def _parameters(row: Row) -> Cell:
 def fields_of(board: Board, link: Link) -> dict[str, Field]:
     """Every column that the board could show, by name."""
     names = dict.fromkeys(name for run in board.runs for name in run.metrics)
-    columns = [*(MetricColumn(name, name, ".4g") for name in names), *board.columns()]
+    columns = [*(MetricColumn(name, name, _GENERAL) for name in names), *board.columns()]
     fields = [metric_field(board, column) for column in columns]
     if "examples_seen" in names:
         seen = _over_seeds(lambda run: run.metrics.get("examples_seen"), _count)

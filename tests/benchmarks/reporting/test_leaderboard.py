@@ -61,6 +61,14 @@ def marks(runs):
     return [[(row.mark, row.name) for row in board.rows] for board in ranking.boards_of(runs)]
 
 
+def test_a_metric_without_a_format_has_a_short_spread():
+    runs = seeds("a", [0.5, 0.6])
+    for run, score in zip(runs, (981.0, 982.0), strict=True):
+        run.metrics["mine"] = score
+    (board,) = ranking.boards_of(runs)
+    assert str(view.fields_of(board, view.Link())["mine"].cell(board.rows[0])) == "981.5 ± 0.71"
+
+
 def test_rows_are_ranked_then_references_then_failures():
     runs = [result("lucky", 0.99), result("lucky", None, 1, status="failed", error="x")]
     runs += [
