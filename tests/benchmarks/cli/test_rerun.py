@@ -44,8 +44,8 @@ def test_the_published_rows_are_those_listed_and_in_a_release_all_of_today():
     for part in sweep_file.read(str(ranking.PUBLISHED / "published.toml")).parts:
         benchmark = registry.find_benchmark(part.benchmark)
         rows = [registry.find_generator(benchmark, name) for name in part.generators]
-        slow = part.dataset == "cifar10" or part.fixed.get("evaluation.features") == "inception"
-        assert len(part.seeds) >= 3 or slow
+        if (part.benchmark, part.dataset) != ("fedssyn_images", "cifar10"):  # It has one seed.
+            assert len(part.seeds) >= 3 or part.fixed["evaluation.features"] == "inception"
         if part.preset == "quick":
             listed |= {(benchmark.name, row.name) for row in rows}
         for row, seed, varied in itertools.product(rows, part.seeds, part.points):
