@@ -79,7 +79,7 @@ def keep(run: Result, folder: Path) -> None:
             files.atomic_write(folder / results.PUBLISHED_PICTURE) as file,
         ):
             image.thumbnail((_PICTURE_SIDE, _PICTURE_SIDE), Image.Resampling.LANCZOS)
-            image.convert("RGB").save(file, "webp", quality=45, method=6)
+            image.convert("RGB").save(file, "avif", quality=40)
     files.write_text(folder / "result.json", (run.folder / "result.json").read_text())
 
 

@@ -28,7 +28,7 @@ LOST_PAIRS = "Strong pairs lost under "
 METRIC_RAISED = "its `score` failed with "
 """Starts the note of a metric that the same command tries again."""
 
-PUBLISHED_PICTURE = "samples.webp"
+PUBLISHED_PICTURE = "samples.avif"
 _PICTURES = "samples.png", "marginals.png", PUBLISHED_PICTURE
 
 UNKNOWN_TRAFFIC = {"bytes_up": None, "bytes_down": None, "rounds": None}
