@@ -6,6 +6,7 @@ import difflib
 import functools
 import inspect
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -89,7 +90,9 @@ class MetricColumn:
     def show(self, value: float) -> str:
         if self.format == YES_OR_NO:
             return "yes" if value else "no"
-        return size(value) if self.format == BYTES else format(value, self.format)
+        if self.format == BYTES:
+            return size(value)
+        return re.sub(r"^-(?=[0.]+%?$)", "", format(value, self.format))  # Never "-0.00".
 
 
 @dataclasses.dataclass(frozen=True)

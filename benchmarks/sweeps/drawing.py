@@ -123,7 +123,7 @@ class _Painter:
         elif xs:
             axes.set_xscale("log" if 0 < 10 * min(xs) < max(xs) else "linear")
             if not self._measured and len(xs) <= _MOST_TICKS:
-                axes.set_xticks(xs, [f"{x:g}" for x in xs])
+                axes.set_xticks(xs, list(map(words.value, xs)))
                 axes.set_xticks([], minor=True)
         plots.spread_out(axes, ys)
         for name, axis in (self._x, axes.xaxis), (metric, axes.yaxis):

@@ -21,7 +21,7 @@ import fedgenbench as fgb
 from fedgenbench.benchmarks import leaderboard, registry
 from fedgenbench.benchmarks.core import results
 from fedgenbench.benchmarks.core.results import Result
-from fedgenbench.benchmarks.core.specs import size
+from fedgenbench.benchmarks.core.specs import MetricColumn, size
 from fedgenbench.benchmarks.reporting import charts, markup, ranking, view
 from fedgenbench.benchmarks.reporting import page as report
 from fedgenbench.benchmarks.reporting.text import closing_table, printable
@@ -67,6 +67,14 @@ def test_a_metric_without_a_format_has_a_short_spread():
         run.metrics["mine"] = score
     (board,) = ranking.boards_of(runs)
     assert str(view.fields_of(board, view.Link())["mine"].cell(board.rows[0])) == "981.5 ± 0.71"
+
+
+@pytest.mark.parametrize(
+    ("form", "value", "text"),
+    [(".2f", -0.004, "0.00"), (".2f", -0.006, "-0.01"), (".0%", -0.004, "0%")],
+)
+def test_a_score_that_rounds_to_zero_has_no_sign(form, value, text):
+    assert MetricColumn("mine", "mine", form).show(value) == text
 
 
 def test_rows_are_ranked_then_references_then_failures():
