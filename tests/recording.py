@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -24,6 +25,7 @@ DRAWN = 24
 _SMALL = {"width": 1, "hidden_size": 2}
 _FEW = {"synthetic.count": 24}
 IMAGE_RELEASE = {"release": True, "sites": "a,b", "classes": "0,1", "size": 8, "colour": "grey"}
+TABLE_RELEASE = {"release": True, "epsilon": 8}  # So few rows need it, for a schema to be learnt.
 # One row for each way of training and each model.
 _RUNS = [
     ("fedssyn_dsprites", "fedavg_spatial_vae", None, {"width": 2, "clients.size": 16}),
@@ -41,6 +43,8 @@ _RUNS = [
     ("custom_images", "dp_mixture", "scans.npz", _FEW | IMAGE_RELEASE),
     ("flaim", "mst", "claims.csv", {"synthetic.rows": 50}),
     ("flaim", "fedtabdiff", "claims.csv", {"synthetic.rows": 50, "width": 2, "embedding_size": 2}),
+    ("flaim", "mixture_aim", "claims.csv", {"synthetic.rows": 50, "components": 4} | TABLE_RELEASE),
+    ("custom_images", "torch_vae.py:TorchVae", "scans.npz", _FEW | {"latent_size": 1}),
     ("denoising_benchmark.py:Denoising", "conditional_vae.py:DenseVae", None, {"latent_size": 1}),
 ]
 
@@ -62,8 +66,8 @@ def _keep(result, target):
 
 def _record_runs(target, scratch):
     for benchmark, row, dataset, settings in _RUNS:
-        if plugs_in := ":" in row:
-            benchmark, row = f"{scratch}/{benchmark}", f"{scratch}/{row}"
+        plugs_in = ":" in row
+        benchmark, row = (f"{scratch}/" * (":" in name) + name for name in (benchmark, row))
         if dataset and "." in dataset:
             dataset = scratch / dataset
         options = {"dataset": dataset, "settings": settings, "output_dir": scratch / "runs"}
@@ -84,7 +88,8 @@ def _record_exports(target, scratch):
 
 
 def record(target, scratch):
-    with interface.first_recorder() as recorder:
+    # Its list of names is replaced below.
+    with interface.first_recorder() as recorder, mock.patch.object(recorder, "interface", dict):
         recorder.record(target, scratch)
     _write_inputs(scratch)
     shutil.copytree(_EXAMPLES, scratch, dirs_exist_ok=True)

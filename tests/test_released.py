@@ -23,6 +23,11 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("released/*
 LATER_RUNS = sorted(path.parent for path in Path(__file__).parent.glob("released/*/runs/*/more.*"))
 CHANGELOG = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
 IMAGES = "fedssyn_dsprites", "clustered_fashion_mnist", "confedmade", "custom_images"
+CLASSES = {
+    "denoising_benchmark.py": "Denoising",
+    "conditional_vae.py": "DenseVae",
+    "torch_vae.py": "TorchVae",
+}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -137,9 +142,10 @@ def test_each_later_model_and_a_plug_in_of_that_time_draw_what_they_drew(folder)
     result, options = fgb.load_result(folder), {}
     if (name := Path(result.dataset)).suffix:
         options["dataset"] = next(folder.parents[1].rglob(name.name))
-    if result.provenance["plug_in"]:
-        options["benchmark"] = f"{folder}/source/benchmark/denoising_benchmark.py:Denoising"
-        options["generator"] = f"{folder}/source/generator/conditional_vae.py:DenseVae"
+    for role, source in result.provenance.get("sources", {}).items():
+        options[role] = f"{folder}/source/{role}/{source['file']}:{CLASSES[source['file']]}"
+    if result.generator == "TorchVae":
+        pytest.importorskip("torch")
     assert_same = assert_same_rows if result.benchmark == "flaim" else assert_same_images
     assert_same(fgb.sample(folder, recording.DRAWN, **options), folder)
 
@@ -199,6 +205,18 @@ def test_what_a_collection_of_images_has_spent_is_remembered(later, tmp_path):
     settings = recording.IMAGE_RELEASE | {"total_epsilon": 2}
     (result,) = fgb.run("custom_images", "dp_mixture", settings=settings, **options)
     assert result.privacy["collection_total"]["releases"] == 2
+
+
+@pytest.mark.parametrize("release", RELEASES[2:], ids=lambda path: path.name)
+def test_a_table_without_a_schema_keeps_its_learnt_one_and_its_total(release, tmp_path):
+    share = release / "runs/mixture_aim/share"
+    columns = schema_file.read(share / "schema.toml").columns
+    assert [column.name for column in columns] == list(pd.read_csv(share / "synthetic.csv"))
+    (home := Path(os.environ["XDG_DATA_HOME"], "fedgenbench")).mkdir()
+    shutil.copy(release / "releases.json", home)
+    options = {"dataset": release / "claims.csv", "preset": "smoke", "output_dir": tmp_path}
+    with pytest.raises(fgb.InputError, match="released before: mixture_aim at ε = 8"):
+        fgb.run("flaim", "mixture_aim", settings=recording.TABLE_RELEASE, **options)
 
 
 @pytest.mark.parametrize(("flags", "runs"), [([], 10), (["--reduced"], 5)])
