@@ -213,12 +213,12 @@ class Amounts(Column, abc.ABC):
         codes = np.array([unread.get(text, missing) for text in cells.texts], np.int16)[cells.ids]
         amounts = np.where(np.isin(cells.texts, self.categories), np.nan, parsed.numbers)[cells.ids]
         codes[np.isfinite(amounts)] = -1
-        amounts, modelled = self._counted_from(starts, amounts)
+        amounts, modelled = self.counted_from(starts, amounts)
         known = np.isfinite(modelled)
         codes[known] = self.number_codes(modelled[known])
         return codes, amounts
 
-    def _counted_from(self, starts: Any, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def counted_from(self, starts: Any, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The amounts, and what is modelled of them."""
         return amounts, amounts
 

@@ -156,7 +156,7 @@ class Gap(Time):
         gaps = starts - seconds if self.backward else seconds - starts
         return gaps.clip(0) if self.keeps_order else gaps
 
-    def _counted_from(self, starts: Any, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def counted_from(self, starts: Any, amounts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if "%y" in self.format:
             first = starts - self.maximum * self.backward
             amounts = dates.within_century(amounts, first, first + self.maximum)

@@ -29,7 +29,9 @@ def load(folder, columns, **options):
 
 
 def learn(table, add_noise, allowance=ALLOWANCE):
-    return tables.learn(table, np.arange(len(table.rows)), allowance, add_noise)
+    learnt = tables.learn(table, np.arange(len(table.rows)), allowance, add_noise)
+    losses.of(table.source, table.schema, learnt.schema)  # As every run does, with any schema.
+    return learnt
 
 
 def written(folder, table, rng, allowance=ALLOWANCE):
@@ -205,6 +207,17 @@ def test_only_what_is_not_declared_is_learnt_and_losses_are_named(tmp_path, rng)
     ]
     lost = losses.of(table.source, table.schema, schema)
     assert (lost.whole, lost.partly) == (["ward", "town"], [])
+
+
+@pytest.mark.parametrize(("most_days", "partly"), [(9, []), (300, ["left"])])
+def test_a_gap_between_dates_is_lost_beyond_its_bounds(tmp_path, rng, most_days, partly):
+    stays = rng.integers(10, size=ROWS)
+    table = load(tmp_path, {"came": DAYS, "left": DAYS + pd.to_timedelta(stays, "D")})
+    schema = learn(table, rng.normal, ALLOWANCE._replace(rho=50)).schema
+    assert schema.columns[1].after == "came"
+    stays[::10] = most_days
+    table = load(tmp_path, {"came": DAYS, "left": DAYS + pd.to_timedelta(stays, "D")})
+    assert losses.of(table.source, table.schema, schema)[:3] == ([], [], partly)
 
 
 CELLS = st.sampled_from(

@@ -1,13 +1,13 @@
 """Compares a learnt schema with the exact reading of the same files, for their owner alone."""
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from fedgenbench.data.tables import certainty
-from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Column, Number
+from fedgenbench.data.tables import certainty, user_tables
+from fedgenbench.data.tables.columns import DEFAULT_BINS, Amounts, Coded, Column, Number
 from fedgenbench.data.tables.headers import name_key
 from fedgenbench.data.tables.schema import Schema
 from fedgenbench.data.tables.sources import Source
@@ -49,13 +49,14 @@ def _pairs(source: Source, exact: Schema, learnt: Schema) -> Mapping[str, tuple[
 
 def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
     losses = Losses([], [], [], [], [])
+    marks = user_tables.encoded("", learnt, source.files, _lost).rows.T
+    is_lost = dict(zip((column.name for column in learnt.modelled), marks, strict=True))
     for key, (ours, theirs) in _pairs(source, exact, learnt).items():
         is_plain = isinstance(ours, Number) and (ours.bins or len(ours.values) <= DEFAULT_BINS)
         if isinstance(theirs, Number) and theirs.bins and not is_plain:
             losses.smeared.append(ours.name)
-        parts = source.parts(key)
-        cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in parts])
-        lost = cells[_lost(parts, theirs)] if theirs.variety else cells
+        cells = np.concatenate([np.array(c.texts, object)[c.ids] for c, _ in source.parts(key)])
+        lost = cells[is_lost[theirs.name]] if theirs.variety else cells
         noted = _NOTED_AMOUNTS if theirs.ranked else _NOTED_TEXTS
         one_left = theirs.variety == 1 < len(lost) and ours.variety > 1  # One person's may vanish.
         if ours.variety > theirs.variety == 0 or one_left:
@@ -71,23 +72,18 @@ def of(source: Source, exact: Schema, learnt: Schema) -> Losses:
     return losses
 
 
-def _lost(parts: Sequence[FileColumn], column: Column) -> np.ndarray:
-    """For each row, whether its cell would come back as another."""
-
-    def lost(part: FileColumn) -> np.ndarray:
-        codes, amounts = column.codes_of(part)
-        if not isinstance(column, Amounts):
-            keys = set(map(spelling_key, column.categories))
-            kept = [spelling_key(text) in keys for text in part.cells.texts]
-            empty = column.missing & (codes == column.size - 1)
-            return ~(np.array(kept, bool)[part.cells.ids] | empty)
-        if column.after:
-            return codes < 0
-        outside = (amounts < column.minimum) | (amounts > column.maximum) | (not column.bins)
-        unlisted = np.isfinite(amounts) & ~np.isin(amounts.round(column.decimals), column.values)
-        return (codes < 0) | (outside & unlisted)
-
-    return np.concatenate(list(map(lost, parts)))
+def _lost(column: Column, part: FileColumn, starts: np.ndarray | None) -> Coded:
+    """In place of each cell's code, whether it would come back as another."""
+    codes, amounts = column.codes_of(part, starts)
+    if not isinstance(column, Amounts):
+        keys = set(map(spelling_key, column.categories))
+        kept = [spelling_key(text) in keys for text in part.cells.texts]
+        empty = column.missing & (codes == column.size - 1)
+        return ~(np.array(kept, bool)[part.cells.ids] | empty), amounts
+    _, modelled = column.counted_from(starts, amounts)
+    outside = (modelled < column.minimum) | (modelled > column.maximum) | (not column.bins)
+    unlisted = np.isfinite(modelled) & ~np.isin(modelled.round(column.decimals), column.values)
+    return (codes < 0) | (outside & unlisted), amounts
 
 
 def check_reading(source: Source, exact: Schema, learnt: Schema) -> None:
