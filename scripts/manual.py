@@ -38,7 +38,9 @@ def _figure(match: re.Match[str]) -> str:
     runs = [load_result(path) for path in sorted(ranking.PUBLISHED.glob(f"{match['row']}-seed*"))]
     if not runs:
         raise LookupError(f"The manual cites {match['row']}, which is not published.")
-    (board,) = ranking.boards_of(runs)
+    board, *others = ranking.boards_of(runs)
+    if others or len(board.rows) > 1:
+        raise LookupError(f"The seeds of {match['row']} are no one row. Publish the rest of them.")
     (row,) = board.rows
     cell = view.fields_of(board, view.Link())[match["column"]].cell(row)
     text = f"{cell.mean * int(match['factor']):.1f}" if match["factor"] and cell.mean else cell.text
