@@ -126,12 +126,12 @@ def _check_one_row(spanned: Sequence[str], delimiter: str, widths: Container[int
     """A stray quotation mark would swallow the rows up to the next one."""
     reader = functools.partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
     list(reader(spanned, strict=True))
+    filled = [line for line in spanned if line.strip()]
     whole = sum(
         len(next(reader([line]))) in widths or line.count(delimiter) + 1 in widths
-        for line in spanned
-        if line.strip()
+        for line in filled
     )
-    if whole > 1:
+    if whole >= max(2, len(filled) / 2):  # A few lines of a long text can look so by chance.
         raise csv.Error(f"a quoted cell runs over {whole} lines that look like rows of their own")
 
 

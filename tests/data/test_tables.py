@@ -156,6 +156,12 @@ def test_what_is_ambiguous_is_asked_and_the_answer_is_used(
     assert max([column.maximum, *column.values]) == expected
 
 
+def test_a_long_text_stays_one_cell_though_a_line_has_as_many_commas_as_a_row(tmp_path):
+    text = "Seen today.\nPale, tired.\nSent home.\nTo rest.\nBack in May."
+    table = load(tmp_path, "ward,note\n" + f'a,"{text}"\nb,none\n' * 3)
+    assert len(table.rows) == 6 and text in table.schema.columns[1].categories
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [
