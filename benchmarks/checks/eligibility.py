@@ -59,7 +59,7 @@ class Eligibility:
             return f"but {scores}"
         value = float(scores["memorisation"])
         doubt = ", which chance could explain" * bool(value >= memorisation.FLAG_FROM)
-        return f"memorisation is {value:.2f}{doubt}"
+        return f"memorisation is {value:z.2f}{doubt}"
 
     def covered_by_epsilon(self) -> str:
         self._passed(membership.score, "epsilon", "round")
