@@ -101,7 +101,7 @@ def _measure(dataset: str, runtime: Any, options: flags.FlagValues) -> None:
         features.named(name, run, run.data.train)
         for name in (features.for_images(run.job), "inception")
     )
-    real = usual.of_real(quality.reference(run, run.data.held_out, 0).values[:])
+    real = usual.of_real(quality.reference(run, run.data.held_out, 0).values)
     test = labelled_images.load(dataset, planning.data_folder(options.data_dir)).test
     real_of_kid = inception.of_real(_of_each_class(test, options.references))
 

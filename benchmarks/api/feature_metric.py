@@ -11,7 +11,7 @@ from fedgenbench.benchmarks.metrics.parts import Parts, Scores
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import examples
 from fedgenbench.data.errors import InputError
-from fedgenbench.data.examples import Examples
+from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.models.chunking import chunks
 
 _PROBES = 16
@@ -42,7 +42,7 @@ def feature_metric(name: str, network: Callable[[np.ndarray], Any], batch_size: 
             )
         return rows
 
-    def extract(images: Examples) -> np.ndarray:
+    def extract(images: Examples | Joined) -> np.ndarray:
         parts = chunks(len(images), batch_size)
         return np.concatenate([of_batch(images[part].images) for part in parts])
 
@@ -53,7 +53,7 @@ def feature_metric(name: str, network: Callable[[np.ndarray], Any], batch_size: 
         # What it makes of a few images tells it from other networks, also by its weights.
         key = examples.fingerprint(extract(held_out.values[:_PROBES]))[:20]
         own = features.Features(run, name, {}, extract, f"own-{key}")
-        scores = quality.overall(own.of_real(held_out.values[:]), own(samples.values[:]), rng)
+        scores = quality.overall(own.of_real(held_out.values), own(samples.values), rng)
         return {name: scores.pop("frechet_distance"), **scores}
 
     return Metric(name, "lower", "The Fréchet distance in the features of your network.", score)

@@ -52,7 +52,7 @@ def _traced(model: Classifier, method: str, shape: Sequence[int]) -> Callable[..
 
 
 def apply(
-    pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples
+    pool: Pool, factory: ModelFactory, weights: Weights, method: str, examples: Examples | Joined
 ) -> np.ndarray:
     """A classifier's `features` or `predict`, over all workers."""
     function = _traced(factory.with_weights(weights).model, method, factory.shape)

@@ -9,18 +9,26 @@ import numpy as np
 
 from fedgenbench.benchmarks.core import npz, progress
 from fedgenbench.data import files
-from fedgenbench.data.examples import Examples
-from fedgenbench.models.chunking import chunks
+from fedgenbench.data.examples import Examples, Joined
+from fedgenbench.models.chunking import at_once, chunks
 
 _IMAGES_A_FILE = 256  # An interruption loses the work on at most so many.
 
 
+Extractor = Callable[[Examples | Joined], np.ndarray]
+
+
+def keys_of(images: Examples | Joined) -> list[str]:
+    form = f"{images.spec.shape} {images.spec.binary}".encode()
+    pieces = (images[part].packed for part in chunks(len(images), at_once(images.spec.shape)))
+    return [hashlib.sha256(form + row.tobytes()).hexdigest()[:32] for p in pieces for row in p]
+
+
 def through(
-    folders: Sequence[Path], images: Examples, extract: Callable[[Examples], np.ndarray], label: str
+    folders: Sequence[Path], images: Examples | Joined, extract: Extractor, label: str
 ) -> np.ndarray:
     """The features of `images`. Those that no folder has are extracted, and added to the first."""
-    form = f"{images.spec.shape} {images.spec.binary}".encode()
-    keys = [hashlib.sha256(form + row.tobytes()).hexdigest()[:32] for row in images.packed]
+    keys = keys_of(images)
     known = dict(_stored(folders, set(keys)))
     missing = list({key: index for index, key in enumerate(keys) if key not in known}.values())
     advance, writable = progress.counter(label, len(known), len(known) + len(missing)), True

@@ -12,10 +12,11 @@ from fedgenbench.benchmarks.core import frameworks, npz
 from fedgenbench.benchmarks.core.job import Job
 from fedgenbench.benchmarks.core.settings import Setting
 from fedgenbench.benchmarks.metrics import classifiers, feature_cache, pretrained
+from fedgenbench.benchmarks.metrics.feature_cache import Extractor
 from fedgenbench.benchmarks.metrics.parts import drawn
 from fedgenbench.benchmarks.training.loop import Run
 from fedgenbench.data import download, examples, files
-from fedgenbench.data.examples import Examples
+from fedgenbench.data.examples import Examples, Joined
 from fedgenbench.models import random_features
 from fedgenbench.models.chunking import at_once, chunks
 
@@ -26,8 +27,6 @@ FEATURES = Setting(
 )
 WEIGHTS = Path(__file__).parent / "weights"
 _OF_SAMPLES = "checkpoint/features"
-
-Extractor = Callable[[Examples], np.ndarray]
 
 
 @dataclasses.dataclass
@@ -51,14 +50,14 @@ class Features:
 
     def __call__(self, images: Any) -> np.ndarray:
         """Takes `Examples`, an array of images in [0, 1], or a dictionary that has `images`."""
-        if not isinstance(images, Examples):
+        if not isinstance(images, Examples | Joined):
             pixels = np.asarray(images["images"] if isinstance(images, Mapping) else images)
             spec = dataclasses.replace(self.run.data.spec, binary=False)
             images = Examples.from_images(spec, pixels, np.zeros(len(pixels)))
         homes = self.run.folder / _OF_SAMPLES, self._home_of_real()
         return self._cached(images, homes, "samples").copy()
 
-    def of_real(self, images: Examples) -> np.ndarray:
+    def of_real(self, images: Examples | Joined) -> np.ndarray:
         """Those of the benchmark's own images, which later runs need too. Do not change them."""
         return self._cached(images, [self._home_of_real()], "real images")
 
@@ -67,8 +66,8 @@ class Features:
         own = self.run.job.own_data
         return self.run.folder.parent / ".features" if own else download.user_cache() / "features"
 
-    def _cached(self, images: Examples, homes: Sequence[Path], kind: str) -> np.ndarray:
-        if (known := examples.fingerprint(images)) not in self._known:
+    def _cached(self, images: Examples | Joined, homes: Sequence[Path], kind: str) -> np.ndarray:
+        if (known := examples.fingerprint(*feature_cache.keys_of(images))) not in self._known:
             folders, label = [home / self.key for home in homes], f"{self.name} features of {kind}"
             self._known[known] = (
                 feature_cache.through(folders, images, self.extract, label)
@@ -128,7 +127,7 @@ class ShippedClassifier:
         digest, accuracy = files.digest(path), self._stored["accuracy"]
         self.about = {"name": name, "sha256": digest, "accuracy": accuracy}
 
-    def apply(self, method: str, images: Examples) -> np.ndarray:
+    def apply(self, method: str, images: Examples | Joined) -> np.ndarray:
         weights, pool = self._stored["weights"], self._run.runtime.pool
         return classifiers.apply(pool, self._factory, weights, method, images)
 
@@ -142,7 +141,7 @@ def _in_parallel(run: Run, extract: Callable[[np.ndarray], np.ndarray], size: in
 def _pretrained(name: str, run: Run) -> Features:
     network = pretrained.NETWORKS[name]
 
-    def extract(images: Examples) -> np.ndarray:
+    def extract(images: Examples | Joined) -> np.ndarray:
         of_batch = pretrained.extractor(network, images.spec.shape)
         return _in_parallel(run, of_batch, network.batch_size)(images)
 

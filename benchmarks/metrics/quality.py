@@ -160,10 +160,10 @@ def compare(
     if features.name == "random":
         run.note("Samples are compared in random features, which can misrank generators.")
     samples, train, held_out = sides
-    real = features.of_real(held_out.values[:])
-    others = {"": Side(features(samples.values[:]), samples.parts)}
+    real = features.of_real(held_out.values)
+    others = {"": Side(features(samples.values), samples.parts)}
     if features.name != "inception":
-        others["real_"] = Side(features.of_real(train.values[:]), train.parts)
+        others["real_"] = Side(features.of_real(train.values), train.parts)
 
     def of_side(prefix: str) -> Scores:
         side = others[prefix]

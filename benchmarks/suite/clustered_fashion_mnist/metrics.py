@@ -151,8 +151,8 @@ def score_clusters(*, run: Run, trained: TrainedGenerator) -> Scores | str:
 )
 def score_by_cluster(*, run: Run, parts: Parts, features: Features) -> Scores | str:
     """Compares each cluster's samples with all of its own held-out images."""
-    samples = quality.Side(features(joined(parts.samples)[:]), owners(parts.samples))
-    held_out = quality.Side(features.of_real(joined(parts.held_out)[:]), owners(parts.held_out))
+    samples = quality.Side(features(joined(parts.samples)), owners(parts.samples))
+    held_out = quality.Side(features.of_real(joined(parts.held_out)), owners(parts.held_out))
     clusters = quality.by_group(held_out, samples, run.data.clusters, run)
     if len(clusters) < len(run.data.cluster_names):
         return "a cluster has too few images"

@@ -28,8 +28,8 @@ class FrechetDistance:
         return features.named(self._network, self._run, self._run.data.train)
 
     def __call__(self, samples: Sequence[Examples]) -> float:
-        real = quality.reference(self._run, self._run.data.held_out, self.count).values[:]
-        made = self._features.extract(joined(samples)[:])
+        real = quality.reference(self._run, self._run.data.held_out, self.count).values
+        made = self._features.extract(joined(samples))
         return distances.frechet_distance(self._features.of_real(real), made)
 
 

@@ -1,5 +1,6 @@
 """Scores in a network's features. A small projection stands in for the pretrained networks."""
 
+import tracemalloc
 from pathlib import Path
 
 import huggingface_hub.constants
@@ -13,6 +14,7 @@ from fedgenbench.benchmarks import leaderboard, registry, sample
 from fedgenbench.benchmarks.execution import planning
 from fedgenbench.benchmarks.metrics import feature_cache, pretrained
 from fedgenbench.data import download, labelled_images
+from fedgenbench.data.examples import DataSpec, Examples, Joined
 
 DIGITS = labelled_images.load("digits", None).train
 RELEASED = Path(__file__).parents[2] / "released/0.2.0"
@@ -51,6 +53,21 @@ def test_the_cache_resumes_and_mends_itself(tmp_path):
     for path in tmp_path.iterdir():
         path.write_bytes(path.read_bytes()[:-30])
     np.testing.assert_allclose(cached(shuffled, Projection()), found, atol=1e-6)
+
+
+def test_the_cache_never_copies_all_images_of_several_clients(tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(2000, 128 * 128 * 3), dtype=np.uint8)
+    images = Examples(DataSpec((128, 128, 3), 1, False), pixels, np.zeros(2000, np.int32))
+    backwards = Joined([images[:900], images[900:]], np.arange(2000)[::-1])
+    tracemalloc.start()
+    try:
+        found = feature_cache.through(
+            [tmp_path], backwards, lambda part: part.packed[:, :4] + 0, ""
+        )
+        assert tracemalloc.get_traced_memory()[1] < pixels.nbytes / 2
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_array_equal(found, pixels[::-1, :4])
 
 
 @pytest.mark.slow
