@@ -68,7 +68,7 @@ __all__ = [
     "sample",
     "sweep",
 ]
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # In a clone, the four source folders lie beside this one. A wheel has them inside it.
 if not os.path.isdir(os.path.join(__path__[0], "federated")):
